@@ -1,0 +1,130 @@
+//! Reading frames from bytes, without copying or allocating.
+
+use super::{Encoding, Frame, MAX_FRAME_BYTES};
+use crate::bodies::Language;
+use crate::json::lexer::Lexer;
+use crate::json::{JsonError, Text};
+
+const MAX_FIELDS: usize = 128;
+
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+pub enum FrameError {
+    #[error("the peer speaks {0}, which this port does not offer; it serves the RocketMQ remoting protocol")]
+    OtherProtocol(&'static str),
+    #[error("a frame declares {0} bytes; the range is 4 to {MAX_FRAME_BYTES}")]
+    Length(u32),
+    #[error("bad frame header: {0}")]
+    Header(&'static str),
+    #[error("bad frame header: {0}")]
+    Json(#[from] JsonError),
+}
+
+/// The whole length of the frame that `buffer` starts with, once that is known.
+#[inline]
+pub fn length(buffer: &[u8]) -> Result<Option<usize>, FrameError> {
+    let Some(prefix) = buffer.first_chunk::<4>() else { return Ok(None) };
+    let declared = u32::from_be_bytes(*prefix);
+    if (4..=MAX_FRAME_BYTES - 4).contains(&(declared as usize)) {
+        return Ok(Some(declared as usize + 4));
+    }
+    Err(match prefix {
+        [0x16, 3, ..] => FrameError::OtherProtocol("TLS"),
+        b"PRI " => FrameError::OtherProtocol("gRPC or HTTP/2"),
+        b"GET " | b"POST" | b"HEAD" | b"PUT " | b"OPTI" => FrameError::OtherProtocol("HTTP"),
+        _ => FrameError::Length(declared),
+    })
+}
+
+impl<'a> Frame<'a> {
+    /// Reads exactly one frame, length prefix included.
+    #[inline]
+    pub fn parse(bytes: &'a [u8]) -> Result<Self, FrameError> {
+        let Some((&[_, _, _, _, encoding, high, middle, low], rest)) = bytes.split_first_chunk() else {
+            return Err(FrameError::Header("its length is missing"));
+        };
+        let (header, body) = rest
+            .split_at_checked(u32::from_be_bytes([0, high, middle, low]) as usize)
+            .ok_or(FrameError::Header("it is longer than the frame"))?;
+        let mut frame = Frame { body, ..Frame::default() };
+        match encoding {
+            0 => frame.read_json(header)?,
+            1 => frame.read_binary(header).ok_or(FrameError::Header("a binary field overruns it"))?,
+            _ => return Err(FrameError::Header("its encoding is neither JSON nor binary")),
+        }
+        Ok(frame)
+    }
+
+    fn read_json(&mut self, header: &'a [u8]) -> Result<(), JsonError> {
+        let mut lexer = Lexer::new(header);
+        lexer.open(b'{')?;
+        while lexer.has_next(b'}') {
+            let key = lexer.scalar()?.raw();
+            lexer.expect(b':')?;
+            if key == b"extFields" && lexer.peek() == Some(b'{') {
+                self.read_json_fields(&mut lexer)?;
+                continue;
+            }
+            let Some(value) = lexer.value()? else { continue };
+            let number = match key {
+                b"code" => &mut self.code,
+                b"flag" => &mut self.flag,
+                b"opaque" => &mut self.opaque,
+                b"version" => &mut self.version,
+                b"language" => {
+                    self.language = Language::from_name(value.raw());
+                    continue;
+                }
+                b"remark" => {
+                    self.remark = value;
+                    continue;
+                }
+                _ => continue,
+            };
+            let parsed = value.to_i64().and_then(|wide| i32::try_from(wide).ok());
+            *number = parsed.ok_or_else(|| lexer.error("expected a 32-bit integer"))?;
+        }
+        lexer.finish()
+    }
+
+    fn read_json_fields(&mut self, lexer: &mut Lexer<'a>) -> Result<(), JsonError> {
+        lexer.open(b'{')?;
+        while lexer.has_next(b'}') {
+            let key = lexer.scalar()?.raw();
+            lexer.expect(b':')?;
+            if let Some(value) = lexer.value()? {
+                self.fields.push((key, value));
+            }
+            if self.fields.len() > MAX_FIELDS {
+                return Err(lexer.error("more than 128 fields"));
+            }
+        }
+        Ok(())
+    }
+
+    fn read_binary(&mut self, mut header: &'a [u8]) -> Option<()> {
+        let input = &mut header;
+        self.encoding = Encoding::Binary;
+        self.code = u16::from_be_bytes(take(input)?).into();
+        self.language = Language::from_ordinal(u8::from_be_bytes(take(input)?));
+        self.version = i16::from_be_bytes(take(input)?).into();
+        self.opaque = i32::from_be_bytes(take(input)?);
+        self.flag = i32::from_be_bytes(take(input)?);
+        self.remark = Text::plain(take_sized(input)?);
+        let fields = &mut take_sized(input)?;
+        while !fields.is_empty() && self.fields.len() < MAX_FIELDS {
+            let key_length = u16::from_be_bytes(take(fields)?);
+            let key = fields.split_off(..usize::from(key_length))?;
+            self.fields.push((key, Text::plain(take_sized(fields)?)));
+        }
+        fields.is_empty().then_some(())
+    }
+}
+
+fn take<const N: usize>(input: &mut &[u8]) -> Option<[u8; N]> {
+    input.split_off(..N)?.try_into().ok()
+}
+
+fn take_sized<'a>(input: &mut &'a [u8]) -> Option<&'a [u8]> {
+    let length = u32::from_be_bytes(take(input)?);
+    input.split_off(..length as usize)
+}

@@ -1,0 +1,164 @@
+//! Writing frames straight into a connection's output buffer.
+
+use super::{Encoding, Frame, ONE_WAY, RESPONSE, VERSION};
+use crate::code::{self, Refusal};
+use crate::message::{Encode, Request};
+
+/// All that is needed to answer a request, now or later.
+#[derive(Clone, Copy, Debug)]
+pub struct ReplyTo {
+    opaque: i32,
+    encoding: Encoding,
+    one_way: bool,
+}
+
+impl Frame<'_> {
+    pub fn reply_to(&self) -> ReplyTo {
+        ReplyTo { opaque: self.opaque, encoding: self.encoding, one_way: self.is_one_way() }
+    }
+}
+
+impl ReplyTo {
+    pub fn is_one_way(self) -> bool {
+        self.one_way
+    }
+
+    #[inline]
+    pub fn send(self, out: &mut Vec<u8>, code: i32, remark: &str, reply: &impl Encode) {
+        if !self.one_way {
+            write(out, Head { code, flag: RESPONSE, opaque: self.opaque, encoding: self.encoding, remark }, reply);
+        }
+    }
+
+    pub fn refuse(self, out: &mut Vec<u8>, refusal: &Refusal) {
+        self.send(out, refusal.code, &refusal.remark, &());
+    }
+
+    pub fn answer(self, out: &mut Vec<u8>, result: Result<impl Encode, Refusal>) {
+        match result {
+            Ok(reply) => self.send(out, code::SUCCESS, "", &reply),
+            Err(refusal) => self.refuse(out, &refusal),
+        }
+    }
+}
+
+/// Requests are always JSON, which every version reads.
+pub fn write_request<R: Request>(out: &mut Vec<u8>, opaque: i32, one_way: bool, request: &R) {
+    let flag = if one_way { ONE_WAY } else { 0 };
+    write(out, Head { code: R::CODE, flag, opaque, encoding: Encoding::Json, remark: "" }, request);
+}
+
+struct Head<'a> {
+    code: i32,
+    flag: i32,
+    opaque: i32,
+    encoding: Encoding,
+    remark: &'a str,
+}
+
+#[inline]
+fn write(out: &mut Vec<u8>, head: Head<'_>, message: &impl Encode) {
+    length_prefixed(out, |out| {
+        let start = out.len();
+        length_prefixed(out, |out| match head.encoding {
+            Encoding::Json => write_json(out, &head, message),
+            Encoding::Binary => write_binary(out, &head, message),
+        });
+        out[start] = head.encoding as u8;
+        message.write_body(out);
+    });
+}
+
+/// `extFields` is always present and the language is `JAVA`: a 3.2.6 peer fails on anything else.
+#[inline]
+fn write_json(out: &mut Vec<u8>, head: &Head<'_>, message: &impl Encode) {
+    out.extend_from_slice(b"{\"code\":");
+    write_integer(out, head.code);
+    out.extend_from_slice(b",\"extFields\":{");
+    message.write_fields(&mut FieldWriter { out, encoding: Encoding::Json });
+    out.pop_if(|last| *last == b',');
+    out.extend_from_slice(b"},\"flag\":");
+    out.push(b'0' + head.flag as u8);
+    out.extend_from_slice(b",\"language\":\"JAVA\",\"opaque\":");
+    write_integer(out, head.opaque);
+    if !head.remark.is_empty() {
+        out.extend_from_slice(b",\"remark\":\"");
+        write_escaped(out, head.remark.as_bytes());
+        out.push(b'"');
+    }
+    out.extend_from_slice(b",\"version\":");
+    write_integer(out, VERSION);
+    out.push(b'}');
+}
+
+fn write_binary(out: &mut Vec<u8>, head: &Head<'_>, message: &impl Encode) {
+    out.extend_from_slice(&(head.code as u16).to_be_bytes());
+    out.push(0);
+    out.extend_from_slice(&(VERSION as u16).to_be_bytes());
+    out.extend_from_slice(&head.opaque.to_be_bytes());
+    out.extend_from_slice(&head.flag.to_be_bytes());
+    length_prefixed(out, |out| out.extend_from_slice(head.remark.as_bytes()));
+    length_prefixed(out, |out| message.write_fields(&mut FieldWriter { out, encoding: Encoding::Binary }));
+}
+
+#[inline]
+fn length_prefixed(out: &mut Vec<u8>, content: impl FnOnce(&mut Vec<u8>)) {
+    let start = out.len();
+    out.extend_from_slice(&[0; 4]);
+    content(out);
+    let length = (out.len() - start - 4) as u32;
+    out[start..start + 4].copy_from_slice(&length.to_be_bytes());
+}
+
+#[inline]
+fn write_integer(out: &mut Vec<u8>, value: i32) {
+    out.extend_from_slice(itoa::Buffer::new().format(value).as_bytes());
+}
+
+fn write_escaped(out: &mut Vec<u8>, mut text: &[u8]) {
+    let needs_escape = |byte: &u8| *byte < 0x20 || *byte == b'"' || *byte == b'\\';
+    while let Some(at) = text.iter().position(needs_escape) {
+        out.extend_from_slice(&text[..at]);
+        let byte = text[at];
+        if byte < 0x20 {
+            let low = b"0123456789ABCDEF"[usize::from(byte & 15)];
+            out.extend_from_slice(&[b'\\', b'u', b'0', b'0', b'0' + (byte >> 4), low]);
+        } else {
+            out.extend_from_slice(&[b'\\', byte]);
+        }
+        text = &text[at + 1..];
+    }
+    out.extend_from_slice(text);
+}
+
+pub struct FieldWriter<'a> {
+    out: &'a mut Vec<u8>,
+    encoding: Encoding,
+}
+
+impl FieldWriter<'_> {
+    #[inline]
+    pub fn text(&mut self, name: &str, value: &[u8]) {
+        self.put(name, value, write_escaped);
+    }
+
+    /// For a value that cannot hold a character that JSON escapes.
+    #[inline]
+    pub fn plain(&mut self, name: &str, value: &[u8]) {
+        self.put(name, value, Vec::extend_from_slice);
+    }
+
+    #[inline]
+    fn put(&mut self, name: &str, value: &[u8], write_json_value: impl FnOnce(&mut Vec<u8>, &[u8])) {
+        if self.encoding == Encoding::Binary {
+            self.out.extend_from_slice(&(name.len() as u16).to_be_bytes());
+            self.out.extend_from_slice(name.as_bytes());
+            return length_prefixed(self.out, |out| out.extend_from_slice(value));
+        }
+        self.out.push(b'"');
+        self.out.extend_from_slice(name.as_bytes());
+        self.out.extend_from_slice(b"\":\"");
+        write_json_value(self.out, value);
+        self.out.extend_from_slice(b"\",");
+    }
+}

@@ -1,0 +1,232 @@
+//! Tokens of the dialect, borrowed from the input. Headers and bodies are both read through this.
+
+use std::borrow::Cow;
+
+use super::JsonError;
+
+const MAX_DEPTH: u32 = 32;
+
+/// A string as it lies in a frame. Escapes are resolved only when, and where, it is used.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Text<'a> {
+    raw: &'a [u8],
+    escaped: bool,
+}
+
+impl<'a> Text<'a> {
+    pub const fn plain(raw: &'a [u8]) -> Self {
+        Self { raw, escaped: false }
+    }
+
+    pub(crate) fn raw(self) -> &'a [u8] {
+        self.raw
+    }
+
+    pub fn to_bytes(self) -> Cow<'a, [u8]> {
+        if !self.escaped {
+            return Cow::Borrowed(self.raw);
+        }
+        let mut bytes = Vec::with_capacity(self.raw.len());
+        self.append_to(&mut bytes);
+        Cow::Owned(bytes)
+    }
+
+    #[inline]
+    pub fn to_str(self) -> Cow<'a, str> {
+        match std::str::from_utf8(self.raw) {
+            Ok(text) if !self.escaped => Cow::Borrowed(text),
+            _ => Cow::Owned(String::from_utf8_lossy(&self.to_bytes()).into_owned()),
+        }
+    }
+
+    #[inline]
+    pub fn to_i64(self) -> Option<i64> {
+        // Eighteen digits cannot overflow.
+        if (1..=18).contains(&self.raw.len()) && self.raw.iter().all(u8::is_ascii_digit) {
+            return Some(self.raw.iter().fold(0, |value, digit| value * 10 + i64::from(digit - b'0')));
+        }
+        self.to_str().parse().ok()
+    }
+
+    pub fn append_to(self, out: &mut Vec<u8>) {
+        let mut rest = self.raw;
+        while self.escaped
+            && let Some(at) = rest.iter().position(|&byte| byte == b'\\')
+        {
+            out.extend_from_slice(&rest[..at]);
+            rest = unescape(&rest[at + 1..], out);
+        }
+        out.extend_from_slice(rest);
+    }
+}
+
+/// Resolves the escape that `input` starts with, after its backslash, and returns what follows it.
+#[inline]
+fn unescape<'a>(input: &'a [u8], out: &mut Vec<u8>) -> &'a [u8] {
+    let (point, rest) = match input {
+        [] => return input,
+        // The two separators of a properties string: nearly every escape there is.
+        [b'u', b'0', b'0', b'0', digit @ b'0'..=b'9', rest @ ..] => {
+            out.push(digit - b'0');
+            return rest;
+        }
+        [b'u', rest @ ..] => match hex(rest, 4) {
+            Some((high @ 0xD800..0xDC00, rest)) => match rest.strip_prefix(b"\\u").and_then(|rest| hex(rest, 4)) {
+                Some((low @ 0xDC00..0xE000, rest)) => (0x10000 + ((high - 0xD800) << 10) + (low - 0xDC00), rest),
+                _ => (high, rest),
+            },
+            other => other.unwrap_or((b'?'.into(), rest)),
+        },
+        [b'x', rest @ ..] => hex(rest, 2).unwrap_or((b'?'.into(), rest)),
+        [letter, rest @ ..] => {
+            out.push(match letter {
+                b'b' => 8,
+                b't' => 9,
+                b'n' => 10,
+                b'v' => 11,
+                b'f' => 12,
+                b'r' => 13,
+                b'0'..=b'7' => letter - b'0',
+                other => *other,
+            });
+            return rest;
+        }
+    };
+    // Java's encoder also writes `?` for half a surrogate pair.
+    out.extend_from_slice(char::from_u32(point).unwrap_or('?').encode_utf8(&mut [0; 4]).as_bytes());
+    rest
+}
+
+fn hex(input: &[u8], digits: usize) -> Option<(u32, &[u8])> {
+    let (digits, rest) = input.split_at_checked(digits)?;
+    let value = digits.iter().try_fold(0, |value, &digit| Some(value * 16 + char::from(digit).to_digit(16)?))?;
+    Some((value, rest))
+}
+
+pub(crate) struct Lexer<'a> {
+    input: &'a [u8],
+    at: usize,
+    depth: u32,
+}
+
+impl<'a> Lexer<'a> {
+    pub(crate) fn new(input: &'a [u8]) -> Self {
+        Self { input, at: 0, depth: 0 }
+    }
+
+    #[cold]
+    pub(crate) fn error(&self, what: &str) -> JsonError {
+        JsonError(format!("{what} at byte {}", self.at).into())
+    }
+
+    #[inline]
+    pub(crate) fn peek(&mut self) -> Option<u8> {
+        loop {
+            match self.input.get(self.at) {
+                Some(b' ' | b'\t' | b'\n' | b'\r') => self.at += 1,
+                other => return other.copied(),
+            }
+        }
+    }
+
+    #[inline]
+    fn eat(&mut self, byte: u8) -> bool {
+        let found = self.input.get(self.at) == Some(&byte) || self.peek() == Some(byte);
+        self.at += usize::from(found);
+        found
+    }
+
+    #[inline]
+    pub(crate) fn expect(&mut self, byte: u8) -> Result<(), JsonError> {
+        if self.eat(byte) { Ok(()) } else { Err(self.error(&format!("expected `{}`", char::from(byte)))) }
+    }
+
+    pub(crate) fn open(&mut self, bracket: u8) -> Result<(), JsonError> {
+        self.depth += 1;
+        if self.depth > MAX_DEPTH {
+            return Err(self.error("nested more than 32 levels deep"));
+        }
+        self.expect(bracket)
+    }
+
+    /// Steps to the next item of an open object or array, or out of it.
+    #[inline]
+    pub(crate) fn has_next(&mut self, closing: u8) -> bool {
+        self.eat(b',');
+        let closed = self.eat(closing);
+        self.depth -= u32::from(closed);
+        !closed
+    }
+
+    pub(crate) fn eat_null(&mut self) -> bool {
+        let found = self.peek() == Some(b'n') && self.input[self.at..].starts_with(b"null");
+        self.at += if found { 4 } else { 0 };
+        found
+    }
+
+    /// A quoted string, or a bare word or number.
+    #[inline(always)]
+    pub(crate) fn scalar(&mut self) -> Result<Text<'a>, JsonError> {
+        match self.peek() {
+            Some(quote @ (b'"' | b'\'')) => self.quoted(quote),
+            _ => self.word(),
+        }
+    }
+
+    #[inline(always)]
+    fn quoted(&mut self, quote: u8) -> Result<Text<'a>, JsonError> {
+        let start = self.at + 1;
+        let (mut at, mut escaped) = (start, false);
+        while let Some(&byte) = self.input.get(at) {
+            if byte == quote {
+                self.at = at + 1;
+                return Ok(Text { raw: &self.input[start..at], escaped });
+            }
+            if byte == b'\\' {
+                escaped = true;
+                at += 1;
+            }
+            at += 1;
+        }
+        Err(self.error("unterminated string"))
+    }
+
+    fn word(&mut self) -> Result<Text<'a>, JsonError> {
+        let rest = &self.input[self.at..];
+        let in_word = |byte: &&u8| byte.is_ascii_alphanumeric() || matches!(byte, b'-' | b'+' | b'.' | b'_' | b'$');
+        let length = rest.iter().take_while(in_word).count();
+        if length == 0 {
+            return Err(self.error("expected a value"));
+        }
+        self.at += length;
+        Ok(Text::plain(&rest[..length]))
+    }
+
+    /// Any value as text: an object or array is its source, and null is none.
+    #[inline(always)]
+    pub(crate) fn value(&mut self) -> Result<Option<Text<'a>>, JsonError> {
+        match self.peek() {
+            Some(b'"') => self.quoted(b'"').map(Some),
+            Some(opening @ (b'{' | b'[')) => self.container(opening).map(Some),
+            _ if self.eat_null() => Ok(None),
+            _ => self.scalar().map(Some),
+        }
+    }
+
+    fn container(&mut self, opening: u8) -> Result<Text<'a>, JsonError> {
+        let start = self.at;
+        self.open(opening)?;
+        while self.has_next(if opening == b'{' { b'}' } else { b']' }) {
+            self.value()?;
+            if opening == b'{' {
+                self.expect(b':')?;
+                self.value()?;
+            }
+        }
+        Ok(Text::plain(&self.input[start..self.at]))
+    }
+
+    pub(crate) fn finish(&mut self) -> Result<(), JsonError> {
+        self.peek().map_or(Ok(()), |_| Err(self.error("text after the document")))
+    }
+}

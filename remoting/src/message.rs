@@ -1,0 +1,227 @@
+//! Typed requests and replies: the traits, and the macros that declare each once for both ends.
+
+use std::borrow::Cow;
+
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use crate::code::Refusal;
+use crate::frame::{FieldWriter, Frame};
+use crate::json::{self, Text};
+
+pub trait Encode {
+    fn write_fields(&self, _fields: &mut FieldWriter<'_>) {}
+    fn write_body(&self, _out: &mut Vec<u8>) {}
+}
+
+pub trait Decode<'a>: Sized {
+    fn decode(frame: &Frame<'a>) -> Result<Self, Refusal>;
+}
+
+pub trait Request: Encode {
+    const CODE: i32;
+    /// Codes other than 0 that still carry the reply.
+    const OUTCOMES: &'static [i32];
+    type Reply: Encode + for<'a> Decode<'a> + Send + 'static;
+}
+
+impl<'a> Frame<'a> {
+    /// Decodes the request, runs `handler` and writes its answer.
+    pub fn serve<R: Request + Decode<'a>>(
+        &self,
+        out: &mut Vec<u8>,
+        handler: impl FnOnce(R) -> Result<R::Reply, Refusal>,
+    ) {
+        self.reply_to().answer(out, R::decode(self).and_then(handler));
+    }
+}
+
+impl Encode for () {}
+
+impl Decode<'_> for () {
+    fn decode(_: &Frame<'_>) -> Result<Self, Refusal> {
+        Ok(())
+    }
+}
+
+impl Encode for Vec<u8> {
+    fn write_body(&self, out: &mut Vec<u8>) {
+        out.extend_from_slice(self);
+    }
+}
+
+impl Decode<'_> for Vec<u8> {
+    fn decode(frame: &Frame<'_>) -> Result<Self, Refusal> {
+        Ok(frame.body.to_vec())
+    }
+}
+
+impl Encode for &[u8] {
+    #[inline]
+    fn write_body(&self, out: &mut Vec<u8>) {
+        out.extend_from_slice(self);
+    }
+}
+
+impl<'a> Decode<'a> for &'a [u8] {
+    #[inline]
+    fn decode(frame: &Frame<'a>) -> Result<Self, Refusal> {
+        Ok(frame.body)
+    }
+}
+
+/// A body that may be absent.
+impl<T: Encode> Encode for Option<T> {
+    fn write_body(&self, out: &mut Vec<u8>) {
+        if let Some(body) = self {
+            body.write_body(out);
+        }
+    }
+}
+
+impl<'a, T: Decode<'a>> Decode<'a> for Option<T> {
+    fn decode(frame: &Frame<'a>) -> Result<Self, Refusal> {
+        (!frame.body.is_empty()).then(|| T::decode(frame)).transpose()
+    }
+}
+
+/// Marks a type that travels as a JSON body.
+pub trait JsonBody: Serialize + DeserializeOwned {}
+
+impl<T: JsonBody> Encode for T {
+    fn write_body(&self, out: &mut Vec<u8>) {
+        json::write(self, out);
+    }
+}
+
+impl<T: JsonBody> Decode<'_> for T {
+    fn decode(frame: &Frame<'_>) -> Result<Self, Refusal> {
+        json::from_slice(frame.body).map_err(|error| Refusal::system(format!("the body is malformed: {error}")))
+    }
+}
+
+/// A header field's type.
+pub trait Field<'a>: Sized {
+    fn parse(text: Text<'a>) -> Option<Self>;
+    fn write(&self, name: &str, fields: &mut FieldWriter<'_>);
+
+    /// The value of an absent field; none makes the field required.
+    fn absent() -> Option<Self> {
+        None
+    }
+
+    #[inline]
+    fn read(name: &str, text: Option<Text<'a>>) -> Result<Self, Refusal> {
+        text.map_or_else(Self::absent, Self::parse).ok_or_else(|| bad_field(name, text))
+    }
+}
+
+#[cold]
+fn bad_field(name: &str, text: Option<Text<'_>>) -> Refusal {
+    Refusal::system(match text {
+        None => format!("the field {name} is missing"),
+        Some(text) => format!("the field {name} cannot be {:?}", text.to_str()),
+    })
+}
+
+macro_rules! fields {
+    ($($type:ty: |$text:ident| $parse:expr, $writer:ident |$value:ident| $bytes:expr;)*) => {$(
+        impl<'a> Field<'a> for $type {
+            #[inline]
+            fn parse($text: Text<'a>) -> Option<Self> {
+                $parse
+            }
+
+            #[inline]
+            fn write(&self, name: &str, fields: &mut FieldWriter<'_>) {
+                let $value = self;
+                fields.$writer(name, $bytes);
+            }
+        }
+    )*};
+}
+
+fields! {
+    i32: |text| text.to_i64()?.try_into().ok(), plain |value| itoa::Buffer::new().format(*value).as_bytes();
+    i64: |text| text.to_i64(), plain |value| itoa::Buffer::new().format(*value).as_bytes();
+    bool: |text| Some(text.raw().eq_ignore_ascii_case(b"true")), plain |value| if *value { b"true" } else { b"false" };
+    String: |text| Some(text.to_str().into_owned()), text |value| value.as_bytes();
+    Cow<'a, str>: |text| Some(text.to_str()), text |value| value.as_bytes();
+    Text<'a>: |text| Some(text), text |value| &value.to_bytes();
+}
+
+impl<'a, T: Field<'a>> Field<'a> for Option<T> {
+    #[inline]
+    fn parse(text: Text<'a>) -> Option<Self> {
+        T::parse(text).map(Some)
+    }
+
+    #[inline]
+    fn write(&self, name: &str, fields: &mut FieldWriter<'_>) {
+        if let Some(value) = self {
+            value.write(name, fields);
+        }
+    }
+
+    fn absent() -> Option<Self> {
+        Some(None)
+    }
+}
+
+/// `Name { field: Type = "wireName" | "olderName", } + Body`, and for a request `=> code [outcomes] -> Reply`.
+/// The first wire name is the one written, and the last the one that errors show.
+macro_rules! messages {
+    ($(
+        $(#[$meta:meta])*
+        $name:ident $(<$life:lifetime>)? {
+            $($(#[$field_meta:meta])* $field:ident: $type:ty = $wire:literal $(| $alias:literal)?),* $(,)?
+        } $(+ $body:ty)? $(=> $code:literal $([$($outcome:expr),*])? -> $reply:ty)?;
+    )*) => {$(
+        $(#[$meta])*
+        #[derive(Clone, Debug, Default)]
+        pub struct $name $(<$life>)? {
+            $($(#[$field_meta])* pub $field: $type,)*
+            $(pub body: $body,)?
+        }
+
+        impl $(<$life>)? $crate::message::Encode for $name $(<$life>)? {
+            #[inline]
+            fn write_fields(&self, _fields: &mut $crate::frame::FieldWriter<'_>) {
+                $($crate::message::Field::write(&self.$field, $wire, _fields);)*
+            }
+
+            $(#[inline]
+            fn write_body(&self, out: &mut Vec<u8>) {
+                <$body as $crate::message::Encode>::write_body(&self.body, out);
+            })?
+        }
+
+        impl<'a> $crate::message::Decode<'a> for $name $(<$life>)? {
+            #[inline]
+            fn decode(frame: &$crate::frame::Frame<'a>) -> Result<Self, $crate::code::Refusal> {
+                $(let mut $field = None;)*
+                for &(_key, _value) in &frame.fields {
+                    $(if _key == $wire.as_bytes() $(|| _key == $alias.as_bytes())? {
+                        $field = Some(_value);
+                        continue;
+                    })*
+                }
+                Ok(Self {
+                    $($field: $crate::message::Field::read([$($alias,)? $wire][0], $field)?,)*
+                    $(body: <$body as $crate::message::Decode>::decode(frame)?,)?
+                })
+            }
+        }
+
+        messages!(@request [$name $(<$life>)?] [$(<$life>)?] $($code [$($($outcome),*)?] $reply)?);
+    )*};
+    (@request [$($name:tt)*] [$($generics:tt)*]) => {};
+    (@request [$($name:tt)*] [$($generics:tt)*] $code:literal [$($outcome:expr),*] $reply:ty) => {
+        impl $($generics)* $crate::message::Request for $($name)* {
+            const CODE: i32 = $code;
+            const OUTCOMES: &'static [i32] = &[$($outcome),*];
+            type Reply = $reply;
+        }
+    };
+}
+pub(crate) use messages;

@@ -1,0 +1,58 @@
+//! The duplex connection that servers and clients share. Both ends send requests and answer them.
+
+mod connection;
+mod listener;
+mod peer;
+mod pool;
+
+use std::net::{IpAddr, Ipv4Addr};
+use std::task::Context;
+
+pub use connection::Replies;
+pub use listener::{Limits, Server, accept, bind};
+pub use peer::{CallError, Exchange, Peer};
+pub use pool::Pool;
+
+use crate::code::Refusal;
+use crate::frame::Frame;
+
+/// One connection's requests. It is dropped when the connection closes, and must never block.
+pub trait Handler: Send + 'static {
+    /// Handles a request, answering now or from a later [`poll`](Self::poll).
+    fn request(&mut self, frame: &Frame<'_>, out: &mut Replies);
+
+    /// Runs after each run of requests, and whenever the waker of `cx` is woken.
+    fn poll(&mut self, _cx: &mut Context<'_>, _out: &mut Replies) {}
+
+    /// While this holds, nothing more is read from the peer.
+    fn is_saturated(&self) -> bool {
+        false
+    }
+
+    /// The peer has been quiet for a moment: a time to free spare memory.
+    fn rest(&mut self) {}
+}
+
+/// The handler of a connection that only calls.
+pub struct NoRequests;
+
+impl Handler for NoRequests {
+    fn request(&mut self, frame: &Frame<'_>, out: &mut Replies) {
+        frame.reply_to().refuse(out, &Refusal::unsupported(frame.code));
+    }
+}
+
+/// This host's address as the original guesses it: `192.168.*` only if there is no other.
+pub fn guess_local_address() -> Ipv4Addr {
+    let interfaces = if_addrs::get_if_addrs().unwrap_or_default();
+    let mut found = Ipv4Addr::LOCALHOST;
+    for interface in interfaces.iter().filter(|interface| !interface.is_loopback()) {
+        if let IpAddr::V4(address) = interface.ip() {
+            found = address;
+            if address.octets()[..2] != [192, 168] {
+                break;
+            }
+        }
+    }
+    found
+}

@@ -1,0 +1,86 @@
+//! Administrative requests to a broker, and the ones that slaves poll.
+
+use crate::bodies::{
+    BrokerProgress, ConsumerConnections, ConsumerStatus, CorrectionOffsets, DelayOffsets, Findings, GroupConfig,
+    GroupList, GroupProgress, GroupTable, KvTable, OffsetTable, OpenTransactions, ProducerConnections, QueueOffsets,
+    StatsWindows, TimeSpans, Tombstones, TopicConfig, TopicList, TopicStats, TopicTable,
+};
+use crate::message::messages;
+
+messages! {
+    PutTopic {
+        topic: String = "topic",
+        template_topic: Option<String> = "defaultTopic",
+        read_queues: i32 = "readQueueNums",
+        write_queues: i32 = "writeQueueNums",
+        perm: i32 = "perm",
+        filter_type: String = "topicFilterType",
+        sys_flag: Option<i32> = "topicSysFlag",
+        order: Option<bool> = "order",
+    } => 17 -> ();
+    GetTopic { topic: String = "topic" } => 351 -> TopicConfig;
+    DeleteTopic { topic: String = "topic" } => 215 -> ();
+    PutGroup {} + GroupConfig => 200 -> ();
+    DeleteGroup { group: String = "groupName", with_offsets: Option<bool> = "cleanOffset" | "removeOffset" } => 207 -> ();
+    ListSystemTopics {} => 305 -> TopicList;
+    CleanExpiredQueues {} => 306 -> ();
+    CleanUnusedTopics {} => 316 -> ();
+
+    // `known` and `revision` are ours: a broker leaves the body out when the two are equal.
+    GetTopics { known: Option<i64> = "knownRevision" } => 21 -> Topics;
+    Topics { revision: Option<i64> = "revision" } + Option<TopicTable>;
+    GetGroups { known: Option<i64> = "knownRevision" } => 201 -> Groups;
+    Groups { revision: Option<i64> = "revision" } + Option<GroupTable>;
+    GetAllOffsets { known: Option<i64> = "knownRevision" } => 43 -> AllOffsets;
+    AllOffsets { revision: Option<i64> = "revision" } + Option<OffsetTable>;
+    GetTombstones { known: Option<i64> = "knownRevision" } => 9002 -> AllTombstones;
+    AllTombstones { revision: Option<i64> = "revision" } + Option<Tombstones>;
+    GetDelayOffsets {} => 45 -> DelayOffsets;
+
+    /// The body is `key=value` lines.
+    UpdateSettings {} + Vec<u8> => 25 -> ();
+    GetSettings {} => 26 -> SettingsText;
+    SettingsText { version: Option<String> = "version" } + Vec<u8>;
+    GetRuntimeInfo {} => 28 -> KvTable;
+    GetStats { name: String = "statsName", key: String = "statsKey" } => 315 -> StatsWindows;
+    GetFindings {} => 9005 -> Findings;
+
+    GetTopicStats { topic: String = "topic" } => 202 -> TopicStats;
+    GetGroupProgress { group: String = "consumerGroup", topic: Option<String> = "topic" } => 208 -> GroupProgress;
+    GetBrokerProgress { order_only: Option<bool> = "isOrder" } => 317 -> BrokerProgress;
+    GetConsumerConnections { group: String = "consumerGroup" } => 203 -> ConsumerConnections;
+    GetProducerConnections { group: String = "producerGroup" } => 204 -> ProducerConnections;
+    ListTopicGroups { topic: String = "topic" } => 300 -> GroupList;
+    GetTimeSpans { topic: String = "topic", group: String = "group" } => 303 -> TimeSpans;
+    GetCorrectionOffsets {
+        topic: String = "topic",
+        compare_group: Option<String> = "compareGroup",
+        excluded_groups: Option<String> = "filterGroups",
+    } => 308 -> CorrectionOffsets;
+    CloneOffsets {
+        source: String = "srcGroup",
+        destination: String = "destGroup",
+        topic: Option<String> = "topic",
+        offline: Option<bool> = "offline",
+    } => 314 -> ();
+    ResetOffsets {
+        topic: String = "topic",
+        group: String = "group",
+        time: i64 = "timestamp",
+        force: bool = "isForce",
+        queue_id: Option<i32> = "queueId",
+        offset: Option<i64> = "offset",
+    } => 222 -> QueueOffsets;
+    GetConsumerStatus {
+        topic: String = "topic",
+        group: String = "group",
+        client_id: Option<String> = "clientAddr",
+    } => 223 -> ConsumerStatus;
+
+    RegisterFilterServer { address: String = "filterServerAddr" } => 301 -> FilterServerRegistered;
+    FilterServerRegistered { broker_name: String = "brokerName", broker_id: i64 = "brokerId" };
+
+    /// With `inherited`, the log is first searched for transactions from before the check-back horizon.
+    ListOpenTransactions { inherited: bool = "inherited" } => 9003 -> OpenTransactions;
+    SettleTransaction { log_offset: i64 = "commitLogOffset", commit: bool = "commit" } => 9004 -> ();
+}

@@ -1,0 +1,55 @@
+//! Requests about membership, locks and consumer offsets, and a broker's calls to its clients.
+
+use super::Offset;
+use crate::bodies::{ClientCheck, ConsumerIds, ConsumerStatus, Heartbeat, LockRequest, LockedQueues, QueueOffsets};
+use crate::message::messages;
+
+messages! {
+    SendHeartbeat {} + Heartbeat => 34 -> ();
+    UnregisterClient {
+        client_id: Option<String> = "clientID",
+        producer_group: Option<String> = "producerGroup",
+        consumer_group: Option<String> = "consumerGroup",
+    } => 35 -> ();
+    ListConsumerIds { group: String = "consumerGroup" } => 38 -> ConsumerIds;
+    LockQueues {} + LockRequest => 41 -> LockedQueues;
+    UnlockQueues {} + LockRequest => 42 -> ();
+    CheckClient {} + ClientCheck => 46 -> ();
+    GetConsumerOffset {
+        group: String = "consumerGroup",
+        topic: String = "topic",
+        queue_id: i32 = "queueId",
+        zero_if_absent: Option<bool> = "setZeroIfNotFound",
+    } => 14 -> Offset;
+    CommitOffset {
+        group: String = "consumerGroup",
+        topic: String = "topic",
+        queue_id: i32 = "queueId",
+        offset: i64 = "commitOffset",
+    } => 15 -> ();
+
+    /// Broker to consumer, one-way.
+    MembersChanged { group: String = "consumerGroup" } => 40 -> ();
+    /// Broker to consumer, one-way.
+    ApplyOffsets {
+        topic: String = "topic",
+        group: String = "group",
+        time: i64 = "timestamp",
+        force: bool = "isForce",
+    } + QueueOffsets => 220 -> ();
+    /// Broker to consumer.
+    ReportOffsets { topic: String = "topic", group: String = "group" } => 221 -> ConsumerStatus;
+    /// Tool to broker to consumer. The reply is a `RunningInfo`, which the broker relays unread.
+    GetRunningInfo {
+        group: String = "consumerGroup",
+        client_id: String = "clientId",
+        with_stacks: Option<bool> = "jstackEnable",
+    } => 307 -> Vec<u8>;
+    /// Tool to broker to consumer; the broker adds its name and the record. The reply is a `DirectResult`.
+    ConsumeDirectly {
+        group: String = "consumerGroup",
+        client_id: String = "clientId",
+        message_id: String = "msgId",
+        broker_name: Option<String> = "brokerName",
+    } + Vec<u8> => 309 -> Vec<u8>;
+}

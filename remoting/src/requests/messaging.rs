@@ -1,0 +1,109 @@
+//! Requests that store and read messages.
+
+use std::borrow::Cow;
+
+use crate::code;
+use crate::json::Text;
+use crate::message::messages;
+
+/// `SendMessage` under its long field names.
+pub const SEND_MESSAGE_V1: i32 = 10;
+/// `SendMessage` whose body is several messages.
+pub const SEND_BATCH: i32 = 320;
+/// `PullMessage` from a 5.x lite pull consumer.
+pub const LITE_PULL: i32 = 361;
+
+pub mod pull_flag {
+    pub const COMMIT_OFFSET: i32 = 1;
+    pub const MAY_HOLD: i32 = 2;
+    pub const HAS_SUBSCRIPTION: i32 = 4;
+    pub const CLASS_FILTER: i32 = 8;
+}
+
+messages! {
+    SendMessage<'a> {
+        producer_group: Option<Text<'a>> = "a" | "producerGroup",
+        topic: Cow<'a, str> = "b" | "topic",
+        template_topic: Option<Text<'a>> = "c" | "defaultTopic",
+        template_queues: Option<i32> = "d" | "defaultTopicQueueNums",
+        queue_id: i32 = "e" | "queueId",
+        sys_flag: i32 = "f" | "sysFlag",
+        born_time: i64 = "g" | "bornTimestamp",
+        flag: i32 = "h" | "flag",
+        properties: Option<Text<'a>> = "i" | "properties",
+        reconsume_times: Option<i32> = "j" | "reconsumeTimes",
+        unit_mode: Option<bool> = "k" | "unitMode",
+        max_reconsume_times: Option<i32> = "l" | "maxReconsumeTimes",
+        batch: Option<bool> = "m" | "batch",
+    } + &'a [u8] => 310 [code::FLUSH_DISK_TIMEOUT, code::SLAVE_NOT_AVAILABLE, code::FLUSH_SLAVE_TIMEOUT] -> Sent;
+    Sent { queue_id: i32 = "queueId", message_id: String = "msgId", queue_offset: i64 = "queueOffset" };
+
+    PullMessage<'a> {
+        group: Cow<'a, str> = "consumerGroup",
+        topic: Cow<'a, str> = "topic",
+        queue_id: i32 = "queueId",
+        queue_offset: i64 = "queueOffset",
+        max_messages: i32 = "maxMsgNums",
+        sys_flag: i32 = "sysFlag",
+        commit_offset: i64 = "commitOffset",
+        hold_millis: i64 = "suspendTimeoutMillis",
+        expression: Option<Cow<'a, str>> = "subscription",
+        subscription_version: i64 = "subVersion",
+        expression_type: Option<Cow<'a, str>> = "expressionType",
+        max_bytes: Option<i32> = "maxMsgBytes",
+    } => 11 [code::PULL_NOT_FOUND, code::PULL_RETRY_IMMEDIATELY, code::PULL_OFFSET_MOVED] -> Pulled;
+    Pulled {
+        suggested_broker_id: i64 = "suggestWhichBrokerId",
+        next_offset: i64 = "nextBeginOffset",
+        max_offset: i64 = "maxOffset",
+        min_offset: i64 = "minOffset",
+    } + Vec<u8>;
+
+    FindByKey {
+        topic: String = "topic",
+        key: String = "key",
+        max_messages: i32 = "maxNum",
+        begin_time: i64 = "beginTimestamp",
+        end_time: i64 = "endTimestamp",
+    } => 12 -> FoundByKey;
+    FoundByKey { index_time: i64 = "indexLastUpdateTimestamp", index_offset: i64 = "indexLastUpdatePhyoffset" } + Vec<u8>;
+    ViewMessage { log_offset: i64 = "offset" } => 33 -> Vec<u8>;
+
+    SendBack {
+        group: String = "group",
+        log_offset: i64 = "offset",
+        delay_level: i32 = "delayLevel",
+        unit_mode: Option<bool> = "unitMode",
+        max_reconsume_times: Option<i32> = "maxReconsumeTimes",
+    } => 36 -> ();
+
+    EndTransaction {
+        producer_group: String = "producerGroup",
+        queue_offset: i64 = "tranStateTableOffset",
+        log_offset: i64 = "commitLogOffset",
+        /// A transaction state as in a record's `sysFlag`; 0 is "unknown".
+        decision: i32 = "commitOrRollback",
+        from_check: Option<bool> = "fromTransactionCheck",
+        message_id: Option<String> = "msgId",
+    } => 37 -> ();
+    /// Broker to producer, one-way. The body is the prepared record.
+    CheckTransaction {
+        queue_offset: i64 = "tranStateTableOffset",
+        log_offset: i64 = "commitLogOffset",
+        message_id: Option<String> = "msgId",
+        offset_message_id: Option<String> = "offsetMsgId",
+        transaction_id: Option<String> = "transactionId",
+    } + Vec<u8> => 39 -> ();
+
+    Offset { offset: i64 = "offset" };
+    Timestamp { time: i64 = "timestamp" };
+    SearchOffset {
+        topic: String = "topic",
+        queue_id: i32 = "queueId",
+        time: i64 = "timestamp",
+        boundary: Option<String> = "boundaryType",
+    } => 29 -> Offset;
+    GetMaxOffset { topic: String = "topic", queue_id: i32 = "queueId" } => 30 -> Offset;
+    GetMinOffset { topic: String = "topic", queue_id: i32 = "queueId" } => 31 -> Offset;
+    GetEarliestTime { topic: String = "topic", queue_id: i32 = "queueId" } => 32 -> Timestamp;
+}

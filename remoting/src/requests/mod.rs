@@ -1,0 +1,11 @@
+//! Every request, declared once. Codes from 9000 up, and fields marked "ours", are unknown to Java peers.
+
+mod admin;
+mod clients;
+mod messaging;
+mod namesrv;
+
+pub use admin::*;
+pub use clients::*;
+pub use messaging::*;
+pub use namesrv::*;

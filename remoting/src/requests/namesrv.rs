@@ -1,0 +1,53 @@
+//! Requests to a name server.
+
+use crate::bodies::{ClusterInfo, KvTable, Registration, Route, TopicList};
+use crate::message::messages;
+
+messages! {
+    KvValue { value: String = "value" };
+    PutKv { namespace: String = "namespace", key: String = "key", value: String = "value" } => 100 -> ();
+    GetKv { namespace: String = "namespace", key: String = "key" } => 101 -> KvValue;
+    DeleteKv { namespace: String = "namespace", key: String = "key" } => 102 -> ();
+    FindKvByValue { namespace: String = "namespace", value: String = "key" } => 217 -> KvValue;
+    DeleteKvByValue { namespace: String = "namespace", value: String = "key" } => 218 -> ();
+    ListKv { namespace: String = "namespace" } => 219 -> KvTable;
+
+    RegisterBroker {
+        cluster: String = "clusterName",
+        broker_name: String = "brokerName",
+        broker_id: i64 = "brokerId",
+        address: String = "brokerAddr",
+        replication_address: Option<String> = "haServerAddr",
+        /// Ours: the broker offers to send `KeepAlive`, and to be dropped this long after the last one.
+        lease_millis: Option<i64> = "leaseMillis",
+    } + Option<Registration> => 103 -> Registered;
+    /// The body lists the order topics.
+    Registered {
+        master_address: Option<String> = "masterAddr",
+        master_replication_address: Option<String> = "haServerAddr",
+        /// Ours: the offered lease was taken.
+        leased: Option<bool> = "leased",
+    } + Option<KvTable>;
+    UnregisterBroker {
+        cluster: String = "clusterName",
+        broker_name: String = "brokerName",
+        broker_id: i64 = "brokerId",
+        address: String = "brokerAddr",
+    } => 104 -> ();
+    /// Renews a lease. Code 22 asks the broker to register again.
+    KeepAlive { address: String = "brokerAddr" } => 9001 -> Registered;
+
+    GetRoute { topic: String = "topic" } => 105 -> Route;
+    GetClusterInfo {} => 106 -> ClusterInfo;
+    WipedTopics { count: i32 = "wipeTopicCount" };
+    WipeWritePermission { broker_name: String = "brokerName" } => 205 -> WipedTopics;
+    RestoredTopics { count: i32 = "addTopicCount" };
+    AddWritePermission { broker_name: String = "brokerName" } => 327 -> RestoredTopics;
+    ListTopics {} => 206 -> TopicList;
+    DeleteRoute { topic: String = "topic", cluster: Option<String> = "clusterName" } => 216 -> ();
+    ListClusterTopics { cluster: String = "cluster" } => 224 -> TopicList;
+    ListClusterAndBrokerNames {} => 304 -> TopicList;
+    ListUnitTopics {} => 311 -> TopicList;
+    ListUnitSubscribedTopics {} => 312 -> TopicList;
+    ListUnitSubscribedPlainTopics {} => 313 -> TopicList;
+}
