@@ -6,6 +6,7 @@
 pub mod bodies;
 pub mod code;
 pub mod compression;
+pub mod files;
 pub mod frame;
 pub mod json;
 pub mod message;

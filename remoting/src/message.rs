@@ -225,3 +225,17 @@ macro_rules! messages {
     };
 }
 pub(crate) use messages;
+
+/// Matches a frame to a typed request by its code, and answers it with what that arm gives.
+#[macro_export]
+macro_rules! serve {
+    ($frame:expr, $out:expr, |$request:ident| { $($type:ident => $answer:expr,)* _ => $otherwise:expr, }) => {
+        match $frame.code {
+            $(<$type as $crate::message::Request>::CODE => $frame.serve($out, |$request: $type| {
+                _ = &$request;
+                $answer
+            }),)*
+            _ => $otherwise,
+        }
+    };
+}

@@ -8,7 +8,7 @@ use std::collections::HashMap;
 use std::fmt::Write;
 
 pub use access::{Access, AllowList, Purpose};
-pub use values::{Bounded, Host, NameServers, SettingValue};
+pub use values::{Bounded, Host, LogFormat, LogLevel, NameServers, SettingValue};
 
 use self::file::Line;
 
@@ -86,7 +86,8 @@ pub trait Settings: Default + 'static {
             (declaration.set)(self, &line.value)
                 .map_err(|expected| remark(&format!("{:?} on line {} is not {expected}", line.value, line.number)))?;
             let used = (declaration.get)(self);
-            let is_miscased_enum = used != line.value && used == line.value.to_uppercase();
+            let is_javas = declaration.flags & flag::OURS == 0;
+            let is_miscased_enum = is_javas && used != line.value && used == line.value.to_uppercase();
             if key != line.key {
                 warnings.push(remark(&format!("read as {key}; Java 3.2.6 ignores this spelling")));
             } else if line.java_value.as_ref() != Some(&line.value) || is_miscased_enum {
@@ -190,4 +191,9 @@ pub fn java_property(name: &str) -> Option<String> {
 pub fn in_home(path: &str) -> String {
     let home = java_property("user.home").map(Into::into).or_else(std::env::home_dir).unwrap_or_else(|| ".".into());
     home.join(path).to_string_lossy().into_owned()
+}
+
+/// The original's log folder when a launcher from `bin/` started us, and otherwise none.
+pub fn default_log_directory() -> String {
+    std::env::var_os("RETROROCKET_LAUNCHER").map(|_| in_home("logs/rocketmqlogs")).unwrap_or_default()
 }

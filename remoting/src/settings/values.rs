@@ -130,3 +130,34 @@ impl SettingValue for NameServers {
         self.0.join(";")
     }
 }
+
+/// Declares enums that are set by name, in any case.
+#[macro_export]
+macro_rules! choices {
+    ($($name:ident { $($variant:ident = $text:literal),* })*) => {$(
+        #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+        pub enum $name {
+            $($variant),*
+        }
+
+        impl $crate::settings::SettingValue for $name {
+            fn parse(text: &str) -> Result<Self, String> {
+                match text.to_ascii_uppercase().as_str() {
+                    $($text => Ok(Self::$variant),)*
+                    _ => Err(format!("one of {}", [$($text),*].join(", "))),
+                }
+            }
+
+            fn show(&self) -> String {
+                match self {
+                    $(Self::$variant => $text.into()),*
+                }
+            }
+        }
+    )*};
+}
+
+choices! {
+    LogLevel { Error = "ERROR", Warn = "WARN", Info = "INFO" }
+    LogFormat { Text = "TEXT", Json = "JSON" }
+}
