@@ -40,16 +40,16 @@ impl Store {
         self.bury(topic, &tombstone)
     }
 
-    /// Takes over a master's deletion, whether or not this log has reached it.
-    pub fn copy_tombstone(&self, topic: &str, tombstone: &Tombstone) -> io::Result<()> {
+    /// Takes over a master's deletion, whether or not this log has reached it. True if it was news.
+    pub fn copy_tombstone(&self, topic: &str, tombstone: &Tombstone) -> io::Result<bool> {
         let _writer = self.writer.lock();
         if crate::queues::folder_name(topic.as_bytes()).is_none()
             || self.tombstones.read().topics.get(topic) == Some(tombstone)
         {
-            return Ok(());
+            return Ok(false);
         }
         self.save_tombstone(topic, tombstone)?;
-        self.bury(topic, tombstone)
+        self.bury(topic, tombstone).map(|()| true)
     }
 
     fn save_tombstone(&self, topic: &str, tombstone: &Tombstone) -> io::Result<()> {

@@ -11,9 +11,10 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 
 use parking_lot::Mutex;
+use retrorocket_remoting::files::with_suffix;
+pub(crate) use retrorocket_remoting::files::{at_path, folder_of, unless_missing};
 use retrorocket_remoting::json;
 use serde::Serialize;
-use serde::de::DeserializeOwned;
 
 use crate::map::Map;
 
@@ -50,17 +51,9 @@ pub struct Disk {
     unsynced: Arc<Mutex<HashSet<PathBuf>>>,
 }
 
-pub(crate) fn at_path(path: &Path) -> impl Fn(io::Error) -> io::Error {
-    move |error| io::Error::new(error.kind(), format!("{}: {error}", path.display()))
-}
-
 /// The store, as it is, cannot be used. The text names the place and the remedy.
 pub(crate) fn unusable(text: String) -> io::Error {
     io::Error::new(ErrorKind::InvalidData, text)
-}
-
-pub(crate) fn unless_missing<T>(result: io::Result<T>) -> io::Result<Option<T>> {
-    result.map(Some).or_else(|error| if error.kind() == ErrorKind::NotFound { Ok(None) } else { Err(error) })
 }
 
 /// The names and paths in a folder, sorted. A missing folder is empty.
@@ -151,36 +144,6 @@ impl Disk {
         self.rename(&temporary, path)?;
         self.sync(folder_of(path))
     }
-
-    /// Reads a JSON file, or its `.bak` if it is missing or damaged. Damage is never taken for an empty file.
-    pub fn load<T: DeserializeOwned>(path: &Path) -> io::Result<Option<T>> {
-        let mut damage = None;
-        for candidate in [path.into(), with_suffix(path, ".bak")] {
-            let Some(bytes) = unless_missing(fs::read(&candidate)).map_err(at_path(&candidate))? else { continue };
-            match json::from_slice(&bytes) {
-                Ok(value) => {
-                    if let Some(damage) = damage {
-                        tracing::warn!("{damage}; using {}", candidate.display());
-                    }
-                    return Ok(Some(value));
-                }
-                Err(error) => _ = damage.get_or_insert(format!("{} is damaged ({error})", candidate.display())),
-            }
-        }
-        let remedy =
-            "and no usable .bak lies beside it. Restore it, or remove both files to start without their content";
-        damage.map_or(Ok(None), |damage| Err(unusable(format!("{damage} {remedy}"))))
-    }
-}
-
-fn with_suffix(path: &Path, suffix: &str) -> PathBuf {
-    let mut name = path.as_os_str().to_owned();
-    name.push(suffix);
-    name.into()
-}
-
-pub(crate) fn folder_of(path: &Path) -> &Path {
-    path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."))
 }
 
 pub struct DiskFile {

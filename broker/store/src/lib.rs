@@ -39,6 +39,7 @@ pub use config::{Config, FlushPolicy, Tuning};
 pub use disk::{Change, Disk, DiskFile};
 use parking_lot::{Mutex, RwLock};
 pub use queue::Queue;
+pub use queues::folder_name;
 pub use read::{Found, ReadLimits, ReadMode, ReadStatus};
 pub use recovery::{Report, check, dump, repair};
 pub use retention::Usage;
@@ -66,6 +67,7 @@ pub struct Store {
     signals: upkeep::Signals,
     on_append: wake::Waiters,
     on_sync: wake::Waiters,
+    on_failure: wake::Waiters,
     /// Why writes can never be trusted again.
     failure: OnceLock<String>,
     /// Where the log ended at open. What lies beyond was written by this process, and is likely still in memory.
@@ -117,6 +119,10 @@ impl Store {
     /// Wakes once, after the next append. Register first and then look, or that append may be missed.
     pub fn wake_on_append(&self, waker: &Waker) {
         self.on_append.add(waker);
+    }
+
+    pub fn wake_on_failure(&self, waker: &Waker) {
+        self.on_failure.add(waker);
     }
 
     /// Wakes once, after the next sync or a failure.

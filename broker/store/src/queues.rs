@@ -19,7 +19,7 @@ pub(crate) struct Queues {
 }
 
 /// Java checked no names, so a log may hold a topic that cannot be a folder's name. It gets no queue.
-pub(crate) fn folder_name(topic: &[u8]) -> Option<&str> {
+pub fn folder_name(topic: &[u8]) -> Option<&str> {
     std::str::from_utf8(topic).ok().filter(|name| !matches!(*name, "" | "." | "..") && !name.contains(['/', '\0']))
 }
 

@@ -6,6 +6,7 @@ use std::path::PathBuf;
 
 use parking_lot::Mutex;
 use retrorocket_remoting::bodies::Tombstones;
+use retrorocket_remoting::files::load_json;
 use serde::{Deserialize, Serialize};
 
 use crate::disk::{Disk, DiskFile, at_path, unless_missing, unusable};
@@ -79,13 +80,13 @@ impl Side {
             format: u32,
         }
         let path = self.folder.join("checkpoint.json");
-        if let Some(Versioned { format }) = Disk::load(&path)?.filter(|found: &Versioned| found.format > FORMAT) {
+        if let Some(Versioned { format }) = load_json(&path)?.filter(|found: &Versioned| found.format > FORMAT) {
             let path = path.display();
             return Err(unusable(format!(
                 "{path} has format {format}, and this release reads up to {FORMAT}. Use a newer one"
             )));
         }
-        Disk::load(&path)
+        load_json(&path)
     }
 
     /// `index_time` is that of the newest full index file.
@@ -113,7 +114,7 @@ impl Side {
     }
 
     pub(crate) fn tombstones(&self) -> io::Result<Tombstones> {
-        Ok(Disk::load(&self.folder.join("tombstones.json"))?.unwrap_or_default())
+        Ok(load_json(&self.folder.join("tombstones.json"))?.unwrap_or_default())
     }
 
     pub(crate) fn save_tombstones(&self, tombstones: &Tombstones) -> io::Result<()> {

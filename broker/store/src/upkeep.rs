@@ -83,6 +83,7 @@ impl Store {
     pub(crate) fn fail(&self, reason: String) {
         tracing::error!("{reason}");
         _ = self.failure.set(reason);
+        self.on_failure.wake();
         self.on_sync.wake();
     }
 

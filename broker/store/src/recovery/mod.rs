@@ -53,6 +53,7 @@ impl Store {
             signals: Default::default(),
             on_append: Default::default(),
             on_sync: Default::default(),
+            on_failure: Default::default(),
             failure: Default::default(),
             opened_at: 0,
             _lock: lock,

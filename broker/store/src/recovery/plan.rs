@@ -99,6 +99,7 @@ impl Plan {
         (self.checkpointed, self.queues_from, self.last_record) = (from, from, checkpoint.last_record);
         self.synced = store.side.synced_mark()?.max(from);
         self.transactions = checkpoint.transactions;
+        self.transactions.open = self.transactions.open.split_off(&self.files.start);
         store.queues.load(if self.is_tidy { u64::MAX } else { from })?;
         if !store.queues.folder.exists() {
             self.queues_from = self.files.start;

@@ -5,6 +5,8 @@ use std::os::unix::fs::FileExt;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
 
+use retrorocket_remoting::files::load_json;
+
 use super::model::{QUEUES, random_messages};
 use super::*;
 
@@ -99,7 +101,7 @@ fn metadata_falls_back_to_its_backup_and_never_to_nothing() {
     let path = folder.path().join("numbers.json");
     [1, 2].iter().for_each(|number| Disk::default().save(&path, &[number]).unwrap());
     std::fs::write(&path, "[2").unwrap();
-    assert_eq!(Disk::load::<Vec<i32>>(&path).unwrap(), Some(vec![1]));
+    assert_eq!(load_json::<Vec<i32>>(&path).unwrap(), Some(vec![1]));
     std::fs::write(folder.path().join("numbers.json.bak"), "").unwrap();
-    assert!(Disk::load::<Vec<i32>>(&path).unwrap_err().to_string().contains("numbers.json is damaged"));
+    assert!(load_json::<Vec<i32>>(&path).unwrap_err().to_string().contains("numbers.json is damaged"));
 }
