@@ -1,0 +1,29 @@
+//! The floor: a server that reads each frame and answers as if it had stored it. No broker can be faster.
+
+use std::net::SocketAddr;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use retrorocket_remoting::frame::Frame;
+use retrorocket_remoting::net::{self, Handler, Limits, Replies, Server};
+use retrorocket_remoting::requests::Sent;
+
+struct Floor(Sent);
+
+impl Handler for Floor {
+    fn request(&mut self, frame: &Frame<'_>, out: &mut Replies) {
+        frame.reply_to().send(out, 0, "", &self.0);
+    }
+}
+
+pub(super) fn serve(address: &str) -> Result<()> {
+    let address: SocketAddr = address.parse().context("the floor needs an IP address and a port")?;
+    tokio::runtime::Runtime::new()?.block_on(async {
+        let server = Server::new(Limits { connections: 50_000, idle: Duration::ZERO });
+        server.listen(net::bind(Some(address.ip()), address.port())?, |_| {
+            Some(Floor(Sent { message_id: "0".repeat(32), ..Sent::default() }))
+        });
+        println!("The floor boot success.");
+        std::future::pending().await
+    })
+}
