@@ -1,0 +1,1 @@
+logback_broker.xml

@@ -1,0 +1,133 @@
+import java.util.ArrayList;
+import java.util.Arrays;
+import java.util.List;
+import java.util.Random;
+import java.util.function.Function;
+import org.apache.rocketmq.client.consumer.DefaultLitePullConsumer;
+import org.apache.rocketmq.client.consumer.DefaultMQPushConsumer;
+import org.apache.rocketmq.client.consumer.MessageSelector;
+import org.apache.rocketmq.client.consumer.listener.ConsumeOrderlyStatus;
+import org.apache.rocketmq.client.consumer.listener.MessageListenerOrderly;
+import org.apache.rocketmq.client.exception.MQClientException;
+import org.apache.rocketmq.client.producer.DefaultMQProducer;
+import org.apache.rocketmq.client.producer.LocalTransactionState;
+import org.apache.rocketmq.client.producer.SendResult;
+import org.apache.rocketmq.client.producer.TransactionListener;
+import org.apache.rocketmq.client.producer.TransactionMQProducer;
+import org.apache.rocketmq.acl.common.AclClientRPCHook;
+import org.apache.rocketmq.acl.common.SessionCredentials;
+import org.apache.rocketmq.common.consumer.ConsumeFromWhere;
+import org.apache.rocketmq.common.message.Message;
+import org.apache.rocketmq.common.message.MessageExt;
+import org.apache.rocketmq.common.message.MessageQueue;
+
+/** The calls that differ between client generations, for 4.x and 5.x. */
+final class Generation {
+    private Generation() {}
+
+    interface Transactions {
+        void send(Message message, LocalTransactionState decision) throws Exception;
+    }
+
+    /** Scenarios that only later clients can run. */
+    public static final class Extra {
+        private Extra() {}
+
+        public static void batchSend(App app) throws Exception {
+            DefaultMQProducer producer = app.producerWithTopic(1);
+            App.equal(0L, producer.send(Arrays.asList(app.message("A", "one"), app.message("B", "two"), app.message("A", "three"))).getQueueOffset());
+            Scenarios.expect(App.collect(app.consumer("A")), "one", "three");
+        }
+
+        public static void litePull(App app) throws Exception {
+            app.producerWithTopic(2).send(app.message("A", "lite"));
+            DefaultLitePullConsumer consumer = new DefaultLitePullConsumer(app.group);
+            consumer.setConsumeFromWhere(ConsumeFromWhere.CONSUME_FROM_FIRST_OFFSET);
+            app.configure(consumer, consumer::shutdown).subscribe(app.topic, "*");
+            consumer.start();
+            List<MessageExt> received = new ArrayList<>();
+            App.await("the message", () -> received.addAll(consumer.poll(200)));
+            Scenarios.expect(received, "lite");
+        }
+
+        public static void clientRetryLimit(App app) throws Exception {
+            DefaultMQProducer producer = app.producerWithTopic(1);
+            MessageQueue queue = producer.send(app.message("A", "poison")).getMessageQueue();
+            DefaultMQPushConsumer consumer = app.consumer("*");
+            consumer.setMaxReconsumeTimes(1);
+            consumer.registerMessageListener((MessageListenerOrderly) (messages, context) -> ConsumeOrderlyStatus.SUSPEND_CURRENT_QUEUE_A_MOMENT);
+            consumer.start();
+            App.await("the dead letter", () -> producer.maxOffset(new MessageQueue("%DLQ%" + app.group, queue.getBrokerName(), 0)) == 1);
+        }
+
+        /** Needs maxMessageSize above 4 MiB. */
+        public static void largeBody(App app) throws Exception {
+            byte[] body = new byte[4 << 20];
+            new Random(2).nextBytes(body);
+            app.producerWithTopic(1).send(new Message(app.topic, body.clone()), 30_000);
+            List<MessageExt> received = App.collect(app.consumer("*"));
+            App.await("the message", () -> !received.isEmpty());
+            App.check(Arrays.equals(body, received.get(0).getBody()), "the body changed");
+        }
+
+        /** Needs traceTopicEnable. */
+        public static void trace(App app) throws Exception {
+            DefaultMQProducer observer = app.producerWithTopic(1);
+            DefaultMQProducer traced = new DefaultMQProducer("traced-" + app.topic, true, null);
+            app.configure(traced, traced::shutdown).start();
+            String id = traced.send(app.message("A", "traced")).getMsgId();
+            App.await("the trace", () -> {
+                try {
+                    return App.body(observer.queryMessage("RMQ_SYS_TRACE_TOPIC", id, 1, 0, Long.MAX_VALUE).getMessageList().get(0)).contains(app.topic);
+                } catch (MQClientException notYet) {
+                    return false;
+                }
+            });
+        }
+
+        public static void notOffered(App app) throws Exception {
+            DefaultMQProducer producer = app.producerWithTopic(1);
+            MessageQueue queue = app.firstQueue(producer);
+            Message timed = app.message("A", "timed");
+            timed.getProperties().put("TIMER_DELAY_SEC", "10");
+            App.refused("does not offer timed messages", () -> producer.send(timed, queue));
+            App.refused("does not offer request-reply", () -> producer.request(app.message("A", "question"), queue, 3000));
+            DefaultMQPushConsumer consumer = app.consumer("*");
+            consumer.subscribe(app.topic, MessageSelector.bySql("a > 1"));
+            App.refused("does not offer SQL92", () -> App.collect(consumer));
+            DefaultMQProducer signed = new DefaultMQProducer("signed-" + app.topic, new AclClientRPCHook(new SessionCredentials("user", "not-a-secret")));
+            app.configure(signed, signed::shutdown).start();
+            App.refused("does not offer ACL", () -> signed.send(app.message("A", "signed"), queue));
+            App.equal(0L, producer.maxOffset(queue));
+        }
+    }
+
+    static void createTopic(DefaultMQProducer producer, String topic, int queues) throws Exception {
+        producer.getDefaultMQProducerImpl().createTopic("TBW102", topic, queues);
+    }
+
+    static MessageExt view(DefaultMQProducer producer, SendResult sent) throws Exception {
+        return producer.viewMessage(sent.getMessageQueue().getTopic(), sent.getMsgId());
+    }
+
+    static Transactions transactions(App app, Function<MessageExt, LocalTransactionState> check) throws Exception {
+        TransactionMQProducer producer = new TransactionMQProducer("transactions-" + app.topic);
+        producer.setTransactionListener(new TransactionListener() {
+            @Override
+            public LocalTransactionState executeLocalTransaction(Message message, Object decision) {
+                return (LocalTransactionState) decision;
+            }
+
+            @Override
+            public LocalTransactionState checkLocalTransaction(MessageExt message) {
+                return check.apply(message);
+            }
+        });
+        app.configure(producer, producer::shutdown).start();
+        return producer::sendMessageInTransaction;
+    }
+
+    static void subscribeToClass(DefaultMQPushConsumer consumer, String topic, String file) {
+        throw new UnsupportedOperationException("class filters are tested with 3.x only");
+    }
+}
