@@ -252,9 +252,7 @@ public final class Scenarios {
         DefaultMQProducer producer = app.producerWithTopic(1);
         MessageQueue queue = app.firstQueue(producer);
         // The original cannot read the time of its log's very first record.
-        Message padding = app.message("A", "padding");
-        padding.setTopic("SELF_TEST_TOPIC");
-        producer.send(padding, new MessageQueue("SELF_TEST_TOPIC", queue.getBrokerName(), 0));
+        producer.send(new Message("BenchmarkTest", new byte[1]), new MessageQueue("BenchmarkTest", queue.getBrokerName(), 0));
         List<MessageExt> stored = new ArrayList<>();
         for (int number = 0; number < 3; number++) {
             MessageExt message = Generation.view(producer, producer.send(app.message("A", "m" + number), queue));

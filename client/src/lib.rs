@@ -1,0 +1,49 @@
+//! An async client for Retrorocket and for the original RocketMQ 3.x servers. It needs a Tokio runtime.
+//!
+//! Start from a [`Client`], which makes a [`Producer`], a [`TransactionalProducer`], a [`Consumer`], a [`Cursor`] or an
+//! [`admin::Admin`].
+//!
+//! ```
+//! use retrorocket_client::{Client, Message, Position};
+//!
+//! # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
+//! let server = retrorocket::Embedded::start()?;
+//! let client = Client::connect(server.name_server()).await?;
+//!
+//! let producer = client.producer("checkout")?;
+//! producer.send(Message::new("Orders", "two teas").tag("new").key("order-1")).await?;
+//!
+//! let mut consumer = client.consumer("kitchen").subscribe("Orders", "new").start_from(Position::First).start().await?;
+//! let order = consumer.recv().await;
+//! assert_eq!(order.body(), "two teas");
+//! order.ack();
+//! consumer.drain().await?;
+//! # Ok(()) }
+//! ```
+#![warn(missing_docs)]
+
+pub mod admin;
+mod client;
+mod consumer;
+mod cursor;
+mod error;
+mod links;
+mod message;
+mod producer;
+mod queue_calls;
+mod received;
+mod routes;
+mod transaction;
+
+pub use bytes::Bytes;
+pub use client::{Client, ClientBuilder};
+pub use consumer::{Allocation, Consumer, ConsumerBuilder, Delivery, Event, Events};
+pub use cursor::Cursor;
+pub use error::{Error, ErrorKind, SendError};
+pub use message::Message;
+pub use producer::{Durability, PendingSend, Producer, Receipt};
+pub use queue_calls::Position;
+pub use received::Received;
+#[doc(inline)]
+pub use retrorocket_remoting::bodies::MessageQueue;
+pub use transaction::{Decision, Prepared, TransactionalProducer};
