@@ -65,7 +65,9 @@ impl ClientBuilder {
         let client = self.connect_later()?;
         let question = GetKv { namespace: "PROJECT_CONFIG".into(), key: guess_local_address().to_string() };
         let project = unless_code(client.routes.ask(&question).await, code::QUERY_NOT_FOUND)?;
-        let suffix = project.filter(|project| !project.value.trim().is_empty()).map(|project| format!("%PROJECT_{}%", project.value));
+        let suffix = project
+            .filter(|project| !project.value.trim().is_empty())
+            .map(|project| format!("%PROJECT_{}%", project.value));
         Ok(Client { suffix: suffix.unwrap_or_default().into(), ..client })
     }
 
@@ -73,7 +75,12 @@ impl ClientBuilder {
     #[doc(hidden)]
     pub fn connect_later(self) -> Result<Client, Error> {
         let list = self.name_servers.clone().or_else(|| std::env::var("NAMESRV_ADDR").ok()).unwrap_or_default();
-        Ok(Client { routes: Arc::new(Routes::new(&list, self.timeout)?), options: Arc::new(self), suffix: "".into(), links: Arc::default() })
+        Ok(Client {
+            routes: Arc::new(Routes::new(&list, self.timeout)?),
+            options: Arc::new(self),
+            suffix: "".into(),
+            links: Arc::default(),
+        })
     }
 }
 

@@ -69,7 +69,11 @@ impl Cursor {
         loop {
             let hold = wait.saturating_sub(started.elapsed()).min(MAX_HOLD);
             let (from, pull) = (self.offset, self.calls.pull(MASTER_ID, self.offset, &self.expression, hold).await?);
-            self.offset = if pull.has_moved { self.calls.range().await.map(|range| from.min(range.end).max(range.start))? } else { pull.next };
+            self.offset = if pull.has_moved {
+                self.calls.range().await.map(|range| from.min(range.end).max(range.start))?
+            } else {
+                pull.next
+            };
             let mut messages = Vec::new();
             for decoded in pull.messages {
                 match decoded {
@@ -98,6 +102,9 @@ impl Cursor {
 
 impl fmt::Debug for Cursor {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        out.debug_struct("Cursor").field("queue", &self.calls.queue).field("offset", &self.offset).finish_non_exhaustive()
+        out.debug_struct("Cursor")
+            .field("queue", &self.calls.queue)
+            .field("offset", &self.offset)
+            .finish_non_exhaustive()
     }
 }

@@ -65,7 +65,8 @@ impl Error {
         let text = format!("{address}: {error}");
         match error {
             CallError::Refused(refusal) => {
-                let kind = if refusal.code == code::TOPIC_NOT_EXIST { ErrorKind::UnknownTopic } else { ErrorKind::Refused };
+                let kind =
+                    if refusal.code == code::TOPIC_NOT_EXIST { ErrorKind::UnknownTopic } else { ErrorKind::Refused };
                 Self { code: Some(refusal.code), ..Self::new(kind, text.lines().next().unwrap_or_default()) }
             }
             CallError::Connect(source) => Self { source: Some(source), ..Self::new(ErrorKind::Connection, text) },

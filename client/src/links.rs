@@ -42,11 +42,26 @@ impl Links {
         if let Some(peer) = self.pool.open_peer(address) {
             return Ok(peer);
         }
-        self.pool.peer(address).await.map_err(|error| Error::of_call(address, error)).inspect_err(|_| self.avoid(address))
+        self.pool
+            .peer(address)
+            .await
+            .map_err(|error| Error::of_call(address, error))
+            .inspect_err(|_| self.avoid(address))
     }
 
-    pub(crate) async fn exchange<R: Request>(&self, address: &str, request: &R, timeout: Duration) -> Result<(i32, R::Reply), Error> {
-        let result = self.peer(address).await?.exchange(request, timeout).finish().await.map_err(|error| Error::of_call(address, error));
+    pub(crate) async fn exchange<R: Request>(
+        &self,
+        address: &str,
+        request: &R,
+        timeout: Duration,
+    ) -> Result<(i32, R::Reply), Error> {
+        let result = self
+            .peer(address)
+            .await?
+            .exchange(request, timeout)
+            .finish()
+            .await
+            .map_err(|error| Error::of_call(address, error));
         if result.as_ref().is_err_and(Error::is_transport) {
             self.avoid(address);
         }
@@ -72,7 +87,10 @@ impl Links {
             let connection = self.peer(&address).await.ok()?.id();
             let last = self.greeted.lock().get(&address).copied().filter(|last| last.0 == connection);
             if last.is_none_or(|last| last.1.elapsed() >= HEARTBEAT_INTERVAL) {
-                self.call(&address, &request).await.inspect_err(|error| tracing::warn!("a heartbeat failed: {error}")).ok()?;
+                self.call(&address, &request)
+                    .await
+                    .inspect_err(|error| tracing::warn!("a heartbeat failed: {error}"))
+                    .ok()?;
                 self.greeted.lock().insert(address, (connection, Instant::now()));
             }
             last.is_none().then_some(())

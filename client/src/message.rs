@@ -42,7 +42,16 @@ impl Message {
     /// The body must not be empty. From 4 KiB on it travels compressed, as Java's does.
     pub fn new(topic: impl Into<String>, body: impl Into<Bytes>) -> Self {
         let (tag, keys, properties) = Default::default();
-        Self { topic: topic.into(), body: body.into(), flag: 0, placement: Placement::Any, tag, keys, properties, delay_level: 0 }
+        Self {
+            topic: topic.into(),
+            body: body.into(),
+            flag: 0,
+            placement: Placement::Any,
+            tag,
+            keys,
+            properties,
+            delay_level: 0,
+        }
     }
 
     /// The one tag that consumers can filter by.
@@ -112,11 +121,14 @@ impl Message {
         if let Some(key) = self.keys.iter().find(|key| key.is_empty() || key.contains(' ')) {
             return Err(Error::invalid(format!("the key {key:?} is empty or holds a space")));
         }
-        let is_unusable = |(name, value): &&(String, String)| name.is_empty() || value.is_empty() || RESERVED.split(' ').any(|it| it == name);
+        let is_unusable = |(name, value): &&(String, String)| {
+            name.is_empty() || value.is_empty() || RESERVED.split(' ').any(|it| it == name)
+        };
         if let Some((name, _)) = self.properties.iter().find(is_unusable) {
             return Err(Error::invalid(format!("the property {name:?} is empty or has a reserved name")));
         }
-        let (keys, delay) = (self.keys.join(" "), (self.delay_level > 0).then(|| self.delay_level.min(1 << 30).to_string()));
+        let (keys, delay) =
+            (self.keys.join(" "), (self.delay_level > 0).then(|| self.delay_level.min(1 << 30).to_string()));
         let own = [("TAGS", &*self.tag), ("KEYS", &keys), ("WAIT", "true"), ("DELAY", delay.as_deref().unwrap_or(""))];
         let mut encoded = Vec::with_capacity(64);
         for (name, value) in own.into_iter().chain(self.properties.iter().map(|(name, value)| (&**name, &**value))) {

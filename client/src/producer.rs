@@ -106,7 +106,13 @@ impl Client {
 impl Producer {
     pub(crate) fn start(links: Links, group: String) -> Self {
         let room = Arc::new(Semaphore::new(links.client.options.max_in_flight as usize));
-        let shared = Arc::new(Shared { links, group, turn: fastrand::usize(..1 << 16).into(), room, addresses: Mutex::default() });
+        let shared = Arc::new(Shared {
+            links,
+            group,
+            turn: fastrand::usize(..1 << 16).into(),
+            room,
+            addresses: Mutex::default(),
+        });
         tokio::spawn(keep_greeting(Arc::downgrade(&shared)));
         Self(shared)
     }
@@ -166,7 +172,10 @@ impl Producer {
         let send = async {
             let (outgoing, _room) = self.0.admit(&message, false).await?;
             let target = self.0.target(&outgoing).await?;
-            target.peer.notify(&self.0.request(&outgoing, target.queue_id)).map_err(|error| Error::of_call(&target.address, error))
+            target
+                .peer
+                .notify(&self.0.request(&outgoing, target.queue_id))
+                .map_err(|error| Error::of_call(&target.address, error))
         };
         send.await.map_err(|error| SendError::new(error, message))
     }
@@ -183,7 +192,11 @@ impl Producer {
 }
 
 impl Shared {
-    async fn admit(&self, message: &Message, is_prepared: bool) -> Result<(Outgoing, Option<OwnedSemaphorePermit>), Error> {
+    async fn admit(
+        &self,
+        message: &Message,
+        is_prepared: bool,
+    ) -> Result<(Outgoing, Option<OwnedSemaphorePermit>), Error> {
         let mut properties = message.encode_properties()?;
         let mut flags = 0;
         if is_prepared {
@@ -197,7 +210,10 @@ impl Shared {
         }
         // A longer frame would make the broker close the connection, failing the other sends on it.
         if body.len() + 6 * properties.len() + 1024 > frame::MAX_FRAME_BYTES_FOR_3_2_6 {
-            return Err(Error::invalid(format!("the message does not fit a frame of {} bytes", frame::MAX_FRAME_BYTES_FOR_3_2_6)));
+            return Err(Error::invalid(format!(
+                "the message does not fit a frame of {} bytes",
+                frame::MAX_FRAME_BYTES_FOR_3_2_6
+            )));
         }
         let permits = (1 + (body.len() / BYTES_PER_PERMIT) as u32).min(self.links.client.options.max_in_flight);
         let room = self.room.clone().acquire_many_owned(permits).await.ok();
@@ -228,12 +244,17 @@ impl Shared {
         let queue = match &outgoing.placement {
             Placement::Queue { broker_name, queue_id } => return Ok((broker_name, *queue_id)),
             _ if queues.is_empty() => {
-                return Err(Error::new(ErrorKind::NoMaster, format!("{} has no writable queue on a live master", outgoing.topic)));
+                return Err(Error::new(
+                    ErrorKind::NoMaster,
+                    format!("{} has no writable queue on a live master", outgoing.topic),
+                ));
             }
             Placement::Key(hash) => &queues[hash.unsigned_abs() as usize % queues.len()],
             Placement::Any => {
                 let turn = self.turn.fetch_add(1, Relaxed);
-                let is_sound = |queue: &&MessageQueue| route.master(&queue.broker_name).is_ok_and(|address| !self.links.is_avoided(address));
+                let is_sound = |queue: &&MessageQueue| {
+                    route.master(&queue.broker_name).is_ok_and(|address| !self.links.is_avoided(address))
+                };
                 Some(&queues[turn % queues.len()]).filter(is_sound).unwrap_or_else(|| {
                     let sound: Vec<_> = queues.iter().filter(is_sound).collect();
                     sound.get(turn % sound.len().max(1)).copied().unwrap_or(&queues[turn % queues.len()])
@@ -272,7 +293,14 @@ impl Shared {
                 Err(error) => error,
             };
             let is_worth_another = match error.code() {
-                Some(code) => [code::SYSTEM_ERROR, code::SYSTEM_BUSY, code::SERVICE_NOT_AVAILABLE, code::NO_PERMISSION, code::TOPIC_NOT_EXIST].contains(&code),
+                Some(code) => [
+                    code::SYSTEM_ERROR,
+                    code::SYSTEM_BUSY,
+                    code::SERVICE_NOT_AVAILABLE,
+                    code::NO_PERMISSION,
+                    code::TOPIC_NOT_EXIST,
+                ]
+                .contains(&code),
                 None => error.kind() != ErrorKind::NameServerUnreachable,
             };
             if !is_worth_another || attempts == ATTEMPTS {
@@ -286,7 +314,9 @@ impl Shared {
 
     async fn attempt_again(&self, outgoing: &Outgoing, attempts: u32) -> Attempt {
         let routes = &self.links.client.routes;
-        let has_other = |route: Arc<TopicRoute>| route.brokers.iter().filter_map(|broker| broker.master()).any(|it| !self.links.is_avoided(it));
+        let has_other = |route: Arc<TopicRoute>| {
+            route.brokers.iter().filter_map(|broker| broker.master()).any(|it| !self.links.is_avoided(it))
+        };
         if outgoing.placement != Placement::Any || !routes.cached(&outgoing.topic).is_some_and(has_other) {
             tokio::time::sleep(RETRY_PAUSE * attempts).await;
         }
@@ -324,8 +354,10 @@ impl Shared {
 async fn keep_greeting(producer: Weak<Shared>) {
     while let Some(shared) = producer.upgrade() {
         let producer_data_set = vec![ProducerData { group_name: shared.group.clone() }];
-        let heartbeat = Heartbeat { client_id: shared.links.client_id.clone(), producer_data_set, ..Heartbeat::default() };
-        let addresses = shared.addresses.lock().iter().filter(|address| !shared.links.is_avoided(address)).cloned().collect();
+        let heartbeat =
+            Heartbeat { client_id: shared.links.client_id.clone(), producer_data_set, ..Heartbeat::default() };
+        let addresses =
+            shared.addresses.lock().iter().filter(|address| !shared.links.is_avoided(address)).cloned().collect();
         shared.links.greet(addresses, &heartbeat).await;
         drop(shared);
         tokio::time::sleep(GREETING_CHECK).await;
@@ -350,7 +382,8 @@ impl Future for PendingSend {
 
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         let result = std::task::ready!(Pin::new(&mut self.task).poll(cx));
-        let result = result.unwrap_or_else(|cause| Err(Error::new(ErrorKind::Connection, format!("the send was abandoned: {cause}"))));
+        let result = result
+            .unwrap_or_else(|cause| Err(Error::new(ErrorKind::Connection, format!("the send was abandoned: {cause}"))));
         let message = self.message.take().expect("a finished future is not polled again");
         Poll::Ready(result.map_err(|error| SendError::new(error, message)))
     }

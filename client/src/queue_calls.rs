@@ -48,7 +48,12 @@ pub(crate) struct QueueCalls {
 
 impl QueueCalls {
     /// Tries the preferred server and then the others, those that failed lately last.
-    async fn call_any<R: Request>(&self, preferred_id: i64, request: &R, hold: Duration) -> Result<(i32, R::Reply), Error> {
+    async fn call_any<R: Request>(
+        &self,
+        preferred_id: i64,
+        request: &R,
+        hold: Duration,
+    ) -> Result<(i32, R::Reply), Error> {
         let routes = &self.links.client.routes;
         let route = routes.get(&self.queue.topic, false).await?;
         let mut servers: Vec<_> = route.broker(&self.queue.broker_name)?.broker_addrs.iter().collect();
@@ -71,7 +76,9 @@ impl QueueCalls {
 
     async fn call_master<R: Request>(&self, request: &R) -> Result<R::Reply, Error> {
         let routes = &self.links.client.routes;
-        let call = async { self.links.call(routes.get(&self.queue.topic, false).await?.master(&self.queue.broker_name)?, request).await };
+        let call = async {
+            self.links.call(routes.get(&self.queue.topic, false).await?.master(&self.queue.broker_name)?, request).await
+        };
         let result = call.await;
         if result.is_err() {
             _ = routes.refresh(&self.queue.topic).await;
@@ -89,7 +96,9 @@ impl QueueCalls {
             Position::Offset(offset) => return Ok(offset.min(i64::MAX as u64)),
             Position::First => self.call(&GetMinOffset { topic, queue_id }).await,
             Position::Last => self.call(&GetMaxOffset { topic, queue_id }).await,
-            Position::Time(time) => self.call(&SearchOffset { topic, queue_id, time: millis(time), boundary: Some("lower".into()) }).await,
+            Position::Time(time) => {
+                self.call(&SearchOffset { topic, queue_id, time: millis(time), boundary: Some("lower".into()) }).await
+            }
         };
         Ok(found?.offset.max(0) as u64)
     }
@@ -107,7 +116,13 @@ impl QueueCalls {
     }
 
     /// The expression goes with every pull, so a broker that has just restarted needs no heartbeat first.
-    pub(crate) async fn pull(&self, preferred_id: i64, offset: u64, expression: &str, hold: Duration) -> Result<Pull, Error> {
+    pub(crate) async fn pull(
+        &self,
+        preferred_id: i64,
+        offset: u64,
+        expression: &str,
+        hold: Duration,
+    ) -> Result<Pull, Error> {
         let request = PullMessage {
             group: (&*self.group).into(),
             topic: (&self.queue.topic).into(),
@@ -126,7 +141,9 @@ impl QueueCalls {
         messages.retain(|decoded| {
             let (Ok(message) | Err((message, _))) = decoded;
             let is_wanted = tags::split(expression).is_none_or(|mut tags| tags.any(|tag| message.tag() == Some(tag)));
-            is_wanted && message.offset() < reply.next_offset as u64 && last.replace(message.offset()) != Some(message.offset())
+            is_wanted
+                && message.offset() < reply.next_offset as u64
+                && last.replace(message.offset()) != Some(message.offset())
         });
         let has_moved = code == code::PULL_OFFSET_MOVED;
         // A Java slave that lags would send us back.
@@ -137,11 +154,22 @@ impl QueueCalls {
     /// Level 0 lets the broker choose the delay, and -1 makes it a dead letter.
     pub(crate) async fn send_back(&self, message: &Received, delay_level: i32) -> Result<(), Error> {
         let (group, log_offset) = (self.group.to_string(), message.record().log_offset() as i64);
-        self.call_master(&SendBack { group, log_offset, delay_level, unit_mode: Some(false), max_reconsume_times: None }).await
+        self.call_master(&SendBack {
+            group,
+            log_offset,
+            delay_level,
+            unit_mode: Some(false),
+            max_reconsume_times: None,
+        })
+        .await
     }
 
     fn lock_request(&self) -> LockRequest {
-        LockRequest { client_id: self.links.client_id.clone(), consumer_group: self.group.to_string(), mq_set: [self.queue.clone()].into() }
+        LockRequest {
+            client_id: self.links.client_id.clone(),
+            consumer_group: self.group.to_string(),
+            mq_set: [self.queue.clone()].into(),
+        }
     }
 
     /// True if the queue is ours.
@@ -157,7 +185,9 @@ impl QueueCalls {
 pub(crate) fn checked_expression(expression: &str) -> Result<String, Error> {
     let expression = Some(expression.trim()).filter(|text| !text.is_empty()).unwrap_or("*");
     match tags::split(expression).map(Vec::from_iter) {
-        Some(tags) if tags.is_empty() || tags.contains(&"*") => Err(Error::invalid(format!("{expression:?} is neither * nor tags joined by ||"))),
+        Some(tags) if tags.is_empty() || tags.contains(&"*") => {
+            Err(Error::invalid(format!("{expression:?} is neither * nor tags joined by ||")))
+        }
         _ => Ok(expression.into()),
     }
 }

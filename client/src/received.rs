@@ -29,20 +29,31 @@ impl Received {
     pub(crate) fn decode_all(client: &Client, broker_name: &str, reply: Vec<u8>) -> Result<Vec<Decoded>, Error> {
         let (reply, mut last_queue) = (Bytes::from(reply), None::<Arc<MessageQueue>>);
         let decode = |record: Result<Record<'_>, _>| {
-            let record = record.map_err(|cause| Error::new(ErrorKind::Corrupt, format!("a reply from {broker_name}: {cause}")))?;
+            let record = record
+                .map_err(|cause| Error::new(ErrorKind::Corrupt, format!("a reply from {broker_name}: {cause}")))?;
             let (topic, queue_id) = (record.topic_name(), record.queue_id() as i32);
-            let same = last_queue.take().filter(|queue| queue.queue_id == queue_id && queue.topic == client.plain(&topic));
-            let queue = last_queue.insert(same.unwrap_or_else(|| MessageQueue::new(client.plain(&topic), broker_name, queue_id).into()));
-            let mut message = Self { record: reply.slice_ref(record.bytes()), body: reply.slice_ref(record.body), queue: queue.clone() };
+            let same =
+                last_queue.take().filter(|queue| queue.queue_id == queue_id && queue.topic == client.plain(&topic));
+            let queue = last_queue
+                .insert(same.unwrap_or_else(|| MessageQueue::new(client.plain(&topic), broker_name, queue_id).into()));
+            let mut message = Self {
+                record: reply.slice_ref(record.bytes()),
+                body: reply.slice_ref(record.body),
+                queue: queue.clone(),
+            };
             let mut checked = record.check_body().map_err(|cause| cause.to_string());
             if checked.is_ok() && record.sys_flag() & sys_flag::COMPRESSED != 0 {
                 let mut body = Vec::new();
-                checked = compression::inflate(record.sys_flag(), record.body, &mut body).map_err(|cause| cause.to_string());
+                checked =
+                    compression::inflate(record.sys_flag(), record.body, &mut body).map_err(|cause| cause.to_string());
                 message.body = body.into();
             }
             Ok(match checked {
                 Ok(()) => Ok(message),
-                Err(cause) => Err((message, Error::new(ErrorKind::Corrupt, format!("message {} cannot be read: {cause}", record.id())))),
+                Err(cause) => Err((
+                    message,
+                    Error::new(ErrorKind::Corrupt, format!("message {} cannot be read: {cause}", record.id())),
+                )),
             })
         };
         Record::all(&reply).map(decode).collect()
@@ -50,7 +61,10 @@ impl Received {
 
     /// Fails if any message cannot be used.
     pub(crate) fn decode_strictly(client: &Client, broker_name: &str, reply: Vec<u8>) -> Result<Vec<Self>, Error> {
-        Self::decode_all(client, broker_name, reply)?.into_iter().map(|decoded| decoded.map_err(|(_, error)| error)).collect()
+        Self::decode_all(client, broker_name, reply)?
+            .into_iter()
+            .map(|decoded| decoded.map_err(|(_, error)| error))
+            .collect()
     }
 
     #[doc(hidden)]
@@ -91,7 +105,8 @@ impl Received {
 
     /// All properties, the system's own included.
     pub fn properties(&self) -> impl Iterator<Item = (Cow<'_, str>, Cow<'_, str>)> {
-        properties::pairs(self.record().properties).map(|(name, value)| (String::from_utf8_lossy(name), String::from_utf8_lossy(value)))
+        properties::pairs(self.record().properties)
+            .map(|(name, value)| (String::from_utf8_lossy(name), String::from_utf8_lossy(value)))
     }
 
     /// The number that the sender gave it.

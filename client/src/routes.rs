@@ -39,18 +39,32 @@ impl TopicRoute {
         route.queue_datas.sort_by(|a, b| a.broker_name.cmp(&b.broker_name));
         route.broker_datas.sort_by(|a, b| a.broker_name.cmp(&b.broker_name));
         let limit = if is_template { TEMPLATE_QUEUES } else { MAX_QUEUES };
-        let queues = |broker: &str, count: i32| (0..count.min(limit)).map(|id| MessageQueue::new(topic, broker, id)).collect::<Vec<_>>();
+        let queues = |broker: &str, count: i32| {
+            (0..count.min(limit)).map(|id| MessageQueue::new(topic, broker, id)).collect::<Vec<_>>()
+        };
         let with = |bit: i32| route.queue_datas.iter().filter(move |data| data.perm & bit != 0);
-        let has_master = |name: &str| route.broker_datas.iter().any(|broker| broker.broker_name == name && broker.master().is_some());
+        let has_master = |name: &str| {
+            route.broker_datas.iter().any(|broker| broker.broker_name == name && broker.master().is_some())
+        };
         let writable = match route.order_topic_conf.as_deref().filter(|order| !order.is_empty()) {
             Some(order) => {
                 let parts = order.split(';').filter_map(|part| part.split_once(':'));
                 parts.flat_map(|(broker, count)| queues(broker, count.parse().unwrap_or(0))).collect()
             }
-            None => with(perm::WRITE).filter(|data| has_master(&data.broker_name)).flat_map(|data| queues(&data.broker_name, data.write_queue_nums)).collect(),
+            None => with(perm::WRITE)
+                .filter(|data| has_master(&data.broker_name))
+                .flat_map(|data| queues(&data.broker_name, data.write_queue_nums))
+                .collect(),
         };
         let readable = with(perm::READ).flat_map(|data| queues(&data.broker_name, data.read_queue_nums)).collect();
-        Self { brokers: route.broker_datas, readable, writable, is_template, asked, is_refreshing: AtomicBool::new(false) }
+        Self {
+            brokers: route.broker_datas,
+            readable,
+            writable,
+            is_template,
+            asked,
+            is_refreshing: AtomicBool::new(false),
+        }
     }
 
     pub(crate) fn broker(&self, name: &str) -> Result<&BrokerData, Error> {
@@ -82,17 +96,31 @@ impl std::fmt::Debug for Routes {
 
 impl Routes {
     pub(crate) fn new(list: &str, timeout: Duration) -> Result<Self, Error> {
-        let name_servers: Vec<String> = list.split(';').map(str::trim).filter(|it| !it.is_empty()).map(String::from).collect();
-        let is_address = |text: &str| text.rsplit_once(':').is_some_and(|(host, port)| !host.contains([',', '/']) && port.parse::<u16>().is_ok());
+        let name_servers: Vec<String> =
+            list.split(';').map(str::trim).filter(|it| !it.is_empty()).map(String::from).collect();
+        let is_address = |text: &str| {
+            text.rsplit_once(':').is_some_and(|(host, port)| !host.contains([',', '/']) && port.parse::<u16>().is_ok())
+        };
         if let Some(bad) = name_servers.iter().find(|address| !is_address(address)) {
             return Err(Error::invalid(format!("{bad:?} is not a name server's host:port; join several with ';'")));
         }
         let current = AtomicUsize::new(fastrand::usize(..name_servers.len().max(1)));
-        Ok(Self { name_servers, current, pool: Pool::default(), timeout, known: RwLock::default(), fetching: Default::default() })
+        Ok(Self {
+            name_servers,
+            current,
+            pool: Pool::default(),
+            timeout,
+            known: RwLock::default(),
+            fetching: Default::default(),
+        })
     }
 
     pub(crate) fn require_name_servers(&self) -> Result<(), Error> {
-        if self.name_servers.is_empty() { Err(Error::invalid("no name server is given, and NAMESRV_ADDR is not set")) } else { Ok(()) }
+        if self.name_servers.is_empty() {
+            Err(Error::invalid("no name server is given, and NAMESRV_ADDR is not set"))
+        } else {
+            Ok(())
+        }
     }
 
     /// Asks one name server after another until one knows. One that has just restarted knows no topic yet.
@@ -110,7 +138,9 @@ impl Routes {
                 result => return result,
             }
         }
-        Err(unknown.unwrap_or_else(|| Error::new(ErrorKind::NameServerUnreachable, format!("no name server answered: {}", causes.join("; ")))))
+        Err(unknown.unwrap_or_else(|| {
+            Error::new(ErrorKind::NameServerUnreachable, format!("no name server answered: {}", causes.join("; ")))
+        }))
     }
 
     pub(crate) fn cached(&self, topic: &str) -> Option<Arc<TopicRoute>> {
@@ -143,7 +173,9 @@ impl Routes {
     pub(crate) async fn fetch(&self, topic: &str, may_create: bool) -> Result<Arc<TopicRoute>, Error> {
         let wanted = Instant::now();
         let _fetching = self.fetching.lock().await;
-        if let Some(route) = self.cached(topic).filter(|route| route.asked >= wanted && (may_create || !route.is_template)) {
+        if let Some(route) =
+            self.cached(topic).filter(|route| route.asked >= wanted && (may_create || !route.is_template))
+        {
             return Ok(route);
         }
         let asked = Instant::now();

@@ -57,13 +57,22 @@ impl Client {
     /// prepared.commit().await?;
     /// # Ok(()) }
     /// ```
-    pub fn transactional_producer<F>(&self, group: &str, check: impl Fn(Received) -> F + Send + Sync + 'static) -> Result<TransactionalProducer, Error>
+    pub fn transactional_producer<F>(
+        &self,
+        group: &str,
+        check: impl Fn(Received) -> F + Send + Sync + 'static,
+    ) -> Result<TransactionalProducer, Error>
     where
         F: Future<Output = Decision> + Send + 'static,
     {
         let group = self.checked_group(group)?;
         let check = Box::new(move |message| Box::pin(check(message)) as _);
-        let checks = Arc::new(Checks { client: self.clone(), group: group.clone(), check, room: Arc::new(Semaphore::new(MAX_CHECKS)) });
+        let checks = Arc::new(Checks {
+            client: self.clone(),
+            group: group.clone(),
+            check,
+            room: Arc::new(Semaphore::new(MAX_CHECKS)),
+        });
         let pool = Pool::new(move |peer| CheckBack(checks.clone(), peer.clone()));
         Ok(TransactionalProducer(Producer::start(Links::new(self, pool), group)))
     }
@@ -129,7 +138,10 @@ impl Handler for CheckBack {
         if frame.code != CheckTransaction::CODE {
             return frame.reply_to().refuse(out, &Refusal::unsupported(frame.code));
         }
-        let (Ok(question), Ok(room)) = (CheckTransaction::decode(frame), self.0.room.clone().try_acquire_owned()) else { return };
+        let (Ok(question), Ok(room)) = (CheckTransaction::decode(frame), self.0.room.clone().try_acquire_owned())
+        else {
+            return;
+        };
         let (checks, broker) = (self.0.clone(), self.1.clone());
         tokio::spawn(async move {
             let message = Received::decode_strictly(&checks.client, "", question.body).ok()?.pop()?;
@@ -141,7 +153,16 @@ impl Handler for CheckBack {
             drop(room);
             let CheckTransaction { queue_offset, log_offset, message_id, .. } = question;
             let producer_group = checks.group.clone();
-            broker.notify(&EndTransaction { producer_group, queue_offset, log_offset, decision, from_check: Some(true), message_id }).ok()
+            broker
+                .notify(&EndTransaction {
+                    producer_group,
+                    queue_offset,
+                    log_offset,
+                    decision,
+                    from_check: Some(true),
+                    message_id,
+                })
+                .ok()
         });
     }
 }

@@ -85,12 +85,14 @@ fn long(bytes: &[u8], at: usize) -> u64 {
 }
 
 impl Index {
-    /// Reads the files' headers, changing nothing.
-    pub(crate) fn load(config: &Config) -> io::Result<Self> {
+    /// Reads the files' headers, changing nothing. A check can do without them.
+    pub(crate) fn load(config: &Config, with_files: bool) -> io::Result<Self> {
         let layout = Layout { slots: config.index_slots, entries: config.index_entries };
         let (folder, expected) = (config.root.join("index"), layout.entry_at(layout.entries));
         let mut heads = Vec::new();
-        for (name, path) in disk::list(&folder)?.into_iter().filter(|(name, _)| parse_name(name).is_some()) {
+        for (name, path) in
+            disk::list(&folder)?.into_iter().filter(|(name, _)| with_files && parse_name(name).is_some())
+        {
             let (length, mut bytes) = (path.metadata().map_err(at_path(&path))?.len(), [0; 40]);
             if length == expected {
                 config.disk.open(&path)?.read(0, &mut bytes)?;

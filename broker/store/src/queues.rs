@@ -12,10 +12,12 @@ use crate::queue::{ENTRY_BYTES, Queue};
 use crate::segments::Family;
 use crate::{Config, disk};
 
+type ById = HashMap<u32, Arc<Queue>>;
+
 pub(crate) struct Queues {
     pub(crate) folder: PathBuf,
     family: Arc<Family>,
-    table: RwLock<HashMap<Arc<str>, HashMap<u32, Arc<Queue>>>>,
+    table: RwLock<HashMap<Arc<str>, ById>>,
 }
 
 /// Java checked no names, so a log may hold a topic that cannot be a folder's name. It gets no queue.

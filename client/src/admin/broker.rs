@@ -6,10 +6,12 @@ use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use retrorocket_remoting::bodies::{FilterType, enum_name};
+use retrorocket_remoting::json::Text;
 use retrorocket_remoting::message::{JsonBody, Request};
 use retrorocket_remoting::names::TEMPLATE_TOPIC;
+use retrorocket_remoting::record::sys_flag;
 use retrorocket_remoting::requests::*;
-use retrorocket_remoting::{code, json};
+use retrorocket_remoting::{code, json, names, properties};
 
 use super::types::*;
 use crate::error::unless_code;
@@ -44,7 +46,8 @@ impl BrokerAdmin {
 
     pub(super) async fn relayed<T: JsonBody>(&self, request: impl Request<Reply = Vec<u8>>) -> Result<T, Error> {
         let (_, body) = self.links.exchange(&self.address, &request, self.links.timeout() + RELAY_TIME).await?;
-        json::from_slice(&body).map_err(|cause| Error::new(ErrorKind::Corrupt, format!("the consumer's answer: {cause}")))
+        json::from_slice(&body)
+            .map_err(|cause| Error::new(ErrorKind::Corrupt, format!("the consumer's answer: {cause}")))
     }
 
     async fn is_ours(&self) -> Result<bool, Error> {
@@ -53,13 +56,26 @@ impl BrokerAdmin {
 
     /// A Java 3.2.6 broker never answers a request that it does not know.
     pub(super) async fn require_ours(&self) -> Result<(), Error> {
-        let refusal = || Error::new(ErrorKind::Refused, format!("{} is not a Retrorocket broker, and keeps no transaction state", self.address));
+        let refusal = || {
+            Error::new(
+                ErrorKind::Refused,
+                format!("{} is not a Retrorocket broker, and keeps no transaction state", self.address),
+            )
+        };
         self.is_ours().await?.then_some(()).ok_or_else(refusal)
     }
 
     /// Its topics, sorted.
     pub async fn topics(&self) -> Result<Vec<Topic>, Error> {
-        Ok(self.call(GetTopics::default()).await?.body.unwrap_or_default().topic_config_table.into_values().map(Topic::of).collect())
+        Ok(self
+            .call(GetTopics::default())
+            .await?
+            .body
+            .unwrap_or_default()
+            .topic_config_table
+            .into_values()
+            .map(Topic::of)
+            .collect())
     }
 
     /// Creates a topic, or replaces its whole configuration.
@@ -84,7 +100,15 @@ impl BrokerAdmin {
 
     /// Its consumer groups, sorted.
     pub async fn groups(&self) -> Result<Vec<Group>, Error> {
-        Ok(self.call(GetGroups::default()).await?.body.unwrap_or_default().subscription_group_table.into_values().map(Group::of).collect())
+        Ok(self
+            .call(GetGroups::default())
+            .await?
+            .body
+            .unwrap_or_default()
+            .subscription_group_table
+            .into_values()
+            .map(Group::of)
+            .collect())
     }
 
     /// Creates a group, or replaces its whole configuration.
@@ -136,13 +160,31 @@ impl BrokerAdmin {
     /// What each of a topic's queues holds.
     pub async fn queue_stats(&self, topic: &str) -> Result<Vec<QueueStats>, Error> {
         let queues = self.call(GetTopicStats { topic: topic.into() }).await?.offset_table.into_iter();
-        Ok(queues.map(|(queue, it)| QueueStats { queue, min_offset: it.min_offset, max_offset: it.max_offset, last_stored_millis: known(it.last_update_timestamp) }).collect())
+        Ok(queues
+            .map(|(queue, it)| QueueStats {
+                queue,
+                min_offset: it.min_offset,
+                max_offset: it.max_offset,
+                last_stored_millis: known(it.last_update_timestamp),
+            })
+            .collect())
     }
 
     /// When each queue's first, last and next unconsumed messages were stored.
     pub async fn time_spans(&self, topic: &str, group: &str) -> Result<Vec<TimeSpan>, Error> {
-        let spans = self.call(GetTimeSpans { topic: topic.into(), group: group.into() }).await?.consume_time_span_set.into_iter();
-        Ok(spans.map(|it| TimeSpan { queue: it.message_queue, first_millis: known(it.min_time_stamp), last_millis: known(it.max_time_stamp), next_millis: known(it.consume_time_stamp) }).collect())
+        let spans = self
+            .call(GetTimeSpans { topic: topic.into(), group: group.into() })
+            .await?
+            .consume_time_span_set
+            .into_iter();
+        Ok(spans
+            .map(|it| TimeSpan {
+                queue: it.message_queue,
+                first_millis: known(it.min_time_stamp),
+                last_millis: known(it.max_time_stamp),
+                next_millis: known(it.consume_time_stamp),
+            })
+            .collect())
     }
 
     /// The offset of the message stored nearest to a time.
@@ -152,12 +194,40 @@ impl BrokerAdmin {
 
     /// The newest messages with a key, up to 64, oldest first.
     pub async fn find_by_key(&self, topic: &str, key: &str) -> Result<Vec<Received>, Error> {
-        let request = FindByKey { topic: topic.into(), key: key.into(), max_messages: 64, begin_time: 0, end_time: i64::MAX };
+        let request =
+            FindByKey { topic: topic.into(), key: key.into(), max_messages: 64, begin_time: 0, end_time: i64::MAX };
         let found = unless_code(self.call(request).await, code::QUERY_NOT_FOUND)?.unwrap_or_default();
         let mut messages = Received::decode_strictly(&self.links.client, "", found.body)?;
         // A Java broker compares only hashes.
-        messages.retain(|it| it.record().topic == topic.as_bytes() && it.keys().chain(it.property("UNIQ_KEY")).any(|known| known == key));
+        messages.retain(|it| {
+            it.record().topic == topic.as_bytes() && it.keys().chain(it.property("UNIQ_KEY")).any(|known| known == key)
+        });
         Ok(messages)
+    }
+
+    /// Puts a dead letter into its group's retry queue, with its retries counted afresh. No other group gets it.
+    pub async fn resend_dead_letter(&self, group: &str, message: &Received) -> Result<(), Error> {
+        let (record, mut changed) = (message.record(), Vec::new());
+        properties::write_changed(
+            &mut changed,
+            record.properties,
+            &[(properties::DELAY, None), (properties::WAIT, Some(b"true"))],
+        );
+        let request = SendMessage {
+            producer_group: Some(Text::plain(group.as_bytes())),
+            topic: names::retry_topic(group).into(),
+            template_topic: Some(Text::plain(TEMPLATE_TOPIC.as_bytes())),
+            template_queues: Some(1),
+            sys_flag: record.sys_flag() & sys_flag::COMPRESSED,
+            born_time: record.born_time(),
+            flag: record.flag(),
+            properties: Some(Text::plain(&changed)),
+            reconsume_times: Some(0),
+            unit_mode: Some(false),
+            body: record.body,
+            ..SendMessage::default()
+        };
+        self.call(request).await.map(drop)
     }
 
     /// The groups that subscribe to a topic or have offsets in it.
@@ -190,7 +260,11 @@ impl BrokerAdmin {
     /// By queue id, the lowest offset of any group in a topic, or `i64::MAX` where `compared_group` is lower still.
     pub async fn lowest_offsets(&self, topic: &str, compared_group: &str) -> Result<BTreeMap<i32, i64>, Error> {
         // No group is ever excluded: a Java broker would delete that group's offsets.
-        let request = GetCorrectionOffsets { topic: topic.into(), compare_group: Some(compared_group.into()), excluded_groups: None };
+        let request = GetCorrectionOffsets {
+            topic: topic.into(),
+            compare_group: Some(compared_group.into()),
+            excluded_groups: None,
+        };
         Ok(self.call(request).await?.correction_offsets)
     }
 
@@ -200,11 +274,21 @@ impl BrokerAdmin {
     }
 
     /// Copies a group's offsets in one topic, or in all. Unless `offline`, only in topics it subscribes to just now.
-    pub async fn clone_offsets(&self, source: &str, destination: &str, topic: Option<&str>, offline: bool) -> Result<(), Error> {
+    pub async fn clone_offsets(
+        &self,
+        source: &str,
+        destination: &str,
+        topic: Option<&str>,
+        offline: bool,
+    ) -> Result<(), Error> {
         // By single commits: after its own request for this, a Java 3.2.6 broker cannot load its offsets again.
         let subscribed = if offline { None } else { self.members(source).await?.map(|members| members.subscriptions) };
         for (key, queues) in self.all_offsets().await? {
-            let Some((known, _)) = key.split_once('@').filter(|(known, group)| *group == source && topic.is_none_or(|it| it == *known)) else { continue };
+            let Some((known, _)) =
+                key.split_once('@').filter(|(known, group)| *group == source && topic.is_none_or(|it| it == *known))
+            else {
+                continue;
+            };
             if subscribed.as_ref().is_none_or(|all| all.is_empty() || all.iter().any(|it| it.topic == known)) {
                 for (queue_id, offset) in queues {
                     self.set_offset(destination, known, queue_id, offset).await?;
@@ -215,14 +299,22 @@ impl BrokerAdmin {
     }
 
     /// Tells a group's members to go on from a time; without `force`, only backwards. None if the group is offline.
-    pub async fn reset_offsets(&self, group: &str, topic: &str, time: SystemTime, force: bool) -> Result<Option<BTreeMap<MessageQueue, i64>>, Error> {
-        let request = ResetOffsets { topic: topic.into(), group: group.into(), time: millis(time), force, ..Default::default() };
+    pub async fn reset_offsets(
+        &self,
+        group: &str,
+        topic: &str,
+        time: SystemTime,
+        force: bool,
+    ) -> Result<Option<BTreeMap<MessageQueue, i64>>, Error> {
+        let request =
+            ResetOffsets { topic: topic.into(), group: group.into(), time: millis(time), force, ..Default::default() };
         Ok(unless_code(self.call(request).await, code::CONSUMER_NOT_ONLINE)?.map(|reset| reset.offset_table))
     }
 
     /// A consumer group's members, or none if it is offline.
     pub async fn members(&self, group: &str) -> Result<Option<Members>, Error> {
-        let online = unless_code(self.call(GetConsumerConnections { group: group.into() }).await, code::CONSUMER_NOT_ONLINE)?;
+        let online =
+            unless_code(self.call(GetConsumerConnections { group: group.into() }).await, code::CONSUMER_NOT_ONLINE)?;
         Ok(online.map(|group| Members {
             connections: Connection::all(group.connection_set),
             subscriptions: Subscription::all(group.subscription_table.into_values()),
@@ -238,13 +330,31 @@ impl BrokerAdmin {
     }
 
     /// By client id, the offsets that a group's members have in memory.
-    pub async fn member_offsets(&self, group: &str, topic: &str) -> Result<BTreeMap<String, BTreeMap<MessageQueue, i64>>, Error> {
-        Ok(self.call(GetConsumerStatus { topic: topic.into(), group: group.into(), client_id: None }).await?.consumer_table)
+    pub async fn member_offsets(
+        &self,
+        group: &str,
+        topic: &str,
+    ) -> Result<BTreeMap<String, BTreeMap<MessageQueue, i64>>, Error> {
+        Ok(self
+            .call(GetConsumerStatus { topic: topic.into(), group: group.into(), client_id: None })
+            .await?
+            .consumer_table)
     }
 
     /// Asks one member about itself.
-    pub async fn consumer_report(&self, group: &str, client_id: &str, with_stacks: bool) -> Result<ConsumerReport, Error> {
-        self.relayed(GetRunningInfo { group: group.into(), client_id: client_id.into(), with_stacks: Some(with_stacks) }).await.map(ConsumerReport::of)
+    pub async fn consumer_report(
+        &self,
+        group: &str,
+        client_id: &str,
+        with_stacks: bool,
+    ) -> Result<ConsumerReport, Error> {
+        self.relayed(GetRunningInfo {
+            group: group.into(),
+            client_id: client_id.into(),
+            with_stacks: Some(with_stacks),
+        })
+        .await
+        .map(ConsumerReport::of)
     }
 
     /// The oldest 2000 open transactions. With `inherited` the log is first read for those that a Java broker left,
@@ -252,7 +362,15 @@ impl BrokerAdmin {
     pub async fn open_transactions(&self, inherited: bool) -> Result<Vec<OpenTransaction>, Error> {
         self.require_ours().await?;
         let open = self.call_slowly(ListOpenTransactions { inherited }).await?.transactions.into_iter();
-        Ok(open.map(|it| OpenTransaction { message_id: it.message_id, topic: it.topic, producer_group: it.producer_group, keys: it.keys, stored_millis: it.store_time }).collect())
+        Ok(open
+            .map(|it| OpenTransaction {
+                message_id: it.message_id,
+                topic: it.topic,
+                producer_group: it.producer_group,
+                keys: it.keys,
+                stored_millis: it.store_time,
+            })
+            .collect())
     }
 }
 

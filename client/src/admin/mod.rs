@@ -64,8 +64,11 @@ impl Admin {
     /// Every registered broker, sorted by cluster and name.
     pub async fn brokers(&self) -> Result<Vec<Broker>, Error> {
         let info = self.ask(GetClusterInfo {}).await?;
-        let names = info.cluster_addr_table.iter().flat_map(|(cluster, names)| names.iter().map(move |name| (cluster, name)));
-        let broker = |(cluster, name): (&String, _)| Some(Broker { cluster: Some(cluster.clone()), ..Broker::of(info.broker_addr_table.get(name)?.clone()) });
+        let names =
+            info.cluster_addr_table.iter().flat_map(|(cluster, names)| names.iter().map(move |name| (cluster, name)));
+        let broker = |(cluster, name): (&String, _)| {
+            Some(Broker { cluster: Some(cluster.clone()), ..Broker::of(info.broker_addr_table.get(name)?.clone()) })
+        };
         Ok(names.filter_map(broker).collect())
     }
 
@@ -74,11 +77,19 @@ impl Admin {
         let route = self.ask(GetRoute { topic: topic.into() }).await?;
         let topics = route.queue_datas.into_iter().map(|data| {
             let (write_queues, unit_flags) = (data.write_queue_nums, data.topic_syn_flag | data.topic_sys_flag);
-            (data.broker_name, Topic { write_queues, perm: data.perm, unit_flags, ..Topic::new(topic, data.read_queue_nums) })
+            (
+                data.broker_name,
+                Topic { write_queues, perm: data.perm, unit_flags, ..Topic::new(topic, data.read_queue_nums) },
+            )
         });
         let mut brokers: Vec<_> = route.broker_datas.into_iter().map(Broker::of).collect();
         brokers.sort_by(|a, b| a.name.cmp(&b.name));
-        Ok(Route { brokers, topics: topics.collect(), filter_servers: route.filter_server_table, order: route.order_topic_conf })
+        Ok(Route {
+            brokers,
+            topics: topics.collect(),
+            filter_servers: route.filter_server_table,
+            order: route.order_topic_conf,
+        })
     }
 
     /// Topic names, sorted.
@@ -146,14 +157,27 @@ impl Admin {
     pub async fn message(&self, id: &str) -> Result<Received, Error> {
         let (broker, log_offset) = self.holder_of(id)?;
         let reply = self.0.call(&broker.address, &ViewMessage { log_offset }).await?;
-        Received::decode_strictly(&self.0.client, "", reply)?.pop().ok_or_else(|| Error::new(crate::ErrorKind::Corrupt, "the reply is empty"))
+        Received::decode_strictly(&self.0.client, "", reply)?
+            .pop()
+            .ok_or_else(|| Error::new(crate::ErrorKind::Corrupt, "the reply is empty"))
     }
 
     /// Has one member of a group handle a message once. Offsets are untouched.
     pub async fn consume_directly(&self, id: &str, group: &str, client_id: &str) -> Result<DirectResult, Error> {
-        let request = ConsumeDirectly { group: group.into(), client_id: client_id.into(), message_id: id.into(), ..Default::default() };
+        let request = ConsumeDirectly {
+            group: group.into(),
+            client_id: client_id.into(),
+            message_id: id.into(),
+            ..Default::default()
+        };
         let done: retrorocket_remoting::bodies::DirectResult = self.holder_of(id)?.0.relayed(request).await?;
-        Ok(DirectResult { result: done.consume_result, is_orderly: done.order, auto_commit: done.auto_commit, remark: done.remark, spent_millis: done.spent_time_mills })
+        Ok(DirectResult {
+            result: done.consume_result,
+            is_orderly: done.order,
+            auto_commit: done.auto_commit,
+            remark: done.remark,
+            spent_millis: done.spent_time_mills,
+        })
     }
 
     /// Commits or rolls back an open transaction. Only Retrorocket brokers can.

@@ -294,14 +294,22 @@ impl Group {
 
 impl Connection {
     pub(super) fn all(connections: Vec<bodies::Connection>) -> Vec<Self> {
-        let convert = |it: bodies::Connection| Self { client_id: it.client_id, address: it.client_addr, language: enum_name(it.language), version: version_name(it.version) };
+        let convert = |it: bodies::Connection| Self {
+            client_id: it.client_id,
+            address: it.client_addr,
+            language: enum_name(it.language),
+            version: version_name(it.version),
+        };
         connections.into_iter().map(convert).collect()
     }
 }
 
 impl Subscription {
     pub(super) fn all(subscriptions: impl IntoIterator<Item = bodies::Subscription>) -> Vec<Self> {
-        let mut all: Vec<_> = subscriptions.into_iter().map(|it| Self { topic: it.topic, expression: it.sub_string, is_class: it.class_filter_mode }).collect();
+        let mut all: Vec<_> = subscriptions
+            .into_iter()
+            .map(|it| Self { topic: it.topic, expression: it.sub_string, is_class: it.class_filter_mode })
+            .collect();
         all.sort_by(|a, b| a.topic.cmp(&b.topic));
         all
     }
@@ -319,8 +327,16 @@ impl ConsumerReport {
         Self {
             properties: info.properties,
             subscriptions: Subscription::all(info.subscription_set),
-            queues: info.mq_table.into_iter().map(|(queue, state)| QueueReport { queue, figures: figures(&state, whole) }).collect(),
-            rates: info.status_table.into_iter().map(|(topic, rates)| (topic, figures(&rates, |text| text.parse().unwrap_or(0.0)))).collect(),
+            queues: info
+                .mq_table
+                .into_iter()
+                .map(|(queue, state)| QueueReport { queue, figures: figures(&state, whole) })
+                .collect(),
+            rates: info
+                .status_table
+                .into_iter()
+                .map(|(topic, rates)| (topic, figures(&rates, |text| text.parse().unwrap_or(0.0))))
+                .collect(),
             stacks: info.jstack,
         }
     }

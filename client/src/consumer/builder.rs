@@ -118,7 +118,16 @@ impl ConsumerBuilder {
         };
         let (inbox, reader, states, resets, rebalance) = Default::default();
         let events = broadcast::Sender::new(256);
-        let shared = Arc::new(Shared { options: self, started_millis: now_millis(), inbox, reader, events, states, resets, rebalance });
+        let shared = Arc::new(Shared {
+            options: self,
+            started_millis: now_millis(),
+            inbox,
+            reader,
+            events,
+            states,
+            resets,
+            rebalance,
+        });
         let for_connections = shared.clone();
         let pool = Pool::new(move |peer| Inbound::new(for_connections.clone(), peer.clone()));
         let (links, stop) = (Arc::new(Links::new(&shared.options.client, pool)), CancellationToken::new());

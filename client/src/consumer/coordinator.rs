@@ -12,9 +12,9 @@ use tokio::sync::oneshot;
 use tokio::task::JoinHandle;
 use tokio_util::sync::CancellationToken;
 
+use super::Shared;
 use super::offset_file::OffsetFile;
 use super::worker::Worker;
-use super::Shared;
 use crate::links::Links;
 use crate::queue_calls::QueueCalls;
 use crate::routes::TopicRoute;
@@ -43,7 +43,11 @@ pub(super) struct Coordinator {
 
 impl Shared {
     pub(super) fn subscriptions(&self) -> Vec<Subscription> {
-        self.options.subscriptions.iter().map(|(topic, tags)| Subscription::new(topic, tags, self.started_millis)).collect()
+        self.options
+            .subscriptions
+            .iter()
+            .map(|(topic, tags)| Subscription::new(topic, tags, self.started_millis))
+            .collect()
     }
 
     pub(super) fn model(&self) -> MessageModel {
@@ -52,7 +56,12 @@ impl Shared {
 }
 
 impl Coordinator {
-    pub(super) fn new(shared: Arc<Shared>, links: Arc<Links>, file: Option<Arc<OffsetFile>>, stop: CancellationToken) -> Self {
+    pub(super) fn new(
+        shared: Arc<Shared>,
+        links: Arc<Links>,
+        file: Option<Arc<OffsetFile>>,
+        stop: CancellationToken,
+    ) -> Self {
         let consumer = ConsumerData {
             consume_from_where: match shared.options.start {
                 Position::Last => StartPolicy::Last,
@@ -64,8 +73,18 @@ impl Coordinator {
             subscription_data_set: shared.subscriptions(),
             ..ConsumerData::default()
         };
-        let heartbeat = Heartbeat { client_id: links.client_id.clone(), consumer_data_set: vec![consumer], ..Heartbeat::default() };
-        Self { shared, links, file, stop, heartbeat, workers: BTreeMap::new(), first_queues: BTreeSet::new(), balanced_at: None }
+        let heartbeat =
+            Heartbeat { client_id: links.client_id.clone(), consumer_data_set: vec![consumer], ..Heartbeat::default() };
+        Self {
+            shared,
+            links,
+            file,
+            stop,
+            heartbeat,
+            workers: BTreeMap::new(),
+            first_queues: BTreeSet::new(),
+            balanced_at: None,
+        }
     }
 
     pub(super) async fn join(&mut self) -> Result<(), Error> {
@@ -105,8 +124,10 @@ impl Coordinator {
     }
 
     async fn greet(&self) -> bool {
-        let routes = self.shared.options.subscriptions.keys().filter_map(|topic| self.links.client.routes.cached(topic));
-        let addresses = routes.flat_map(|route| route.brokers.clone()).flat_map(|broker| broker.broker_addrs.into_values());
+        let routes =
+            self.shared.options.subscriptions.keys().filter_map(|topic| self.links.client.routes.cached(topic));
+        let addresses =
+            routes.flat_map(|route| route.brokers.clone()).flat_map(|broker| broker.broker_addrs.into_values());
         self.links.greet(addresses.collect(), &self.heartbeat).await
     }
 
@@ -126,7 +147,8 @@ impl Coordinator {
                     continue;
                 }
             };
-            let is_kept = |queue: &MessageQueue| queue.topic != *topic || (own.contains(queue) && !resets.contains(queue));
+            let is_kept =
+                |queue: &MessageQueue| queue.topic != *topic || (own.contains(queue) && !resets.contains(queue));
             self.workers.iter().filter(|(queue, _)| !is_kept(queue)).for_each(|(_, worker)| worker.release.cancel());
             // Another member applies the resets of its own queues.
             shared.resets.lock().retain(|queue, _| queue.topic != *topic || own.contains(queue));
@@ -154,7 +176,8 @@ impl Coordinator {
     }
 
     async fn members(&self, route: &TopicRoute) -> Result<Vec<String>, Error> {
-        let mut addresses: Vec<&String> = route.brokers.iter().flat_map(|broker| broker.broker_addrs.values()).collect();
+        let mut addresses: Vec<&String> =
+            route.brokers.iter().flat_map(|broker| broker.broker_addrs.values()).collect();
         addresses.sort_by_key(|address| self.links.is_avoided(address));
         let mut result = Err(Error::new(ErrorKind::NoMaster, "the topic has no broker"));
         for address in addresses {
@@ -170,7 +193,11 @@ impl Coordinator {
         let (release, (on_placed, placed)) = (self.stop.child_token(), oneshot::channel());
         let worker = Worker {
             shared: self.shared.clone(),
-            calls: QueueCalls { links: self.links.clone(), group: self.shared.options.group.as_str().into(), queue: queue.clone() },
+            calls: QueueCalls {
+                links: self.links.clone(),
+                group: self.shared.options.group.as_str().into(),
+                queue: queue.clone(),
+            },
             file: self.file.clone(),
             expression: expression.into(),
             start: if self.first_queues.contains(&queue) { self.shared.options.start } else { Position::First },

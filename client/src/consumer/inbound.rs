@@ -46,13 +46,22 @@ impl Inbound {
             ("pullThresholdForQueue", options.max_messages.to_string()),
         ];
         let properties = properties.into_iter().map(|(name, value)| (name.into(), value)).collect();
-        RunningInfo { mq_table: shared.states.lock().clone(), properties, subscription_set: shared.subscriptions(), ..RunningInfo::default() }
+        RunningInfo {
+            mq_table: shared.states.lock().clone(),
+            properties,
+            subscription_set: shared.subscriptions(),
+            ..RunningInfo::default()
+        }
     }
 
     /// Hands the application one message outside any queue, and reports its verdict. Offsets are untouched.
     fn consume_directly(&mut self, frame: &Frame<'_>) -> Result<(), Refusal> {
         let request = ConsumeDirectly::decode(frame)?;
-        let messages = Received::decode_strictly(&self.shared.options.client, &request.broker_name.unwrap_or_default(), request.body);
+        let messages = Received::decode_strictly(
+            &self.shared.options.client,
+            &request.broker_name.unwrap_or_default(),
+            request.body,
+        );
         let message = messages.map_err(Refusal::system)?.pop().ok_or_else(|| Refusal::system("there is no message"))?;
         while self.direct.try_join_next().is_some() {}
         if self.direct.len() >= MAX_DIRECT {
@@ -67,7 +76,12 @@ impl Inbound {
             shared.inbox.lock().retain(|delivery| !delivery.is_from(&settlements));
             let result = DirectResult {
                 auto_commit: true,
-                consume_result: if verdict.is_some_and(|(_, it)| it == Verdict::Done) { "CR_SUCCESS" } else { "CR_LATER" }.into(),
+                consume_result: if verdict.is_some_and(|(_, it)| it == Verdict::Done) {
+                    "CR_SUCCESS"
+                } else {
+                    "CR_LATER"
+                }
+                .into(),
                 order: shared.options.is_orderly,
                 remark: None,
                 spent_time_mills: started.elapsed().as_millis() as i64,

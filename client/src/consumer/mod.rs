@@ -122,7 +122,9 @@ impl Consumer {
     /// An error means that some progress was not saved, so those messages will be delivered again.
     pub async fn drain(self) -> Result<(), Error> {
         drop(self.stop);
-        self.coordinator.await.unwrap_or_else(|cause| Err(Error::new(ErrorKind::Connection, format!("the consumer was abandoned: {cause}"))))
+        self.coordinator.await.unwrap_or_else(|cause| {
+            Err(Error::new(ErrorKind::Connection, format!("the consumer was abandoned: {cause}")))
+        })
     }
 
     /// Runs `handler` on each message, up to `concurrency` at once, until `stop` resolves, and then drains.
@@ -135,7 +137,12 @@ impl Consumer {
     /// consumer.handle_until(tokio::signal::ctrl_c(), 16, handler).await
     /// # }
     /// ```
-    pub async fn handle_until<F, E>(mut self, stop: impl Future, concurrency: usize, handler: impl Fn(Received) -> F) -> Result<(), Error>
+    pub async fn handle_until<F, E>(
+        mut self,
+        stop: impl Future,
+        concurrency: usize,
+        handler: impl Fn(Received) -> F,
+    ) -> Result<(), Error>
     where
         F: Future<Output = Result<(), E>> + Send + 'static,
         E: fmt::Display,
@@ -153,7 +160,9 @@ impl Consumer {
                 let Ok(work) = work else { return delivery.retry() };
                 match std::panic::AssertUnwindSafe(work).catch_unwind().await {
                     Ok(Ok(())) => return delivery.ack(),
-                    Ok(Err(error)) => retrorocket_remoting::warn_throttled!("message {} will be retried: {error}", delivery.id()),
+                    Ok(Err(error)) => {
+                        retrorocket_remoting::warn_throttled!("message {} will be retried: {error}", delivery.id())
+                    }
                     Err(_) => {}
                 }
                 delivery.retry();

@@ -154,7 +154,11 @@ impl<'a> Reading<'a> {
             is_lock_lost: false,
             moved_to: None,
             ending_since: None,
-            state: QueueState { last_lock_timestamp: now_millis(), last_consume_timestamp: now_millis(), ..QueueState::default() },
+            state: QueueState {
+                last_lock_timestamp: now_millis(),
+                last_consume_timestamp: now_millis(),
+                ..QueueState::default()
+            },
         }
     }
 
@@ -179,19 +183,26 @@ impl<'a> Reading<'a> {
         }
         self.chores.clear();
         // After a lost lock the queue's offset is its new owner's business.
-        if self.is_lock_lost || self.safe_offset() == self.committed { Ok(()) } else { worker.commit(self.safe_offset()).await }
+        if self.is_lock_lost || self.safe_offset() == self.committed {
+            Ok(())
+        } else {
+            worker.commit(self.safe_offset()).await
+        }
     }
 
     /// An orderly queue is not handed to another member while one of its messages is still being handled.
     fn is_over(&self) -> bool {
         let may_abandon = !self.worker.shared.options.is_orderly || self.worker.consumer_stop.is_cancelled();
-        self.ending_since.is_some_and(|since| (self.outstanding == 0 && !self.is_committing) || (may_abandon && since.elapsed() >= RELEASE_WAIT))
+        self.ending_since.is_some_and(|since| {
+            (self.outstanding == 0 && !self.is_committing) || (may_abandon && since.elapsed() >= RELEASE_WAIT)
+        })
     }
 
     fn end(&mut self) {
         self.ending_since.get_or_insert_with(Instant::now);
         let mut inbox = self.worker.shared.inbox.lock();
-        let (own, others) = std::mem::take(&mut *inbox).into_iter().partition(|delivery| delivery.is_from(&self.settlements));
+        let (own, others) =
+            std::mem::take(&mut *inbox).into_iter().partition(|delivery| delivery.is_from(&self.settlements));
         *inbox = others;
         VecDeque::into_iter(own).for_each(|delivery: Delivery| delivery.settle(Verdict::Withdrawn));
     }
@@ -221,17 +232,22 @@ impl<'a> Reading<'a> {
         if !deliveries.is_empty() {
             worker.shared.deliver(deliveries);
         }
-        if !self.is_pulling && self.unfinished.len() < options.max_messages && self.unfinished_bytes < options.max_bytes {
+        if !self.is_pulling && self.unfinished.len() < options.max_messages && self.unfinished_bytes < options.max_bytes
+        {
             let (broker_id, offset) = (self.broker_id, self.next);
             (self.is_pulling, self.state.last_pull_timestamp) = (true, now_millis());
-            self.chores.push(Box::pin(async move { Chore::Pulled(worker.calls.pull(broker_id, offset, &worker.expression, HOLD).await) }));
+            self.chores.push(Box::pin(async move {
+                Chore::Pulled(worker.calls.pull(broker_id, offset, &worker.expression, HOLD).await)
+            }));
         }
     }
 
     fn hear(&mut self, message: Received, verdict: Verdict) {
         let options = &self.worker.shared.options;
         match verdict {
-            Verdict::Retry(level) if !options.is_orderly && options.offset_file.is_none() => return self.send_back(Ok(message), level),
+            Verdict::Retry(level) if !options.is_orderly && options.offset_file.is_none() => {
+                return self.send_back(Ok(message), level);
+            }
             Verdict::DeadLetter => return self.send_back(Ok(message), -1),
             Verdict::Done => self.forget(&message),
             Verdict::Retry(_) | Verdict::Dropped => self.deliver_later(Ok(message)),
@@ -293,7 +309,9 @@ impl<'a> Reading<'a> {
                 self.is_committing = false;
                 result.map_or_else(|error| shared.report(error), |()| self.committed = offset);
             }
-            Chore::Locked(asked, Ok(true)) => (self.locked_at, self.state.last_lock_timestamp) = (asked.max(self.locked_at), now_millis()),
+            Chore::Locked(asked, Ok(true)) => {
+                (self.locked_at, self.state.last_lock_timestamp) = (asked.max(self.locked_at), now_millis())
+            }
             Chore::Locked(_, Ok(false)) => self.lose_lock(),
             Chore::Locked(_, Err(error)) => shared.report(error),
         }

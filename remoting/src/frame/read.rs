@@ -2,7 +2,7 @@
 
 use super::{Encoding, Frame, MAX_FRAME_BYTES};
 use crate::bodies::Language;
-use crate::json::lexer::Lexer;
+use crate::json::lexer::{Lexer, take_string};
 use crate::json::{JsonError, Text};
 
 const MAX_FIELDS: usize = 128;
@@ -47,11 +47,42 @@ impl<'a> Frame<'a> {
             .ok_or(FrameError::Header("it is longer than the frame"))?;
         let mut frame = Frame { body, ..Frame::default() };
         match encoding {
-            0 => frame.read_json(header)?,
+            0 if frame.read_javas_json(header).is_some() => {}
+            0 => {
+                frame = Frame { body, ..Frame::default() };
+                frame.read_json(header)?;
+            }
             1 => frame.read_binary(header).ok_or(FrameError::Header("a binary field overruns it"))?,
             _ => return Err(FrameError::Header("its encoding is neither JSON nor binary")),
         }
         Ok(frame)
+    }
+
+    /// The exact layout that Java peers write, which is nearly all traffic. None leaves it to the general reader.
+    #[inline]
+    fn read_javas_json(&mut self, mut header: &'a [u8]) -> Option<()> {
+        let rest = &mut header;
+        self.code = skip(rest, b"{\"code\":").and_then(|()| take_digits(rest))?;
+        if skip(rest, b",\"extFields\":{").is_some() && skip(rest, b"}").is_none() {
+            loop {
+                let key = skip(rest, b"\"").and_then(|()| take_string(rest))?;
+                let value = skip(rest, b":\"").and_then(|()| take_string(rest))?;
+                self.fields.push((key.raw(), value));
+                match rest.split_off_first()? {
+                    b',' if self.fields.len() < MAX_FIELDS => {}
+                    b'}' => break,
+                    _ => return None,
+                }
+            }
+        }
+        self.flag = skip(rest, b",\"flag\":").and_then(|()| take_digits(rest))?;
+        self.opaque = skip(rest, b",\"language\":\"JAVA\",\"opaque\":").and_then(|()| take_digits(rest))?;
+        if skip(rest, b",\"remark\":\"").is_some() {
+            self.remark = take_string(rest)?;
+        }
+        skip(rest, b",\"serializeTypeCurrentRPC\":\"JSON\"");
+        self.version = skip(rest, b",\"version\":").and_then(|()| take_digits(rest))?;
+        (*rest == b"}").then_some(())
     }
 
     fn read_json(&mut self, header: &'a [u8]) -> Result<(), JsonError> {
@@ -120,6 +151,21 @@ impl<'a> Frame<'a> {
     }
 }
 
+#[inline(always)]
+fn skip<const N: usize>(input: &mut &[u8], literal: &[u8; N]) -> Option<()> {
+    *input = input.split_first_chunk().filter(|(start, _)| *start == literal)?.1;
+    Some(())
+}
+
+#[inline(always)]
+fn take_digits(input: &mut &[u8]) -> Option<i32> {
+    let (length, mut value) = (input.len(), 0i32);
+    while let [digit @ b'0'..=b'9', rest @ ..] = *input {
+        (value, *input) = (value.checked_mul(10)?.checked_add((digit - b'0').into())?, rest);
+    }
+    (input.len() < length).then_some(value)
+}
+
 fn take<const N: usize>(input: &mut &[u8]) -> Option<[u8; N]> {
     input.split_off(..N)?.try_into().ok()
 }
@@ -127,4 +173,21 @@ fn take<const N: usize>(input: &mut &[u8]) -> Option<[u8; N]> {
 fn take_sized<'a>(input: &mut &'a [u8]) -> Option<&'a [u8]> {
     let length = u32::from_be_bytes(take(input)?);
     input.split_off(..length as usize)
+}
+
+#[test]
+fn the_short_cut_agrees_with_the_general_reader() {
+    let header = br#"{"code":310,"extFields":{"a":"","long name":"a\"b\\","i":"K\u0001v\u0002"},"flag":2,"language":"JAVA","opaque":2147483647,"remark":"r","version":79}"#;
+    let mut taken = 0;
+    for (at, byte) in (0..header.len()).flat_map(|at| br#""\,:{}9- x"#.map(|byte| (at, byte))) {
+        let mut changed = header.to_vec();
+        changed[at] = byte;
+        let (mut quick, mut general) = (Frame::default(), Frame::default());
+        if quick.read_javas_json(&changed).is_some() {
+            general.read_json(&changed).unwrap();
+            assert_eq!(format!("{quick:?}"), format!("{general:?}"));
+            taken += 1;
+        }
+    }
+    assert!(taken > 200, "{taken}");
 }

@@ -103,6 +103,29 @@ fn hex(input: &[u8], digits: usize) -> Option<(u32, &[u8])> {
     Some((value, rest))
 }
 
+/// Takes the rest of a double-quoted string, eight bytes at a time. None if it ends within the input's last eight.
+#[inline(always)]
+pub(crate) fn take_string<'a>(input: &mut &'a [u8]) -> Option<Text<'a>> {
+    const ONES: u64 = u64::from_ne_bytes([1; 8]);
+    let (mut at, mut escaped) = (0, false);
+    loop {
+        let word = u64::from_le_bytes(*input.get(at..)?.first_chunk()?);
+        // The lowest bit that is set lies in the first byte that equals `byte`.
+        let find = |byte: u8| {
+            let zeroed = word ^ (ONES * u64::from(byte));
+            zeroed.wrapping_sub(ONES) & !zeroed & (ONES << 7)
+        };
+        let (quote, backslash) = (find(b'"').trailing_zeros() as usize / 8, find(b'\\').trailing_zeros() as usize / 8);
+        if quote < backslash {
+            let raw = &input[..at + quote];
+            *input = &input[at + quote + 1..];
+            return Some(Text { raw, escaped });
+        }
+        escaped |= backslash < 8;
+        at += if backslash < 8 { backslash + 2 } else { 8 };
+    }
+}
+
 pub(crate) struct Lexer<'a> {
     input: &'a [u8],
     at: usize,

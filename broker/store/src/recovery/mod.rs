@@ -42,7 +42,7 @@ impl Store {
             tuning: RwLock::default(),
             log: Log::new(&config),
             queues: Queues::new(&config),
-            index: Mutex::new(Index::load(&config)?),
+            index: Mutex::new(Index::load(&config, lock.is_held() || config.index_enabled)?),
             writer: Mutex::default(),
             tombstones: RwLock::new(side.tombstones()?),
             side,
