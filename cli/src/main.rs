@@ -1,5 +1,6 @@
 //! The `retrorocket` command.
 
+mod admin;
 mod bench;
 mod logging;
 mod pid_files;
@@ -28,6 +29,8 @@ enum Command {
     Namesrv(serve::Options),
     /// Run a broker
     Broker(serve::Options),
+    /// Inspect and change a cluster, ours or a Java one, as mqadmin does
+    Admin(Box<admin::Invocation>),
     /// Stop this user's servers on this host, and wait for them
     Shutdown(pid_files::Shutdown),
     /// Check, print or repair the store of a stopped broker
@@ -52,11 +55,16 @@ impl<E: Into<anyhow::Error>> From<E> for Failure {
 }
 
 fn main() -> ExitCode {
-    let arguments = Arguments::parse_from(std::env::args_os().map(straighten_dashes));
+    let mut words: Vec<OsString> = std::env::args_os().map(straighten_dashes).collect();
+    if words.get(1).is_some_and(|word| word == "admin") {
+        admin::respell(&mut words[2..]);
+    }
+    let arguments = Arguments::parse_from(words);
     let result = match arguments.command.unwrap_or(Command::Standalone(serve::Options::default())) {
         Command::Standalone(options) => serve::standalone(&options),
         Command::Namesrv(options) => serve::name_server(&options),
         Command::Broker(options) => serve::broker(&options),
+        Command::Admin(invocation) => invocation.run().map_err(Failure::from),
         Command::Shutdown(shutdown) => shutdown.run(),
         Command::Store(tool) => tool.run(),
         Command::Bench(bench) => bench.run().map_err(Failure::from),

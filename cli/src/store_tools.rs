@@ -125,7 +125,7 @@ impl Tool {
     }
 }
 
-fn describe(record: &Record<'_>) -> Value {
+pub(crate) fn describe(record: &Record<'_>) -> Value {
     let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned();
     let properties: Map<_, _> =
         properties::pairs(record.properties).map(|(name, value)| (text(name), text(value).into())).collect();

@@ -138,6 +138,25 @@ impl Site {
         self.full_size_broker(kind, name_servers, &format!("{small}\n{settings}"))
     }
 
+    /// A name server, and a broker that is registered with it.
+    pub fn single(&self, kind: Kind, settings: &str) -> (NameServer, Broker) {
+        let name_server = self.name_server(kind);
+        let broker = self.broker(kind, &name_server.address, settings);
+        (name_server, broker)
+    }
+
+    /// The stdout of our `mqadmin`, which must succeed. `line` is split at blanks.
+    #[track_caller]
+    pub fn admin(&self, name_servers: &str, line: &str) -> String {
+        let (status, stdout, stderr) = self.try_admin(name_servers, line);
+        assert_eq!(status, Some(0), "{line}: {stdout}{stderr}");
+        stdout
+    }
+
+    pub fn try_admin(&self, name_servers: &str, line: &str) -> (Option<i32>, String, String) {
+        Process::run(self.retrorocket(&["admin"]).args(line.split(' ')).args(["-n", name_servers]))
+    }
+
     pub fn full_size_broker(&self, kind: Kind, name_servers: &str, settings: &str) -> Broker {
         let port = self.port();
         let (root, file) =

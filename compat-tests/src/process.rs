@@ -61,6 +61,11 @@ impl Process {
         self.stderr.lock().unwrap().join("\n")
     }
 
+    #[track_caller]
+    pub fn wait_for_log(&self, text: &str) {
+        crate::wait_until(&format!("{text:?} in the log of {}", self.name), || self.stderr().contains(text));
+    }
+
     pub fn say(&mut self, line: &str) {
         writeln!(self.child.stdin.as_mut().unwrap(), "{line}").unwrap();
     }

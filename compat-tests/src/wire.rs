@@ -172,6 +172,24 @@ impl Wire {
         self.call(310, Self::send_fields(topic, properties, Value::Null), body.as_bytes())
     }
 
+    /// Stores a prepared message of the group `producers`.
+    pub fn prepare(&mut self, topic: &str, body: &str) -> Answer {
+        let properties = format!("TRAN_MSG=true;PGROUP=producers;KEYS={body}");
+        self.call(310, Self::send_fields(topic, &properties, json!({"f": 4})), body.as_bytes()).ok()
+    }
+
+    /// 8 commits, and 12 rolls back.
+    pub fn decide(&mut self, log_offset: i64, decision: i32) -> Answer {
+        let fields = json!({"producerGroup": "producers", "tranStateTableOffset": 0, "commitLogOffset": log_offset,
+            "commitOrRollback": decision, "msgId": "unused"});
+        self.call(37, fields, b"")
+    }
+
+    /// For the group `readers`.
+    pub fn send_back(&mut self, log_offset: i64, delay_level: i32) -> Answer {
+        self.call(36, json!({"group": "readers", "offset": log_offset, "delayLevel": delay_level}), b"")
+    }
+
     pub fn pull_fields(topic: &str, offset: i64, extra: Value) -> Value {
         let fields = json!({"consumerGroup": "readers", "topic": topic, "queueId": 0, "queueOffset": offset, "maxMsgNums": 32,
             "sysFlag": 4, "commitOffset": 0, "suspendTimeoutMillis": 100_000, "subscription": "*", "subVersion": 0});

@@ -11,7 +11,7 @@ use retrorocket_remoting::bodies::{GroupConfig, MessageQueue, TopicConfig, perm}
 use retrorocket_remoting::code::{self, Refusal};
 use retrorocket_remoting::frame::{Frame, ReplyTo};
 use retrorocket_remoting::message::Decode;
-use retrorocket_remoting::names::OFFSET_MOVED_TOPIC;
+use retrorocket_remoting::names::{DEAD_LETTER_PREFIX, OFFSET_MOVED_TOPIC, TOOLS_GROUP};
 use retrorocket_remoting::net::Peer;
 use retrorocket_remoting::record::Draft;
 use retrorocket_remoting::requests::{PullMessage, Pulled, pull_flag};
@@ -293,7 +293,8 @@ fn permitted(
         return forbid(format!("subscription group no permission, {group}"));
     }
     let topic_config = broker.topics.get(topic).ok_or_else(|| topics::missing(topic))?;
-    if topic_config.perm & perm::READ == 0 {
+    // Dead letters are closed to consumers by default, but an operator must be able to list them.
+    if topic_config.perm & perm::READ == 0 && !(group == TOOLS_GROUP && topic.starts_with(DEAD_LETTER_PREFIX)) {
         return forbid(format!("the topic[{topic}] pulling message is forbidden"));
     }
     Ok((group_config, topic_config))

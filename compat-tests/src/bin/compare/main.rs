@@ -36,9 +36,14 @@ fn main() {
 
     let mut table = Table::default();
     for (name, part) in parts.into_iter().filter(|part| is_chosen(part.0, &part_names)) {
-        for (column, (_, kind)) in servers.into_iter().enumerate().filter(|(_, server)| is_chosen(server.0, &server_names)) {
+        for (column, (_, kind)) in
+            servers.into_iter().enumerate().filter(|(_, server)| is_chosen(server.0, &server_names))
+        {
             let mut site = Site::default();
-            site.server_options = if kind == Kind::Java { ORIGINAL_FLAGS } else { APACHE_FLAGS }.split_whitespace().map(String::from).collect();
+            site.server_options = if kind == Kind::Java { ORIGINAL_FLAGS } else { APACHE_FLAGS }
+                .split_whitespace()
+                .map(String::from)
+                .collect();
             table.column = column;
             part(&mut table, &site, kind);
         }

@@ -14,7 +14,9 @@ const PIPELINED: &str = "Send, 4 connections x 64 in flight";
 
 /// One run of `retrorocket bench`. Errors are noted under the table, and are not counted in a rate.
 fn bench(table: &mut Table, site: &Site, address: &str, arguments: &str) -> Value {
-    let (_, stdout, stderr) = Process::run(site.retrorocket(&["bench", "--json", "--seconds", "3", "-b", address]).args(arguments.split(' ')));
+    let (_, stdout, stderr) = Process::run(
+        site.retrorocket(&["bench", "--json", "--seconds", "3", "-b", address]).args(arguments.split(' ')),
+    );
     if !stderr.is_empty() {
         table.note(format!("`{arguments}`: {:.200}", stderr.trim()));
     }
@@ -26,7 +28,9 @@ fn bench(table: &mut Table, site: &Site, address: &str, arguments: &str) -> Valu
 /// Three runs, giving a row for each name, unit and JSON pointer.
 fn measure(table: &mut Table, site: &Site, address: &str, arguments: &str, rows: &[(&str, &'static str, &str)]) {
     let runs = [(); 3].map(|()| bench(table, site, address, arguments));
-    rows.iter().for_each(|(name, unit, pointer)| table.add(name, unit, runs.iter().filter_map(|run| run.pointer(pointer)?.as_f64())));
+    rows.iter().for_each(|(name, unit, pointer)| {
+        table.add(name, unit, runs.iter().filter_map(|run| run.pointer(pointer)?.as_f64()))
+    });
 }
 
 fn rate(table: &mut Table, site: &Site, address: &str, name: &str, arguments: &str) {
@@ -44,7 +48,9 @@ fn megabytes(broker: &Broker) -> f64 {
 
 fn cpu_seconds(process: &Process) -> f64 {
     let threads = std::fs::read_dir(format!("/proc/{}/task", process.id())).unwrap().flatten();
-    let nanos = |path: std::path::PathBuf| std::fs::read_to_string(path.join("schedstat")).ok()?.split(' ').next()?.parse::<f64>().ok();
+    let nanos = |path: std::path::PathBuf| {
+        std::fs::read_to_string(path.join("schedstat")).ok()?.split(' ').next()?.parse::<f64>().ok()
+    };
     threads.filter_map(|thread| nanos(thread.path())).sum::<f64>() / 1e9
 }
 
@@ -77,7 +83,10 @@ pub(crate) fn load(table: &mut Table, site: &Site, kind: Kind) {
             warm_up(site, kind, address, "pull --topic-prefix Backlog");
             rate(table, site, address, "Pull, 32 a request", "pull --topic-prefix Backlog");
             warm_up(site, kind, address, "latency --topic-prefix Live");
-            let rows = [("Send to consumer at 2,000/s, p50", "µs", "/deliveryMicros/p50"), ("Send to consumer at 2,000/s, p99", "µs", "/deliveryMicros/p99")];
+            let rows = [
+                ("Send to consumer at 2,000/s, p50", "µs", "/deliveryMicros/p50"),
+                ("Send to consumer at 2,000/s, p99", "µs", "/deliveryMicros/p99"),
+            ];
             measure(table, site, address, "latency --topic-prefix Live", &rows);
             let wide = "send --topic-prefix Wide --topics 100 --queues 100";
             warm_up(site, kind, address, wide);
@@ -99,15 +108,30 @@ pub(crate) fn load(table: &mut Table, site: &Site, kind: Kind) {
 /// Reads a backlog that has been pushed out of the page cache, beside paced sends.
 fn cold_reads(table: &mut Table, site: &Site, broker: &Broker) {
     let (address, producers_p99) = (&broker.address, "/answerMicros/p99");
-    measure(table, site, address, "latency --topic-prefix Live", &[("Producers' p99 at 2,000/s, alone", "µs", producers_p99)]);
+    measure(
+        table,
+        site,
+        address,
+        "latency --topic-prefix Live",
+        &[("Producers' p99 at 2,000/s, alone", "µs", producers_p99)],
+    );
     for round in 0..3 {
-        bench(table, site, address, &format!("send --topic-prefix Cold{round}- --body-bytes 16384 --messages 30000 --seconds 60"));
+        bench(
+            table,
+            site,
+            address,
+            &format!("send --topic-prefix Cold{round}- --body-bytes 16384 --messages 30000 --seconds 60"),
+        );
         // A mapped page stays, so only what nobody has read goes. The original writes through its maps.
         for file in std::fs::read_dir(broker.root.join("commitlog")).unwrap().flatten() {
-            rustix::fs::fadvise(std::fs::File::open(file.path()).unwrap(), 0, None, rustix::fs::Advice::DontNeed).unwrap();
+            rustix::fs::fadvise(std::fs::File::open(file.path()).unwrap(), 0, None, rustix::fs::Advice::DontNeed)
+                .unwrap();
         }
         let prefix = format!("Cold{round}-");
-        let mut reader = Process::spawn("reader", &mut site.retrorocket(&["bench", "pull", "--seconds", "1", "-b", address, "--topic-prefix", &prefix]));
+        let mut reader = Process::spawn(
+            "reader",
+            &mut site.retrorocket(&["bench", "pull", "--seconds", "1", "-b", address, "--topic-prefix", &prefix]),
+        );
         let live = bench(table, site, address, "latency --topic-prefix Live --seconds 1");
         assert!(reader.wait().success(), "{}", reader.stderr());
         table.add("Producers' p99 beside cold reads", "µs", live.pointer(producers_p99).and_then(Value::as_f64));
@@ -131,7 +155,11 @@ pub(crate) fn routes(table: &mut Table, site: &Site, kind: Kind) {
 pub(crate) fn replica(table: &mut Table, site: &Site, kind: Kind) {
     if kind != Kind::Apache {
         let master = site.full_size_broker(kind, "", "brokerRole=SYNC_MASTER");
-        let _slave = site.full_size_broker(kind, "", &format!("brokerRole=SLAVE\nbrokerId=1\nhaMasterAddress=127.0.0.1:{}", master.port + 1));
+        let _slave = site.full_size_broker(
+            kind,
+            "",
+            &format!("brokerRole=SLAVE\nbrokerId=1\nhaMasterAddress=127.0.0.1:{}", master.port + 1),
+        );
         wait_until("the slave", || master.wire().send("Probe", "", "").code == 0);
         warm_up(site, kind, &master.address, "send");
         rate(table, site, &master.address, "Pipelined, SYNC_MASTER with its slave", "send");
@@ -152,7 +180,11 @@ pub(crate) fn clients(table: &mut Table, site: &Site, kind: Kind) {
         for step in ["send", "consume"] {
             table.add(&format!("{client} client, {step}"), "/s", result[step]["perSecond"].as_f64());
             if kind == Kind::Ours {
-                table.add(&format!("{client} client, {step}, per client core"), "/s", result[step]["perCpuSecond"].as_f64());
+                table.add(
+                    &format!("{client} client, {step}, per client core"),
+                    "/s",
+                    result[step]["perCpuSecond"].as_f64(),
+                );
             }
         }
     };
@@ -184,11 +216,16 @@ pub(crate) fn start(table: &mut Table, site: &Site, kind: Kind) {
     }
     bench(table, site, &broker.address, "send --body-bytes 4096 --messages 2400000 --seconds 600");
     for seconds in 1..=3 {
-        let load = Process::spawn("load", &mut site.retrorocket(&["bench", "send", "--seconds", "60", "-b", &broker.address]));
+        let load =
+            Process::spawn("load", &mut site.retrorocket(&["bench", "send", "--seconds", "60", "-b", &broker.address]));
         std::thread::sleep(Duration::from_secs(seconds));
         broker.process.kill();
         drop(load);
-        table.add("Start after kill -9 under load, over 10 GB stored", "ms", [millis_to_first_reply(site, kind, &mut broker)]);
+        table.add(
+            "Start after kill -9 under load, over 10 GB stored",
+            "ms",
+            [millis_to_first_reply(site, kind, &mut broker)],
+        );
     }
     rate(table, site, &broker.address, "Pipelined, over 10 GB stored", "send");
 }
@@ -199,7 +236,10 @@ pub(crate) fn scale(table: &mut Table, site: &Site, kind: Kind) {
         return;
     }
     let limit = rustix::process::getrlimit(rustix::process::Resource::Nofile);
-    _ = rustix::process::setrlimit(rustix::process::Resource::Nofile, rustix::process::Rlimit { current: limit.maximum, ..limit });
+    _ = rustix::process::setrlimit(
+        rustix::process::Resource::Nofile,
+        rustix::process::Rlimit { current: limit.maximum, ..limit },
+    );
     let name_server = site.name_server(kind);
     let broker = site.full_size_broker(kind, &name_server.address, "");
     let (mut admin, mut idle) = (broker.wire(), Vec::new());
@@ -209,7 +249,8 @@ pub(crate) fn scale(table: &mut Table, site: &Site, kind: Kind) {
             let (name, mut wire, started) = (format!("idle{}", idle.len()), broker.wire(), Instant::now());
             admin.create_topic(&name, 4);
             creations.push(started.elapsed().as_secs_f64() * 1e6);
-            let held = wire.frame(11, 0, &Wire::pull_fields(&name, 0, json!({"consumerGroup": name, "sysFlag": 6})), b"");
+            let held =
+                wire.frame(11, 0, &Wire::pull_fields(&name, 0, json!({"consumerGroup": name, "sysFlag": 6})), b"");
             wire.stream.write_all(&held).unwrap();
             wire.offset(30, &name);
             idle.push(wire);

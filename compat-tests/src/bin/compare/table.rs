@@ -46,7 +46,11 @@ impl Table {
         let cell = &mut self.rows.iter_mut().find(|row| row.name == name).unwrap().cells[self.column];
         cell.extend(values);
         cell.sort_by(f64::total_cmp);
-        eprintln!("{}: {name}: {} {unit}", COLUMNS[self.column], cell.iter().map(|value| figure(*value)).collect::<Vec<_>>().join(", "));
+        eprintln!(
+            "{}: {name}: {} {unit}",
+            COLUMNS[self.column],
+            cell.iter().map(|value| figure(*value)).collect::<Vec<_>>().join(", ")
+        );
     }
 
     pub(crate) fn note(&mut self, text: String) {
@@ -54,14 +58,19 @@ impl Table {
     }
 
     pub(crate) fn print(&self) {
-        println!("| Workload | Unit | {} | Times better than 3.2.6 | than 5.5.0 |\n|---|---|{}", COLUMNS.join(" | "), "---:|".repeat(6));
+        println!(
+            "| Workload | Unit | {} | Times better than 3.2.6 | than 5.5.0 |\n|---|---|{}",
+            COLUMNS.join(" | "),
+            "---:|".repeat(6)
+        );
         for row in &self.rows {
             let figures = (0..4).map(|column| row.median(column).map(figure).unwrap_or_default());
             let ratios = [1, 2].map(|column| row.ratio(column).map(|ratio| format!("{ratio:.1}")).unwrap_or_default());
             println!("| {} | {} | {} |", row.name, row.unit, figures.chain(ratios).collect::<Vec<_>>().join(" | "));
         }
         println!("\n```text\nRate as a multiple of Java 3.2.6's");
-        for (row, ratio) in self.rows.iter().filter(|row| row.unit == "/s").filter_map(|row| Some((row, row.ratio(1)?))) {
+        for (row, ratio) in self.rows.iter().filter(|row| row.unit == "/s").filter_map(|row| Some((row, row.ratio(1)?)))
+        {
             println!("{:<44} {ratio:>5.1} {}", row.name, "█".repeat(ratio.round().min(70.0) as usize));
         }
         println!("```\n");

@@ -1,0 +1,78 @@
+//! Printing in the original's layouts or as JSON, and its way of writing times.
+
+use std::io::{self, IsTerminal, Write};
+use std::str::FromStr;
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
+
+use anyhow::Result;
+use jiff::tz::TimeZone;
+use retrorocket_remoting::now_millis;
+use serde::Serialize;
+
+/// Prints a line of text, which `--json` leaves out.
+macro_rules! say {
+    ($tool:expr, $($format:tt)*) => {
+        $tool.write(&(format!($($format)*) + "\n"))?
+    };
+}
+pub(super) use say;
+
+impl super::Tool {
+    pub(super) fn write(&self, text: &str) -> io::Result<()> {
+        if self.json {
+            return Ok(());
+        }
+        let mut stdout = io::stdout().lock();
+        // Bodies, keys and client ids are other people's text, and must not steer a terminal.
+        let is_command = |c: char| c.is_control() && !matches!(c, '\n' | '\t' | '\r');
+        let text = if stdout.is_terminal() { text.replace(is_command, "\u{FFFD}") } else { text.into() };
+        stdout.write_all(text.as_bytes()).and_then(|()| stdout.flush())
+    }
+
+    /// Prints a line of JSON, only with `--json`.
+    pub(super) fn data(&self, value: &impl Serialize) -> Result<()> {
+        if self.json {
+            writeln!(io::stdout(), "{}", serde_json::to_string(value)?)?;
+        }
+        Ok(())
+    }
+}
+
+pub(super) fn local_time(millis: i64, format: &str) -> String {
+    let time = jiff::Timestamp::from_millisecond(millis).unwrap_or_default();
+    time.to_zoned(TimeZone::system()).strftime(format).to_string()
+}
+
+pub(super) fn readable_time(millis: i64) -> String {
+    local_time(millis, "%Y-%m-%d %H:%M:%S,%3f")
+}
+
+/// A time on the command line.
+#[derive(Clone)]
+pub(super) struct Time {
+    pub(super) text: String,
+    pub(super) millis: u64,
+}
+
+impl Time {
+    pub(super) fn system(&self) -> SystemTime {
+        UNIX_EPOCH + Duration::from_millis(self.millis.min(1 << 50))
+    }
+}
+
+impl FromStr for Time {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let local = || {
+            let (seconds, millis) = text.rsplit_once(':')?;
+            let time = jiff::civil::DateTime::strptime("%Y-%m-%d#%H:%M:%S", seconds)
+                .ok()?
+                .to_zoned(TimeZone::system())
+                .ok()?;
+            u64::try_from(time.timestamp().as_millisecond() + i64::from(millis.parse::<u16>().ok()?)).ok()
+        };
+        let millis = if text == "now" { Some(now_millis() as u64) } else { text.parse().ok().or_else(local) };
+        Ok(Self { text: text.into(), millis: millis.ok_or("write milliseconds, yyyy-MM-dd#HH:mm:ss:SSS, or now")? })
+    }
+}
