@@ -12,7 +12,7 @@ use std::sync::Arc;
 use foldhash::HashMap;
 use parking_lot::{Mutex, RwLock};
 use retrorocket_remoting::bodies::DataVersion;
-use retrorocket_remoting::code::Refusal;
+use retrorocket_remoting::code::{self, Refusal};
 use retrorocket_remoting::files::{at_path, folder_of, load_json, unless_missing};
 use retrorocket_remoting::json;
 use retrorocket_store::{Config, Disk, DiskFile, SIDE_FOLDER};
@@ -156,7 +156,7 @@ impl<T: Item> Catalog<T> {
             let line = JournalLine { follows: state.version, version: state.version.next(), name: name.into(), item };
             drop(state);
             self.append(&mut journal, &line)
-                .map_err(|error| Refusal::system(format!("nothing was changed: {error}")))?;
+                .map_err(|error| Refusal::new(code::SERVICE_NOT_AVAILABLE, format!("nothing was changed: {error}")))?;
             let mut state = self.state.write();
             state.version = line.version;
             state.set(line.name, line.item);

@@ -44,7 +44,13 @@ impl Broker {
         }
         if self.settings().auto_create_groups {
             names::check_group(name).map_err(Refusal::system)?;
-            self.groups.change(name, |old| Some(old.cloned().unwrap_or_else(|| GroupConfig::new(name))))?;
+            match self.groups.change(name, |old| Some(old.cloned().unwrap_or_else(|| GroupConfig::new(name)))) {
+                // Defaults need no saving, and a full disk must not stop a new reader.
+                Err(refusal) if refusal.code == code::SERVICE_NOT_AVAILABLE => {
+                    return Ok(Arc::new(GroupConfig::new(name)));
+                }
+                changed => changed?,
+            };
         }
         let missing =
             || Refusal::new(code::GROUP_NOT_EXIST, format!("subscription group not exist, {name} ")).with_faq(42);

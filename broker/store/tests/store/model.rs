@@ -19,10 +19,12 @@ pub(crate) fn random_messages(random: &mut fastrand::Rng, serial: &mut u32) -> V
     (0..count).map(|_| message(random)).collect()
 }
 
+type ByOffset = BTreeMap<u64, (u64, String)>;
+
 #[derive(Default)]
 struct Model {
     /// By queue offset: the log offset and the body.
-    queues: BTreeMap<(&'static str, u32), BTreeMap<u64, (u64, String)>>,
+    queues: BTreeMap<(&'static str, u32), ByOffset>,
     ends: BTreeMap<(&'static str, u32), u64>,
     deleted: Vec<(&'static str, String)>,
     open: BTreeSet<u64>,
