@@ -1,0 +1,47 @@
+//! The Rust client while brokers are killed.
+
+use std::collections::BTreeSet;
+
+use retrorocket_client::{Client, Durability, ErrorKind, Message, Position};
+use retrorocket_compat_tests::{Kind, PATIENCE, Site, wait_until};
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_killed_master_fails_no_send_and_its_slave_is_read() {
+    let site = Site::default();
+    let (name_server, mut master) = site.single(Kind::Ours, "brokerRole=SYNC_MASTER");
+    let mut other = site.broker(Kind::Ours, &name_server.address, "brokerName=broker-b");
+    [&master, &other].iter().for_each(|broker| broker.wire().create_topic("T", 1));
+    name_server.wire().await_route("T", &["broker-a:0", "broker-b:0"]);
+    let client = Client::connect(&name_server.address).await.unwrap();
+    let (producer, queues) = (client.producer("p").unwrap(), client.queues("T").await.unwrap());
+    assert_eq!(
+        producer.send(Message::new("T", "alone").queue(&queues[0])).await.unwrap().durability,
+        Durability::NoSlave
+    );
+    let slave = site.broker(Kind::Ours, &name_server.address, "brokerRole=SLAVE\nbrokerId=1");
+    wait_until("the slave", || master.wire().send("Probe", "", "x").code == 0 && slave.wire().pull("T", 0).code == 0);
+
+    // It reads one batch and waits, so the backlog is still on the master when that dies.
+    let member = client.consumer("g").subscribe("T", "*").start_from(Position::First).prefetch_per_queue(1, 1);
+    let mut consumer = member.start().await.unwrap();
+    let mut pending = Vec::new();
+    for number in 0..3000 {
+        pending.push(producer.enqueue(Message::new("T", number.to_string())).await.unwrap());
+        if number == 1500 {
+            master.process.kill();
+        }
+    }
+    for receipt in pending {
+        receipt.await.unwrap();
+    }
+    let mut bodies = BTreeSet::new();
+    while bodies.len() < 3001 {
+        let delivery = tokio::time::timeout(PATIENCE, consumer.recv()).await.unwrap();
+        bodies.insert(delivery.body().clone());
+        delivery.ack();
+    }
+
+    other.process.kill();
+    name_server.wire().await_route("T", &["broker-a:1"]);
+    assert_eq!(producer.send(Message::new("T", "x")).await.unwrap_err().error().kind(), ErrorKind::NoMaster);
+}

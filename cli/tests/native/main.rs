@@ -1,0 +1,16 @@
+//! The real `retrorocket` processes, driven over loopback. Nothing here needs Java.
+//!
+//! A test named `dN_` pins the row DN of `docs/compatibility.md`.
+
+mod access;
+mod admin;
+mod client;
+mod configuration;
+mod durability;
+mod groups;
+mod launchers;
+mod messages;
+mod peers;
+mod replication;
+mod topics;
+mod transactions;
