@@ -1,0 +1,16 @@
+//! Sends a message that is delivered only if the local work succeeds.
+//!
+//! With a server running: `NAMESRV_ADDR=127.0.0.1:9876 cargo run --example transaction`
+
+use retrorocket_client::{Client, Decision, Message};
+
+#[tokio::main]
+async fn main() -> Result<(), Box<dyn std::error::Error>> {
+    let client = Client::builder().connect().await?;
+    // A real application would look the order up in its database.
+    let producer = client.transactional_producer("payments", |_undecided| async { Decision::Rollback })?;
+    let prepared = producer.prepare(Message::new("Payments", "9.50").key("order-1")).await?;
+    println!("prepared {}; the local work goes here", prepared.receipt().id);
+    prepared.commit().await?;
+    Ok(())
+}
