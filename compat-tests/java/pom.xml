@@ -57,5 +57,13 @@
         </dependency>
       </dependencies>
     </profile>
+    <profile>
+      <id>spring-2.3.6</id>
+      <dependencies>
+        <dependency>
+          <groupId>org.apache.rocketmq</groupId><artifactId>rocketmq-spring-boot-starter</artifactId><version>2.3.6</version>
+        </dependency>
+      </dependencies>
+    </profile>
   </profiles>
 </project>

@@ -1,3 +1,9 @@
-//! Tests on the released Java jars. Run them with `compat-tests/run`.
+//! Tests on the released Java jars, and on other clients. Run them with `compat-tests/run`.
 
+mod clusters;
 mod conformance;
+mod differential;
+mod later_clients;
+mod mqadmin;
+mod rust_client;
+mod takeover;

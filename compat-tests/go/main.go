@@ -1,0 +1,164 @@
+// The conformance scenarios on the Go client: go-scenarios NAME_SERVER. Each uses the topic of its own name.
+package main
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/apache/rocketmq-client-go/v2"
+	"github.com/apache/rocketmq-client-go/v2/consumer"
+	"github.com/apache/rocketmq-client-go/v2/primitive"
+	"github.com/apache/rocketmq-client-go/v2/producer"
+	"github.com/apache/rocketmq-client-go/v2/rlog"
+)
+
+var ctx = context.Background()
+
+// An application whose topic and groups are named by this string.
+type app string
+
+func must[T any](value T, err error) T {
+	check(err)
+	return value
+}
+
+func check(err error) {
+	if err != nil {
+		panic(err)
+	}
+}
+
+func (a app) message(body string) *primitive.Message {
+	return primitive.NewMessage(string(a), []byte(body)).WithTag("标签")
+}
+
+func (a app) producerOptions() []producer.Option {
+	return []producer.Option{producer.WithNameServer(os.Args[1:]), producer.WithGroupName(string(a)), producer.WithInstanceName("producer-" + string(a))}
+}
+
+func (a app) producer(options ...producer.Option) rocketmq.Producer {
+	started := must(rocketmq.NewProducer(append(a.producerOptions(), options...)...))
+	check(started.Start())
+	return started
+}
+
+func (a app) consumerOptions(instance string) []consumer.Option {
+	return []consumer.Option{consumer.WithNameServer(os.Args[1:]), consumer.WithGroupName(string(a)),
+		consumer.WithInstance(instance + string(a)), consumer.WithConsumeFromWhere(consumer.ConsumeFromFirstOffset)}
+}
+
+// consume returns the first bodies that a push consumer accepts, in order. It refuses "poison" once.
+func (a app) consume(count int, instance string, options ...consumer.Option) (bodies []string) {
+	arrivals := make(chan string, 100)
+	member := must(rocketmq.NewPushConsumer(append(a.consumerOptions(instance), options...)...))
+	selector := consumer.MessageSelector{Type: consumer.TAG, Expression: "标签"}
+	check(member.Subscribe(string(a), selector, func(_ context.Context, batch ...*primitive.MessageExt) (consumer.ConsumeResult, error) {
+		for _, message := range batch {
+			if string(message.Body) == "poison" && message.ReconsumeTimes == 0 {
+				return consumer.ConsumeRetryLater, nil
+			}
+			arrivals <- string(message.Body)
+		}
+		return consumer.ConsumeSuccess, nil
+	}))
+	check(member.Start())
+	for len(bodies) < count {
+		bodies = append(bodies, <-arrivals)
+	}
+	return bodies
+}
+
+func (a app) equal(actual []string, expected ...string) {
+	if !slices.Equal(actual, expected) {
+		panic(fmt.Sprintf("%s: expected %v but got %v", a, expected, actual))
+	}
+}
+
+func (a app) expect(bodies ...string) {
+	a.equal(slices.Sorted(slices.Values(a.consume(len(bodies), "consumer"))), bodies...)
+}
+
+type decider struct{}
+
+func (decider) ExecuteLocalTransaction(message *primitive.Message) primitive.LocalTransactionState {
+	return map[string]primitive.LocalTransactionState{"committed": primitive.CommitMessageState,
+		"dropped": primitive.RollbackMessageState, "asked": primitive.UnknowState}[string(message.Body)]
+}
+
+func (decider) CheckLocalTransaction(*primitive.MessageExt) primitive.LocalTransactionState {
+	return primitive.CommitMessageState
+}
+
+var scenarios = map[app]func(app){
+	"sendModes": func(a app) {
+		sender := a.producer()
+		must(sender.SendSync(ctx, a.message("filtered").WithTag("other")))
+		must(sender.SendSync(ctx, a.message("sync")))
+		check(sender.SendAsync(ctx, func(_ context.Context, _ *primitive.SendResult, err error) { check(err) }, a.message("async")))
+		check(sender.SendOneWay(ctx, a.message("oneway")))
+		a.expect("async", "oneway", "sync")
+	},
+	"batch": func(a app) {
+		must(a.producer().SendSync(ctx, a.message("one"), a.message("two")))
+		a.expect("one", "two")
+	},
+	"pull": func(a app) {
+		sent := must(a.producer().SendSync(ctx, a.message("pulled")))
+		puller := must(rocketmq.NewPullConsumer(a.consumerOptions("puller")...))
+		check(puller.Subscribe(string(a), consumer.MessageSelector{Type: consumer.TAG, Expression: "*"}))
+		check(puller.Start())
+		a.equal([]string{string(must(puller.PullFrom(ctx, sent.MessageQueue, 0, 32)).GetMessageExts()[0].Body)}, "pulled")
+	},
+	"orderly": func(a app) {
+		sender, steps := a.producer(producer.WithQueueSelector(producer.NewHashQueueSelector())), []string{"c", "a", "d", "b"}
+		for _, step := range steps {
+			must(sender.SendSync(ctx, a.message(step).WithShardingKey("order-1")))
+		}
+		a.equal(a.consume(len(steps), "consumer", consumer.WithConsumerOrder(true)), steps...)
+	},
+	"broadcast": func(a app) {
+		must(a.producer().SendSync(ctx, a.message("news")))
+		for _, instance := range []string{"first", "second"} {
+			a.equal(a.consume(1, instance, consumer.WithConsumerModel(consumer.BroadCasting)), "news")
+		}
+	},
+	"retry": func(a app) {
+		must(a.producer().SendSync(ctx, a.message("poison")))
+		a.expect("poison")
+	},
+	"delay": func(a app) {
+		sender, started := a.producer(), time.Now()
+		must(sender.SendSync(ctx, a.message("later").WithDelayTimeLevel(1)))
+		a.expect("later")
+		if time.Since(started) < 990*time.Millisecond {
+			panic("it came early")
+		}
+	},
+	"transactions": func(a app) {
+		sender := must(rocketmq.NewTransactionProducer(decider{}, a.producerOptions()...))
+		check(sender.Start())
+		for _, body := range []string{"dropped", "committed", "asked"} {
+			must(sender.SendMessageInTransaction(ctx, a.message(body)))
+		}
+		a.expect("asked", "committed")
+	},
+}
+
+func main() {
+	rlog.SetLogLevel("error")
+	time.AfterFunc(2*time.Minute, func() { panic("waited in vain") })
+	var running sync.WaitGroup
+	for name, scenario := range scenarios {
+		running.Add(1)
+		go func() {
+			scenario(name)
+			fmt.Println("PASS", name)
+			running.Done()
+		}()
+	}
+	running.Wait()
+}
