@@ -140,6 +140,11 @@ impl Clients {
         self.groups[Kind::Consumer as usize].iter()
     }
 
+    pub(crate) fn producer_counts(&self, limit: usize) -> Vec<(String, usize)> {
+        let groups = self.groups[Kind::Producer as usize].iter().filter(|(name, _)| names::check_group(name).is_ok());
+        groups.take(limit).map(|(name, group)| (name.clone(), group.members.len())).collect()
+    }
+
     /// Any connection that may know about the group's transactions.
     pub(crate) fn any_producer(&self, group: &str) -> Option<Peer> {
         let groups =

@@ -68,6 +68,7 @@ impl Broker {
     pub(crate) fn delete_group(&self, request: DeleteGroup) -> Result<(), Refusal> {
         self.groups.change(&request.group, |_| None)?;
         self.stats.lock().forget(|_, group| group == request.group && !group.is_empty());
+        self.filters.forget(|_, group| group == request.group);
         if request.with_offsets == Some(true) {
             self.offsets.remove(|_, group| group == request.group);
         }

@@ -9,10 +9,12 @@ mod admin;
 mod catalog;
 mod clients;
 mod delay;
+mod filters;
 mod groups;
 mod lifecycle;
 mod locks;
 mod lookup;
+mod metrics;
 mod offsets;
 mod pull;
 mod registration;
@@ -32,6 +34,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 
 pub use lifecycle::{RunningBroker, check_metadata, settle_metadata};
+pub use metrics::Monitor;
 use parking_lot::{Mutex, RwLock};
 use retrorocket_remoting::bodies::{DataVersion, GroupConfig, MessageQueue, TopicConfig};
 use retrorocket_remoting::code::{self, Refusal};
@@ -54,6 +57,7 @@ struct Broker {
     clients: Mutex<clients::Clients>,
     locks: Mutex<locks::Locks>,
     delay: delay::Progress,
+    filters: filters::Filters,
     stats: Mutex<stats::Stats>,
     registration: registration::Registration,
     replication: replication::Replication,

@@ -121,6 +121,10 @@ impl RunningBroker {
         self.broker.settings()
     }
 
+    pub fn monitor(&self) -> crate::Monitor {
+        crate::Monitor(self.broker.clone())
+    }
+
     /// Resolves, with the reason, if the store's writes can no longer be trusted.
     pub async fn failure(&self) -> String {
         std::future::poll_fn(|cx| {
@@ -179,6 +183,7 @@ impl Broker {
             memory_bytes: memory_bytes(),
             settings: RwLock::new(Arc::new(settings)),
             settings_file: Mutex::new((file, DataVersion { counter: 0, time: now_millis() })),
+            filters: crate::filters::Filters::load(store.config()),
             store,
             topics,
             groups,

@@ -38,6 +38,12 @@ pub(crate) struct Registration {
     filter_servers: Mutex<BTreeMap<String, (Peer, Instant)>>,
 }
 
+impl Registration {
+    pub(crate) fn link_count(&self) -> usize {
+        self.links.lock().len()
+    }
+}
+
 impl Broker {
     fn registration_of(&self, mut table: TopicTable) -> RegisterBroker {
         let settings = self.settings();
@@ -45,7 +51,7 @@ impl Broker {
         table.topic_config_table.values_mut().for_each(|topic| topic.perm &= mask);
         // Name servers skip a version that they have seen, so it must change with the mask.
         table.data_version.time ^= i64::from(!mask) << 48;
-        let filter_server_list = self.registration.filter_servers.lock().keys().cloned().collect();
+        let filter_server_list = self.filter_servers();
         RegisterBroker {
             cluster: settings.cluster.clone(),
             broker_name: settings.name.clone(),
@@ -74,6 +80,13 @@ impl Broker {
 
     pub(crate) fn register_again(&self) {
         self.registration.again.send_replace(());
+    }
+
+    /// A Java filter server displaces the broker's own, since clients pick at random and it can run any class.
+    pub(crate) fn filter_servers(&self) -> Vec<String> {
+        let (settings, others) =
+            (self.settings(), Vec::from_iter(self.registration.filter_servers.lock().keys().cloned()));
+        if others.is_empty() && settings.filter_servers > 0 { vec![settings.address()] } else { others }
     }
 
     pub(crate) fn register_filter_server(

@@ -56,6 +56,7 @@ fn purposes(code: i32) -> &'static [Purpose] {
         | SendHeartbeat::CODE
         | UnregisterClient::CODE
         | CheckClient::CODE
+        | UploadFilter::CODE
         | ListConsumerIds::CODE
         | LockQueues::CODE
         | UnlockQueues::CODE
@@ -123,6 +124,14 @@ impl Session {
                 let version = frame.version;
                 deferred.blocking(frame, out, move |broker, request| broker.send_back(request, version));
             }
+            // Even a source that is too long to keep must displace the one before it.
+            UploadFilter::CODE => match UploadFilter::decode(frame) {
+                Ok(request) => {
+                    let (broker, reply_to, upload) = (self.broker.clone(), frame.reply_to(), request.into());
+                    deferred.spawn(move |out| reply_to.answer(out, broker.upload_filter(upload)));
+                }
+                Err(refusal) => frame.reply_to().refuse(out, &refusal),
+            },
             FindByKey::CODE => deferred.blocking(frame, out, Broker::find_by_key),
             ViewMessage::CODE => {
                 deferred.blocking(frame, out, |broker, it: ViewMessage| broker.view_message(it.log_offset))

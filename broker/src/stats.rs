@@ -4,6 +4,7 @@ use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
 use foldhash::HashMap;
+use retrorocket_remoting::metrics::Histogram;
 
 /// A window, as the seconds in a bucket and the number of buckets.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -17,8 +18,6 @@ pub(crate) const DAY: Window = Window(3600, 24);
 const TOPIC_WINDOWS: &[Window] = &[MINUTE, HOUR, DAY];
 const BROKER_WINDOWS: &[Window] = &[TEN_SECONDS, MINUTE, TEN_MINUTES, HOUR, DAY];
 const MAX_METERS: usize = 200_000;
-/// The upper ends, in milliseconds, of the bands that appends are counted in.
-const LATENCY_BANDS: [u128; 6] = [0, 9, 99, 499, 999, 9999];
 
 #[derive(Clone, Copy, Default, Debug, PartialEq, Eq)]
 pub(crate) struct Counts {
@@ -103,9 +102,9 @@ pub(crate) struct Stats {
     /// By event, topic and group. Puts have the empty group.
     meters: [HashMap<String, HashMap<String, Meter>>; 3],
     meter_count: usize,
-    pub(crate) put_latencies: [u64; 7],
-    pub(crate) slowest_put: Duration,
-    pub(crate) slowest_get: Duration,
+    pub(crate) appends: Histogram,
+    pub(crate) durability_waits: Histogram,
+    pub(crate) pulls: Histogram,
     /// The day, and the put and get totals at its start and at the start of the day before.
     pub(crate) mornings: (jiff::civil::Date, [(u64, u64); 2]),
 }
@@ -120,9 +119,9 @@ impl Stats {
             misses: Meter::new(BROKER_WINDOWS),
             meters: Default::default(),
             meter_count: 0,
-            put_latencies: [0; 7],
-            slowest_put: Duration::ZERO,
-            slowest_get: Duration::ZERO,
+            appends: Histogram::default(),
+            durability_waits: Histogram::default(),
+            pulls: Histogram::default(),
             mornings: (jiff::Zoned::now().date(), Default::default()),
         }
     }
@@ -159,11 +158,6 @@ impl Stats {
 
     pub(crate) fn count_now(&mut self, event: Event, topic: &str, group: &str, counts: Counts) {
         self.count(event, topic, group, self.second(Instant::now()), counts);
-    }
-
-    pub(crate) fn time_puts(&mut self, took: Duration, messages: usize) {
-        self.put_latencies[LATENCY_BANDS.partition_point(|end| *end < took.as_millis())] += messages as u64;
-        self.slowest_put = self.slowest_put.max(took);
     }
 
     pub(crate) fn meter(&self, event: Event, topic: &str, group: &str) -> Option<&Meter> {

@@ -175,6 +175,7 @@ impl Broker {
 
     pub(crate) fn forget_topic(&self, topic: &str) {
         self.offsets.remove(|known, _| known == topic);
+        self.filters.forget(|known, _| known == topic);
         self.stats.lock().forget(|known, _| known == topic);
     }
 

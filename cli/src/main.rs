@@ -2,6 +2,7 @@
 
 mod admin;
 mod bench;
+mod http;
 mod logging;
 mod pid_files;
 mod serve;
@@ -31,6 +32,8 @@ enum Command {
     Broker(serve::Options),
     /// Inspect and change a cluster, ours or a Java one, as mqadmin does
     Admin(Box<admin::Invocation>),
+    /// Serve a web console for a cluster, ours or a Java one
+    Console(admin::console::Options),
     /// Stop this user's servers on this host, and wait for them
     Shutdown(pid_files::Shutdown),
     /// Check, print or repair the store of a stopped broker
@@ -65,6 +68,7 @@ fn main() -> ExitCode {
         Command::Namesrv(options) => serve::name_server(&options),
         Command::Broker(options) => serve::broker(&options),
         Command::Admin(invocation) => invocation.run().map_err(Failure::from),
+        Command::Console(options) => options.run().map_err(Failure::from),
         Command::Shutdown(shutdown) => shutdown.run(),
         Command::Store(tool) => tool.run(),
         Command::Bench(bench) => bench.run().map_err(Failure::from),

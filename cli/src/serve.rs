@@ -1,17 +1,24 @@
 //! Running the servers: settings, boot lines, signals and exit statuses.
 
 use std::io::{self, ErrorKind, Write};
+use std::net::IpAddr;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, anyhow};
 use retrorocket::Standalone;
 use retrorocket_broker::{BrokerSettings, RunningBroker};
 use retrorocket_namesrv::{NameServer, NameServerSettings};
+use retrorocket_remoting::net;
 use retrorocket_remoting::settings::file::{self, Line};
-use retrorocket_remoting::settings::{NameServers, Remark, SettingValue, Settings, flag, in_home, java_property};
+use retrorocket_remoting::settings::{
+    AllowList, NameServers, Remark, SettingValue, Settings, flag, in_home, java_property,
+};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use tokio::net::TcpListener;
 use tokio::signal::unix::{SignalKind, signal};
 
+use crate::admin::console;
+use crate::http::{self, Watched};
 use crate::pid_files::{Kind, PidFile};
 use crate::{Failure, logging};
 
@@ -21,6 +28,7 @@ const CANNOT_LOAD: u8 = 253;
 const CANNOT_START: u8 = 255;
 /// A sync failed, so nothing more could be promised.
 const WRITES_UNTRUSTED: u8 = 74;
+const STANDALONE_HTTP_PORT: u16 = 5557;
 
 #[derive(Default, clap::Args)]
 pub(crate) struct Options {
@@ -140,6 +148,18 @@ fn announce_broker(settings: &BrokerSettings) {
     announce(&format!("The broker[{}, {}] boot success.{name_servers}", settings.name, settings.address()));
 }
 
+/// Before the server starts, so that a port in use leaves the store alone.
+fn bind_http(address: Option<IpAddr>, port: Option<u16>) -> Result<Option<TcpListener>, Failure> {
+    port.map(|port| net::bind(address, port)).transpose().map_err(start_failure)
+}
+
+/// It ends with the runtime, so that `/readyz` answers while the server stops.
+fn serve_http(listener: Option<TcpListener>, lists: [&AllowList; 3], router: axum::Router) {
+    if let Some(listener) = listener {
+        tokio::spawn(http::serve(listener, lists.map(AllowList::clone), router));
+    }
+}
+
 /// A broker whose sync failed is not stopped cleanly: the next start must recover its store.
 async fn until_stopped(broker: &RunningBroker, stop: StopSignal) -> Result<(), Failure> {
     tokio::select! {
@@ -159,7 +179,13 @@ pub(crate) fn name_server(options: &Options) -> Result<(), Failure> {
     }
     logging::start(settings.log_level, settings.log_format, settings.log_directory.as_deref(), "namesrv.log")?;
     options.run(&warnings, async |stop| {
-        let server = NameServer::start(settings).map_err(start_failure)?;
+        let listener = bind_http(settings.bind_address, settings.metrics_port)?;
+        let server = NameServer::start(settings.clone()).map_err(start_failure)?;
+        serve_http(
+            listener,
+            settings.allow_lists(),
+            Watched { name_server: Some(server.monitor()), ..Watched::default() }.routes(),
+        );
         let _pid_file = PidFile::create(Kind::Namesrv, server.address().port());
         announce("The Name Server boot success.");
         stop.await;
@@ -177,7 +203,13 @@ pub(crate) fn broker(options: &Options) -> Result<(), Failure> {
     }
     logging::start(settings.log_level, settings.log_format, settings.log_directory.as_deref(), "broker.log")?;
     options.run(&warnings, async |stop| {
+        let listener = bind_http(settings.bind_address, settings.metrics_port)?;
         let broker = RunningBroker::start(settings, options.file.clone()).await.map_err(start_failure)?;
+        serve_http(
+            listener,
+            broker.settings().allow_lists(),
+            Watched { broker: Some(broker.monitor()), ..Watched::default() }.routes(),
+        );
         let _pid_file = PidFile::create(Kind::Broker, broker.settings().port);
         announce_broker(&broker.settings());
         until_stopped(&broker, stop).await?;
@@ -187,11 +219,14 @@ pub(crate) fn broker(options: &Options) -> Result<(), Failure> {
 
 /// Apart from the original's `~/store`, so that trying it out never opens a Java broker's data.
 pub(crate) fn standalone_defaults() -> BrokerSettings {
-    Standalone::default_settings(Path::new(&in_home(".retrorocket/store")))
+    BrokerSettings {
+        metrics_port: Some(STANDALONE_HTTP_PORT),
+        ..Standalone::default_settings(Path::new(&in_home(".retrorocket/store")))
+    }
 }
 
 pub(crate) fn standalone(options: &Options) -> Result<(), Failure> {
-    let (settings, _, mut warnings) = options.broker_settings(standalone_defaults(), None)?;
+    let (settings, lines, mut warnings) = options.broker_settings(standalone_defaults(), None)?;
     if settings.bind_address.is_some_and(|ip| ip.is_loopback())
         && !settings.client_host.0.starts_with("127.")
         && settings.client_host.0 != "localhost"
@@ -204,11 +239,30 @@ pub(crate) fn standalone(options: &Options) -> Result<(), Failure> {
     }
     logging::start(settings.log_level, settings.log_format, settings.log_directory.as_deref(), "broker.log")?;
     options.run(&warnings, async |stop| {
+        let listener = match bind_http(settings.bind_address, settings.metrics_port) {
+            // A second standalone server needs only the ports that its file names.
+            Err(_) if lines.iter().all(|line| line.key != "metricsPromExporterPort") => {
+                bind_http(settings.bind_address, Some(0))
+            }
+            bound => bound,
+        }?;
         let server = Standalone::start(settings, options.file.clone()).await.map_err(start_failure)?;
         let settings = server.broker.settings();
         let _pid_file = PidFile::create(Kind::Standalone, settings.port);
         announce("The Name Server boot success.");
         announce(&format!("Data is in {}", std::path::absolute(&settings.root)?.display()));
+        let (name_server, broker) = (Some(server.name_server.monitor()), Some(server.broker.monitor()));
+        let mut router = Watched { name_server, broker, ..Watched::default() }.routes();
+        if let Some(address) = listener.as_ref().map(TcpListener::local_addr).transpose()? {
+            match console::routes(&server.name_server(), address, false) {
+                Ok(console) => {
+                    router = router.merge(console);
+                    announce(&format!("The console is at http://{address}/"));
+                }
+                Err(cause) => tracing::warn!("the console is off: {cause}"),
+            }
+        }
+        serve_http(listener, settings.allow_lists(), router);
         announce_broker(&settings);
         until_stopped(&server.broker, stop).await?;
         Ok(server.stop().await?)

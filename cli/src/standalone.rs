@@ -10,7 +10,7 @@ use retrorocket_remoting::settings::{Host, NameServers};
 use retrorocket_store::SIDE_FOLDER;
 
 pub struct Standalone {
-    name_server: NameServer,
+    pub name_server: NameServer,
     pub broker: RunningBroker,
 }
 

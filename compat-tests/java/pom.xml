@@ -23,6 +23,9 @@
           <groupId>com.alibaba.rocketmq</groupId><artifactId>rocketmq-filtersrv</artifactId><version>3.2.6</version>
         </dependency>
         <dependency>
+          <groupId>org.apache.commons</groupId><artifactId>commons-lang3</artifactId><version>3.12.0</version>
+        </dependency>
+        <dependency>
           <groupId>com.alibaba.rocketmq</groupId><artifactId>rocketmq-tools</artifactId><version>3.2.6</version>
           <exclusions>
             <exclusion><groupId>org.kohsuke</groupId><artifactId>github-api</artifactId></exclusion>

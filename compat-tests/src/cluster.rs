@@ -6,6 +6,8 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::Mutex;
 
+use retrorocket_remoting::bodies::Route;
+
 use crate::{Process, Wire, binary, repository};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -136,6 +138,24 @@ impl Site {
         let small =
             "mapedFileSizeCommitLog=8388608\nmapedFileSizeConsumeQueue=60000\nmaxHashSlotNum=1000\nmaxIndexNum=20000";
         self.full_size_broker(kind, name_servers, &format!("{small}\n{settings}"))
+    }
+
+    /// The original's filter server and its address, once it is in the broker's routes.
+    pub fn filter_server(&self, name_server: &NameServer, broker: &Broker) -> (Process, String) {
+        let (file, list) = (self.path().join("filtersrv.properties"), &name_server.address);
+        fs::write(
+            &file,
+            format!("connectWhichBroker={}\nfilterServerIP=127.0.0.1\nnamesrvAddr={list}\n", broker.address),
+        )
+        .unwrap();
+        let mut command = self.jvm("original");
+        command.args(&self.server_options).args(["com.alibaba.rocketmq.filtersrv.FiltersrvStartup", "-c"]).arg(file);
+        let process = Process::spawn("filter server", &mut command);
+        let address = crate::wait_for("the filter server to be listed", || {
+            let route: Route = name_server.wire().call(105, serde_json::json!({"topic": "TBW102"}), b"").json();
+            route.filter_server_table.into_values().flatten().find(|address| *address != broker.address)
+        });
+        (process, address)
     }
 
     /// A name server, and a broker that is registered with it.

@@ -239,6 +239,16 @@ impl Wire {
         )
     }
 
+    /// For the group `readers`.
+    pub fn upload_filter(&mut self, topic: &str, class: &str, source: &str) -> Answer {
+        let crc = retrorocket_remoting::record::crc(source.as_bytes());
+        self.call(
+            302,
+            json!({"consumerGroup": "readers", "topic": topic, "className": class, "classCRC": crc}),
+            source.as_bytes(),
+        )
+    }
+
     /// Joins a group as a push consumer.
     pub fn join(&mut self, client: &str, group: &str, topic: &str, expression: &str) -> Answer {
         let subscription = retrorocket_remoting::bodies::Subscription::new(topic, expression, 1);

@@ -14,6 +14,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use parking_lot::RwLock;
+use retrorocket_remoting::metrics::Page;
 use retrorocket_remoting::net::{self, Limits, Peer, Server};
 use retrorocket_remoting::settings::Access;
 pub use settings::NameServerSettings;
@@ -29,6 +30,7 @@ struct Tables {
 pub struct NameServer {
     address: SocketAddr,
     server: Server,
+    monitor: Monitor,
     _expiry: AbortOnDropHandle<()>,
 }
 
@@ -41,20 +43,54 @@ impl NameServer {
         let idle = Duration::from_secs(settings.idle_seconds.into());
         let server = Server::new(Limits { connections: settings.max_connections as usize, idle });
         let expiry = tokio::spawn(expire(tables.clone()));
+        let monitor = Monitor(tables.clone(), server.clone());
         server.listen(listener, move |peer| {
-            let lists = [&settings.client_allow_list, &settings.admin_allow_list, &settings.replication_allow_list];
-            let access = Access::of(peer.address().ip(), lists).admitted()?;
+            let access = Access::of(peer.address().ip(), settings.allow_lists()).admitted()?;
             Some(session::Session::new(tables.clone(), peer.clone(), access))
         });
-        Ok(Self { address, server, _expiry: AbortOnDropHandle::new(expiry) })
+        Ok(Self { address, server, monitor, _expiry: AbortOnDropHandle::new(expiry) })
     }
 
     pub fn address(&self) -> SocketAddr {
         self.address
     }
 
+    pub fn monitor(&self) -> Monitor {
+        self.monitor.clone()
+    }
+
     pub async fn stop(self) {
         self.server.close().await;
+    }
+}
+
+/// Looks at a running name server.
+#[derive(Clone)]
+pub struct Monitor(Arc<Tables>, Server);
+
+impl Monitor {
+    pub fn scrape(&self, page: &mut Page) {
+        let (info, topics) = {
+            let routes = self.0.routes.read();
+            (routes.cluster_info(), routes.topic_count())
+        };
+        page.gauge("retrorocket_namesrv_topics", "Topics with a route.", &[], topics as f64);
+        page.gauge("retrorocket_namesrv_connections", "Open connections.", &[], self.1.connection_count() as f64);
+        for (name, broker) in &info.broker_addr_table {
+            let labels = [("cluster", broker.cluster.as_deref().unwrap_or_default()), ("broker", name)];
+            page.gauge(
+                "retrorocket_namesrv_servers",
+                "A broker's registered servers.",
+                &labels,
+                broker.broker_addrs.len() as f64,
+            );
+            page.gauge(
+                "retrorocket_namesrv_has_master",
+                "1 while one of them is its master.",
+                &labels,
+                broker.master().is_some().into(),
+            );
+        }
     }
 }
 

@@ -170,6 +170,10 @@ impl<C> Routes<C> {
         })
     }
 
+    pub(crate) fn topic_count(&self) -> usize {
+        self.topics.len()
+    }
+
     pub(crate) fn cluster_info(&self) -> ClusterInfo {
         let mut info = ClusterInfo { broker_addr_table: self.brokers.clone(), ..ClusterInfo::default() };
         for (name, broker) in &self.brokers {

@@ -24,6 +24,8 @@ settings! {
         "adminAllowList" [OURS] admin_allow_list: AllowList = "";
         /// Those that may register as brokers. Unset: as `adminAllowList`.
         "replicationAllowList" [OURS] replication_allow_list: AllowList = "";
+        /// Serve `/healthz`, `/readyz` and `/metrics` on this port, to those who may send admin requests.
+        "metricsPromExporterPort" [OURS] metrics_port: Option<u16> = "";
         /// `ERROR`, `WARN` or `INFO`.
         "logLevel" [OURS] log_level: LogLevel = "INFO";
         /// `TEXT` or `JSON`.
@@ -39,5 +41,11 @@ settings! {
         "serverSocketSndBufSize" [IGNORED] send_buffer: String = "2048";
         "serverSocketRcvBufSize" [IGNORED] receive_buffer: String = "1024";
         "serverPooledByteBufAllocatorEnable" [IGNORED] pooled_buffers: String = "false";
+    }
+}
+
+impl NameServerSettings {
+    pub fn allow_lists(&self) -> [&AllowList; 3] {
+        [&self.client_allow_list, &self.admin_allow_list, &self.replication_allow_list]
     }
 }

@@ -10,6 +10,8 @@ pub mod files;
 pub mod frame;
 pub mod json;
 pub mod message;
+#[cfg(feature = "metrics")]
+pub mod metrics;
 pub mod names;
 #[cfg(feature = "net")]
 pub mod net;

@@ -17,7 +17,7 @@ const MAX_FINDINGS: usize = 200;
 
 impl Broker {
     /// The original's keys, then ours.
-    pub(super) fn runtime_info(&self) -> io::Result<KvTable> {
+    pub(crate) fn runtime_info(&self) -> io::Result<KvTable> {
         let (settings, store, [log_volume, queue_volume]) = (self.settings(), &self.store, self.store.usage()?);
         let mut info = KvTable::default();
         let mut put = |key: &str, value: &dyn ToString| _ = info.table.insert(key.into(), value.to_string());
@@ -71,12 +71,15 @@ impl Broker {
         put("putMessageTimesTotal", &puts.messages);
         put("putMessageSizeTotal", &puts.bytes);
         put("putMessageAverageSize", &format!("{:.1}", puts.bytes as f64 / puts.messages.max(1) as f64));
-        put("putMessageEntireTimeMax", &stats.slowest_put.as_millis());
-        put("getMessageEntireTimeMax", &stats.slowest_get.as_millis());
-        let timed = stats.put_latencies.iter().sum::<u64>().max(1) as f64;
+        put("putMessageEntireTimeMax", &stats.appends.slowest.as_millis());
+        put("getMessageEntireTimeMax", &stats.pulls.slowest.as_millis());
+        let bands = stats.appends.bands(&[1, 10, 100, 500, 1000, 10_000]);
+        let timed = bands.iter().sum::<u64>().max(1) as f64;
         put(
             "putMessageDistributeTime",
-            &stats.put_latencies.map(|count| format!("\r\n\t\t{count}({:.1}%)", count as f64 * 100.0 / timed)).concat(),
+            &String::from_iter(
+                bands.iter().map(|count| format!("\r\n\t\t{count}({:.1}%)", *count as f64 * 100.0 / timed)),
+            ),
         );
         put("bootTimestamp", &stats.boot_time);
         let seconds = age.as_secs();
@@ -111,11 +114,11 @@ impl Broker {
         if self.settings().role == Role::SyncMaster && self.replication.slaves().is_empty() {
             findings.push("this SYNC_MASTER has no slave connected, so sends are answered SLAVE_NOT_AVAILABLE".into());
         }
+        let of_clients = self.clients.lock().findings();
         findings.extend(
-            self.clients
-                .lock()
-                .findings()
+            self.filter_findings()
                 .into_iter()
+                .chain(of_clients)
                 .take(MAX_FINDINGS)
                 .map(|finding| Refusal::system(finding).remark),
         );

@@ -1,6 +1,7 @@
 //! Pulls: the checks, the read, and the reply.
 
 mod held;
+mod sifted;
 
 use std::io::ErrorKind;
 use std::sync::Arc;
@@ -44,6 +45,8 @@ enum Filter {
     Own(Arc<TagFilter>),
     /// The group's subscription, which must be at least this version. It is looked up at each attempt.
     Groups(i64),
+    /// The class that the group uploaded.
+    Class,
 }
 
 pub(crate) enum Outcome {
@@ -81,6 +84,7 @@ impl Pull {
         }
         check_expression_type(request.expression_type.as_deref())?;
         let filter = match request.sys_flag & pull_flag::HAS_SUBSCRIPTION {
+            _ if request.sys_flag & pull_flag::CLASS_FILTER != 0 => Filter::Class,
             0 => Filter::Groups(request.subscription_version),
             _ => {
                 let expression =
@@ -122,6 +126,7 @@ impl Pull {
     fn filter(&self, broker: &Broker) -> Result<Arc<TagFilter>, Refusal> {
         let version = match &self.filter {
             Filter::Own(filter) => return Ok(filter.clone()),
+            Filter::Class => return Ok(Arc::default()),
             Filter::Groups(version) => *version,
         };
         let unknown = |what: &str| match broker.grace.is_active() {
@@ -163,14 +168,12 @@ impl Pull {
             Ok(filter) => filter,
             Err(refusal) => return self.refuse(&refusal, out),
         };
-        let found = match broker.store.read(
-            &self.queue,
-            self.offset as u64,
-            &filter,
-            self.limits(broker, settings),
-            mode,
-            records,
-        ) {
+        let limits = self.limits(broker, settings);
+        let read = match self.filter {
+            Filter::Class => self.read_sifted(broker, limits, mode, records),
+            _ => broker.store.read(&self.queue, self.offset as u64, &filter, limits, mode, records),
+        };
+        let found = match read {
             Ok(found) if found.status == ReadStatus::AtEnd && self.hold.is_some() => return Outcome::MustWait,
             Ok(found) => found,
             Err(error) if error.kind() == ErrorKind::WouldBlock && mode == ReadMode::Cached => {
@@ -188,7 +191,7 @@ impl Pull {
         *records = reply.body;
         let (mut stats, now) = (broker.stats.lock(), Instant::now());
         let second = stats.second(now);
-        stats.slowest_get = stats.slowest_get.max(now - started);
+        stats.pulls.add(now - started, 1);
         stats.count(Event::Get, &self.queue.topic, &self.group.group_name, second, counts);
         Outcome::Answered
     }
@@ -271,6 +274,7 @@ impl Pull {
         [properties::TAGS, properties::KEYS]
             .iter()
             .for_each(|name| properties::push(&mut labels, name, group.as_bytes()));
+        properties::push(&mut labels, properties::DELAY, b"0");
         _ = broker.store.append_one(&Draft::new(OFFSET_MOVED_TOPIC, 0, broker.host, &body), &labels);
     }
 }

@@ -94,7 +94,7 @@ impl Sends {
     fn count(&self, broker: &Broker, started: Instant, now: Instant) {
         let mut stats = broker.stats.lock();
         let second = stats.second(now);
-        stats.time_puts(now - started, self.batch.len());
+        stats.appends.add(now - started, self.batch.len());
         for run in self.staged.chunk_by(|a, b| Arc::ptr_eq(&a.topic, &b.topic)) {
             let mut counts = Counts::default();
             run.iter().for_each(|staged| counts.add(Counts::call(staged.items.len(), staged.bytes)));

@@ -50,6 +50,7 @@ impl Receipt {
 struct Wait {
     /// The log must be safe up to here.
     end: u64,
+    since: Instant,
     deadline: Instant,
     has_slave: bool,
     receipts: Vec<Receipt>,
@@ -103,7 +104,8 @@ impl Receipts {
         }
         if !waiting.is_empty() {
             let has_slave = broker.replication.has_slave_within(end, settings.max_slave_lag.into());
-            let wait = Wait { end, deadline: now + settings.durability_timeout, has_slave, receipts: waiting };
+            let wait =
+                Wait { end, since: now, deadline: now + settings.durability_timeout, has_slave, receipts: waiting };
             self.waiting += wait.messages();
             self.waits.push_back(wait);
         }
@@ -122,6 +124,7 @@ impl Receipts {
             let Some(code) = wait.outcome(broker, settings, now >= wait.deadline) else { return true };
             wait.receipts.iter().for_each(|receipt| receipt.write(broker, code, &mut self.reply, out));
             self.waiting -= wait.messages();
+            broker.stats.lock().durability_waits.add(now - wait.since, wait.receipts.len());
             false
         });
         self.alarm.wake_by(self.waits.front().map(|wait| wait.deadline), cx);

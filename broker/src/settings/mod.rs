@@ -81,6 +81,8 @@ settings! {
         /// Checks before a transaction is left to an operator.
         "transactionCheckMax" [OURS LIVE] max_checks: u32 = "4320";
 
+        /// Above 0, the broker runs [filter classes](filters.md) itself.
+        "filterServerNums" [LIVE] filter_servers: u32 = "0";
         /// Hold an empty pull as long as the client asks.
         "longPollingEnable" [LIVE] long_polling: bool = "true";
         /// Milliseconds to hold it otherwise.
@@ -158,6 +160,8 @@ settings! {
         /// A slave that lags this many bytes counts as absent.
         "haSlaveFallbehindMax" [LIVE] max_slave_lag: u32 = "268435456";
 
+        /// Serve `/healthz`, `/readyz` and `/metrics` on this port, to those who may send admin requests. Standalone: 5557.
+        "metricsPromExporterPort" [OURS] metrics_port: Option<u16> = "";
         /// `ERROR`, `WARN` or `INFO`.
         "logLevel" [OURS] log_level: LogLevel = "INFO";
         /// `TEXT` or `JSON`.
@@ -165,7 +169,6 @@ settings! {
         /// Where `broker.log` goes, beside stderr. Default: `~/logs/rocketmqlogs` when started from `bin/`, else nowhere.
         "logDirectory" [OURS DETECTED] log_directory: Option<PathBuf> = default_log_directory();
         "rocketmqHome" [IGNORED] home: String = std::env::var("ROCKETMQ_HOME").unwrap_or_default();
-        "filterServerNums" [IGNORED] filter_servers: u32 = "0";
         "messageIndexSafe" [IMPORTANT IGNORED] index_safe: String = "false";
         "checkCRCOnRecover" [IGNORED] check_crc: String = "true";
         "flushConsumerOffsetHistoryInterval" [IGNORED] offset_history_interval: String = "60000";
@@ -251,7 +254,7 @@ impl BrokerSettings {
         self.permission.0 as i32 & bits == bits
     }
 
-    pub(crate) fn allow_lists(&self) -> [&AllowList; 3] {
+    pub fn allow_lists(&self) -> [&AllowList; 3] {
         [&self.client_allow_list, &self.admin_allow_list, &self.replication_allow_list]
     }
 

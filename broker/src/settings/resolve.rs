@@ -68,9 +68,7 @@ impl BrokerSettings {
         }
         self.replication_port = replication_port;
         self.fixed_master = self.fixed_master.take().filter(|address| address.len() >= 6);
-        if self.filter_servers > 0 {
-            warn("filterServerNums", "this broker starts no filter servers; run the Java one beside it".into());
-        }
+
         warnings.extend(self.clamp());
         Ok(warnings)
     }

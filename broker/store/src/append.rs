@@ -39,13 +39,6 @@ pub enum AppendError {
     Decided,
 }
 
-impl From<io::Error> for AppendError {
-    fn from(error: io::Error) -> Self {
-        warn_throttled!("cannot store messages: {error}");
-        Self::Unavailable(format!("the store cannot write: {error}"))
-    }
-}
-
 #[derive(Default)]
 pub(crate) struct Writer {
     /// The bytes that log files cover.
@@ -102,13 +95,16 @@ impl Store {
             return Err(AppendError::Decided);
         }
         let store_time = now_millis();
-        let end = self.write_batch(&mut writer, batch, store_time).inspect_err(|_| {
-            for item in batch.items.iter().rev().filter(|item| item.placed.queue_offset != u64::MAX) {
-                item.queue.iter().for_each(|queue| queue.next.store(item.placed.queue_offset, Relaxed));
-            }
-            writer.has_debris = true;
-            _ = self.clear_debris(&mut writer);
-        })?;
+        let end = self
+            .write_batch(&mut writer, batch, store_time)
+            .inspect_err(|_| {
+                for item in batch.items.iter().rev().filter(|item| item.placed.queue_offset != u64::MAX) {
+                    item.queue.iter().for_each(|queue| queue.next.store(item.placed.queue_offset, Relaxed));
+                }
+                writer.has_debris = true;
+                _ = self.clear_debris(&mut writer);
+            })
+            .map_err(|error| self.unwritable(error))?;
         self.log.end.store(end, Release);
         for item in &batch.items {
             match (&item.queue, self.config.flush) {
@@ -134,13 +130,19 @@ impl Store {
     fn lock_for_append(&self) -> Result<MutexGuard<'_, Writer>, AppendError> {
         let mut writer = self.writer.lock();
         if writer.is_behind(BACKLOG_FACTOR) || writer.drain_failed {
-            MutexGuard::unlocked(&mut writer, || self.catch_up())?;
+            MutexGuard::unlocked(&mut writer, || self.catch_up()).map_err(|error| self.unwritable(error))?;
         }
         if let Some(reason) = self.failure.get().or(writer.refusal.as_ref()) {
             return Err(AppendError::Unavailable(reason.clone()));
         }
-        self.clear_debris(&mut writer)?;
+        self.clear_debris(&mut writer).map_err(|error| self.unwritable(error))?;
         Ok(writer)
+    }
+
+    fn unwritable(&self, error: io::Error) -> AppendError {
+        warn_throttled!("cannot store messages: {error}");
+        let usage = self.fullest_volume().map(|usage| format!("; {usage}")).unwrap_or_default();
+        AppendError::Unavailable(format!("the store cannot write: {error}{usage}"))
     }
 
     pub(crate) fn clear_debris(&self, writer: &mut Writer) -> io::Result<()> {
@@ -228,18 +230,22 @@ impl Store {
         }
         let mut writer = self.lock_for_append()?;
         if self.log_start() == self.log_end() && offset == self.log.segments.file_start(offset) {
-            self.log.segments.cut(&mut writer.files, 0)?;
+            self.log.segments.cut(&mut writer.files, 0).map_err(|error| self.unwritable(error))?;
             writer.current = None;
             [&self.log.start, &self.log.end, &self.log.synced].iter().for_each(|mark| mark.store(offset, Release));
         } else if offset != self.log_end() {
             return Err(AppendError::Illegal(format!("offset {offset} is not the log's end, {}", self.log_end())));
         }
-        self.write_log(&mut writer, offset, &bytes[..length]).inspect_err(|_| writer.has_debris = true)?;
+        self.write_log(&mut writer, offset, &bytes[..length])
+            .inspect_err(|_| writer.has_debris = true)
+            .map_err(|error| self.unwritable(error))?;
         self.log.end.store(offset + length as u64, Release);
         // The records are in the log now, and only a restart could file the rest of them.
         let mut key_hashes = Vec::new();
         let filed = records.iter().try_for_each(|record| self.file_record(&mut writer, record, 0, 0, &mut key_hashes));
-        filed.inspect_err(|error| self.fail(format!("cannot update a queue: {error}")))?;
+        filed
+            .inspect_err(|error| self.fail(format!("cannot update a queue: {error}")))
+            .map_err(|error| self.unwritable(error))?;
         self.finish_append(writer);
         Ok(length)
     }

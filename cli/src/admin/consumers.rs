@@ -26,7 +26,7 @@ const QUEUE_FIGURES: [&str; 13] = [
     "lastConsumeTimestamp",
 ];
 
-fn backlog(queues: &[QueueProgress]) -> i64 {
+pub(super) fn backlog(queues: &[QueueProgress]) -> i64 {
     queues.iter().map(|row| row.max_offset.saturating_sub(row.committed)).fold(0, i64::saturating_add)
 }
 
@@ -166,7 +166,7 @@ impl Tool {
             let report = broker.consumer_report(group, client_id, stacks).await?;
             // The id is the client's own text, and must not choose the path.
             let path = format!("{folder}/{}", client_id.replace(['/', '\\', '\0'], "_").trim_start_matches('.'));
-            if !self.json {
+            if !self.prints_json() {
                 std::fs::create_dir_all(&folder)?;
                 std::fs::write(&path, report_text(&report)?).with_context(|| format!("cannot write {path}"))?;
             }

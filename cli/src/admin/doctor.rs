@@ -18,8 +18,9 @@ const FILLING_RATIO: f64 = 0.8;
 const SLAVE_WATCH: Duration = Duration::from_secs(2);
 const MONITOR_INTERVAL: Duration = Duration::from_secs(60);
 
-fn figure(status: &BTreeMap<String, String>, key: &str) -> f64 {
-    status.get(key).and_then(|text| text.parse().ok()).unwrap_or(0.0)
+/// The first, where there are several.
+pub(super) fn figure(status: &BTreeMap<String, String>, key: &str) -> f64 {
+    status.get(key).and_then(|text| text.split(' ').next()?.parse().ok()).unwrap_or(0.0)
 }
 
 impl Tool {
@@ -30,12 +31,17 @@ impl Tool {
         Ok(())
     }
 
-    async fn print_findings(&self) -> Result<usize> {
+    pub(super) async fn findings(&self) -> Result<Vec<String>> {
         let brokers = self.admin.brokers().await?;
         let mut findings = join_all(brokers.iter().map(|broker| self.examine(broker))).await.concat();
         if brokers.is_empty() {
             findings.push("no broker is registered; give each the name server with -n or namesrvAddr".into());
         }
+        Ok(findings)
+    }
+
+    async fn print_findings(&self) -> Result<usize> {
+        let findings = self.findings().await?;
         for finding in &findings {
             say!(self, "{finding}");
         }
@@ -139,7 +145,7 @@ impl Tool {
         };
         tokio::select! {
             result = report => result,
-            result = self.print_messages(&moves, short_line) => result,
+            result = self.print_messages(&moves, |message, _, body| short_line(message, body)) => result,
         }
     }
 }

@@ -2,6 +2,7 @@
 
 use std::fs::{self, File};
 use std::io::Write;
+use std::ops::Range;
 use std::os::unix::fs::OpenOptionsExt;
 use std::time::Duration;
 
@@ -20,9 +21,11 @@ use crate::store_tools::describe;
 const BODY_FOLDER: &str = "/tmp/rocketmq/msgbodys";
 const FOLLOW_WAIT: Duration = Duration::from_secs(15);
 
-/// In the order of a Java hash map.
-fn properties_text(message: &Received) -> String {
+/// In the order of a Java hash map. A Java consumer adds its queue's range.
+fn properties_text(message: &Received, range: Option<&Range<u64>>) -> String {
     let mut pairs: Vec<_> = message.properties().collect();
+    let bounds = range.into_iter().flat_map(|range| [("MIN_OFFSET", range.start), ("MAX_OFFSET", range.end)]);
+    pairs.extend(bounds.map(|(name, offset)| (name.into(), offset.to_string().into())));
     let buckets = (pairs.len() * 4).div_ceil(3).next_power_of_two().max(16) as u32;
     pairs.sort_by_key(|(name, _)| {
         let hash = tags::hash(name.as_bytes()) as u32;
@@ -31,7 +34,7 @@ fn properties_text(message: &Received) -> String {
     format!("{{{}}}", pairs.iter().map(|(name, value)| format!("{name}={value}")).collect::<Vec<_>>().join(", "))
 }
 
-pub(super) fn original_line(message: &Received, body: &str) -> String {
+pub(super) fn original_line(message: &Received, range: &Range<u64>, body: &str) -> String {
     let (record, id) = (message.record(), message.id());
     format!(
         "MSGID: {id} MessageExt [queueId={}, storeSize={}, queueOffset={}, sysFlag={}, bornTimestamp={}, bornHost=/{}, \
@@ -51,7 +54,7 @@ pub(super) fn original_line(message: &Received, body: &str) -> String {
         record.prepared_offset(),
         record.topic_name(),
         record.flag(),
-        properties_text(message),
+        properties_text(message, Some(range)),
         message.body().len(),
     )
 }
@@ -79,7 +82,7 @@ impl Tool {
                 .map_or_else(|error| ("UNKNOW_EXCEPTION", Some(error.to_string())), |track| (track, None));
             tracks.push((group, track));
         }
-        if self.json {
+        if self.prints_json() {
             let tracks: serde_json::Map<_, _> =
                 tracks.into_iter().map(|(group, (track, _))| (group, track.into())).collect();
             return self.data(&json!({"message": describe(&record), "groups": tracks}));
@@ -105,7 +108,7 @@ impl Tool {
             ("Born Host:", record.born_host().to_string()),
             ("Store Host:", record.id().host.to_string()),
             ("System Flag:", record.sys_flag().to_string()),
-            ("Properties:", properties_text(message)),
+            ("Properties:", properties_text(message, None)),
             ("Message Body Path:", saved),
         ] {
             say!(self, "{label:<20} {value}");
@@ -121,16 +124,20 @@ impl Tool {
         Ok(())
     }
 
-    async fn track(&self, message: &Received, group: &str) -> Result<&'static str> {
+    pub(super) async fn has_passed(&self, message: &Received, group: &str) -> Result<bool> {
+        let (broker, queue) = (self.admin.at(&message.record().id().host.to_string()), message.queue());
+        let progress = broker.progress(group, Some(&queue.topic)).await?.queues;
+        Ok(progress.iter().any(|row| row.queue.queue_id == queue.queue_id && row.committed > message.offset() as i64))
+    }
+
+    pub(super) async fn track(&self, message: &Received, group: &str) -> Result<&'static str> {
         let (broker, queue) = (self.admin.at(&message.record().id().host.to_string()), message.queue());
         let members =
             broker.members(group).await?.with_context(|| format!("the consumer group[{group}] not online"))?;
         if members.consume_type == "CONSUME_ACTIVELY" {
             return Ok("SUBSCRIBED_BUT_PULL");
         }
-        let progress = broker.progress(group, Some(&queue.topic)).await?.queues;
-        let is_passed =
-            progress.iter().any(|row| row.queue.queue_id == queue.queue_id && row.committed > message.offset() as i64);
+        let is_passed = self.has_passed(message, group).await?;
         let mut tag_lists = members
             .subscriptions
             .iter()
@@ -180,17 +187,22 @@ impl Tool {
     }
 
     /// With `--json`, one object a line.
-    pub(super) async fn print_messages(&self, print: &Print, line: fn(&Received, &str) -> String) -> Result<()> {
+    pub(super) async fn print_messages(
+        &self,
+        print: &Print,
+        line: fn(&Received, &Range<u64>, &str) -> String,
+    ) -> Result<()> {
         let charset = encoding_rs::Encoding::for_label(print.charset.as_bytes())
             .with_context(|| format!("{} is no known charset", print.charset))?;
         let is_early =
             |message: &Received| print.begin.as_ref().is_some_and(|begin| message.stored_at() < begin.system());
         let is_late = |message: &Received| print.end.as_ref().is_some_and(|end| message.stored_at() > end.system());
-        let print_up_to = async |cursor: &mut Cursor, end: u64, wait: Duration| {
-            while cursor.offset() < end {
+        let print_on = async |cursor: &mut Cursor, wait: Duration| {
+            let range = cursor.range().await?;
+            while cursor.offset() < range.end || !wait.is_zero() {
                 let messages = cursor.pull(wait).await?;
                 for message in messages.iter().filter(|message| !is_early(message) && !is_late(message)) {
-                    say!(self, "{}", line(message, &charset.decode_without_bom_handling(message.body()).0));
+                    say!(self, "{}", line(message, &range, &charset.decode_without_bom_handling(message.body()).0));
                     self.data(&describe(&message.record()))?;
                 }
                 if messages.last().map_or(wait.is_zero(), is_late) {
@@ -204,11 +216,10 @@ impl Tool {
         for queue in &queues {
             let mut cursor = self.client.cursor(TOOLS_GROUP, queue, &print.tags).await?;
             cursor.seek(print.begin.as_ref().map_or(Position::First, |begin| Position::Time(begin.system()))).await?;
-            let end = cursor.range().await?.end;
-            print_up_to(&mut cursor, end, Duration::ZERO).await?;
+            print_on(&mut cursor, Duration::ZERO).await?;
             cursors.extend(print.follow.then_some(cursor));
         }
-        try_join_all(cursors.iter_mut().map(|cursor| print_up_to(cursor, u64::MAX, FOLLOW_WAIT))).await.map(drop)
+        try_join_all(cursors.iter_mut().map(|cursor| print_on(cursor, FOLLOW_WAIT))).await.map(drop)
     }
 
     pub(super) async fn send(

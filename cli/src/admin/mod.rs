@@ -3,6 +3,7 @@
 mod changes;
 mod cluster;
 mod commands;
+pub(crate) mod console;
 mod consumers;
 mod doctor;
 mod messages;
@@ -19,7 +20,7 @@ use retrorocket_remoting::names::{self, DEAD_LETTER_PREFIX, RETRY_PREFIX};
 use retrorocket_remoting::settings::java_property;
 
 use self::commands::{Command, Target};
-use self::output::say;
+use self::output::{Output, say};
 
 #[derive(clap::Args)]
 pub(crate) struct Invocation {
@@ -46,7 +47,7 @@ pub(crate) fn respell(arguments: &mut [OsString]) {
 struct Tool {
     client: Client,
     admin: Admin,
-    json: bool,
+    output: Output,
 }
 
 impl Invocation {
@@ -54,12 +55,16 @@ impl Invocation {
         tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
             let list = self.name_servers.or_else(|| java_property("rocketmq.namesrv.addr")).unwrap_or_default();
             let client = Client::builder().name_servers(list).connect_later()?;
-            Tool { admin: client.admin(), client, json: self.json }.run(self.command).await
+            Tool::new(client, if self.json { Output::Json } else { Output::Text }).run(self.command).await
         })
     }
 }
 
 impl Tool {
+    fn new(client: Client, output: Output) -> Self {
+        Self { admin: client.admin(), client, output }
+    }
+
     async fn run(&self, command: Command) -> Result<()> {
         match command {
             Command::UpdateTopic(update) => self.update_topic(update).await,
@@ -102,7 +107,9 @@ impl Tool {
             }
             Command::QueryMsgByKey { name, key } => self.find_by_key(&name.topic, &key).await,
             Command::PrintMsg(print) => self.print_messages(&print, messages::original_line).await,
-            Command::ConsumeMessage(print) => self.print_messages(&print, messages::short_line).await,
+            Command::ConsumeMessage(print) => {
+                self.print_messages(&print, |message, _, body| messages::short_line(message, body)).await
+            }
             Command::SendMessage { name, body, tag, keys } => self.send(&name.topic, body, tag, keys).await,
             Command::ListDeadLetters(name) => self.dead_letters(&name.group, false).await,
             Command::ResendDeadLetters(name) => self.dead_letters(&name.group, true).await,

@@ -17,9 +17,33 @@ macro_rules! say {
 }
 pub(super) use say;
 
+const MAX_KEPT_BYTES: usize = 256 << 10;
+
+pub(super) enum Output {
+    Text,
+    Json,
+    /// The start of the text, for the console to show.
+    Kept(parking_lot::Mutex<String>),
+}
+
+impl Output {
+    pub(super) fn into_kept(self) -> String {
+        if let Self::Kept(text) = self { text.into_inner() } else { String::new() }
+    }
+}
+
 impl super::Tool {
+    pub(super) fn prints_json(&self) -> bool {
+        matches!(self.output, Output::Json)
+    }
+
     pub(super) fn write(&self, text: &str) -> io::Result<()> {
-        if self.json {
+        if let Output::Kept(kept) = &self.output {
+            let mut kept = kept.lock();
+            let room = MAX_KEPT_BYTES.saturating_sub(kept.len());
+            kept.push_str(&text[..text.floor_char_boundary(room)]);
+        }
+        if !matches!(self.output, Output::Text) {
             return Ok(());
         }
         let mut stdout = io::stdout().lock();
@@ -31,7 +55,7 @@ impl super::Tool {
 
     /// Prints a line of JSON, only with `--json`.
     pub(super) fn data(&self, value: &impl Serialize) -> Result<()> {
-        if self.json {
+        if self.prints_json() {
             writeln!(io::stdout(), "{}", serde_json::to_string(value)?)?;
         }
         Ok(())
@@ -72,7 +96,12 @@ impl FromStr for Time {
                 .ok()?;
             u64::try_from(time.timestamp().as_millisecond() + i64::from(millis.parse::<u16>().ok()?)).ok()
         };
-        let millis = if text == "now" { Some(now_millis() as u64) } else { text.parse().ok().or_else(local) };
+        let iso = || {
+            let time = text.parse::<jiff::civil::DateTime>().ok()?.to_zoned(TimeZone::system()).ok()?;
+            u64::try_from(time.timestamp().as_millisecond()).ok()
+        };
+        let millis =
+            if text == "now" { Some(now_millis() as u64) } else { text.parse().ok().or_else(local).or_else(iso) };
         Ok(Self { text: text.into(), millis: millis.ok_or("write milliseconds, yyyy-MM-dd#HH:mm:ss:SSS, or now")? })
     }
 }

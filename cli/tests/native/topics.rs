@@ -91,7 +91,7 @@ fn a_deleted_topic_never_comes_back() {
     for step in ["running", "stopped", "killed", "rebuilt"] {
         match step {
             "running" => {}
-            "stopped" => drop(broker.process.stop()),
+            "stopped" => _ = broker.process.stop(),
             _ => broker.process.kill(),
         }
         if step == "rebuilt" {

@@ -37,6 +37,8 @@ fn normalised(value: Value) -> Value {
             if fields.contains_key("topicSynFlag") {
                 fields.remove("topicSysFlag");
             }
+            // The original lists a delay level from when it first looks at it.
+            fields.retain(|key, value| key != "18" || *value != 0);
             fields.retain(|key, _| !IGNORED_KEYS.contains(&&**key) && !key.ends_with("StampStr"));
             let key = |key: String| serde_json::from_str::<Value>(&key).map_or(key, |key| key.to_string());
             fields.into_iter().map(|(name, value)| (key(name), normalised(value))).collect()

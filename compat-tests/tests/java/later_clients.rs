@@ -53,7 +53,8 @@ fn later_mqadmins_everyday_commands() {
         wire.create_topic("T", 1);
         let id = wire.send("T", "KEYS=k", "stored").ok().fields["msgId"].clone();
         wire.join("member", "g", "T", "*").ok();
-        wire.commit("g", "T", 0);
+        let first = wire.offset(31, "T");
+        wire.commit("g", "T", first);
         for (line, expected) in [
             ("updateTopic -t U -c DefaultCluster", "success"),
             ("updateSubGroup -g h -c DefaultCluster", "success"),
@@ -76,6 +77,7 @@ fn later_mqadmins_everyday_commands() {
             wire.join("member", "g", "T", "*").ok();
             let mut tool = site.java(profile, &["org.apache.rocketmq.tools.command.MQAdminStartup"]);
             let (_, stdout, stderr) = Process::run(tool.args(line.split(' ')).args(["-n", &name_server.address]));
+            let stdout = Vec::from_iter(stdout.lines().filter(|line| !line.contains("logback"))).join("\n");
             assert!(
                 stdout.contains(expected) && !stderr.contains("Exception"),
                 "{profile} {line}: {stdout:.3000}\n{stderr:.3000}"

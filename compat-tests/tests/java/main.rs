@@ -3,6 +3,7 @@
 mod clusters;
 mod conformance;
 mod differential;
+mod filters;
 mod later_clients;
 mod mqadmin;
 mod rust_client;

@@ -42,14 +42,19 @@ brokerStatus -b {broker}";
 /// Blots out ports, times, random names and rates, keeping their widths.
 fn masked(line: &str, printed: &str) -> Vec<String> {
     let varying = r"7F000001[0-9A-F]{8}|127\.0\.0\.1:\d+|\d{13,17}|\d{4}-\d\d-\d\d [\d:,]+|driver-[0-9a-f]{8}| *\d+\.\d\d\b|spentTimeMills=\d|@[0-9a-f]{6,8}\b";
-    let printed = printed.replace("V3_2_6_SNAPSHOT", "V3_2_6         ");
+    // The values are running figures, and we add keys.
+    if line.starts_with("brokerStatus") {
+        return printed
+            .lines()
+            .filter_map(|row| Some(row.get(..34).filter(|key| key.ends_with(": "))?.into()))
+            .collect();
+    }
+    // Ours gives the cause without Java's class names.
+    let trace = Regex::new(r"com\.alibaba\S+Exception: CODE: \d+  DESC: |\nFor more information.*\)").unwrap();
+    let printed = trace.replace_all(printed, "").replace("V3_2_6_SNAPSHOT", "V3_2_6         ");
     let printed = Regex::new(varying).unwrap().replace_all(&printed, |found: &Captures<'_>| "*".repeat(found[0].len()));
     let mut rows: Vec<String> = printed.lines().map(|row| row.trim_end().into()).collect();
     match line.split(' ').next().unwrap() {
-        // The values are running figures, and we add keys.
-        "brokerStatus" => {
-            rows = rows.iter().filter_map(|row| Some(row.get(..34).filter(|key| key.ends_with(": "))?.into())).collect()
-        }
         // A young Java broker's counters are still empty.
         "statsAll" | "clusterList" => {
             rows = rows.iter().map(|row| Regex::new(r" +\d+\b").unwrap().replace_all(row, " N").into()).collect()
@@ -99,7 +104,8 @@ fn transcript(servers: Kind, tool: Kind) -> Vec<Vec<String>> {
         }
         let mut java = site.java("original", &["com.alibaba.rocketmq.tools.command.MQAdminStartup"]);
         let (_, stdout, stderr) = Process::run(java.args(filled.split(' ')).args(["-n", list]));
-        assert!(!stderr.contains("Exception"), "{line} on {servers:?}: {stderr}");
+        // It prints that it found no earlier order, and goes on.
+        assert!(!stderr.contains("Exception") || line.ends_with("-o true"), "{line} on {servers:?}: {stderr}");
         masked(line, &stdout)
     };
     LINES.lines().map(run).collect()

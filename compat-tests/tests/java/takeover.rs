@@ -64,7 +64,7 @@ fn java_ours_java_ours_java_on_one_store() {
         if is_killed {
             broker.process.kill()
         } else {
-            drop(broker.process.stop())
+            _ = broker.process.stop()
         }
         let (status, stdout, stderr) = tool(if is_killed && kind == Kind::Ours { "repair" } else { "check" });
         assert_eq!(status, Some(0), "stage {stage}: {stdout}{stderr}");

@@ -15,6 +15,9 @@ messages! {
     LockQueues {} + LockRequest => 41 -> LockedQueues;
     UnlockQueues {} + LockRequest => 42 -> ();
     CheckClient {} + ClientCheck => 46 -> ();
+    /// The body is Java source.
+    UploadFilter { group: String = "consumerGroup", topic: String = "topic", class_name: String = "className" }
+        + Vec<u8> => 302 -> ();
     GetConsumerOffset {
         group: String = "consumerGroup",
         topic: String = "topic",

@@ -1,0 +1,214 @@
+//! Finding and reading messages.
+
+use std::fmt::Write;
+use std::net::SocketAddr;
+use std::time::{Duration, SystemTime};
+
+use anyhow::{Result, anyhow, bail};
+use futures_util::{StreamExt, stream};
+use maud::{Markup, html};
+use retrorocket_client::{ErrorKind, MessageQueue, Position, Received};
+use retrorocket_remoting::names::{self, TOOLS_GROUP};
+use retrorocket_remoting::record::MessageId;
+
+use super::layout::{PAGE_ROWS, link, problem, table, url};
+use super::{Console, Fields};
+use crate::admin::output::{Time, readable_time};
+
+const SHOWN_BODY_BYTES: usize = 256 << 10;
+const PREVIEW_BYTES: usize = 240;
+const QUEUES_AT_ONCE: usize = 8;
+
+/// What a list keeps of a message.
+struct Row {
+    stored_millis: i64,
+    cells: Markup,
+}
+
+fn row(message: &Received) -> Row {
+    let (stored_millis, body) = (message.record().store_time(), message.body());
+    let preview: String = String::from_utf8_lossy(&body[..body.len().min(PREVIEW_BYTES)]).chars().take(60).collect();
+    let cells = html! {
+        td { (readable_time(stored_millis)) }
+        td { a href=(url("/message", &[("id", &message.id())])) { code { (message.id()) } } }
+        td.clip { (message.tag().unwrap_or_default()) }
+        td.clip { (message.property("KEYS").unwrap_or_default()) }
+        td.clip { (preview) }
+    };
+    Row { stored_millis, cells }
+}
+
+fn list(rows: Vec<Row>, if_empty: &str) -> Markup {
+    table(&["Stored", "Id", "Tag", "Keys", "Body"], rows.into_iter().map(|row| row.cells), if_empty)
+}
+
+fn hex_dump(bytes: &[u8]) -> String {
+    let mut dump = String::new();
+    for (line, bytes) in bytes.chunks(16).enumerate() {
+        let digits: String = bytes.iter().map(|byte| format!("{byte:02x} ")).collect();
+        let letters: String =
+            bytes.iter().map(|byte| if byte.is_ascii_graphic() { *byte as char } else { '.' }).collect();
+        _ = writeln!(dump, "{:08x}  {digits:<48} {letters}", line * 16);
+    }
+    dump
+}
+
+impl Console {
+    /// A page of a queue: from a time, or else its newest.
+    async fn read_queue(&self, queue: &MessageQueue, from: Option<SystemTime>) -> Result<Vec<Row>> {
+        let mut cursor = self.tool.client.cursor(TOOLS_GROUP, queue, "*").await?;
+        let (range, mut rows) = (cursor.range().await?, Vec::new());
+        let newest = Position::Offset(range.end.saturating_sub(PAGE_ROWS as u64).max(range.start));
+        cursor.seek(from.map_or(newest, Position::Time)).await?;
+        while cursor.offset() < range.end && rows.len() < PAGE_ROWS {
+            let messages = cursor.pull(Duration::ZERO).await?;
+            rows.extend(messages.iter().filter(|it| from.is_none_or(|from| it.stored_at() >= from)).map(row));
+            if messages.is_empty() {
+                break;
+            }
+        }
+        Ok(rows)
+    }
+
+    /// A page across queues, with a link to the next.
+    async fn browse(
+        &self,
+        queues: &[MessageQueue],
+        time: &str,
+        next: impl Fn(&str) -> String,
+        if_empty: &str,
+    ) -> Result<Markup> {
+        let from = (!time.is_empty())
+            .then(|| time.parse::<Time>().map(|it| it.system()))
+            .transpose()
+            .map_err(|it| anyhow!(it))?;
+        let (answering, failures) = self.answering().await?;
+        let queues = queues.iter().filter(|queue| answering.iter().any(|broker| broker.name == queue.broker_name));
+        let mut pages = stream::iter(queues).map(|queue| self.read_queue(queue, from)).buffer_unordered(QUEUES_AT_ONCE);
+        let (mut rows, mut failure) = (Vec::new(), None);
+        while let Some(page) = pages.next().await {
+            page.map_or_else(|error| failure = Some(error), |page| rows.extend(page));
+            rows.sort_by_key(|row| if from.is_some() { row.stored_millis } else { !row.stored_millis });
+            rows.truncate(PAGE_ROWS);
+        }
+        // The last millisecond is shown again, unless it filled the whole page.
+        let resume_at = |last: &Row| last.stored_millis.max(rows[0].stored_millis + 1).to_string();
+        let later = rows.get(PAGE_ROWS - 1).filter(|_| from.is_some()).map(resume_at);
+        Ok(html! {
+            (failures)
+            @if let Some(error) = &failure { (problem(error)) }
+            (list(rows, if_empty))
+            p.links {
+                @if let Some(time) = later { a.button href=(next(&time)) { "Later" } }
+                a.button href=(next("0")) { "Oldest" }
+                a.button href=(next("")) { "Newest" }
+            }
+        })
+    }
+
+    pub(super) async fn messages(&self, fields: &Fields) -> Result<Markup> {
+        let (topic, key, time) = (fields.get("topic"), fields.get("key"), fields.get("time"));
+        let search = async {
+            if key.is_empty() {
+                let next = |time: &str| url("/messages", &[("topic", topic), ("time", time)]);
+                return self.browse(&self.tool.client.queues(topic).await?, time, next, "There is no message.").await;
+            }
+            let brokers = self.tool.admin.route(topic).await?.brokers;
+            let (found, failures) = self.ask_each(&brokers, async |broker| broker.find_by_key(topic, key).await).await;
+            Ok(html! { (failures) (list(found.iter().flatten().map(row).collect(), "No message has this key.")) })
+        };
+        Ok(html! {
+            h1 { "Messages" }
+            .card {
+                form.fields action="/messages" {
+                    label { "Topic" input name="topic" value=(topic) required; }
+                    label { "Key" input name="key" value=(key); }
+                    label { "Or from this time" input type="datetime-local" name="time" step="1" value=[time.contains('T').then_some(time)]; }
+                    button { "Find" }
+                }
+                form.fields action="/message" { label { "Message id" input name="id" size="36" required; } button { "Open" } }
+            }
+            @if !topic.is_empty() { (search.await.unwrap_or_else(|error| problem(&error))) }
+        })
+    }
+
+    pub(super) async fn dead_letters(&self, fields: &Fields) -> Result<Markup> {
+        let (group, topic) = (fields.require("name")?, names::dead_letter_topic(fields.get("name")));
+        let brokers = match self.tool.admin.route(&topic).await {
+            Err(error) if error.kind() == ErrorKind::UnknownTopic => Vec::new(),
+            route => route?.brokers,
+        };
+        let queues: Vec<_> = brokers.iter().map(|broker| MessageQueue::new(&topic, &broker.name, 0)).collect();
+        let next = |time: &str| url("/dead-letters", &[("name", group), ("time", time)]);
+        Ok(html! {
+            h1 { small { "Dead letters of" } (link("group", group)) }
+            (self.form("resend", "Resend dead letters", &html! { input type="hidden" name="group" value=(group); }))
+            (self.browse(&queues, fields.get("time"), next, "There is no dead letter.").await?)
+        })
+    }
+
+    /// An id holds an address, and a link must not be able to send the console anywhere else.
+    async fn require_own_broker(&self, id: &str) -> Result<()> {
+        let host = SocketAddr::from(id.parse::<MessageId>().map_err(|cause| anyhow!(cause))?.host);
+        for address in self.tool.admin.brokers().await?.iter().flat_map(|broker| broker.addresses.values()) {
+            if tokio::net::lookup_host(address).await.into_iter().flatten().any(|known| known == host) {
+                return Ok(());
+            }
+        }
+        bail!("this message was stored by {host}, which is not a registered broker")
+    }
+
+    pub(super) async fn message(&self, fields: &Fields) -> Result<Markup> {
+        let id = fields.require("id")?;
+        self.require_own_broker(id).await?;
+        let message = self.tool.admin.message(id).await?;
+        let (record, body) = (message.record(), &message.body()[..message.body().len().min(SHOWN_BODY_BYTES)]);
+        let json = serde_json::from_slice::<serde_json::Value>(body).ok().map(|value| format!("{value:#}"));
+        let is_binary = std::str::from_utf8(body).is_err_and(|error| error.error_len().is_some());
+        let (view, text) = match (fields.get("view"), json) {
+            ("json" | "", Some(json)) => ("json", json),
+            (view, _) if view == "hex" || (view.is_empty() && is_binary) => ("hex", hex_dump(body)),
+            _ => ("text", String::from_utf8_lossy(body).into()),
+        };
+        let mut tracks = Vec::new();
+        for group in self.tool.groups_of(&message.queue().topic).await.unwrap_or_default() {
+            tracks.push(html! { td { (link("group", &group)) } td { (self.consumption(&message, &group).await?) } });
+        }
+        let facts = [
+            ("Queue", record.queue_id().to_string()),
+            ("Offset", message.offset().to_string()),
+            ("Sent", format!("{} by {}", readable_time(record.born_time()), record.born_host())),
+            ("Stored", format!("{} by {}", readable_time(record.store_time()), record.id().host)),
+            ("Retries", message.retries().to_string()),
+        ];
+        Ok(html! {
+            h1 { small { "Message" } code { (id) } }
+            .columns {
+                dl.card {
+                    dt { "Topic" } dd { (link("topic", &message.queue().topic)) }
+                    @for (name, value) in facts { dt { (name) } dd { (value) } }
+                    @for (name, value) in message.properties() { dt { code { (name) } } dd { (value) } }
+                }
+                (table(&["Group", "State"], tracks, "No group reads this topic."))
+            }
+            h2 { "Body" }
+            p.links {
+                @for name in ["text", "json", "hex"] {
+                    a.button href=(url("/message", &[("id", id), ("view", name)])) aria-current=[(name == view).then_some("true")] { (name) }
+                }
+                span.muted { (message.body().len()) " bytes" @if body.len() < message.body().len() { ", of which the first " (body.len()) " are shown" } }
+            }
+            pre.card { (text) }
+        })
+    }
+
+    /// Unlike the original's tracks, this also tells about a group that is offline.
+    async fn consumption(&self, message: &Received, group: &str) -> Result<Markup> {
+        let is_filtered = self.tool.track(message, group).await.is_ok_and(|track| track == "SUBSCRIBED_BUT_FILTERD");
+        Ok(match self.tool.has_passed(message, group).await? {
+            true if is_filtered => html! { span.badge { "filtered out" } },
+            true => html! { span.badge.good { "consumed" } },
+            false => html! { span.badge.master { "not yet" } },
+        })
+    }
+}
