@@ -16,7 +16,7 @@ use retrorocket_remoting::properties::{self, DELAY, Labels, REAL_QUEUE_ID, REAL_
 use retrorocket_remoting::record::{Draft, Record};
 use retrorocket_remoting::tags::TagFilter;
 use retrorocket_remoting::{now_millis, warn_throttled};
-use retrorocket_store::{Batch, Config, Queue, ReadLimits, ReadMode, Store, folder_name};
+use retrorocket_store::{Batch, Config, Queue, ReadLimits, ReadMode, ReadStatus, Store, folder_name};
 use tokio::sync::Notify;
 use tokio_util::sync::CancellationToken;
 
@@ -27,6 +27,7 @@ const RUN_MESSAGES: u64 = 256;
 const RUN_BYTES: usize = 1 << 20;
 /// The longest sleep, so that a changed clock is noticed; also the pause after a failure.
 const RECHECK_MILLIS: i64 = 1000;
+const WITHHELD_MILLIS: i64 = 20;
 
 /// For each level, the next entry to deliver.
 pub(crate) struct Progress {
@@ -48,6 +49,10 @@ impl Progress {
 
     pub(crate) fn replace(&self, masters: DelayOffsets) {
         *self.levels.lock() = masters.offset_table;
+    }
+
+    pub(crate) fn rewind(&self, entries: u64) {
+        self.levels.lock().values_mut().for_each(|next| *next = next.saturating_sub(entries));
     }
 
     /// A crash may have left a queue shorter than its saved position.
@@ -118,6 +123,9 @@ impl Broker {
             ReadMode::Blocking,
             &mut records,
         )?;
+        if found.status == ReadStatus::Withheld {
+            return Ok(Some(now + WITHHELD_MILLIS));
+        }
         for record in Record::all(&records).flatten() {
             match self.stage_delivery(&mut batch, &record) {
                 Ok(topic) => delivered.extend(topic.map(|topic| (topic, record.bytes().len()))),

@@ -8,7 +8,9 @@
 mod admin;
 mod catalog;
 mod clients;
+mod deferred;
 mod delay;
+mod failover;
 mod filters;
 mod groups;
 mod lifecycle;
@@ -61,6 +63,9 @@ struct Broker {
     stats: Mutex<stats::Stats>,
     registration: registration::Registration,
     replication: replication::Replication,
+    failover: Option<failover::Failover>,
+    /// Its file does not call it a slave.
+    may_found: bool,
     grace: restart::Grace,
     held_pulls: AtomicUsize,
     /// Requests that run off their connection's task. A stop waits for them.
@@ -73,6 +78,11 @@ struct Broker {
 impl Broker {
     fn settings(&self) -> Arc<BrokerSettings> {
         self.settings.read().clone()
+    }
+
+    #[inline]
+    fn is_slave(&self) -> bool {
+        self.failover.as_ref().map_or(self.store.config().is_replica, |failover| failover.epoch() == 0)
     }
 
     fn is_stopping(&self) -> bool {
@@ -91,7 +101,7 @@ impl Broker {
     /// Why this broker stores no new messages just now.
     fn refuse_writes(&self) -> Result<(), Refusal> {
         let reason = match () {
-            () if self.store.config().is_replica => "this broker is a slave; send to its master",
+            () if self.is_slave() => "this broker is a slave; send to its master",
             () if self.is_stopping() => "this broker is stopping",
             () => return Ok(()),
         };

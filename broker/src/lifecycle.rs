@@ -19,10 +19,12 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use crate::catalog::Catalog;
+use crate::failover::{self, Failover, Identity};
 use crate::offsets::Offsets;
 use crate::replication::{master, metadata, slave};
 use crate::restart::Grace;
 use crate::session::Session;
+use crate::settings::Role;
 use crate::stats::Stats;
 use crate::{Broker, BrokerSettings, delay, registration, transactions};
 
@@ -77,6 +79,11 @@ impl RunningBroker {
     ///
     /// `file` is where run-time changes of settings are saved. A `listenPort` of 0 takes any free ports.
     pub async fn start(mut settings: BrokerSettings, file: Option<PathBuf>) -> io::Result<Self> {
+        if settings.has_failover && settings.name_servers.0.is_empty() {
+            return Err(io::Error::other(
+                "enableControllerMode needs the controllers' addresses in namesrvAddr, -n or NAMESRV_ADDR",
+            ));
+        }
         let host = resolve(&settings.client_host.0).await;
         // Ports and metadata first: a start that is going to fail must leave the store alone.
         let config = settings.store_config();
@@ -107,7 +114,12 @@ impl RunningBroker {
             tokio::spawn(registration::run(broker.clone(), first_tries.clone(), first_tries.token(), stop.clone()));
         first_tries.close();
         first_tries.wait().await;
-        if settings.is_slave() {
+        if settings.has_failover {
+            replication.spawn(failover::role::run(broker.clone(), stop.clone()));
+            for address in settings.name_servers.0 {
+                replication.spawn(failover::reports::run(broker.clone(), address));
+            }
+        } else if settings.is_slave() {
             replication.spawn(slave::follow(broker.clone()));
             replication.spawn(metadata::follow(broker.clone()));
         } else {
@@ -137,6 +149,7 @@ impl RunningBroker {
     /// Unregisters, answers what is in flight, and leaves the store as a clean Java broker would.
     pub async fn stop(mut self) -> io::Result<()> {
         let broker = &self.broker;
+        failover::before_stop(broker, || self.server.connection_count() > 0).await;
         self.stop.cancel();
         _ = self.registration.await;
         self.server.stop_accepting();
@@ -165,19 +178,33 @@ impl RunningBroker {
                 broker.topics.save(),
                 broker.groups.save(),
             ];
-            broker.store.close().and(saved.into_iter().collect::<io::Result<()>>()).and(clients_saved)
+            broker.store.close().and(saved.into_iter().collect::<io::Result<()>>()).and(clients_saved)?;
+            broker.failover.as_ref().map_or(Ok(()), |failover| failover.identity.close(&broker.store))
         })
     }
 }
 
 impl Broker {
-    fn open(store: Arc<Store>, settings: BrokerSettings, file: Option<PathBuf>, host: Ipv4Addr) -> io::Result<Self> {
+    fn open(
+        store: Arc<Store>,
+        mut settings: BrokerSettings,
+        file: Option<PathBuf>,
+        host: Ipv4Addr,
+    ) -> io::Result<Self> {
         // Read again, now that the store's lock is held.
         let Metadata { topics, groups, offsets, delay } = Metadata::load(store.config())?;
         let (grace, locks) = Grace::begin(store.config(), topics.all().is_empty())?;
         store.tune(settings.store_tuning());
         store.watch_space()?;
+        let (failover, may_found) =
+            (settings.has_failover.then(|| Failover::open(&store)).transpose()?, !settings.is_slave());
+        match failover {
+            Some(_) => (settings.role, settings.id) = (Role::Slave, BrokerSettings::UNASSIGNED_ID),
+            None => Identity::retire(&store)?,
+        }
         let broker = Self {
+            failover,
+            may_found,
             name: settings.name.clone(),
             host: SocketAddrV4::new(host, settings.port),
             memory_bytes: memory_bytes(),
@@ -202,20 +229,26 @@ impl Broker {
         };
         broker.add_built_in_topics();
         broker.add_built_in_groups();
-        if !broker.store.config().is_replica {
-            // Saved at once, or a second crash would bring the old positions back among new messages.
-            broker.offsets.clamp(&broker.store);
-            broker.delay.clamp(&broker.store);
-            broker.offsets.save(&broker.store)?;
-            broker.delay.save(&broker.store)?;
+        if !broker.is_slave() {
+            broker.clamp_progress()?;
         }
         Ok(broker)
+    }
+
+    /// Saved at once, or a second crash would bring the old positions back among new messages.
+    pub(crate) fn clamp_progress(&self) -> io::Result<()> {
+        self.offsets.clamp(&self.store);
+        self.delay.clamp(&self.store);
+        self.offsets.save(&self.store).and(self.delay.save(&self.store))
     }
 
     fn sweep(&self) -> io::Result<()> {
         self.expire_members(Instant::now());
         self.end_grace();
-        self.locks.lock().expire(now_millis());
+        // A follower's are the master's, which alone hears of renewals.
+        if self.failover.is_none() || !self.is_slave() {
+            self.locks.lock().expire(now_millis());
+        }
         self.drop_filter_servers(|_| false);
         self.stats.lock().turn_day(jiff::Zoned::now().date());
         self.topics.save().and(self.groups.save())

@@ -3,7 +3,9 @@
 use std::ops::Range;
 
 use retrorocket_remoting::code::{self, Refusal};
-use retrorocket_remoting::requests::{FindByKey, FoundByKey, GetEarliestTime, Offset, SearchOffset, Timestamp};
+use retrorocket_remoting::requests::{
+    FindByKey, FoundByKey, GetEarliestTime, GetMaxOffset, Offset, SearchOffset, Timestamp,
+};
 use retrorocket_store::ReadLimits;
 
 use crate::Broker;
@@ -16,6 +18,13 @@ impl Broker {
     pub(crate) fn queue_range(&self, topic: &str, queue_id: i32) -> Range<i64> {
         let range = self.store.find_queue(topic, queue_id as u32).map_or(0..0, |queue| queue.range());
         range.start as i64..range.end as i64
+    }
+
+    /// A consumer may start here, so it never lies past what could still be cut.
+    pub(crate) fn max_offset(&self, request: GetMaxOffset) -> Result<Offset, Refusal> {
+        let queue = self.store.find_queue(&request.topic, request.queue_id as u32);
+        let end = queue.map_or(Ok(0), |queue| self.store.visible_queue_end(&queue)).map_err(Refusal::system)?;
+        Ok(Offset { offset: end as i64 })
     }
 
     pub(crate) fn store_time(&self, topic: &str, queue_id: i32, offset: i64) -> Result<Option<i64>, Refusal> {
@@ -55,8 +64,8 @@ impl Broker {
     pub(crate) fn view_message(&self, log_offset: i64) -> Result<Vec<u8>, Refusal> {
         let mut buffer = Vec::new();
         match self.store.record_at(log_offset as u64, &mut buffer).map_err(Refusal::system)? {
-            Some(_) => Ok(buffer),
-            None => Err(Refusal::system(format!("can not find message by the offset, {log_offset}"))),
+            Some(_) if (log_offset as u64) < self.store.visible_end() => Ok(buffer),
+            _ => Err(Refusal::system(format!("can not find message by the offset, {log_offset}"))),
         }
     }
 

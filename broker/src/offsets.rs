@@ -77,6 +77,7 @@ impl Offsets {
 
     /// After a crash a queue may be shorter than its consumers had read. They must not skip what is sent next.
     pub(crate) fn clamp(&self, store: &Store) {
+        self.state.lock().unreported.clear();
         for (topic, group, id, offset) in entries(&self.table()) {
             let end = store.find_queue(topic, id as u32).map_or(0, |queue| queue.range().end as i64);
             if offset > end {
@@ -199,8 +200,12 @@ impl Broker {
         }
         // Consumers go on committing after their topic is deleted, which must not bring its offsets back.
         if self.topics.get(&topic).is_some() {
+            let offset = self
+                .failover
+                .as_ref()
+                .map_or(offset, |it| it.corrections.correct(&topic, queue_id, &group, offset, false));
             self.offsets.set(&topic, &group, queue_id, offset)?;
-            if self.store.config().is_replica {
+            if self.is_slave() {
                 self.offsets.state.lock().unreported.insert((format!("{topic}@{group}"), queue_id));
             }
         }

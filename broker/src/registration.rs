@@ -16,7 +16,7 @@ use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::task_tracker::{TaskTracker, TaskTrackerToken};
 
-use crate::Broker;
+use crate::{Broker, BrokerSettings};
 
 const REGISTER_INTERVAL: Duration = Duration::from_secs(30);
 const RENEW_INTERVAL: Duration = Duration::from_secs(2);
@@ -57,7 +57,8 @@ impl Broker {
             broker_name: settings.name.clone(),
             broker_id: settings.id,
             address: settings.address(),
-            replication_address: Some(format!("{}:{}", settings.replication_host.0, settings.replication_port)),
+            replication_address: Some(settings.stream_address()),
+            epoch: self.failover.as_ref().map(|failover| failover.epoch() as i64),
             lease_millis: Some(LEASE_MILLIS),
             body: Some(bodies::Registration {
                 filter_server_list,
@@ -138,6 +139,11 @@ impl Broker {
         let (peer, mut again) = (pool.peer(address).await?, self.registration.again.subscribe());
         loop {
             again.mark_unchanged();
+            if self.settings().id == BrokerSettings::UNASSIGNED_ID {
+                first_try.take();
+                _ = again.changed().await;
+                continue;
+            }
             let exchange = {
                 let mut links = self.registration.links.lock();
                 links.insert(address.into(), peer.clone());
@@ -151,7 +157,11 @@ impl Broker {
             let renew = async {
                 while reply.leased == Some(true) {
                     tokio::time::sleep(RENEW_INTERVAL).await;
-                    self.heed(&peer.call(&KeepAlive { address: self.settings().address() }, TIMEOUT).await?);
+                    self.heed(
+                        &pool
+                            .call_or_hang_up(address, &KeepAlive { address: self.settings().address() }, TIMEOUT)
+                            .await?,
+                    );
                 }
                 std::future::pending::<Result<(), CallError>>().await
             };
@@ -174,7 +184,8 @@ impl Broker {
                 tracing::warn!("not registered with the name server {address}: {error}");
             }
             first_try.take();
-            stop.run_until_cancelled(tokio::time::sleep(RETRY_PAUSE)).await;
+            let mut again = self.registration.again.subscribe();
+            stop.run_until_cancelled(tokio::time::timeout(RETRY_PAUSE, again.changed())).await;
         }
         self.registration.links.lock().remove(address);
         if let Some(peer) = pool.open_peer(address) {

@@ -33,7 +33,7 @@ struct Saved {
 
 pub(crate) struct Grace {
     /// None for a broker that has never run, of which no client can know.
-    until: Option<Instant>,
+    until: Mutex<Option<Instant>>,
     expected: Mutex<Members>,
     path: PathBuf,
 }
@@ -46,11 +46,18 @@ impl Grace {
         let saved = saved.filter(|saved| now_millis() - saved.time < SAVED_MEMBERS_LAST_MILLIS).unwrap_or_default();
         config.disk.remove(&path)?;
         let until = (!is_first_start).then(|| Instant::now() + GRACE);
-        Ok((Self { until, expected: Mutex::new(saved.members), path }, Locks::from_saved(saved.locks)))
+        let mut locks = Locks::default();
+        locks.replace(saved.locks);
+        Ok((Self { until: Mutex::new(until), expected: Mutex::new(saved.members), path }, locks))
+    }
+
+    /// For a new master, which some clients may not have greeted yet.
+    pub(crate) fn renew(&self) {
+        *self.until.lock() = Some(Instant::now() + GRACE);
     }
 
     pub(crate) fn is_active(&self) -> bool {
-        self.until.is_some_and(|until| Instant::now() < until)
+        self.until.lock().is_some_and(|until| Instant::now() < until)
     }
 
     pub(crate) fn expected_members(&self, group: &str) -> BTreeSet<String> {

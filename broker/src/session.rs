@@ -3,32 +3,25 @@
 //! Sends, pulls and membership run on the connection's task, in order. Whatever may wait for the disk or for a
 //! client runs elsewhere and answers when it is done.
 
-use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll};
-use std::time::Instant;
 
-use retrorocket_remoting::bodies::LockedQueues;
 use retrorocket_remoting::code::{self, Refusal};
-use retrorocket_remoting::frame::Frame;
+use retrorocket_remoting::frame::{self, Frame};
 use retrorocket_remoting::message::{Decode, Request};
 use retrorocket_remoting::net::{Handler, Peer, Replies};
 use retrorocket_remoting::requests::*;
+use retrorocket_remoting::serve;
 use retrorocket_remoting::settings::{Access, Purpose};
-use retrorocket_remoting::{now_millis, serve};
 use retrorocket_store::ReadMode;
-use tokio::task::JoinSet;
-use tokio::time::Sleep;
 
 use crate::clients::check_expression_type;
+use crate::deferred::Deferred;
+use crate::failover::Detour;
 use crate::pull::{HeldPulls, Outcome, Pull};
 use crate::send::Sends;
 use crate::{Broker, BrokerSettings, admin, not_offered};
 
-/// With this many requests running elsewhere, no more are read from the connection.
-const MAX_DEFERRED: usize = 16;
-/// No request that is kept for later needs a longer frame.
-const MAX_DEFERRED_BYTES: usize = 64 << 10;
 /// The last release ordinal before the Apache ones.
 const LAST_3_X_VERSION: i32 = 139;
 
@@ -41,6 +34,7 @@ pub(crate) struct Session {
     sends: Sends,
     held: HeldPulls,
     records: Vec<u8>,
+    detour: Detour,
     deferred: Deferred,
 }
 
@@ -88,7 +82,8 @@ impl Session {
             sends: Sends::default(),
             held: HeldPulls::new(broker.clone(), peer.id()),
             records: Vec::new(),
-            deferred: Deferred { broker: broker.clone(), tasks: JoinSet::new() },
+            detour: Detour::default(),
+            deferred: Deferred::new(broker.clone()),
         })
     }
 
@@ -104,11 +99,13 @@ impl Session {
 
     fn pull(&mut self, pull: Pull, settings: &Arc<BrokerSettings>, out: &mut Vec<u8>) {
         if pull.is_ahead_of_slave(settings) {
-            return self.held.hold(pull, out);
+            return self.held.hold(pull, None, out);
         }
+        let visible_end = self.broker.store.visible_end();
         match pull.attempt(&self.broker, settings, ReadMode::Cached, &mut self.records, out) {
             Outcome::Answered => {}
-            Outcome::MustWait => self.held.hold(pull, out),
+            Outcome::MustWait => self.held.hold(pull, None, out),
+            Outcome::MustWaitToSee => self.held.hold(pull, Some(visible_end), out),
             Outcome::MustBlock => {
                 let (broker, settings) = (self.broker.clone(), settings.clone());
                 self.deferred.spawn(move |out| pull.attempt_from_disk(&broker, &settings, out));
@@ -132,6 +129,12 @@ impl Session {
                 }
                 Err(refusal) => frame.reply_to().refuse(out, &refusal),
             },
+            LockQueues::CODE if broker.failover.is_some() => match LockQueues::decode(frame) {
+                Ok(_) if broker.is_slave() => {
+                    frame.reply_to().refuse(out, &Refusal::system("only the master grants queue locks"))
+                }
+                request => deferred.confirmed(frame.reply_to(), move |broker| Ok(broker.lock_queues(request?))),
+            },
             FindByKey::CODE => deferred.blocking(frame, out, Broker::find_by_key),
             ViewMessage::CODE => {
                 deferred.blocking(frame, out, |broker, it: ViewMessage| broker.view_message(it.log_offset))
@@ -143,10 +146,10 @@ impl Session {
                 GetConsumerOffset => broker.consumer_offset(request),
                 EndTransaction => broker.end_transaction(request),
                 ListConsumerIds => broker.consumer_ids(&request.group),
-                GetMaxOffset => Ok(Offset { offset: broker.queue_range(&request.topic, request.queue_id).end }),
+                GetMaxOffset => broker.max_offset(request),
                 GetMinOffset => Ok(Offset { offset: broker.queue_range(&request.topic, request.queue_id).start }),
                 CheckClient => check_expression_type(request.body.subscription_data.expression_type.as_deref()),
-                LockQueues => Ok(LockedQueues { queues: broker.locks.lock().lock(request.body, now_millis()) }),
+                LockQueues => Ok(broker.lock_queues(request)),
                 UnlockQueues => {
                     broker.locks.lock().unlock(request.body);
                     Ok(())
@@ -167,6 +170,9 @@ impl Handler for Session {
         if let Err(refusal) = self.admit(frame) {
             return frame.reply_to().refuse(out, &refusal);
         }
+        if self.broker.failover.as_ref().is_some_and(|failover| self.detour.takes(failover, frame)) {
+            return;
+        }
         let settings = self.settings.get_or_insert_with(|| self.broker.settings());
         if matches!(frame.code, SendMessage::CODE | SEND_MESSAGE_V1 | SEND_BATCH) {
             return self.sends.add(&self.broker, settings, &self.peer, frame, out);
@@ -184,10 +190,23 @@ impl Handler for Session {
     }
 
     fn poll(&mut self, cx: &mut Context<'_>, out: &mut Replies) {
+        let taken_back =
+            self.broker.failover.as_ref().map(|failover| self.detour.take_back(failover)).unwrap_or_default();
+        let mut rest = &taken_back[..];
+        while let Some(bytes) = frame::length(rest).ok().flatten().and_then(|length| rest.split_off(..length)) {
+            Frame::parse(bytes).iter().for_each(|frame| self.request(frame, out));
+        }
         let settings = self.settings.take().unwrap_or_else(|| self.broker.settings());
         self.sends.poll(&self.broker, &settings, cx, out);
+        if let Some(Err(error)) = self.broker.failover.as_ref().map(|failover| self.detour.poll(failover, cx, out)) {
+            retrorocket_remoting::warn_throttled!(
+                "cannot relay for {} to the new master: {error}",
+                self.peer.address()
+            );
+            self.peer.close();
+        }
         loop {
-            let has_room = out.has_room() && self.deferred.tasks.len() < MAX_DEFERRED;
+            let has_room = out.has_room() && !self.deferred.is_full();
             if has_room && let Some(pull) = self.held.next_ready(&settings, cx, out) {
                 self.pull(pull, &settings, out);
             } else if out.has_room()
@@ -201,7 +220,7 @@ impl Handler for Session {
     }
 
     fn is_saturated(&self) -> bool {
-        self.sends.is_saturated() || self.deferred.tasks.len() >= MAX_DEFERRED
+        self.sends.is_saturated() || self.detour.is_full() || self.deferred.is_full()
     }
 
     fn rest(&mut self) {
@@ -216,80 +235,5 @@ impl Drop for Session {
         self.broker.drop_filter_servers(|peer| peer.id() == self.peer.id());
         // What was accepted is carried out, even for a caller that does not stay for the answer.
         self.deferred.tasks.detach_all();
-    }
-}
-
-/// A connection's requests that run elsewhere. Each yields its reply's bytes.
-pub(crate) struct Deferred {
-    broker: Arc<Broker>,
-    tasks: JoinSet<Vec<u8>>,
-}
-
-impl Deferred {
-    fn spawn(&mut self, work: impl FnOnce(&mut Vec<u8>) + Send + 'static) {
-        let running = self.broker.deferred_work.token();
-        self.tasks.spawn_blocking(move || {
-            let mut reply = Vec::new();
-            work(&mut reply);
-            drop(running);
-            reply
-        });
-    }
-
-    fn decode<R: for<'a> Decode<'a>>(frame: &Frame<'_>, out: &mut Vec<u8>) -> Option<R> {
-        let length = frame.body.len() + frame.fields.iter().map(|(_, value)| value.to_bytes().len()).sum::<usize>();
-        let too_long = || Refusal::system(format!("this request may be {MAX_DEFERRED_BYTES} bytes long"));
-        let request = if length > MAX_DEFERRED_BYTES { Err(too_long()) } else { R::decode(frame) };
-        request.inspect_err(|refusal| frame.reply_to().refuse(out, refusal)).ok()
-    }
-
-    /// For a handler that may wait for the disk.
-    pub(crate) fn blocking<R: Request + for<'a> Decode<'a> + Send + 'static>(
-        &mut self,
-        frame: &Frame<'_>,
-        out: &mut Vec<u8>,
-        handler: impl FnOnce(&Broker, R) -> Result<R::Reply, Refusal> + Send + 'static,
-    ) {
-        let (Some(request), broker, reply_to) = (Self::decode(frame, out), self.broker.clone(), frame.reply_to())
-        else {
-            return;
-        };
-        self.spawn(move |out| reply_to.answer(out, handler(&broker, request)));
-    }
-
-    /// For a handler that calls a client.
-    pub(crate) fn calling<
-        R: Request + for<'a> Decode<'a>,
-        F: Future<Output = Result<R::Reply, Refusal>> + Send + 'static,
-    >(
-        &mut self,
-        frame: &Frame<'_>,
-        out: &mut Vec<u8>,
-        handler: impl FnOnce(Arc<Broker>, R) -> F,
-    ) {
-        let (Some(request), reply_to) = (Self::decode(frame, out), frame.reply_to()) else { return };
-        let answer = handler(self.broker.clone(), request);
-        self.tasks.spawn(async move {
-            let mut reply = Vec::new();
-            reply_to.answer(&mut reply, answer.await);
-            reply
-        });
-    }
-}
-
-/// Wakes a connection's task no later than asked. It may wake it earlier, which saves resetting a timer each time.
-#[derive(Default)]
-pub(crate) struct Alarm(Option<Pin<Box<Sleep>>>);
-
-impl Alarm {
-    pub(crate) fn wake_by(&mut self, deadline: Option<Instant>, cx: &mut Context<'_>) {
-        let Some(deadline) = deadline.map(tokio::time::Instant::from_std) else { return };
-        let sleep = self.0.get_or_insert_with(|| Box::pin(tokio::time::sleep_until(deadline)));
-        if sleep.is_elapsed() || deadline < sleep.deadline() {
-            sleep.as_mut().reset(deadline);
-        }
-        if sleep.as_mut().poll(cx).is_ready() {
-            cx.waker().wake_by_ref();
-        }
     }
 }

@@ -165,7 +165,7 @@ impl Broker {
         let has_messages =
             || self.store.all_queues().iter().any(|queue| *queue.topic == *topic && !queue.range().is_empty());
         // A slave's log is the master's, so only the master's tombstone means anything.
-        if !self.store.config().is_replica && (existed || has_messages()) {
+        if !self.is_slave() && (existed || has_messages()) {
             self.store.delete_topic(topic).map_err(Refusal::system)?;
             tracing::info!("topic {topic} was deleted");
         }

@@ -43,6 +43,9 @@ impl Broker {
             return Ok(());
         }
         let offset = request.log_offset as u64;
+        if self.is_of_lost_message(request.transaction_id.as_deref(), offset) {
+            return Err(Refusal::system("the prepared message was lost in a failover"));
+        }
         let decide = || {
             self.decide(offset, request.decision, |record| match () {
                 () if text(record, PRODUCER_GROUP) != request.producer_group => Err("the producer group wrong"),
@@ -72,7 +75,7 @@ impl Broker {
         check: impl FnOnce(&Record<'_>) -> Result<(), &'static str>,
     ) -> Result<(), Refusal> {
         // A decision is one-way, so it is still taken while the broker is stopping.
-        if self.store.config().is_replica {
+        if self.is_slave() {
             self.refuse_writes()?;
         }
         let mut buffer = Vec::new();

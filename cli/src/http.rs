@@ -47,6 +47,7 @@ pub(crate) async fn serve(listener: TcpListener, lists: [AllowList; 3], router: 
 #[derive(Default)]
 pub(crate) struct Watched {
     pub(crate) name_server: Option<retrorocket_namesrv::Monitor>,
+    pub(crate) controller: Option<retrorocket_controller::Controller>,
     pub(crate) broker: Option<retrorocket_broker::Monitor>,
     /// Scrapes take turns, which bounds their memory and their share of the machine.
     pub(crate) scraping: Mutex<()>,
@@ -60,6 +61,11 @@ impl Watched {
 }
 
 async fn ready(State(watched): State<Arc<Watched>>) -> (StatusCode, String) {
+    if let Some(controller) = &watched.controller
+        && !controller.has_leader().await
+    {
+        return (StatusCode::SERVICE_UNAVAILABLE, "the controllers have no leader\n".into());
+    }
     match watched.broker.as_ref().and_then(retrorocket_broker::Monitor::unreadiness) {
         Some(reason) => (StatusCode::SERVICE_UNAVAILABLE, reason + "\n"),
         None => (StatusCode::OK, "ok\n".into()),
@@ -71,6 +77,7 @@ async fn metrics(State(watched): State<Arc<Watched>>) -> Response {
     let scrape = tokio::spawn(async move {
         let (_turn, mut page) = (watched.scraping.lock().await, Page::default());
         watched.name_server.iter().for_each(|name_server| name_server.scrape(&mut page));
+        watched.controller.iter().for_each(|controller| controller.scrape(&mut page));
         if let Some(broker) = &watched.broker {
             page = broker.scrape(page).await?;
         }

@@ -10,9 +10,11 @@ use file_rotate::{ContentLimit, FileRotate};
 use retrorocket_remoting::files::at_path;
 use retrorocket_remoting::settings::{LogFormat, LogLevel};
 use tracing::Level;
+use tracing_subscriber::filter::{LevelFilter, Targets};
 use tracing_subscriber::fmt::format::Writer;
 use tracing_subscriber::fmt::time::FormatTime;
 use tracing_subscriber::fmt::writer::{BoxMakeWriter, MakeWriterExt};
+use tracing_subscriber::prelude::*;
 
 const FILE_BYTES: usize = 100 << 20;
 const OLD_FILES: usize = 10;
@@ -45,9 +47,11 @@ pub(crate) fn start(level: LogLevel, format: LogFormat, folder: Option<&Path>, f
     // Reporting a failed write would itself write to stderr, and panic if that is what failed.
     let builder = tracing_subscriber::fmt().with_writer(writer).with_timer(LocalTime).log_internal_errors(false);
     let builder = builder.with_max_level(level).with_target(false);
+    // Raft narrates every vote, and repeats that a peer is down. The controller says what matters.
+    let filter = Targets::new().with_default(level).with_target("openraft", LevelFilter::OFF);
     match format {
-        LogFormat::Json => builder.json().flatten_event(true).init(),
-        LogFormat::Text => builder.init(),
+        LogFormat::Json => builder.json().flatten_event(true).finish().with(filter).init(),
+        LogFormat::Text => builder.finish().with(filter).init(),
     }
     Ok(())
 }

@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, anyhow};
 use retrorocket::Standalone;
 use retrorocket_broker::{BrokerSettings, RunningBroker};
+use retrorocket_controller::Controller;
 use retrorocket_namesrv::{NameServer, NameServerSettings};
 use retrorocket_remoting::net;
 use retrorocket_remoting::settings::file::{self, Line};
@@ -174,21 +175,39 @@ async fn until_stopped(broker: &RunningBroker, stop: StopSignal) -> Result<(), F
 pub(crate) fn name_server(options: &Options) -> Result<(), Failure> {
     let ((lines, mut warnings), mut settings) = (options.lines()?, NameServerSettings::default());
     warnings.extend(settings.apply(&lines).map_err(cannot_load)?);
+    settings.resolve().map_err(cannot_load)?;
     if options.print(&settings, &warnings)? {
         return Ok(());
     }
     logging::start(settings.log_level, settings.log_format, settings.log_directory.as_deref(), "namesrv.log")?;
     options.run(&warnings, async |stop| {
         let listener = bind_http(settings.bind_address, settings.metrics_port)?;
-        let server = NameServer::start(settings.clone()).map_err(start_failure)?;
+        let controller = match settings.controller_folder.as_ref().filter(|_| settings.has_controller) {
+            Some(folder) => Some(
+                Controller::start(folder, &settings.controller_name, &settings.controller_peers.0)
+                    .await
+                    .map_err(cannot_load)?,
+            ),
+            None => None,
+        };
+        let embedded = controller.clone();
+        let others = move |peer: &net::Peer| {
+            embedded.as_ref().map_or_else(|| Box::new(net::NoRequests) as _, |it| it.session(peer))
+        };
+        let server = NameServer::start(settings.clone(), others).map_err(start_failure)?;
         serve_http(
             listener,
             settings.allow_lists(),
-            Watched { name_server: Some(server.monitor()), ..Watched::default() }.routes(),
+            Watched { name_server: Some(server.monitor()), controller: controller.clone(), ..Watched::default() }
+                .routes(),
         );
         let _pid_file = PidFile::create(Kind::Namesrv, server.address().port());
         announce("The Name Server boot success.");
         stop.await;
+        // First, or it would take the closing connections for dead masters.
+        if let Some(controller) = controller {
+            controller.stop().await;
+        }
         server.stop().await;
         Ok(())
     })

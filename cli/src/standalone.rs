@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 
 use retrorocket_broker::{BrokerSettings, RunningBroker};
 use retrorocket_namesrv::{NameServer, NameServerSettings};
+use retrorocket_remoting::net::NoRequests;
 use retrorocket_remoting::settings::{Host, NameServers};
 use retrorocket_store::SIDE_FOLDER;
 
@@ -32,16 +33,24 @@ impl Standalone {
 
     /// The name server listens on the port of the first `namesrvAddr`, and shares the broker's address and lists.
     pub async fn start(mut settings: BrokerSettings, file: Option<PathBuf>) -> io::Result<Self> {
+        if settings.has_failover {
+            return Err(io::Error::other(
+                "enableControllerMode needs several brokers; run `namesrv` and `broker` apart",
+            ));
+        }
         let port = settings.name_servers.0.first().and_then(|address| address.rsplit_once(':')?.1.parse().ok());
-        let name_server = NameServer::start(NameServerSettings {
-            port: port.unwrap_or(9876),
-            kv_path: settings.root.join(SIDE_FOLDER).join("kvConfig.json"),
-            bind_address: settings.bind_address,
-            client_allow_list: settings.client_allow_list.clone(),
-            admin_allow_list: settings.admin_allow_list.clone(),
-            replication_allow_list: settings.replication_allow_list.clone(),
-            ..NameServerSettings::default()
-        })?;
+        let name_server = NameServer::start(
+            NameServerSettings {
+                port: port.unwrap_or(9876),
+                kv_path: settings.root.join(SIDE_FOLDER).join("kvConfig.json"),
+                bind_address: settings.bind_address,
+                client_allow_list: settings.client_allow_list.clone(),
+                admin_allow_list: settings.admin_allow_list.clone(),
+                replication_allow_list: settings.replication_allow_list.clone(),
+                ..NameServerSettings::default()
+            },
+            |_| Box::new(NoRequests),
+        )?;
         let others = settings.name_servers.0.iter().skip(1).cloned();
         settings.name_servers.0 = [local_address(&name_server)].into_iter().chain(others).collect();
         match RunningBroker::start(settings, file).await {

@@ -59,6 +59,7 @@ pub struct Receipt {
     /// How safe it is.
     pub durability: Durability,
     pub(crate) address: String,
+    pub(crate) transaction_id: Option<String>,
 }
 
 /// Sends messages. Clones are cheap, and share connections and the cap on sends in flight.
@@ -341,7 +342,14 @@ impl Shared {
             _ => Durability::AsConfigured,
         };
         let queue = MessageQueue::new(self.links.client.plain(&outgoing.topic), target.broker_name, sent.queue_id);
-        Receipt { id: sent.message_id, queue, offset: sent.queue_offset as u64, durability, address: target.address }
+        Receipt {
+            id: sent.message_id,
+            queue,
+            offset: sent.queue_offset as u64,
+            durability,
+            address: target.address,
+            transaction_id: sent.transaction_id,
+        }
     }
 
     /// Makes a topic's masters get heartbeats before anything is sent to them.

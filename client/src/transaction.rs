@@ -119,6 +119,7 @@ impl Prepared {
             decision,
             from_check: Some(false),
             message_id: Some(self.receipt.id),
+            transaction_id: self.receipt.transaction_id,
         };
         self.producer.0.links.call(&self.receipt.address, &request).await
     }
@@ -161,6 +162,7 @@ impl Handler for CheckBack {
                     decision,
                     from_check: Some(true),
                     message_id,
+                    transaction_id: None,
                 })
                 .ok()
         });

@@ -123,7 +123,10 @@ impl Site {
     }
 
     pub fn name_server_with(&self, kind: Kind, settings: &str) -> NameServer {
-        let port = self.port();
+        self.name_server_on(self.port(), kind, settings)
+    }
+
+    pub(crate) fn name_server_on(&self, port: u16, kind: Kind, settings: &str) -> NameServer {
         let file = self.path().join(format!("namesrv-{port}.properties"));
         fs::write(
             &file,

@@ -3,6 +3,7 @@
 mod cluster;
 mod driver;
 mod process;
+mod replicas;
 mod wire;
 
 use std::path::{Path, PathBuf};
@@ -11,6 +12,7 @@ use std::time::{Duration, Instant};
 pub use cluster::{Broker, Kind, NameServer, Site};
 pub use driver::{Driver, Event};
 pub use process::Process;
+pub use replicas::Replicas;
 pub use wire::{Answer, Wire};
 
 /// Generous, since a busy machine must not fail a test. Only a broken product waits this long.

@@ -1,6 +1,6 @@
 //! The name server: routes, which brokers keep fresh, and a small persistent key-value table.
 //!
-//! Name servers never talk to each other. This crate is internal: its API may change in any release.
+//! Routes are never shared between name servers. This crate is internal: its API may change in any release.
 #![doc(hidden)]
 
 mod kv;
@@ -15,7 +15,7 @@ use std::time::{Duration, Instant};
 
 use parking_lot::RwLock;
 use retrorocket_remoting::metrics::Page;
-use retrorocket_remoting::net::{self, Limits, Peer, Server};
+use retrorocket_remoting::net::{self, Handler, Limits, Peer, Server};
 use retrorocket_remoting::settings::Access;
 pub use settings::NameServerSettings;
 use tokio_util::task::AbortOnDropHandle;
@@ -35,8 +35,11 @@ pub struct NameServer {
 }
 
 impl NameServer {
-    /// Needs a multi-threaded runtime.
-    pub fn start(settings: NameServerSettings) -> io::Result<Self> {
+    /// Needs a multi-threaded runtime. `others` makes a connection's handler of requests that are not a name server's.
+    pub fn start(
+        settings: NameServerSettings,
+        others: impl Fn(&Peer) -> Box<dyn Handler> + Send + 'static,
+    ) -> io::Result<Self> {
         let tables = Arc::new(Tables { routes: RwLock::default(), kv: kv::Kv::load(settings.kv_path.clone())? });
         let listener = net::bind(settings.bind_address, settings.port)?;
         let address = listener.local_addr()?;
@@ -46,7 +49,7 @@ impl NameServer {
         let monitor = Monitor(tables.clone(), server.clone());
         server.listen(listener, move |peer| {
             let access = Access::of(peer.address().ip(), settings.allow_lists()).admitted()?;
-            Some(session::Session::new(tables.clone(), peer.clone(), access))
+            Some(session::Session::new(tables.clone(), peer.clone(), access, others(peer)))
         });
         Ok(Self { address, server, monitor, _expiry: AbortOnDropHandle::new(expiry) })
     }

@@ -19,6 +19,7 @@ const MAX_FILTER_SERVERS: usize = 64;
 struct Live<C> {
     name: String,
     id: i64,
+    epoch: Option<i64>,
     connection: C,
     version: DataVersion,
     replication_address: Option<String>,
@@ -49,7 +50,8 @@ impl<C> Routes<C> {
         connection: C,
         now: Instant,
     ) -> Result<Registered, Refusal> {
-        let RegisterBroker { cluster, broker_name: name, broker_id: id, address, replication_address, .. } = request;
+        let RegisterBroker { cluster, broker_name: name, broker_id: id, address, replication_address, epoch, .. } =
+            request;
         let body = request.body.unwrap_or_default();
         let bare_table = TopicTable { data_version: body.data_version, topic_config_table: body.topic_config_table };
         let table = body.topic_config_serialize_wrapper.unwrap_or(bare_table);
@@ -67,6 +69,12 @@ impl<C> Routes<C> {
             )));
         }
 
+        let master = self.brokers.get(&name).and_then(BrokerData::master).and_then(|address| self.live.get(address));
+        if let Some(later) =
+            master.and_then(|it| it.epoch).filter(|later| id == MASTER_ID && epoch.is_some_and(|epoch| epoch < *later))
+        {
+            return Err(Refusal::system(format!("{name} has a master of the later epoch {later}")));
+        }
         let previous = self.live.remove(&address);
         let is_same = previous.as_ref().is_some_and(|live| live.name == name && live.id == id);
         let broker = self.brokers.entry(name.clone()).or_default();
@@ -96,7 +104,8 @@ impl<C> Routes<C> {
         let offered = request.lease_millis.map(|millis| Duration::from_millis(millis.clamp(1000, 120_000) as u64));
         let (version, filter_servers, lease) =
             (table.data_version, body.filter_server_list, offered.unwrap_or(DEFAULT_LEASE));
-        let live = Live { name, id, connection, version, replication_address, filter_servers, lease, renewed: now };
+        let live =
+            Live { name, id, epoch, connection, version, replication_address, filter_servers, lease, renewed: now };
         let reply = Registered { leased: offered.map(|_| true), ..self.master_of(&live) };
         self.live.insert(address, live);
         Ok(reply)

@@ -21,18 +21,21 @@ pub(crate) struct Session {
     peer: Peer,
     access: Access,
     is_broker: bool,
+    others: Box<dyn Handler>,
 }
 
 impl Session {
-    pub(crate) fn new(tables: Arc<Tables>, peer: Peer, access: Access) -> Self {
-        Self { tables, peer, access, is_broker: false }
+    pub(crate) fn new(tables: Arc<Tables>, peer: Peer, access: Access, others: Box<dyn Handler>) -> Self {
+        Self { tables, peer, access, is_broker: false, others }
     }
 }
 
 fn purposes(code: i32) -> &'static [Purpose] {
     match code {
         GetRoute::CODE | GetKv::CODE => &[Purpose::Client, Purpose::Admin, Purpose::Replication],
-        RegisterBroker::CODE | UnregisterBroker::CODE | KeepAlive::CODE => &[Purpose::Replication],
+        RegisterBroker::CODE | UnregisterBroker::CODE | KeepAlive::CODE | ReportReplica::CODE | CallRaft::CODE => {
+            &[Purpose::Replication]
+        }
         _ => &[Purpose::Admin],
     }
 }
@@ -99,8 +102,16 @@ impl Handler for Session {
                 let keys: Vec<String> = items.table.into_iter().filter(|item| item.1 == request.value).map(|item| item.0).collect();
                 Ok(KvValue { value: keys.join(";") })
             },
-            _ => frame.reply_to().refuse(out, &Refusal::unsupported(frame.code)),
+            _ => self.others.request(frame, out),
         });
+    }
+
+    fn poll(&mut self, cx: &mut std::task::Context<'_>, out: &mut Replies) {
+        self.others.poll(cx, out);
+    }
+
+    fn is_saturated(&self) -> bool {
+        self.others.is_saturated()
     }
 }
 

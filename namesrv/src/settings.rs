@@ -1,10 +1,13 @@
 //! The name server's settings.
 
+use std::collections::BTreeMap;
 use std::net::IpAddr;
 use std::path::PathBuf;
 
 use retrorocket_remoting::settings;
-use retrorocket_remoting::settings::{AllowList, LogFormat, LogLevel, default_log_directory, in_home};
+use retrorocket_remoting::settings::{
+    AllowList, LogFormat, LogLevel, NameServers, Remark, SettingValue, default_log_directory, in_home,
+};
 
 settings! {
     NameServerSettings {
@@ -24,6 +27,14 @@ settings! {
         "adminAllowList" [OURS] admin_allow_list: AllowList = "";
         /// Those that may register as brokers. Unset: as `adminAllowList`.
         "replicationAllowList" [OURS] replication_allow_list: AllowList = "";
+        /// Run a [failover](failover.md) controller.
+        "enableControllerInNamesrv" [OURS] has_controller: bool = "false";
+        /// Every name server with a controller, as `n0-host:port;n1-host:port`, by its `listenPort`. Unset: only this one.
+        "controllerDLegerPeers" [OURS] controller_peers: ControllerPeers = "";
+        /// This one's name in that list.
+        "controllerDLegerSelfId" [OURS] controller_name: String = "";
+        /// The controller's folder. Default: `controller`, beside `kvConfigPath`.
+        "controllerStorePath" [OURS DETECTED] controller_folder: Option<PathBuf> = "";
         /// Serve `/healthz`, `/readyz` and `/metrics` on this port, to those who may send admin requests.
         "metricsPromExporterPort" [OURS] metrics_port: Option<u16> = "";
         /// `ERROR`, `WARN` or `INFO`.
@@ -44,7 +55,42 @@ settings! {
     }
 }
 
+/// Addresses by name.
+#[derive(Clone, Debug)]
+pub struct ControllerPeers(pub BTreeMap<String, String>);
+
+impl SettingValue for ControllerPeers {
+    fn parse(text: &str) -> Result<Self, String> {
+        let peer = |text: &str| {
+            text.split_once('-')
+                .and_then(|(name, address)| Some((name.into(), NameServers::parse(address).ok()?.0.pop()?)))
+        };
+        let items = text.split(';').map(str::trim).filter(|item| !item.is_empty());
+        let peers =
+            items.clone().map(peer).collect::<Option<BTreeMap<_, _>>>().filter(|peers| peers.len() == items.count());
+        peers.map(Self).ok_or_else(|| "a list like n0-10.0.0.1:9876;n1-10.0.0.2:9876, with each name once".into())
+    }
+
+    fn show(&self) -> String {
+        Vec::from_iter(self.0.iter().map(|(name, address)| format!("{name}-{address}"))).join(";")
+    }
+}
+
 impl NameServerSettings {
+    /// Fills in the controller's defaults.
+    pub fn resolve(&mut self) -> Result<(), Remark> {
+        let folder = retrorocket_remoting::files::folder_of(&self.kv_path).join("controller");
+        self.controller_folder.get_or_insert(folder);
+        if self.has_controller && self.controller_peers.0.is_empty() {
+            self.controller_name = "n0".into();
+            self.controller_peers.0.insert("n0".into(), format!("127.0.0.1:{}", self.port));
+        }
+        let is_listed = !self.has_controller || self.controller_peers.0.contains_key(&self.controller_name);
+        is_listed.then_some(()).ok_or_else(|| {
+            Remark::new("controllerDLegerSelfId", "it must be one of the names in controllerDLegerPeers")
+        })
+    }
+
     pub fn allow_lists(&self) -> [&AllowList; 3] {
         [&self.client_allow_list, &self.admin_allow_list, &self.replication_allow_list]
     }

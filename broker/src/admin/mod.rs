@@ -11,8 +11,8 @@ use retrorocket_remoting::frame::Frame;
 use retrorocket_remoting::message::Request;
 use retrorocket_remoting::requests::*;
 
-use crate::session::Deferred;
-use crate::{Broker, not_offered, topics};
+use crate::deferred::Deferred;
+use crate::{Broker, failover, not_offered, topics};
 
 pub(crate) fn dispatch(deferred: &mut Deferred, frame: &Frame<'_>, out: &mut Vec<u8>) {
     macro_rules! blocking {
@@ -68,6 +68,8 @@ pub(crate) fn dispatch(deferred: &mut Deferred, frame: &Frame<'_>, out: &mut Vec
         GetConsumerStatus::CODE => deferred.calling(frame, out, consumers::status),
         GetRunningInfo::CODE => deferred.calling(frame, out, consumers::running_info),
         ConsumeDirectly::CODE => deferred.calling(frame, out, consumers::consume_directly),
+        HandOver::CODE => deferred.calling(frame, out, failover::hand_over),
+        TakeOver::CODE => deferred.calling(frame, out, failover::take_over),
         other => frame.reply_to().refuse(out, &unsupported(other)),
     }
 }

@@ -44,6 +44,8 @@ impl Broker {
         put("openTransactions", &store.open_transaction_count());
         put("connectedSlaves", &self.replication.slaves().len());
 
+        self.failover.iter().flat_map(|failover| failover.figures()).for_each(|(key, value)| put(key, &value));
+
         let stats = self.stats.lock();
         let (age, puts, gets) = (stats.age(), stats.puts.total, stats.gets.total);
         let rates = |meters: &[&Meter], count: fn(Counts) -> u64| {

@@ -52,7 +52,11 @@ impl Monitor {
             () if wants_name_server && broker.registration.link_count() == 0 => {
                 Some("no name server can be reached".into())
             }
-            () => broker.store.failure().map(String::from).or_else(|| broker.store.refusal()),
+            () => {
+                let is_following = broker.replication.is_confirmed.load(Relaxed);
+                let lasting = broker.store.failure().or_else(|| broker.failover.as_ref()?.unreadiness(is_following));
+                lasting.map(String::from).or_else(|| broker.store.refusal())
+            }
         }
     }
 
@@ -144,6 +148,7 @@ fn add_ours(broker: &Broker, page: &mut Page, is_ready: bool) {
     for (name, help, value) in gauges {
         page.gauge(&format!("retrorocket_broker_{name}"), help, labels, value as f64);
     }
+    broker.failover.iter().for_each(|failover| failover.add_metrics(page, labels));
     let stats = broker.stats.lock();
     let histograms = [
         ("append", "Storing a message.", stats.appends.clone()),

@@ -11,7 +11,7 @@ use parking_lot::Mutex;
 use retrorocket_remoting::code::{self, Refusal};
 
 use super::Pull;
-use crate::session::Alarm;
+use crate::deferred::Alarm;
 use crate::{Broker, BrokerSettings};
 
 const MAX_PER_CONNECTION: usize = 32_768;
@@ -52,7 +52,8 @@ impl HeldPulls {
         Self { broker, connection, pulls, serial: 0, mailbox, alarm, is_listed: false }
     }
 
-    pub(crate) fn hold(&mut self, pull: Pull, out: &mut Vec<u8>) {
+    /// Until its queue grows; or, given the visible end that it last saw, until more is visible.
+    pub(crate) fn hold(&mut self, pull: Pull, visible_end: Option<u64>, out: &mut Vec<u8>) {
         if self.pulls.len() >= MAX_PER_CONNECTION || self.broker.held_pulls.load(Relaxed) >= MAX_PER_BROKER {
             let remark = format!(
                 "too many held pulls; the limits are {MAX_PER_CONNECTION} a connection and {MAX_PER_BROKER} in all"
@@ -60,10 +61,17 @@ impl HeldPulls {
             return pull.reply_to.refuse(out, &Refusal::new(code::SYSTEM_BUSY, remark));
         }
         self.serial += 1;
-        let key = (Instant::now() + pull.hold.unwrap_or_default(), self.serial);
+        let key = (pull.deadline, self.serial);
         let ticket = Waker::from(Arc::new(Ticket(key, self.mailbox.clone())));
         let end = pull.queue.range().end.min(pull.offset as u64);
-        if !pull.queue.watch(end, ticket.clone()) {
+        let is_waiting = match visible_end {
+            Some(seen) => {
+                self.broker.store.wake_on_shown(&ticket);
+                self.broker.store.visible_end() == seen
+            }
+            None => pull.queue.watch(end, ticket.clone()),
+        };
+        if !is_waiting {
             ticket.wake_by_ref();
         }
         self.pulls.insert(key, (pull, ticket));

@@ -22,6 +22,7 @@ use retrorocket_store::{Found, Queue, ReadLimits, ReadMode, ReadStatus};
 use serde::Serialize;
 
 use crate::clients::check_expression_type;
+use crate::failover::Failover;
 use crate::stats::{Counts, Event};
 use crate::{Broker, BrokerSettings, topics};
 
@@ -37,8 +38,12 @@ pub(crate) struct Pull {
     max_messages: usize,
     max_bytes: usize,
     filter: Filter,
-    /// How long to wait for a message, if there is none.
-    hold: Option<Duration>,
+    /// It may wait for a message, if there is none.
+    may_hold: bool,
+    /// Until then it may wait for a message that is stored and not yet visible, even once it has been woken.
+    deadline: Instant,
+    /// Where it is sent back to after a lossy failover.
+    corrected: Option<i64>,
 }
 
 enum Filter {
@@ -53,6 +58,8 @@ pub(crate) enum Outcome {
     Answered,
     /// The queue ends at the pull's offset.
     MustWait,
+    /// The next message is not yet held by the in-sync set.
+    MustWaitToSee,
     /// The messages are on disk only.
     MustBlock,
 }
@@ -95,6 +102,10 @@ impl Pull {
             }
         };
         let asked = Duration::from_millis(request.hold_millis.max(0) as u64).min(MAX_HOLD);
+        let may_hold = request.sys_flag & pull_flag::MAY_HOLD != 0;
+        let correct = |it: &Failover| {
+            it.corrections.correct(&request.topic, request.queue_id, &request.group, request.queue_offset, true)
+        };
         let pull = Self {
             reply_to: frame.reply_to(),
             group,
@@ -103,13 +114,12 @@ impl Pull {
             max_messages: request.max_messages.max(1) as usize,
             max_bytes: request.max_bytes.filter(|bytes| *bytes > 0).map_or(usize::MAX, |bytes| bytes as usize),
             filter,
-            hold: (request.sys_flag & pull_flag::MAY_HOLD != 0).then_some(if settings.long_polling {
-                asked
-            } else {
-                settings.short_polling_time
-            }),
+            may_hold,
+            deadline: Instant::now()
+                + if settings.long_polling { asked } else { settings.short_polling_time } * u32::from(may_hold),
+            corrected: broker.failover.as_ref().map(correct).filter(|offset| *offset != request.queue_offset),
         };
-        if request.sys_flag & pull_flag::COMMIT_OFFSET != 0 && !settings.is_slave() {
+        if request.sys_flag & pull_flag::COMMIT_OFFSET != 0 && !settings.is_slave() && pull.corrected.is_none() {
             pull.filter(broker)?;
             broker.offsets.set(&request.topic, &request.group, request.queue_id, request.commit_offset)?;
         }
@@ -118,7 +128,7 @@ impl Pull {
 
     /// Checks again what may have changed while the pull was held. It will not be held again.
     fn resume(&mut self, broker: &Broker, settings: &BrokerSettings) -> Result<(), Refusal> {
-        self.hold = None;
+        self.may_hold = false;
         self.group = permitted(broker, settings, &self.group.group_name, &self.queue.topic)?.0;
         Ok(())
     }
@@ -174,7 +184,14 @@ impl Pull {
             _ => broker.store.read(&self.queue, self.offset as u64, &filter, limits, mode, records),
         };
         let found = match read {
-            Ok(found) if found.status == ReadStatus::AtEnd && self.hold.is_some() => return Outcome::MustWait,
+            Ok(found) if self.corrected.is_some() => {
+                records.clear();
+                Found { status: ReadStatus::PastEnd, count: 0, ..found }
+            }
+            Ok(found) if found.status == ReadStatus::Withheld && started < self.deadline => {
+                return Outcome::MustWaitToSee;
+            }
+            Ok(found) if found.status == ReadStatus::AtEnd && self.may_hold => return Outcome::MustWait,
             Ok(found) => found,
             Err(error) if error.kind() == ErrorKind::WouldBlock && mode == ReadMode::Cached => {
                 return Outcome::MustBlock;
@@ -198,7 +215,7 @@ impl Pull {
 
     /// Waits for the disk if it must, but not for a message.
     pub(crate) fn attempt_from_disk(mut self, broker: &Broker, settings: &BrokerSettings, out: &mut Vec<u8>) {
-        self.hold = None;
+        (self.may_hold, self.deadline) = (false, Instant::now());
         self.attempt(broker, settings, ReadMode::Blocking, &mut Vec::new(), out);
     }
 
@@ -224,6 +241,10 @@ impl Pull {
             ReadStatus::AtEnd if max == 0 => (code::PULL_NOT_FOUND, "NO_MESSAGE_IN_QUEUE", 0),
             _ if max == 0 => (code::PULL_OFFSET_MOVED, "NO_MESSAGE_IN_QUEUE", 0),
             ReadStatus::AtEnd => (code::PULL_NOT_FOUND, "OFFSET_OVERFLOW_ONE", max),
+            ReadStatus::Withheld => (code::PULL_NOT_FOUND, "OFFSET_OVERFLOW_ONE", self.offset),
+            ReadStatus::PastEnd if broker.failover.is_some() => {
+                (code::PULL_OFFSET_MOVED, "OFFSET_OVERFLOW_BADLY", self.corrected.unwrap_or(max))
+            }
             ReadStatus::BeforeStart => (code::PULL_OFFSET_MOVED, "OFFSET_TOO_SMALL", min),
             ReadStatus::PastEnd => (code::PULL_OFFSET_MOVED, "OFFSET_OVERFLOW_BADLY", if min == 0 { 0 } else { max }),
             ReadStatus::NoMatch => (code::PULL_RETRY_IMMEDIATELY, "NO_MATCHED_MESSAGE", found.next as i64),
@@ -246,7 +267,7 @@ impl Pull {
     pub(crate) fn is_ahead_of_slave(&self, settings: &BrokerSettings) -> bool {
         settings.is_slave()
             && !settings.slave_checks_offsets
-            && self.hold.is_some()
+            && self.may_hold
             && self.offset > self.queue.range().end as i64
     }
 

@@ -2,6 +2,7 @@
 
 use std::io;
 use std::net::SocketAddr;
+use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 use std::task::Poll;
@@ -37,7 +38,15 @@ pub(crate) async fn serve(broker: Arc<Broker>, listener: TcpListener) {
         } else {
             let broker = broker.clone();
             feeds.spawn(async move {
-                let result = feed(&broker, stream, address).await;
+                let result = match &broker.failover {
+                    Some(failover) => {
+                        crate::failover::feed::serve(&broker, failover, stream, address).await.or_else(|error| {
+                            warn_throttled!("not replicating to {address}: {error}");
+                            Ok(())
+                        })
+                    }
+                    None => feed(&broker, stream, address).await,
+                };
                 let was_slave = broker.replication.slaves.lock().remove(&address).is_some();
                 match result {
                     Err(error) if error.kind() == io::ErrorKind::Other => {
@@ -110,27 +119,35 @@ fn starting_point(broker: &Broker, report: u64) -> io::Result<u64> {
 async fn send_log(broker: &Broker, mut writer: impl AsyncWrite + Unpin, sent: &AtomicU64) -> io::Result<()> {
     let (store, mut frames) = (&broker.store, Vec::new());
     loop {
-        let (settings, mut offset) = (broker.settings(), sent.load(SeqCst));
+        let (settings, offset) = (broker.settings(), sent.load(SeqCst));
         let grown = std::future::poll_fn(|cx| {
             store.wake_on_append(cx.waker());
             if store.log_end() > offset { Poll::Ready(()) } else { Poll::Pending }
         });
         _ = timeout(settings.replication_heartbeat + HEARTBEAT_MARGIN, grown).await;
-        let is_cached = offset >= store.cached_from();
         frames.clear();
-        // With nothing to send this makes one empty frame, which is a heartbeat.
-        let mut gather = || -> io::Result<()> {
-            while frames.is_empty() || (frames.len() < WRITE_BYTES && offset < store.log_end()) {
-                let head = frames.len();
-                frames.extend(offset.to_be_bytes().into_iter().chain([0; 4]));
-                let length = store.copy_log(offset, settings.replication_frame_bytes.0 as usize, &mut frames)?;
-                frames[head + 8..head + FRAME_HEAD_BYTES].copy_from_slice(&(length as u32).to_be_bytes());
-                offset += length as u64;
-            }
-            Ok(())
-        };
-        if is_cached { gather() } else { tokio::task::block_in_place(gather) }?;
-        sent.store(offset, SeqCst);
+        sent.store(write_frames(broker, offset..store.log_end(), &mut frames)?, SeqCst);
         writer.write_all(&frames).await?;
     }
+}
+
+/// Writes the start of `range`, and returns where that ends. An empty range makes one empty frame, a heartbeat.
+pub(crate) fn write_frames(broker: &Broker, range: Range<u64>, out: &mut Vec<u8>) -> io::Result<u64> {
+    let (store, frame_bytes, first) =
+        (&broker.store, u64::from(broker.settings().replication_frame_bytes.0), out.len());
+    let mut offset = range.start;
+    let mut gather = || {
+        while out.len() == first || (out.len() - first < WRITE_BYTES && offset < range.end) {
+            let head = out.len();
+            out.extend(offset.to_be_bytes().into_iter().chain([0; 4]));
+            let length = store.copy_log(offset, frame_bytes.min(range.end - offset) as usize, out)?;
+            out[head + 8..head + FRAME_HEAD_BYTES].copy_from_slice(&(length as u32).to_be_bytes());
+            offset += length as u64;
+            if length == 0 {
+                break;
+            }
+        }
+        Ok(offset)
+    };
+    if range.start >= store.cached_from() { gather() } else { tokio::task::block_in_place(gather) }
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
-use retrorocket_remoting::bodies::{DataVersion, GroupConfig, TopicConfig};
+use retrorocket_remoting::bodies::{DataVersion, GroupConfig, Tombstones, TopicConfig};
 use retrorocket_remoting::net::{Peer, Pool};
 use retrorocket_remoting::requests::*;
 use retrorocket_remoting::warn_throttled;
@@ -19,7 +19,7 @@ const POLL_OURS: Duration = Duration::from_millis(300);
 const POLL_JAVA: Duration = Duration::from_secs(5);
 const TIMEOUT: Duration = Duration::from_secs(5);
 
-type Failure = Box<dyn std::error::Error + Send + Sync>;
+pub(crate) type Failure = Box<dyn std::error::Error + Send + Sync>;
 
 /// Equal values give equal revisions, in every run of one release.
 fn revision_of(value: impl Hash) -> Option<i64> {
@@ -91,11 +91,8 @@ async fn copy(broker: &Broker, master: &Peer, known: &mut Known) -> Result<(), F
     // Deletions before the table that may hold the topic's next life.
     if topics.revision.is_some() {
         let tombstones = master.call(&GetTombstones { known: known.tombstones }, TIMEOUT).await?;
-        for (topic, tombstone) in tombstones.body.iter().flat_map(|body| &body.topics) {
-            if block_in_place(|| broker.store.copy_tombstone(topic, tombstone))? {
-                broker.forget_topic(topic);
-                known.offsets = None;
-            }
+        if adopt_tombstones(broker, tombstones.body.as_ref())? {
+            known.offsets = None;
         }
         known.tombstones = tombstones.revision;
     }
@@ -118,7 +115,19 @@ async fn copy(broker: &Broker, master: &Peer, known: &mut Known) -> Result<(), F
     Ok(())
 }
 
-fn adopt<T: Item>(catalog: &Catalog<T>, table: Option<T::Table>) {
+/// True if any was news.
+pub(crate) fn adopt_tombstones(broker: &Broker, tombstones: Option<&Tombstones>) -> std::io::Result<bool> {
+    let mut has_news = false;
+    for (topic, tombstone) in tombstones.iter().flat_map(|it| &it.topics) {
+        if block_in_place(|| broker.store.copy_tombstone(topic, tombstone))? {
+            broker.forget_topic(topic);
+            has_news = true;
+        }
+    }
+    Ok(has_news)
+}
+
+pub(crate) fn adopt<T: Item>(catalog: &Catalog<T>, table: Option<T::Table>) {
     if let Some(masters) = table.map(T::unpack).filter(|(version, _)| *version != catalog.version()) {
         block_in_place(|| catalog.replace(|_, _| masters));
     }

@@ -33,7 +33,7 @@ pub(crate) struct Replication {
     /// On a slave: where its master is.
     master: Mutex<MasterAddresses>,
     /// On a slave: the stream is open, and the master has shown that it has this log.
-    is_confirmed: AtomicBool,
+    pub(crate) is_confirmed: AtomicBool,
     /// Why a slave is not copying, or why a master last turned one away.
     trouble: Mutex<Option<String>>,
 }
@@ -51,12 +51,16 @@ impl Replication {
         self.slaves.lock().clone()
     }
 
+    pub(crate) fn note_slave(&self, address: SocketAddr, held: u64) {
+        self.slaves.lock().insert(address, held);
+    }
+
     pub(crate) fn trouble(&self) -> Option<String> {
         self.trouble.lock().clone()
     }
 
     /// Logs a trouble when it begins or changes.
-    fn set_trouble(&self, trouble: Option<String>) {
+    pub(crate) fn set_trouble(&self, trouble: Option<String>) {
         let mut known = self.trouble.lock();
         if let Some(trouble) = trouble.as_ref().filter(|_| *known != trouble) {
             retrorocket_remoting::warn_throttled!("{trouble}");

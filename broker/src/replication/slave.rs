@@ -63,7 +63,7 @@ async fn copy(broker: &Broker, address: &str, request_address: Option<&str>) -> 
         }
         let taken = intake.take_frames(&input)?;
         input.drain(..taken);
-        if intake.unconfirmed.is_empty() && !broker.replication.is_confirmed.swap(true, SeqCst) {
+        if intake.is_confirmed() && !broker.replication.is_confirmed.swap(true, SeqCst) {
             tracing::info!("replicating from {address}");
             broker.replication.set_trouble(None);
         }
@@ -71,7 +71,7 @@ async fn copy(broker: &Broker, address: &str, request_address: Option<&str>) -> 
 }
 
 /// Turns frames into appends.
-struct Intake<'a> {
+pub(crate) struct Intake<'a> {
     store: &'a Store,
     /// The first report.
     start: u64,
@@ -84,7 +84,7 @@ struct Intake<'a> {
 }
 
 impl<'a> Intake<'a> {
-    async fn new(store: &'a Store, request_address: Option<&str>) -> io::Result<Self> {
+    pub(crate) async fn new(store: &'a Store, request_address: Option<&str>) -> io::Result<Self> {
         let mut intake = Self { store, start: 0, expected: None, unconfirmed: Vec::new(), partial: Vec::new() };
         // To a Java master a report of 0 means "the last file only", so 1 stands in for it.
         if store.log_start() < store.log_end() {
@@ -103,13 +103,17 @@ impl<'a> Intake<'a> {
         Ok(intake)
     }
 
-    fn report(&self) -> u64 {
+    pub(crate) fn is_confirmed(&self) -> bool {
+        self.unconfirmed.is_empty()
+    }
+
+    pub(crate) fn report(&self) -> u64 {
         let is_stored = self.unconfirmed.is_empty() && self.store.log_start() < self.store.log_end();
         if is_stored { self.store.log_end() } else { self.start }
     }
 
     /// Returns how many bytes the whole frames took.
-    fn take_frames(&mut self, input: &[u8]) -> io::Result<usize> {
+    pub(crate) fn take_frames(&mut self, input: &[u8]) -> io::Result<usize> {
         let mut rest = input;
         while let Some((head, after)) = rest.split_first_chunk::<FRAME_HEAD_BYTES>() {
             let offset = u64::from_be_bytes(std::array::from_fn(|at| head[at]));

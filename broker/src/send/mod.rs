@@ -13,8 +13,9 @@ use retrorocket_remoting::frame::{Frame, ReplyTo};
 use retrorocket_remoting::net::Peer;
 use retrorocket_store::Batch;
 
-use self::receipts::{Receipt, Receipts};
+use self::receipts::{Receipt, Receipts, Stored};
 use self::stage::Stager;
+use crate::failover::Failover;
 use crate::stats::{Counts, Event};
 use crate::{Broker, BrokerSettings, append_refusal};
 
@@ -29,6 +30,7 @@ struct Staged {
     bytes: usize,
     /// The sender wants the durability that the broker is configured for.
     waits: bool,
+    is_prepared: bool,
 }
 
 #[derive(Default)]
@@ -73,14 +75,14 @@ impl Sends {
         if self.staged.is_empty() {
             return;
         }
-        let started = Instant::now();
+        let (started, epoch) = (Instant::now(), broker.failover.as_ref().map_or(0, Failover::epoch));
         match broker.store.append(&mut self.batch) {
             Ok(end) => {
                 let now = Instant::now();
                 self.count(broker, started, now);
                 let receipts = self.staged.iter().filter(|staged| !staged.reply_to.is_one_way());
-                let receipts = receipts.map(|staged| (Receipt::new(staged, &self.batch), staged.waits));
-                self.receipts.give(broker, settings, end, now, receipts, out);
+                let receipts = receipts.map(|staged| (Receipt::new(staged, &self.batch, epoch), staged.waits));
+                self.receipts.give(broker, settings, Stored { end, epoch, at: now }, receipts, out);
             }
             Err(error) => {
                 let refusal = append_refusal(error);

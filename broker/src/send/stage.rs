@@ -138,7 +138,7 @@ impl Stager {
             broker.store.stage(batch, &draft, &self.properties, &wishes.labels).map_err(append_refusal)?;
         }
         let (items, bytes) = (first..batch.len(), batch.byte_length() - first_byte);
-        Ok(Staged { reply_to: frame.reply_to(), topic, queue_id, items, bytes, waits: !wishes.skips_wait })
+        Ok(Staged { reply_to: frame.reply_to(), topic, queue_id, items, bytes, waits: !wishes.skips_wait, is_prepared })
     }
 }
 

@@ -33,6 +33,8 @@ settings! {
         "brokerId" [IMPORTANT] id: i64 = "0";
         /// `ASYNC_MASTER`, `SYNC_MASTER` or `SLAVE`.
         "brokerRole" [IMPORTANT] role: Role = "ASYNC_MASTER";
+        /// Take `brokerId` and `brokerRole` from the [failover](failover.md) controller in the name servers.
+        "enableControllerMode" [OURS] has_failover: bool = "false";
         /// 4 read, 2 write. It masks every topic's permission in the routes.
         "brokerPermission" [LIVE] permission: Bounded<0, 15> = "6";
         /// The client port. Replication uses the next, and later clients the one two below.
@@ -214,6 +216,9 @@ fn percent(name: &str, default: u32) -> String {
 }
 
 impl BrokerSettings {
+    /// Under failover, until the controller gives one.
+    pub(crate) const UNASSIGNED_ID: i64 = -1;
+
     pub fn store_config(&self) -> Config {
         Config {
             root: self.root.clone(),
@@ -224,7 +229,7 @@ impl BrokerSettings {
             index_entries: self.index_entries.0,
             index_enabled: self.index_enabled,
             flush: if self.flush == FlushType::Sync { FlushPolicy::BeforeVisible } else { FlushPolicy::Background },
-            is_replica: self.is_slave(),
+            is_replica: self.is_slave() || self.has_failover,
             delay_levels: self.delay_levels.millis.clone(),
             disk: Disk::default(),
         }
@@ -256,6 +261,10 @@ impl BrokerSettings {
 
     pub fn allow_lists(&self) -> [&AllowList; 3] {
         [&self.client_allow_list, &self.admin_allow_list, &self.replication_allow_list]
+    }
+
+    pub(crate) fn stream_address(&self) -> String {
+        format!("{}:{}", self.replication_host.0, self.replication_port)
     }
 
     /// The address that clients are told.

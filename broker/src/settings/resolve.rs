@@ -49,10 +49,10 @@ impl BrokerSettings {
             warn("storePathCommitLog", text);
         }
 
-        if self.is_slave() && self.id <= 0 {
+        if self.is_slave() && self.id <= 0 && !self.has_failover {
             return Err(Remark::new("brokerId", "Slave's brokerId must be > 0"));
         }
-        if !self.is_slave() && self.id != 0 {
+        if !self.is_slave() && self.id != 0 && !self.has_failover {
             warn("brokerId", format!("a master's id is 0, not {}; set brokerRole=SLAVE for a slave", self.id));
             self.id = 0;
         }
@@ -99,7 +99,7 @@ impl BrokerSettings {
         }
         let text =
             format!("not set, so slaves are told {replication_host}, which is a guess; it does not follow brokerIP1");
-        (!is_set("brokerIP2") && !self.is_slave() && client_host != replication_host)
+        (!is_set("brokerIP2") && (self.has_failover || !self.is_slave()) && client_host != replication_host)
             .then(|| Remark::new("brokerIP2", text))
     }
 }

@@ -47,6 +47,10 @@ pub(crate) struct Writer {
     pub(crate) last_record: Option<LastRecord>,
     /// A failed write may have left records past the end, which must not come to life.
     pub(crate) has_debris: bool,
+    /// Under failover: only a master's bytes are taken.
+    pub(crate) is_following: bool,
+    /// Under failover: what is appended stays hidden until it is shown.
+    pub(crate) withholds: bool,
     /// Why appends are refused for now.
     pub(crate) refusal: Option<String>,
     /// Entries that wait for a sync before consumers may see them.
@@ -89,6 +93,9 @@ impl Store {
     /// The records are then in the kernel's page cache: they outlive this process, though not yet a power loss.
     pub fn append(&self, batch: &mut Batch) -> Result<u64, AppendError> {
         let mut writer = self.lock_for_append()?;
+        if writer.is_following {
+            return Err(AppendError::Unavailable("this broker is no longer the master".into()));
+        }
         let decides_again =
             |item: &Item| matches!(item.role, Role::Decides(at) if !writer.transactions.open.contains(&at));
         if batch.items.iter().any(decides_again) {
@@ -105,7 +112,7 @@ impl Store {
                 _ = self.clear_debris(&mut writer);
             })
             .map_err(|error| self.unwritable(error))?;
-        self.log.end.store(end, Release);
+        self.extend_to(&writer, end);
         for item in &batch.items {
             match (&item.queue, self.config.flush) {
                 (None, _) => {}
@@ -118,6 +125,13 @@ impl Store {
         }
         self.finish_append(writer);
         Ok(end)
+    }
+
+    fn extend_to(&self, writer: &Writer, end: u64) {
+        self.log.end.store(end, Release);
+        if !writer.withholds {
+            self.log.visible.store(end, Release);
+        }
     }
 
     /// Stores one record. Returns the log's new end.
@@ -239,7 +253,7 @@ impl Store {
         self.write_log(&mut writer, offset, &bytes[..length])
             .inspect_err(|_| writer.has_debris = true)
             .map_err(|error| self.unwritable(error))?;
-        self.log.end.store(offset + length as u64, Release);
+        self.extend_to(&writer, offset + length as u64);
         // The records are in the log now, and only a restart could file the rest of them.
         let mut key_hashes = Vec::new();
         let filed = records.iter().try_for_each(|record| self.file_record(&mut writer, record, 0, 0, &mut key_hashes));

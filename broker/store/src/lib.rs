@@ -23,6 +23,7 @@ mod queues;
 mod read;
 mod recovery;
 mod retention;
+mod rewind;
 mod segments;
 mod side;
 mod transactions;
@@ -67,6 +68,7 @@ pub struct Store {
     signals: upkeep::Signals,
     on_append: wake::Waiters,
     on_sync: wake::Waiters,
+    on_shown: wake::Waiters,
     on_failure: wake::Waiters,
     /// Why writes can never be trusted again.
     failure: OnceLock<String>,

@@ -21,6 +21,7 @@ pub(crate) struct Log {
     pub(crate) start: AtomicU64,
     pub(crate) end: AtomicU64,
     pub(crate) synced: AtomicU64,
+    pub(crate) visible: AtomicU64,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
@@ -56,8 +57,8 @@ pub(crate) fn filler(bytes_left: u64) -> [u8; 8] {
 impl Log {
     pub(crate) fn new(config: &Config) -> Self {
         let family = Family::new(&config.disk, config.log_file_bytes, "mapedFileSizeCommitLog", OPEN_FILES);
-        let (start, end, synced) = Default::default();
-        Self { segments: family.folder(config.log_folder.clone()), start, end, synced }
+        let (start, end, synced, visible) = Default::default();
+        Self { segments: family.folder(config.log_folder.clone()), start, end, synced, visible }
     }
 
     pub(crate) fn place(&self, offset: u64) -> String {

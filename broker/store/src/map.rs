@@ -10,7 +10,7 @@ pub(crate) struct Map(memmap2::Mmap);
 impl Map {
     pub(crate) fn new(file: &File) -> io::Result<Self> {
         // SAFETY: the store's lock keeps other brokers out, and store files never shrink. Callers read only below
-        // the log's end, where no byte changes while the store is open.
+        // the visible end, where no byte changes. If a lossy failover cuts below it, a reader's checks fail.
         unsafe { memmap2::Mmap::map(file) }.map(Self)
     }
 

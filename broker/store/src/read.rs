@@ -49,6 +49,8 @@ pub enum ReadStatus {
     Found,
     NoMatch,
     AtEnd,
+    /// The next message is stored, but not yet visible.
+    Withheld,
     BeforeStart,
     PastEnd,
 }
@@ -102,9 +104,13 @@ impl Store {
         };
         let mut found = Found { status, count: 0, next: from, range, is_old: false };
         let (log_end, first_byte) = (self.log_end(), out.len());
-        let cached_from = self.cached_from();
+        let (cached_from, visible_end) = (self.cached_from(), self.visible_end());
         let (mut file, mut resident_to) = (None, 0);
         for (index, entry) in Entry::all(&entries).enumerate() {
+            if (visible_end..log_end).contains(&entry.log_offset) {
+                found.status = if index == 0 { ReadStatus::Withheld } else { found.status };
+                break;
+            }
             let is_old = log_end.saturating_sub(entry.log_offset) > limits.old_after;
             let (messages, bytes) = match is_old {
                 true => (limits.old_messages, limits.old_bytes),
@@ -249,7 +255,8 @@ impl Store {
     ) -> io::Result<Vec<u8>> {
         let chains = self.write_keys()?.chains(key_hasher(topic.as_bytes())(key.as_bytes()))?;
         let (earliest, latest) = (*times.start(), times.end().saturating_add(999));
-        let visible_end = if self.config.flush == FlushPolicy::BeforeVisible { self.synced_end() } else { u64::MAX };
+        let visible_end = if self.config.flush == FlushPolicy::BeforeVisible { self.synced_end() } else { u64::MAX }
+            .min(self.visible_end());
         let (mut found, mut buffer, mut bytes) = (BTreeMap::new(), Vec::new(), 0);
         for chain in chains.iter().filter(|chain| chain.head.last_time >= earliest && chain.head.first_time <= latest) {
             chain.walk(|offset, rough_time| {

@@ -148,6 +148,12 @@ impl Side {
         Ok(if (both >> 64) as u64 == !(both as u64) { both as u64 } else { 0 })
     }
 
+    /// For a mark that may be lower than the last.
+    pub(crate) fn reset_synced_mark(&self, offset: u64) -> io::Result<()> {
+        *self.synced_file.lock() = None;
+        self.set_synced_mark(offset)
+    }
+
     /// Never synced itself, except when it is first made: an older value is still true.
     pub(crate) fn set_synced_mark(&self, offset: u64) -> io::Result<()> {
         let bytes = (u128::from(!offset) << 64 | u128::from(offset)).to_be_bytes();

@@ -80,7 +80,8 @@ impl Store {
         result.inspect_err(|error| self.fail(format!("a sync failed: {error}")))
     }
 
-    pub(crate) fn fail(&self, reason: String) {
+    /// Ends all writing, and with it the process.
+    pub fn fail(&self, reason: String) {
         tracing::error!("{reason}");
         _ = self.failure.set(reason);
         self.on_failure.wake();

@@ -13,7 +13,8 @@ pub struct Waiters(Mutex<Vec<Waker>>);
 impl Waiters {
     pub fn add(&self, waker: &Waker) {
         let mut wakers = self.0.lock();
-        if wakers.iter().all(|known| known.data() != waker.data()) {
+        // Only recent ones are compared: a repeat costs a spurious wake, and a full search would be quadratic.
+        if wakers.iter().rev().take(64).all(|known| known.data() != waker.data()) {
             wakers.push(waker.clone());
         }
     }

@@ -360,6 +360,24 @@ pub(super) enum Command {
         #[arg(long, group = "decision")]
         rollback: bool,
     },
+    /// Under automatic failover, show each broker's epoch, master, in-sync set and lag
+    GetSyncStateSet {
+        /// One broker name; by default all
+        #[arg(short, long = "brokerName")]
+        broker_name: Option<String>,
+    },
+    /// Under automatic failover, hand a master over to another replica
+    ElectMaster {
+        /// The broker's name
+        #[arg(short, long = "brokerName")]
+        broker_name: String,
+        /// The new master, as host:port; by default any replica that is in sync
+        #[arg(short, long)]
+        address: Option<String>,
+        /// Elect it even if it is not in sync. Messages that it lacks are lost
+        #[arg(long, requires = "address")]
+        force: bool,
+    },
     /// Check a stopped broker's queues against its log; `retrorocket store check` takes the broker's file instead
     CheckMsg {
         /// The log's folder

@@ -6,6 +6,7 @@ mod commands;
 pub(crate) mod console;
 mod consumers;
 mod doctor;
+mod failover;
 mod messages;
 mod output;
 
@@ -118,6 +119,10 @@ impl Tool {
                 self.admin.settle_transaction(&id, commit).await?;
                 say!(self, "{} {id}", if commit { "committed" } else { "rolled back" });
                 Ok(())
+            }
+            Command::GetSyncStateSet { broker_name } => self.sync_state(broker_name.as_deref()).await,
+            Command::ElectMaster { broker_name, address, force } => {
+                self.elect_master(&broker_name, address.as_deref(), force).await
             }
             Command::CheckMsg { log_folder, log_file_bytes, root, queue_file_bytes } => {
                 let mut settings =

@@ -7,6 +7,7 @@ mod admin;
 mod client;
 mod configuration;
 mod durability;
+mod failover;
 mod filters;
 mod groups;
 mod launchers;

@@ -57,10 +57,7 @@ impl BrokerAdmin {
     /// A Java 3.2.6 broker never answers a request that it does not know.
     pub(super) async fn require_ours(&self) -> Result<(), Error> {
         let refusal = || {
-            Error::new(
-                ErrorKind::Refused,
-                format!("{} is not a Retrorocket broker, and keeps no transaction state", self.address),
-            )
+            Error::new(ErrorKind::Refused, format!("{} is not a Retrorocket broker, and cannot do this", self.address))
         };
         self.is_ours().await?.then_some(()).ok_or_else(refusal)
     }
@@ -150,6 +147,18 @@ impl BrokerAdmin {
     /// What a Retrorocket broker sees wrong with itself and its clients. Empty for a Java broker.
     pub async fn findings(&self) -> Result<Vec<String>, Error> {
         Ok(if self.is_ours().await? { self.call(GetFindings {}).await?.findings } else { Vec::new() })
+    }
+
+    /// Under automatic failover, has this master hand over to the replica at an address, or to any that is in sync.
+    pub async fn hand_over(&self, to: Option<&str>) -> Result<(), Error> {
+        self.require_ours().await?;
+        self.call(HandOver { to: to.map(Into::into) }).await
+    }
+
+    /// Under automatic failover, makes this replica the master. Messages that it lacks are lost.
+    pub async fn take_over(&self) -> Result<(), Error> {
+        self.require_ours().await?;
+        self.call(TakeOver {}).await
     }
 
     /// Has it drop queue data whose messages have expired.

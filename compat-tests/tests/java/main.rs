@@ -3,6 +3,7 @@
 mod clusters;
 mod conformance;
 mod differential;
+mod failover;
 mod filters;
 mod later_clients;
 mod mqadmin;

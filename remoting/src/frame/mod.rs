@@ -37,6 +37,8 @@ pub struct Frame<'a> {
     pub remark: Text<'a>,
     pub fields: SmallVec<[(&'a [u8], Text<'a>); 14]>,
     pub body: &'a [u8],
+    /// The whole frame.
+    pub bytes: &'a [u8],
     flag: i32,
 }
 

@@ -45,11 +45,11 @@ impl<'a> Frame<'a> {
         let (header, body) = rest
             .split_at_checked(u32::from_be_bytes([0, high, middle, low]) as usize)
             .ok_or(FrameError::Header("it is longer than the frame"))?;
-        let mut frame = Frame { body, ..Frame::default() };
+        let mut frame = Frame { body, bytes, ..Frame::default() };
         match encoding {
             0 if frame.read_javas_json(header).is_some() => {}
             0 => {
-                frame = Frame { body, ..Frame::default() };
+                frame = Frame { body, bytes, ..Frame::default() };
                 frame.read_json(header)?;
             }
             1 => frame.read_binary(header).ok_or(FrameError::Header("a binary field overruns it"))?,

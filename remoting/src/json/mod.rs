@@ -6,7 +6,7 @@ mod ser;
 
 pub use de::from_slice;
 pub use lexer::Text;
-pub(crate) use ser::write;
+pub use ser::write;
 pub use ser::{object_keys, to_vec};
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]

@@ -13,7 +13,7 @@ pub fn to_vec<T: Serialize + ?Sized>(value: &T) -> Vec<u8> {
     out
 }
 
-pub(crate) fn write<T: Serialize + ?Sized>(value: &T, out: &mut Vec<u8>) {
+pub fn write<T: Serialize + ?Sized>(value: &T, out: &mut Vec<u8>) {
     value
         .serialize(&mut serde_json::Serializer::with_formatter(out, Dialect))
         .expect("our types have only string, integer and `object_keys` map keys");

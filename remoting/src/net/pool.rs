@@ -66,6 +66,21 @@ impl Pool {
         self.peer(address).await?.call(request, timeout).await
     }
 
+    /// Closes the connection after a timeout: TCP takes long to notice that a partition is over.
+    pub async fn call_or_hang_up<R: Request>(
+        &self,
+        address: &str,
+        request: &R,
+        timeout: Duration,
+    ) -> Result<R::Reply, CallError> {
+        let peer = self.peer(address).await?;
+        peer.call(request, timeout).await.inspect_err(|error| {
+            if let CallError::Timeout(_) = error {
+                peer.close()
+            }
+        })
+    }
+
     async fn connect(&self, address: &str) -> io::Result<Peer> {
         let stream = tokio::time::timeout(CONNECT_TIMEOUT, TcpStream::connect(address)).await??;
         let peer = Peer::new(stream.peer_addr()?, OUTBOX_BYTES);

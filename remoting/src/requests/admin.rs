@@ -80,6 +80,11 @@ messages! {
     RegisterFilterServer { address: String = "filterServerAddr" } => 301 -> FilterServerRegistered;
     FilterServerRegistered { broker_name: String = "brokerName", broker_id: i64 = "brokerId" };
 
+    /// To a master under failover. `to` is a replica's address.
+    HandOver { to: Option<String> = "to" } => 9008 -> ();
+    /// To a replica that is to be the master, whatever it lacks.
+    TakeOver {} => 9009 -> ();
+
     /// With `inherited`, the log is first searched for transactions from before the check-back horizon.
     ListOpenTransactions { inherited: bool = "inherited" } => 9003 -> OpenTransactions;
     SettleTransaction { log_offset: i64 = "commitLogOffset", commit: bool = "commit" } => 9004 -> ();

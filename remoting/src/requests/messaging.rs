@@ -36,7 +36,12 @@ messages! {
         max_reconsume_times: Option<i32> = "l" | "maxReconsumeTimes",
         batch: Option<bool> = "m" | "batch",
     } + &'a [u8] => 310 [code::FLUSH_DISK_TIMEOUT, code::SLAVE_NOT_AVAILABLE, code::FLUSH_SLAVE_TIMEOUT] -> Sent;
-    Sent { queue_id: i32 = "queueId", message_id: String = "msgId", queue_offset: i64 = "queueOffset" };
+    Sent {
+        queue_id: i32 = "queueId",
+        message_id: String = "msgId",
+        queue_offset: i64 = "queueOffset",
+        transaction_id: Option<String> = "transactionId",
+    };
 
     PullMessage<'a> {
         group: Cow<'a, str> = "consumerGroup",
@@ -85,6 +90,7 @@ messages! {
         decision: i32 = "commitOrRollback",
         from_check: Option<bool> = "fromTransactionCheck",
         message_id: Option<String> = "msgId",
+        transaction_id: Option<String> = "transactionId",
     } => 37 -> ();
     /// Broker to producer, one-way. The body is the prepared record.
     CheckTransaction {

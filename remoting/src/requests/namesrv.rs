@@ -20,6 +20,8 @@ messages! {
         replication_address: Option<String> = "haServerAddr",
         /// Ours: the broker offers to send `KeepAlive`, and to be dropped this long after the last one.
         lease_millis: Option<i64> = "leaseMillis",
+        /// Ours: under failover, the epoch that a master leads.
+        epoch: Option<i64> = "failoverEpoch",
     } + Option<Registration> => 103 -> Registered;
     /// The body lists the order topics.
     Registered {
@@ -36,6 +38,11 @@ messages! {
     } => 104 -> ();
     /// Renews a lease. Code 22 asks the broker to register again.
     KeepAlive { address: String = "brokerAddr" } => 9001 -> Registered;
+
+    /// To a controller. The reply is the roster, held a moment while it has the known version.
+    ReportReplica { name: String = "brokerName", known_version: i64 = "knownVersion" } + Vec<u8> => 9006 -> Vec<u8>;
+    /// Between controllers.
+    CallRaft {} + Vec<u8> => 9007 -> Vec<u8>;
 
     GetRoute { topic: String = "topic" } => 105 -> Route;
     GetClusterInfo {} => 106 -> ClusterInfo;

@@ -13,14 +13,12 @@ pub use values::{Bounded, Host, LogFormat, LogLevel, NameServers, SettingValue};
 use self::file::Line;
 
 /// Settings of later versions that promise something we do not provide. True is refused.
-const UNKEPT_PROMISES: [(&str, &str); 7] = [
+const UNKEPT_PROMISES: [(&str, &str); 5] = [
     ("aclEnable", "access control"),
     ("authenticationEnabled", "authentication"),
     ("authorizationEnabled", "authorization"),
     ("useTLS", "TLS"),
     ("enableDLegerCommitLog", "DLedger replication"),
-    ("enableControllerMode", "automatic failover"),
-    ("enableControllerInNamesrv", "automatic failover"),
 ];
 
 /// A warning or an error about one key.

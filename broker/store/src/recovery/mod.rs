@@ -53,6 +53,7 @@ impl Store {
             signals: Default::default(),
             on_append: Default::default(),
             on_sync: Default::default(),
+            on_shown: Default::default(),
             on_failure: Default::default(),
             failure: Default::default(),
             opened_at: 0,
@@ -65,7 +66,7 @@ impl Store {
         let plan = Plan::make(&self, trust)?;
         self.opened_at = plan.end;
         self.log.start.store(plan.files.start, Release);
-        self.log.end.store(plan.end, Release);
+        [&self.log.end, &self.log.visible].iter().for_each(|mark| mark.store(plan.end, Release));
         self.log.synced.store(plan.synced.min(plan.end), Release);
         self.writer.get_mut().files = plan.files.clone();
         self.writer.get_mut().last_record = plan.last_record;
@@ -73,7 +74,7 @@ impl Store {
         self.prepare(&plan)?;
         self.replay(&plan)?;
         self.checkpoint()?;
-        self.side.set_synced_mark(plan.end)?;
+        self.side.reset_synced_mark(plan.end)?;
         Ok(self)
     }
 
@@ -122,7 +123,7 @@ impl Store {
     }
 
     /// Copies part of the log into the side folder, as sparse as it is.
-    fn keep_copy(&self, range: std::ops::Range<u64>) -> io::Result<std::path::PathBuf> {
+    pub(crate) fn keep_copy(&self, range: std::ops::Range<u64>) -> io::Result<std::path::PathBuf> {
         let name = format!("{:020}-{}", range.start, retrorocket_remoting::now_millis());
         let (path, segments) = (self.side.folder.join("dropped").join(name), &self.log.segments);
         let copy = self.config.disk.create(&path, range.end - range.start)?;

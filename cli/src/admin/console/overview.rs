@@ -124,6 +124,9 @@ fn server_rows(broker: &Broker, statuses: &[Status]) -> Vec<Markup> {
                     td.number { (count(figure(status, "getTransferedTps") as i64)) }
                     td {
                         @match lag {
+                            _ if *id == 0 && status.contains_key("failoverEpoch") => {
+                                (status.get("failoverInSync").map_or(0, |list| list.split(';').count())) " in sync, epoch " (status["failoverEpoch"])
+                            },
                             _ if *id == 0 => @match broker.addresses.len() - 1 { 1 => "1 slave", slaves => { (slaves) " slaves" } },
                             None => "no master",
                             Some(lag) if lag > 0.0 => { (indicatif::DecimalBytes(lag as u64)) " behind" },

@@ -18,7 +18,9 @@ public final class FilterOracle {
         for (int number = 0; number < Integer.parseInt(args[1]); number++) {
             MessageFilter filter = (MessageFilter) loader.loadClass("F" + number).getConstructor().newInstance();
             for (MessageExt message : messages) {
-                String outcome = outcome(filter, message).replaceAll("[\\x{D800}-\\x{DFFF}]", "\uFFFD");
+                String outcome = String.valueOf(outcome(filter, message).codePoints()
+                        .map(point -> Character.getType(point) == Character.SURROGATE ? 0xFFFD : point)
+                        .collect(StringBuilder::new, StringBuilder::appendCodePoint, StringBuilder::append));
                 out.append("HEX ").append(javax.xml.bind.DatatypeConverter.printHexBinary(outcome.getBytes(StandardCharsets.UTF_8))).append('\n');
             }
         }
