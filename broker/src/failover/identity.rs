@@ -34,9 +34,9 @@ fn path(store: &Store) -> PathBuf {
     store.config().root.join(SIDE_FOLDER).join("failover.json")
 }
 
-/// The standard library's hash keys come from the system. Ids stay below 2^63, as the JSON reader needs.
+/// The standard library's hash keys come from the system. Never 0, and below 2^63 as the JSON reader needs.
 fn random() -> u64 {
-    std::hash::BuildHasher::hash_one(&std::hash::RandomState::new(), 0) >> 1
+    std::hash::BuildHasher::hash_one(&std::hash::RandomState::new(), 0) >> 1 | 1
 }
 
 impl Identity {

@@ -18,7 +18,7 @@ const LEAST_PAUSE: Duration = Duration::from_millis(10);
 
 impl Failover {
     fn report(&self, broker: &Broker) -> Report {
-        let settings = broker.settings();
+        let (settings, roster_version) = (broker.settings(), self.roster.borrow().version);
         let masters_wish =
             self.lead(&broker.store, self.epoch(), |leadership| leadership.wish(Instant::now())).flatten();
         Report {
@@ -28,6 +28,7 @@ impl Failover {
             stream_address: settings.stream_address(),
             is_clean: self.identity.is_clean.load(SeqCst),
             may_found: broker.may_found,
+            roster_version,
             log_epoch: self.identity.history().epoch(),
             log_end: broker.store.log_end(),
             wish: self.wish.lock().clone().or(masters_wish),

@@ -8,6 +8,8 @@ use crate::{Replica, Report, Roster, StoreId, Wish};
 /// A replica that has said nothing for this long is taken for dead. So is one whose connection closed.
 const SILENCE: Duration = Duration::from_secs(5);
 const MAX_REPLICAS: usize = 16;
+/// In place of `master_run`, once the master is known to have ended.
+const NO_RUN: u64 = 0;
 
 struct Heard {
     report: Report,
@@ -26,7 +28,11 @@ impl Elector {
         Self { heard: BTreeMap::new(), listening_since: now }
     }
 
+    /// Connections are numbered in the order in which they opened. What a dead process left in an older one is stale.
     pub fn hear(&mut self, report: Report, connection: u64, now: Instant) {
+        if self.heard.get(&report.store).is_some_and(|heard| heard.connection > connection) {
+            return;
+        }
         if self.heard.len() >= MAX_REPLICAS {
             self.heard.retain(|_, heard| heard.is_connected && now - heard.at < SILENCE);
         }
@@ -50,11 +56,16 @@ impl Elector {
     /// The roster that should replace this one.
     pub fn decide(&self, roster: &Roster, now: Instant) -> Option<Roster> {
         let alive = self.heard.iter().filter(|(_, heard)| heard.is_connected && now - heard.at < SILENCE);
-        let case = Case { roster, alive: alive.map(|(store, heard)| (*store, &heard.report)).collect() };
+        let case =
+            Case { roster, heard: &self.heard, alive: alive.map(|(store, heard)| (*store, &heard.report)).collect() };
         let has_listened = now - self.listening_since >= SILENCE;
         let is_master_gone = match case.alive.get(&roster.master) {
             Some(report) => report.run != roster.master_run,
-            None => has_listened || self.heard.get(&roster.master).is_some_and(|heard| !heard.is_connected),
+            None => {
+                has_listened
+                    || roster.master_run == NO_RUN
+                    || self.heard.get(&roster.master).is_some_and(|heard| !heard.is_connected)
+            }
         };
         let next = case.enrol().or_else(|| case.grant_wish()).or_else(|| match roster.epoch {
             0 => case.found(has_listened),
@@ -66,6 +77,7 @@ impl Elector {
 
 struct Case<'a> {
     roster: &'a Roster,
+    heard: &'a BTreeMap<StoreId, Heard>,
     alive: BTreeMap<StoreId, &'a Report>,
 }
 
@@ -82,12 +94,14 @@ impl Case<'_> {
         self.alive_among(&self.roster.in_sync).filter(|report| report.is_clean)
     }
 
-    /// Lists a replica that is new or has moved. It displaces a dead one at its address.
+    /// Lists a replica that is new or has moved. It displaces a dead one that was at its address before it.
     fn enrol(&self) -> Option<Roster> {
         self.alive.values().find_map(|Report { store, address, stream_address, .. }| {
             let known = self.roster.replicas.get(store);
-            let is_displaced =
-                |other: &StoreId, replica: &Replica| replica.address == *address && !self.alive.contains_key(other);
+            let heard_at = |store: &StoreId| self.heard.get(store).map(|heard| heard.at);
+            let is_displaced = |other: &StoreId, replica: &Replica| {
+                replica.address == *address && !self.alive.contains_key(other) && heard_at(other) < heard_at(store)
+            };
             let is_listed =
                 known.is_some_and(|known| (&known.address, &known.stream_address) == (address, stream_address));
             if is_listed && !self.roster.replicas.iter().any(|(other, replica)| is_displaced(other, replica)) {
@@ -137,10 +151,22 @@ impl Case<'_> {
             return Some(self.elect(winner));
         }
         // A member that is only away may return whole, with messages that consumers have seen.
-        let is_accounted_for = |store: &StoreId| self.alive.contains_key(store) || !replicas.contains_key(store);
-        let has_every_send = eligible.iter().all(is_accounted_for) || self.alive_among(eligible).any(|it| it.is_clean);
-        let winner = longest(self.alive_among(in_sync).chain(self.alive_among(eligible)))?;
-        (in_sync.iter().all(is_accounted_for) && has_every_send).then(|| self.elect(winner))
+        let is_accounted_for = |store: &StoreId, is_heard: &dyn Fn(&Report) -> bool| {
+            self.alive.get(store).map_or(!replicas.contains_key(store), |report| is_heard(report))
+        };
+        if self.roster.master_run != NO_RUN {
+            return in_sync
+                .iter()
+                .all(|store| is_accounted_for(store, &|_| true))
+                .then(|| Roster { master_run: NO_RUN, ..self.roster.clone() });
+        }
+        // Logs are compared only by reports that have seen the vacancy, and so were made after the master's end.
+        let is_final = |report: &Report| report.roster_version == self.roster.version;
+        let has_every_send = eligible.iter().all(|store| is_accounted_for(store, &is_final))
+            || self.alive_among(eligible).any(|it| it.is_clean && is_final(it));
+        let winner =
+            longest(self.alive_among(in_sync).chain(self.alive_among(eligible)).filter(|report| is_final(report)))?;
+        (in_sync.iter().all(|store| is_accounted_for(store, &is_final)) && has_every_send).then(|| self.elect(winner))
     }
 
     fn elect(&self, winner: &Report) -> Roster {
@@ -162,8 +188,7 @@ impl Case<'_> {
 
     fn with_in_sync(&self, in_sync: BTreeSet<StoreId>) -> Roster {
         let earlier = self.roster.in_sync.union(&self.roster.eligible).copied();
-        let is_kept =
-            |store: &StoreId| in_sync.len() < 2 && !in_sync.contains(store) && self.roster.replicas.contains_key(store);
+        let is_kept = |store: &StoreId| in_sync.len() < 2 && !in_sync.contains(store);
         Roster { eligible: earlier.filter(is_kept).collect(), in_sync, ..self.roster.clone() }
     }
 }

@@ -59,6 +59,7 @@ pub struct Report {
     pub is_clean: bool,
     /// Its file does not call it a slave, so it may be the first master.
     pub may_found: bool,
+    pub roster_version: u64,
     pub log_epoch: u64,
     pub log_end: u64,
     /// With the version of the roster that it is meant for.

@@ -28,6 +28,13 @@ fn the_promises_hold() {
 }
 
 #[test]
+fn late_packets_and_stale_reports_do_no_harm() {
+    for seed in [26, 1765, 2414, 2526] {
+        run(seed, Sabotage::None).unwrap();
+    }
+}
+
+#[test]
 fn the_checker_notices_each_missing_rule() {
     for sabotage in
         [Sabotage::Fencing, Sabotage::WaitForLeaver, Sabotage::Cleanliness, Sabotage::Cut, Sabotage::LockBarrier]

@@ -103,6 +103,7 @@ impl Replica {
             address: address.to_string(),
             is_clean: self.disk.is_clean || self.sabotage == Sabotage::Cleanliness,
             may_found: true,
+            roster_version: self.roster.version,
             log_epoch: self.disk.history.epoch(),
             log_end: self.end(),
             wish,
