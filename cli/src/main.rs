@@ -36,6 +36,8 @@ enum Command {
     Console(admin::console::Options),
     /// Stop this user's servers on this host, and wait for them
     Shutdown(pid_files::Shutdown),
+    /// Succeed if this user's servers on this host answer
+    Health,
     /// Check, print or repair the store of a stopped broker
     #[command(subcommand)]
     Store(store_tools::Tool),
@@ -70,6 +72,7 @@ fn main() -> ExitCode {
         Command::Admin(invocation) => invocation.run().map_err(Failure::from),
         Command::Console(options) => options.run().map_err(Failure::from),
         Command::Shutdown(shutdown) => shutdown.run(),
+        Command::Health => pid_files::check_health().map_err(Failure::from),
         Command::Store(tool) => tool.run(),
         Command::Bench(bench) => bench.run().map_err(Failure::from),
         Command::Completions { shell } => {

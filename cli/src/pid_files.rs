@@ -2,16 +2,20 @@
 
 use std::fs::{self, File, TryLockError};
 use std::io::{self, Write};
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
-use anyhow::anyhow;
+use anyhow::{Context, anyhow, ensure};
+use retrorocket_remoting::net::{CallError, Pool};
+use retrorocket_remoting::requests::ListConsumerIds;
 use retrorocket_remoting::settings::in_home;
 use rustix::process::{Pid, Signal, kill_process};
 
 use crate::Failure;
 
 const STOP_TIMEOUT: Duration = Duration::from_secs(120);
+const HEALTH_TIMEOUT: Duration = Duration::from_secs(3);
 
 #[derive(Clone, Copy, clap::ValueEnum)]
 pub(crate) enum Kind {
@@ -37,10 +41,12 @@ pub(crate) struct PidFile {
 
 impl PidFile {
     /// None if the home directory is not writable, as under a service manager, which has its own way to stop us.
-    pub(crate) fn create(kind: Kind, port: u16) -> Option<Self> {
+    pub(crate) fn create(kind: Kind, bound_to: Option<IpAddr>, port: u16) -> Option<Self> {
+        let address =
+            SocketAddr::new(bound_to.filter(|ip| !ip.is_unspecified()).unwrap_or(Ipv4Addr::LOCALHOST.into()), port);
         let path = folder().join(format!("{}-{port}-{}.pid", kind.name(), std::process::id()));
         let mut file = fs::create_dir_all(folder()).and_then(|()| File::create(&path)).ok()?;
-        file.lock().and_then(|()| writeln!(file, "{}", std::process::id())).ok()?;
+        file.lock().and_then(|()| writeln!(file, "{}\n{address}", std::process::id())).ok()?;
         Some(Self { path, _locked: file })
     }
 }
@@ -62,20 +68,49 @@ fn is_held(file: &File) -> bool {
     matches!(file.try_lock_shared(), Err(TryLockError::WouldBlock))
 }
 
+struct Running {
+    pid: Pid,
+    address: String,
+    file: File,
+}
+
+/// The servers whose file names start so. Stale files go.
+fn running(prefix: &str) -> Vec<Running> {
+    let entries = fs::read_dir(folder()).into_iter().flatten().flatten();
+    let read = |entry: fs::DirEntry| {
+        let file = File::open(entry.path()).ok()?;
+        let text = io::read_to_string(&file).ok()?;
+        let (pid, address) = text.trim().split_once('\n')?;
+        if !is_held(&file) {
+            _ = fs::remove_file(entry.path());
+            return None;
+        }
+        Some(Running { pid: Pid::from_raw(pid.parse::<i32>().ok()?.max(0))?, address: address.into(), file })
+    };
+    entries.filter(|entry| entry.file_name().to_string_lossy().starts_with(prefix)).filter_map(read).collect()
+}
+
+pub(crate) fn check_health() -> anyhow::Result<()> {
+    let servers = running("");
+    ensure!(!servers.is_empty(), "no live pid file in {}", folder().display());
+    tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
+        for Running { address, .. } in servers {
+            // A refusal is an answer too.
+            match Pool::default().call(&address, &ListConsumerIds::default(), HEALTH_TIMEOUT).await {
+                Ok(_) | Err(CallError::Refused(_)) => println!("{address} answers"),
+                Err(error) => return Err(error).context(address),
+            }
+        }
+        Ok(())
+    })
+}
+
 impl Shutdown {
     pub(crate) fn run(self) -> Result<(), Failure> {
         let name = self.server.name();
         let prefix = format!("{name}-{}", self.port.map(|port| format!("{port}-")).unwrap_or_default());
         let mut signalled = Vec::new();
-        for entry in fs::read_dir(folder()).into_iter().flatten().flatten() {
-            let Ok(file) = File::open(entry.path()) else { continue };
-            let pid =
-                io::read_to_string(&file).ok().and_then(|text| Pid::from_raw(text.trim().parse::<i32>().ok()?.max(0)));
-            let Some(pid) = pid.filter(|_| entry.file_name().to_string_lossy().starts_with(&prefix)) else { continue };
-            if !is_held(&file) {
-                _ = fs::remove_file(entry.path());
-                continue;
-            }
+        for Running { pid, file, .. } in running(&prefix) {
             println!("The {name}({pid}) is running...");
             kill_process(pid, Signal::TERM)?;
             println!("Send shutdown request to {name}({pid}) OK");

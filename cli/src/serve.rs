@@ -201,7 +201,7 @@ pub(crate) fn name_server(options: &Options) -> Result<(), Failure> {
             Watched { name_server: Some(server.monitor()), controller: controller.clone(), ..Watched::default() }
                 .routes(),
         );
-        let _pid_file = PidFile::create(Kind::Namesrv, server.address().port());
+        let _pid_file = PidFile::create(Kind::Namesrv, settings.bind_address, server.address().port());
         announce("The Name Server boot success.");
         stop.await;
         // First, or it would take the closing connections for dead masters.
@@ -229,7 +229,7 @@ pub(crate) fn broker(options: &Options) -> Result<(), Failure> {
             broker.settings().allow_lists(),
             Watched { broker: Some(broker.monitor()), ..Watched::default() }.routes(),
         );
-        let _pid_file = PidFile::create(Kind::Broker, broker.settings().port);
+        let _pid_file = PidFile::create(Kind::Broker, broker.settings().bind_address, broker.settings().port);
         announce_broker(&broker.settings());
         until_stopped(&broker, stop).await?;
         Ok(broker.stop().await?)
@@ -267,7 +267,7 @@ pub(crate) fn standalone(options: &Options) -> Result<(), Failure> {
         }?;
         let server = Standalone::start(settings, options.file.clone()).await.map_err(start_failure)?;
         let settings = server.broker.settings();
-        let _pid_file = PidFile::create(Kind::Standalone, settings.port);
+        let _pid_file = PidFile::create(Kind::Standalone, settings.bind_address, settings.port);
         announce("The Name Server boot success.");
         announce(&format!("Data is in {}", std::path::absolute(&settings.root)?.display()));
         let (name_server, broker) = (Some(server.name_server.monitor()), Some(server.broker.monitor()));

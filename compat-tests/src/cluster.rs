@@ -143,6 +143,17 @@ impl Site {
         self.full_size_broker(kind, name_servers, &format!("{small}\n{settings}"))
     }
 
+    /// With its address.
+    pub fn console(&self, name_servers: &str, options: &[&str]) -> (Process, String) {
+        let address = format!("127.0.0.1:{}", self.port());
+        let mut process = Process::spawn(
+            "console",
+            self.retrorocket(&["console", "-n", name_servers, "--listen", &address]).args(options),
+        );
+        process.wait_for_lines("console is at", 1);
+        (process, address)
+    }
+
     /// The original's filter server and its address, once it is in the broker's routes.
     pub fn filter_server(&self, name_server: &NameServer, broker: &Broker) -> (Process, String) {
         let (file, list) = (self.path().join("filtersrv.properties"), &name_server.address);

@@ -2,6 +2,7 @@
 
 mod cluster;
 mod driver;
+mod http;
 mod process;
 mod replicas;
 mod wire;
@@ -11,6 +12,7 @@ use std::time::{Duration, Instant};
 
 pub use cluster::{Broker, Kind, NameServer, Site};
 pub use driver::{Driver, Event};
+pub use http::http;
 pub use process::Process;
 pub use replicas::Replicas;
 pub use wire::{Answer, Wire};

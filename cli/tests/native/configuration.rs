@@ -66,11 +66,17 @@ fn the_shipped_samples_raise_no_warning() {
     let folders = fs::read_dir(repository().join("conf"))
         .unwrap()
         .flat_map(|entry| fs::read_dir(entry.unwrap().path()).into_iter().flatten());
-    let files: Vec<_> =
-        folders.map(|entry| entry.unwrap().path()).chain([repository().join("conf/broker.properties")]).collect();
+    let files: Vec<_> = folders
+        .map(|entry| entry.unwrap().path())
+        .chain(["broker", "container", "namesrv"].map(|name| repository().join(format!("conf/{name}.properties"))))
+        .collect();
     assert!(files.len() > 10);
     for path in files {
-        let role = if path.ends_with("namesrv.properties") { "namesrv" } else { "broker" };
+        let role = match path.file_stem().unwrap().to_str().unwrap() {
+            "container" => "standalone",
+            name if name.ends_with("namesrv") => "namesrv",
+            _ => "broker",
+        };
         let (status, _, stderr) = print(role, &fs::read(&path).unwrap());
         assert!(
             status == Some(0) && stderr.lines().all(|line| line.contains("brokerIP1: not set")),

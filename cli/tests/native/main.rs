@@ -6,6 +6,7 @@ mod access;
 mod admin;
 mod client;
 mod configuration;
+mod console;
 mod durability;
 mod failover;
 mod filters;

@@ -6,6 +6,8 @@ mod differential;
 mod failover;
 mod filters;
 mod later_clients;
+mod monitoring;
 mod mqadmin;
+mod packages;
 mod rust_client;
 mod takeover;

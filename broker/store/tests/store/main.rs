@@ -5,6 +5,7 @@ mod faults;
 mod java_stores;
 mod model;
 mod power_loss;
+mod rewind;
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};

@@ -1,5 +1,6 @@
 //! The benchmark: the same loads on each server in turn, in one run. Each figure is the median of three.
 
+mod features;
 mod parts;
 mod table;
 
@@ -16,7 +17,7 @@ type Part = fn(&mut Table, &Site, Kind);
 
 fn main() {
     let servers = [("ours", Kind::Ours), ("java", Kind::Java), ("apache", Kind::Apache)];
-    let parts: [(&str, Part); 7] = [
+    let parts: [(&str, Part); 11] = [
         ("load", parts::load),
         ("sync", parts::sync_flush),
         ("routes", parts::routes),
@@ -24,6 +25,10 @@ fn main() {
         ("client", parts::clients),
         ("start", parts::start),
         ("scale", parts::scale),
+        ("filter", features::filter),
+        ("failover", features::failover),
+        ("metrics", features::metrics),
+        ("operations", features::operations),
     ];
     let (server_names, part_names) = (["ours", "java", "apache", "floor"], parts.map(|part| part.0));
     let words: Vec<String> = std::env::args().skip(1).collect();

@@ -13,7 +13,7 @@ use crate::table::Table;
 const PIPELINED: &str = "Send, 4 connections x 64 in flight";
 
 /// One run of `retrorocket bench`. Errors are noted under the table, and are not counted in a rate.
-fn bench(table: &mut Table, site: &Site, address: &str, arguments: &str) -> Value {
+pub(crate) fn bench(table: &mut Table, site: &Site, address: &str, arguments: &str) -> Value {
     let (_, stdout, stderr) = Process::run(
         site.retrorocket(&["bench", "--json", "--seconds", "3", "-b", address]).args(arguments.split(' ')),
     );
@@ -26,18 +26,24 @@ fn bench(table: &mut Table, site: &Site, address: &str, arguments: &str) -> Valu
 }
 
 /// Three runs, giving a row for each name, unit and JSON pointer.
-fn measure(table: &mut Table, site: &Site, address: &str, arguments: &str, rows: &[(&str, &'static str, &str)]) {
+pub(crate) fn measure(
+    table: &mut Table,
+    site: &Site,
+    address: &str,
+    arguments: &str,
+    rows: &[(&str, &'static str, &str)],
+) {
     let runs = [(); 3].map(|()| bench(table, site, address, arguments));
     rows.iter().for_each(|(name, unit, pointer)| {
         table.add(name, unit, runs.iter().filter_map(|run| run.pointer(pointer)?.as_f64()))
     });
 }
 
-fn rate(table: &mut Table, site: &Site, address: &str, name: &str, arguments: &str) {
+pub(crate) fn rate(table: &mut Table, site: &Site, address: &str, name: &str, arguments: &str) {
     measure(table, site, address, arguments, &[(name, "/s", "/perSecond")]);
 }
 
-fn warm_up(site: &Site, kind: Kind, address: &str, arguments: &str) {
+pub(crate) fn warm_up(site: &Site, kind: Kind, address: &str, arguments: &str) {
     let seconds = if kind == Kind::Ours { 1 } else { 12 };
     bench(&mut Table::default(), site, address, &format!("{arguments} --seconds {seconds}"));
 }
