@@ -42,6 +42,13 @@ fn list(rows: Vec<Row>, if_empty: &str) -> Markup {
     table(&["Stored", "Id", "Tag", "Keys", "Body"], rows.into_iter().map(|row| row.cells), if_empty)
 }
 
+/// Keys keep their order.
+fn indented_json(body: &[u8]) -> Option<String> {
+ let (mut reader, mut text) = (serde_json::Deserializer::from_slice(body), Vec::new());
+ serde_transcode::transcode(&mut reader, &mut serde_json::Serializer::pretty(&mut text)).and(reader.end()).ok()?;
+ String::from_utf8(text).ok()
+}
+
 fn hex_dump(bytes: &[u8]) -> String {
     let mut dump = String::new();
     for (line, bytes) in bytes.chunks(16).enumerate() {
@@ -163,9 +170,9 @@ impl Console {
         self.require_own_broker(id).await?;
         let message = self.tool.admin.message(id).await?;
         let (record, body) = (message.record(), &message.body()[..message.body().len().min(SHOWN_BODY_BYTES)]);
-        let json = serde_json::from_slice::<serde_json::Value>(body).ok().map(|value| format!("{value:#}"));
+        
         let is_binary = std::str::from_utf8(body).is_err_and(|error| error.error_len().is_some());
-        let (view, text) = match (fields.get("view"), json) {
+        let (view, text) = match (fields.get("view"), indented_json(body)) {
             ("json" | "", Some(json)) => ("json", json),
             (view, _) if view == "hex" || (view.is_empty() && is_binary) => ("hex", hex_dump(body)),
             _ => ("text", String::from_utf8_lossy(body).into()),

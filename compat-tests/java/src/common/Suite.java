@@ -29,6 +29,9 @@ public final class Suite {
         Map<String, Future<String>> failures = new TreeMap<>();
         List<Method> scenarios = new ArrayList<>(Arrays.asList(Scenarios.class.getDeclaredMethods()));
         scenarios.addAll(Arrays.asList(Generation.Extra.class.getDeclaredMethods()));
+        if (!onlyExcludes) {
+            scenarios.addAll(Arrays.asList(Outage.class.getDeclaredMethods()));
+        }
         for (Method scenario : scenarios) {
             String name = scenario.getName();
             boolean selected = onlyExcludes ? !filters.contains("-" + name) : filters.contains(name);

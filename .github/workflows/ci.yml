@@ -1,0 +1,19 @@
+name: CI
+on: [push, pull_request]
+permissions:
+  contents: read
+jobs:
+  test:
+    runs-on: ubuntu-22.04
+    timeout-minutes: 45
+    steps:
+      - uses: actions/checkout@v4
+      - uses: actions/setup-go@v5
+        with: { go-version: stable, cache: false }
+      - uses: actions/setup-java@v4
+        with: { distribution: temurin, java-version: "8" }
+      - run: rustup update stable
+      - run: JDK8_HOME="$JAVA_HOME" .ci/run
+      - uses: actions/upload-artifact@v4
+        if: always()
+        with: { name: junit, path: target/reports }
