@@ -46,7 +46,10 @@ impl Deferred {
         let (broker, running) = (self.broker.clone(), self.broker.deferred_work.token());
         let admitted = broker.failover.as_ref().map(|failover| (failover.epoch(), failover.admit()));
         self.tasks.spawn(async move {
-            let (mut result, mut reply) = (tokio::task::block_in_place(|| work(&broker)), Vec::new());
+            let (mut result, mut reply) = (Err(Refusal::system("this broker is a slave; ask its master")), Vec::new());
+            if admitted.as_ref().is_none_or(|(epoch, _)| *epoch > 0) {
+                result = tokio::task::block_in_place(|| work(&broker));
+            }
             drop(running);
             if let (true, Some(failover), Some((epoch, _))) = (result.is_ok(), &broker.failover, &admitted) {
                 result = failover.settle(&broker.store, *epoch).await.and(result);

@@ -45,8 +45,8 @@ impl From<UploadFilter> for Upload {
 pub(crate) struct Class {
     upload: Upload,
     filter: Result<Filter, String>,
-    /// Why the filter last gave no verdict, unless it has given one since.
-    fault: Mutex<Option<String>>,
+    /// For each queue that the filter stops, why.
+    faults: Mutex<BTreeMap<u32, String>>,
 }
 
 impl Class {
@@ -55,7 +55,7 @@ impl Class {
         let filter = Filter::compile(name, source.as_bytes()).map_err(|construct| {
             format!("the filter {name} of {group} is outside the supported subset at {construct}; its messages in {topic} wait")
         });
-        Self { upload, filter, fault: Mutex::default() }
+        Self { upload, filter, faults: Mutex::default() }
     }
 
     fn usable(&self) -> Result<&Filter, Refusal> {
@@ -75,12 +75,12 @@ pub(crate) struct Sieve<'a> {
 impl Sieve<'_> {
     /// None if this pull cannot afford to judge the message.
     pub(crate) fn judge(&mut self, record: &Record<'_>) -> Result<Option<bool>, Refusal> {
-        let Class { upload: Upload { topic, group, name, .. }, fault, .. } = &*self.class;
+        let Class { upload: Upload { topic, group, name, .. }, faults, .. } = &*self.class;
         let is_first = !std::mem::replace(&mut self.has_judged, true);
         match self.class.usable()?.matches(record, group, &mut self.budget) {
             Ok(verdict) => {
                 if is_first {
-                    *fault.lock() = None;
+                    faults.lock().remove(&record.queue_id());
                 }
                 Ok(Some(verdict))
             }
@@ -89,7 +89,7 @@ impl Sieve<'_> {
                 let finding =
                     format!("the filter {name} of {group} stops a queue of {topic} at {}: {cause}", record.id());
                 warn_throttled!("{finding}");
-                *fault.lock() = Some(finding);
+                faults.lock().insert(record.queue_id(), finding);
                 Err(Refusal::system(format!(
                     "do Message Filter Exception, ConsumerGroup: {group} Topic: {topic} {cause}"
                 )))
@@ -186,7 +186,9 @@ impl Broker {
             for (topic, _) in members.subscriptions.iter().filter(|(_, it)| it.subscription.class_filter_mode) {
                 let class = self.filters.get(topic, group);
                 findings.extend(match is_served {
-                    true => class.and_then(|class| class.filter.as_ref().err().cloned().or(class.fault.lock().clone())),
+                    true => class.and_then(|class| {
+                        class.filter.as_ref().err().cloned().or(class.faults.lock().values().next().cloned())
+                    }),
                     false => Some(format!(
                         "{group} wants a filter class for {topic}, and gets nothing; set filterServerNums above 0"
                     )),

@@ -14,6 +14,7 @@ use retrorocket_remoting::requests::{CommitOffset, GetConsumerOffset, Offset};
 use retrorocket_store::{Config, SIDE_FOLDER, Store};
 
 use crate::Broker;
+use crate::failover::Reader;
 
 const MAX_OFFSETS: usize = 2_000_000;
 
@@ -193,17 +194,16 @@ impl Offsets {
 }
 
 impl Broker {
-    pub(crate) fn commit_offset(&self, request: CommitOffset) -> Result<(), Refusal> {
+    pub(crate) fn commit_offset(&self, connection: u64, request: CommitOffset) -> Result<(), Refusal> {
         let CommitOffset { group, topic, queue_id, offset } = request;
         if self.groups.get(&group).is_none() {
             names::check_group(&group).map_err(Refusal::system)?;
         }
         // Consumers go on committing after their topic is deleted, which must not bring its offsets back.
         if self.topics.get(&topic).is_some() {
-            let offset = self
-                .failover
-                .as_ref()
-                .map_or(offset, |it| it.corrections.correct(&topic, queue_id, &group, offset, false));
+            let reader = Reader { connection, group: &group, topic: &topic, queue_id };
+            let offset =
+                self.failover.as_ref().and_then(|it| it.corrections.correct(&reader, offset)).unwrap_or(offset);
             self.offsets.set(&topic, &group, queue_id, offset)?;
             if self.is_slave() {
                 self.offsets.state.lock().unreported.insert((format!("{topic}@{group}"), queue_id));
@@ -213,7 +213,9 @@ impl Broker {
     }
 
     /// A group with no offset starts at the beginning of a young queue, so that it misses nothing sent just before.
-    pub(crate) fn consumer_offset(&self, request: GetConsumerOffset) -> Result<Offset, Refusal> {
+    pub(crate) fn consumer_offset(&self, connection: u64, request: GetConsumerOffset) -> Result<Offset, Refusal> {
+        let reader = Reader { connection, group: &request.group, topic: &request.topic, queue_id: request.queue_id };
+        self.failover.iter().for_each(|failover| failover.corrections.settle(&reader));
         if let Some(offset) = self.offsets.get(&request.topic, &request.group, request.queue_id) {
             return Ok(Offset { offset });
         }

@@ -104,7 +104,11 @@ impl Broker {
                 "the field filterServerAddr must be host:port, one of at most {MAX_FILTER_SERVERS}"
             )));
         }
-        if servers.insert(address, (peer.clone(), Instant::now())).is_none() {
+        let is_new = servers.insert(address, (peer.clone(), Instant::now())).is_none();
+        drop(servers);
+        if is_new {
+            // Uploads go to that server now, so the classes here would be out of date when it leaves.
+            tokio::task::block_in_place(|| self.filters.forget(|_, _| true));
             self.register_again();
         }
         Ok(FilterServerRegistered { broker_name: self.name.clone(), broker_id: self.settings().id })

@@ -129,12 +129,10 @@ impl Session {
                 }
                 Err(refusal) => frame.reply_to().refuse(out, &refusal),
             },
-            LockQueues::CODE if broker.failover.is_some() => match LockQueues::decode(frame) {
-                Ok(_) if broker.is_slave() => {
-                    frame.reply_to().refuse(out, &Refusal::system("only the master grants queue locks"))
-                }
-                request => deferred.confirmed(frame.reply_to(), move |broker| Ok(broker.lock_queues(request?))),
-            },
+            LockQueues::CODE if broker.failover.is_some() => {
+                let request = LockQueues::decode(frame);
+                deferred.confirmed(frame.reply_to(), move |broker| Ok(broker.lock_queues(request?)));
+            }
             FindByKey::CODE => deferred.blocking(frame, out, Broker::find_by_key),
             ViewMessage::CODE => {
                 deferred.blocking(frame, out, |broker, it: ViewMessage| broker.view_message(it.log_offset))
@@ -142,8 +140,8 @@ impl Session {
             SearchOffset::CODE => deferred.blocking(frame, out, Broker::search_offset),
             GetEarliestTime::CODE => deferred.blocking(frame, out, Broker::earliest_time),
             _ => serve!(frame, out, |request| {
-                CommitOffset => broker.commit_offset(request),
-                GetConsumerOffset => broker.consumer_offset(request),
+                CommitOffset => broker.commit_offset(peer.id(), request),
+                GetConsumerOffset => broker.consumer_offset(peer.id(), request),
                 EndTransaction => broker.end_transaction(request),
                 ListConsumerIds => broker.consumer_ids(&request.group),
                 GetMaxOffset => broker.max_offset(request),
@@ -151,7 +149,10 @@ impl Session {
                 CheckClient => check_expression_type(request.body.subscription_data.expression_type.as_deref()),
                 LockQueues => Ok(broker.lock_queues(request)),
                 UnlockQueues => {
-                    broker.locks.lock().unlock(request.body);
+                    // A follower's table is the master's, which would not hear of this.
+                    if broker.failover.is_none() || !broker.is_slave() {
+                        broker.locks.lock().unlock(request.body);
+                    }
                     Ok(())
                 },
                 UnregisterClient => {

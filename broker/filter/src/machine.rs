@@ -20,6 +20,8 @@ pub(crate) struct Machine<'a> {
     pub(crate) group: &'a str,
     budget: &'a mut Budget,
     body: Option<Cow<'a, [u8]>>,
+    /// It stands still while a field's value is worked out.
+    pub(crate) clock: Option<i64>,
     depth: u32,
 }
 
@@ -36,7 +38,7 @@ impl<'a> Machine<'a> {
         group: &'a str,
         budget: &'a mut Budget,
     ) -> Result<bool, Fault> {
-        let mut machine = Self { functions, record, group, budget, body: None, depth: 0 };
+        let mut machine = Self { functions, record, group, budget, body: None, clock: None, depth: 0 };
         match machine.call(0, vec![Value::Opaque; 2])? {
             Value::Boolean(verdict) => Ok(verdict),
             _ => Err(Fault::Impossible("match ended without a result".into())),
@@ -65,10 +67,14 @@ impl<'a> Machine<'a> {
     }
 
     fn call(&mut self, function: usize, mut locals: Vec<Value>) -> Result<Value, Fault> {
-        let Function { slots, body } = &self.functions[function];
+        let Function { slots, body, clock } = &self.functions[function];
         locals.resize(*slots, Value::Null);
         self.spend_bytes(size_of_val(&*locals))?;
-        Ok(if let Flow::Return(value) = self.execute(body, &mut locals)? { value } else { Value::Null })
+        let outer_clock = self.clock;
+        self.clock = clock.or(outer_clock);
+        let flow = self.execute(body, &mut locals);
+        self.clock = outer_clock;
+        Ok(if let Flow::Return(value) = flow? { value } else { Value::Null })
     }
 
     fn step<T>(&mut self, work: impl FnOnce(&mut Self) -> Result<T, Fault>) -> Result<T, Fault> {

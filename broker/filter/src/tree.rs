@@ -9,6 +9,8 @@ pub(crate) struct Function {
     /// Of parameters and locals.
     pub(crate) slots: usize,
     pub(crate) body: Statement,
+    /// For a field, the time that its value is as of.
+    pub(crate) clock: Option<i64>,
 }
 
 pub(crate) enum Expression {

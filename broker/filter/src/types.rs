@@ -27,9 +27,11 @@ pub(crate) enum Type {
     Properties,
     Address,
     Exception,
+    /// One without special rules for letters.
+    Locale,
 }
 
-const NAMES: [(&str, Type); 22] = [
+const NAMES: [(&str, Type); 23] = [
     ("boolean", Type::BOOLEAN),
     ("char", Type::CHAR),
     ("int", Type::INT),
@@ -50,16 +52,18 @@ const NAMES: [(&str, Type); 22] = [
     ("FilterContext", Type::Context),
     ("Map<String,String>", Type::Properties),
     ("SocketAddress", Type::Address),
+    ("Locale", Type::Locale),
     ("Exception", Type::Exception),
     ("Throwable", Type::Exception),
 ];
 
 /// Each with its superclass.
-const EXCEPTIONS: [(&str, &str); 12] = [
+const EXCEPTIONS: [(&str, &str); 13] = [
     ("Throwable", ""),
     ("Exception", "Throwable"),
     ("RuntimeException", "Exception"),
-    ("UnsupportedEncodingException", "Exception"),
+    ("IOException", "Exception"),
+    ("UnsupportedEncodingException", "IOException"),
     ("ArithmeticException", "RuntimeException"),
     ("NullPointerException", "RuntimeException"),
     ("IllegalStateException", "RuntimeException"),

@@ -31,6 +31,13 @@ fn refusals_name_line_column_and_construct() {
         ("int seen = 0;", "seen++; return true;", "line 3, column 1: an assignment to seen, which is not a local"),
         ("static { }", "return true;", "line 1, column 36: the static initializer `static { }`"),
         ("", "List<String> all;", "line 3, column 1: the type List<String>"),
+        (
+            "static class Math {}",
+            "return Math.abs(1) > 0;",
+            "line 3, column 8: a Math.abs that differs from the built-in one",
+        ),
+        ("", "int n = 0; System.out.println(Other.of(n = 1));", "line 3, column 37: the call Other.of(int)"),
+        (&"void f() {}".repeat(9), "f();", "line 3, column 1: more than 8 methods named f"),
         ("", "return 1;", "line 3, column 8: int where boolean is needed"),
         ("", "return 1.5f > 1;", "line 3, column 8: the decimal floating point literal `1.5f`"),
         ("", "return (\"\" + m).isEmpty();", "line 3, column 12: String + MessageExt"),
@@ -72,5 +79,14 @@ fn the_largest_body_can_be_searched_but_not_the_largest_bomb() {
 #[test]
 fn the_deepest_source_fits_a_threads_stack() {
     let filter = compile("", &format!("return {}true;", "m == null ? false : ".repeat(120))).unwrap();
+    assert_eq!(run(&filter, 0, b"x"), Ok(true));
+}
+
+#[test]
+fn a_field_keeps_the_time_of_the_upload() {
+    let members = "final long start = now(); long now() { return System.currentTimeMillis(); }";
+    let filter = compile(members, "return m.getBornTimestamp() > start && now() > start;").unwrap();
+    let uploaded = retrorocket_remoting::now_millis();
+    while retrorocket_remoting::now_millis() == uploaded {}
     assert_eq!(run(&filter, 0, b"x"), Ok(true));
 }

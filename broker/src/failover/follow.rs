@@ -5,10 +5,11 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
 use retrorocket_failover::{History, Replica};
-use retrorocket_remoting::net::Pool;
+use retrorocket_remoting::net::{CallError, Pool};
 use retrorocket_remoting::record::OVERHEAD_BYTES;
+use retrorocket_remoting::requests::CommitOffset;
 use tokio::net::TcpStream;
-use tokio::task::block_in_place;
+use tokio::task::{JoinSet, block_in_place};
 
 use super::stream::{Changes, Failure, Hello, Notes, Progress, Stream, Welcome};
 use super::{Course, Failover};
@@ -31,7 +32,7 @@ pub(super) async fn copy(
     let masters = stream.take::<Welcome>().await?.history.ok_or_else(|| format!("it does not lead epoch {epoch}"))?;
     failover.change_course(|course| course.toward(&master.address));
     block_in_place(|| cut_to_shared(broker, failover, &masters))?;
-    let (mut intake, pool, mut has_progress) = (Intake::new(store, None).await?, Pool::default(), false);
+    let (mut intake, mut reporting, mut has_progress) = (Intake::new(store, None).await?, JoinSet::new(), false);
     let mut unapplied = Vec::new();
     loop {
         stream.out.extend(intake.report().to_be_bytes());
@@ -58,15 +59,26 @@ pub(super) async fn copy(
         store.show_up_to(Some(visible_end));
         for changes in std::mem::take(&mut unapplied) {
             has_progress |= changes.progress.is_some();
-            for commit in block_in_place(|| apply(broker, *changes))? {
-                pool.call(&master.address, &commit, CONNECT_TIMEOUT).await?;
-                broker.offsets.mark_reported(&commit);
+            let commits = block_in_place(|| apply(broker, *changes))?;
+            // Aside, since a master that is handing over answers only after this follower has.
+            while reporting.try_join_next().is_some() {}
+            if !commits.is_empty() && reporting.is_empty() {
+                reporting.spawn(report(master.address.clone(), commits));
             }
         }
         if has_progress && store.log_end() >= whole_at && !identity.is_clean.swap(true, SeqCst) {
             failover.report_now.send_replace(());
         }
     }
+}
+
+/// What the master does not take stays unreported, and is tried again when its offsets next change.
+async fn report(master: String, commits: Vec<CommitOffset>) -> Result<(), CallError> {
+    let pool = Pool::default();
+    for commit in commits {
+        pool.call(&master, &commit, CONNECT_TIMEOUT).await?;
+    }
+    Ok(())
 }
 
 fn cut_to_shared(broker: &Broker, failover: &Failover, masters: &History) -> Result<(), Failure> {
@@ -81,13 +93,14 @@ fn cut_to_shared(broker: &Broker, failover: &Failover, masters: &History) -> Res
         broker.delay.rewind((end - shared) / OVERHEAD_BYTES as u64);
         broker.delay.save(store)?;
         let copy = store.cut(shared)?;
+        broker.clamp_progress()?;
         tracing::warn!("cut {} bytes that the master does not have; a copy is in {}", end - shared, copy.display());
     }
     Ok(identity.save_history(store, masters.up_to(shared))?)
 }
 
 /// Returns the commits that were made here while there was no master.
-fn apply(broker: &Broker, changes: Changes) -> Result<Vec<retrorocket_remoting::requests::CommitOffset>, Failure> {
+fn apply(broker: &Broker, changes: Changes) -> Result<Vec<CommitOffset>, Failure> {
     let Changes { tombstones, topics, groups, locks, progress } = changes;
     metadata::adopt_tombstones(broker, tombstones.as_ref())?;
     metadata::adopt(&broker.topics, topics);

@@ -49,6 +49,9 @@ impl Failover {
             return Err(Refusal::system("there is no such other replica in sync"));
         }
         let (paused, started) = (Course::paused(), Instant::now());
+        if self.roster.borrow().epoch != epoch {
+            return Ok(());
+        }
         self.set_course(paused.clone());
         let quiesce = async {
             while !self.admitted.is_empty() {
@@ -95,18 +98,20 @@ pub(crate) async fn take_over(broker: Arc<Broker>, _: TakeOver) -> Result<(), Re
 /// Hands over, and relays until every client has asked for routes again or has gone.
 pub(crate) async fn before_stop(broker: &Broker, has_clients: impl Fn() -> bool) {
     let Some(failover) = &broker.failover else { return };
-    if failover.epoch() != 0 {
-        match failover.hand_over(broker, None).await {
-            Ok(()) => tracing::info!("handed over; relaying for clients that still have this address"),
-            Err(refusal) => return tracing::warn!("stopping without a handover: {}", refusal.remark),
-        }
-    }
-    while has_clients() {
-        match failover.course() {
-            Course::Paused { .. } => {}
-            Course::Relayed { until, .. } if Instant::now() + RELAY_TIME < until + ROUTE_POLL => {}
-            _ => return,
+    // It may be elected again while it relays.
+    loop {
+        if failover.epoch() != 0 {
+            match failover.hand_over(broker, None).await {
+                Ok(()) => tracing::info!("handed over; relaying for clients that still have this address"),
+                Err(refusal) => return tracing::warn!("stopping without a handover: {}", refusal.remark),
+            }
         }
         sleep(POLL * 10).await;
+        match failover.course() {
+            _ if failover.epoch() != 0 => {}
+            Course::Paused { .. } if has_clients() => {}
+            Course::Relayed { until, .. } if has_clients() && Instant::now() + RELAY_TIME < until + ROUTE_POLL => {}
+            _ => return,
+        }
     }
 }

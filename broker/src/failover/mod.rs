@@ -17,7 +17,7 @@ use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 use std::task::Poll;
 use std::time::Duration;
 
-pub(crate) use corrections::Corrections;
+pub(crate) use corrections::{Corrections, Reader};
 pub(crate) use handover::{before_stop, hand_over, take_over};
 pub(crate) use identity::Identity;
 use parking_lot::Mutex;
@@ -58,7 +58,6 @@ pub(crate) struct Failover {
 
 impl Failover {
     pub(crate) fn open(store: &Store) -> std::io::Result<Self> {
-        store.follow();
         store.withhold();
         Ok(Self {
             identity: Identity::open(store)?,
@@ -90,11 +89,13 @@ impl Failover {
     fn lead<T>(&self, store: &Store, epoch: u64, change: impl FnOnce(&mut Leadership) -> T) -> Option<T> {
         let mut leading = self.leading.lock();
         let leadership = leading.as_mut().filter(|it| it.epoch == epoch && self.epoch() == epoch)?;
-        let (was_alone, result) = (leadership.visible_end().is_none(), change(leadership));
-        store.show_up_to(leadership.visible_end());
-        if was_alone {
+        if leadership.visible_end().is_none() {
+            // Nothing more is shown while the change may let a follower join.
+            store.show_up_to(Some(0));
             leadership.note_alone_until(self.position(store));
         }
+        let result = change(leadership);
+        store.show_up_to(leadership.visible_end());
         drop(leading);
         self.on_verdict.wake();
         Some(result)

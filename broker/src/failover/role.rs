@@ -54,6 +54,8 @@ pub(crate) async fn run(broker: Arc<Broker>, stop: CancellationToken) {
                 };
                 broker.replication.is_confirmed.store(false, SeqCst);
                 broker.replication.set_trouble(Some(trouble));
+                // Pulls that have stopped waiting leave the store's list only when it is woken.
+                broker.store.show_up_to(Some(0));
                 tokio::time::sleep(RETRY_PAUSE).await;
             }
         };
@@ -79,7 +81,9 @@ impl Failover {
         self.identity.is_clean.store(true, SeqCst);
         block_in_place(|| {
             broker.clamp_progress()?;
-            self.corrections.begin(store, roster.is_lossy);
+            if roster.is_lossy {
+                self.corrections.begin(store);
+            }
             store.lead()
         })?;
         broker.locks.lock().restart_leases(now_millis());
@@ -104,8 +108,9 @@ impl Failover {
         workers.spawn(delay::deliver(broker.clone(), stop.clone()));
         workers.spawn(transactions::check_back(broker.clone(), stop.clone()));
         ended.await;
-        // Clients still have this address, so their requests wait until they can be passed on.
-        self.set_course(Course::paused());
+        // Only a handover is followed by relaying. After a partition, requests arrive that clients gave up on long ago.
+        self.set_course(if matches!(self.course(), Course::Paused { .. }) { Course::paused() } else { Course::Local });
+        self.corrections.end();
         broker.store.follow();
         let leading = self.leading.lock();
         tracing::info!("this broker is no longer the master: epoch {} is over", self.epoch.swap(0, SeqCst));

@@ -2,6 +2,7 @@
 
 mod traffic;
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -118,7 +119,12 @@ fn add_runtime(broker: &Broker, page: &mut Page) -> std::io::Result<()> {
         page.gauge("rocketmq_broker_tps", "Messages stored a second.", &of(&address), puts.0.messages as f64 / puts.1);
         page.gauge("rocketmq_broker_qps", "Messages served a second.", &of(&address), gets.0.messages as f64 / gets.1);
     }
-    for (slave, held) in broker.replication.slaves() {
+    // The stream does not say which port a slave serves on, so those on one host count as their slowest.
+    let mut slaves = BTreeMap::new();
+    broker.replication.slaves().into_iter().for_each(|(slave, held)| {
+        _ = slaves.entry(slave.ip()).and_modify(|least| *least = held.min(*least)).or_insert(held)
+    });
+    for (slave, held) in slaves {
         let labels = [("cluster", &*settings.cluster), ("brokerIP", &slave.to_string()), ("broker", &broker.name)];
         let lag = broker.store.log_end().saturating_sub(held) as f64;
         page.gauge("rocketmq_broker_commitlog_diff", "Bytes that a slave is behind.", &labels, lag);

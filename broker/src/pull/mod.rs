@@ -22,7 +22,7 @@ use retrorocket_store::{Found, Queue, ReadLimits, ReadMode, ReadStatus};
 use serde::Serialize;
 
 use crate::clients::check_expression_type;
-use crate::failover::Failover;
+use crate::failover::Reader;
 use crate::stats::{Counts, Event};
 use crate::{Broker, BrokerSettings, topics};
 
@@ -42,8 +42,7 @@ pub(crate) struct Pull {
     may_hold: bool,
     /// Until then it may wait for a message that is stored and not yet visible, even once it has been woken.
     deadline: Instant,
-    /// Where it is sent back to after a lossy failover.
-    corrected: Option<i64>,
+    connection: u64,
 }
 
 enum Filter {
@@ -103,9 +102,6 @@ impl Pull {
         };
         let asked = Duration::from_millis(request.hold_millis.max(0) as u64).min(MAX_HOLD);
         let may_hold = request.sys_flag & pull_flag::MAY_HOLD != 0;
-        let correct = |it: &Failover| {
-            it.corrections.correct(&request.topic, request.queue_id, &request.group, request.queue_offset, true)
-        };
         let pull = Self {
             reply_to: frame.reply_to(),
             group,
@@ -117,13 +113,28 @@ impl Pull {
             may_hold,
             deadline: Instant::now()
                 + if settings.long_polling { asked } else { settings.short_polling_time } * u32::from(may_hold),
-            corrected: broker.failover.as_ref().map(correct).filter(|offset| *offset != request.queue_offset),
+            connection: peer.id(),
         };
-        if request.sys_flag & pull_flag::COMMIT_OFFSET != 0 && !settings.is_slave() && pull.corrected.is_none() {
+        if request.sys_flag & pull_flag::COMMIT_OFFSET != 0 && !settings.is_slave() && pull.corrected(broker).is_none()
+        {
             pull.filter(broker)?;
             broker.offsets.set(&request.topic, &request.group, request.queue_id, request.commit_offset)?;
         }
         Ok(pull)
+    }
+
+    fn reader(&self) -> Reader<'_> {
+        Reader {
+            connection: self.connection,
+            group: &self.group.group_name,
+            topic: &self.queue.topic,
+            queue_id: self.queue.id as i32,
+        }
+    }
+
+    /// Where it is sent back to after a lossy failover.
+    fn corrected(&self, broker: &Broker) -> Option<i64> {
+        broker.failover.as_ref()?.corrections.correct(&self.reader(), self.offset)
     }
 
     /// Checks again what may have changed while the pull was held. It will not be held again.
@@ -183,10 +194,11 @@ impl Pull {
             Filter::Class => self.read_sifted(broker, limits, mode, records),
             _ => broker.store.read(&self.queue, self.offset as u64, &filter, limits, mode, records),
         };
+        let corrected = self.corrected(broker);
         let found = match read {
-            Ok(found) if self.corrected.is_some() => {
+            Ok(found) if corrected.is_some() => {
                 records.clear();
-                Found { status: ReadStatus::PastEnd, count: 0, ..found }
+                Found { status: ReadStatus::PastEnd, count: 0, next: corrected.unwrap_or_default() as u64, ..found }
             }
             Ok(found) if found.status == ReadStatus::Withheld && started < self.deadline => {
                 return Outcome::MustWaitToSee;
@@ -201,6 +213,7 @@ impl Pull {
                 return self.refuse(&Refusal::system(error), out);
             }
         };
+        broker.failover.iter().for_each(|failover| failover.corrections.settle(&self.reader()));
         let (code, remark, mut reply) = self.conclude(broker, settings, &found);
         let counts = Counts::call(found.count, records.len());
         reply.body = std::mem::take(records);
@@ -243,7 +256,7 @@ impl Pull {
             ReadStatus::AtEnd => (code::PULL_NOT_FOUND, "OFFSET_OVERFLOW_ONE", max),
             ReadStatus::Withheld => (code::PULL_NOT_FOUND, "OFFSET_OVERFLOW_ONE", self.offset),
             ReadStatus::PastEnd if broker.failover.is_some() => {
-                (code::PULL_OFFSET_MOVED, "OFFSET_OVERFLOW_BADLY", self.corrected.unwrap_or(max))
+                (code::PULL_OFFSET_MOVED, "OFFSET_OVERFLOW_BADLY", max.min(found.next as i64))
             }
             ReadStatus::BeforeStart => (code::PULL_OFFSET_MOVED, "OFFSET_TOO_SMALL", min),
             ReadStatus::PastEnd => (code::PULL_OFFSET_MOVED, "OFFSET_OVERFLOW_BADLY", if min == 0 { 0 } else { max }),

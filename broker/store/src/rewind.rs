@@ -25,9 +25,9 @@ impl Store {
         self.on_shown.wake();
     }
 
-    /// Hides the whole log, before there are readers.
+    /// Follows, and hides the whole log. For before there are readers.
     pub fn withhold(&self) {
-        self.writer.lock().withholds = true;
+        self.follow();
         self.log.visible.store(0, Release);
     }
 
@@ -42,9 +42,10 @@ impl Store {
         if visible >= self.log_end() { Ok(end) } else { queue.first_at(visible) }
     }
 
-    /// Once this returns, only a master's bytes are appended.
+    /// Once this returns, only a master's bytes are appended, and they wait to be shown.
     pub fn follow(&self) {
-        self.writer.lock().is_following = true;
+        let mut writer = self.writer.lock();
+        (writer.is_following, writer.withholds) = (true, true);
     }
 
     /// Takes new messages from here on.

@@ -100,6 +100,17 @@ fn a_handover_relays_and_a_master_outlives_its_controllers() {
     let mut wire = set.brokers[old].wire();
     let first = send(&mut wire, "", "0").number("queueOffset");
     let new = &set.brokers[1 - old];
+    assert!(is_granted(lock(&mut wire, "relayed")));
+    let queues = json!([{"topic": "T", "brokerName": "broker-a", "queueId": 0}]);
+    new.wire().call(
+        42,
+        Value::Null,
+        json!({"clientId": "relayed", "consumerGroup": "g", "mqSet": queues}).to_string().as_bytes(),
+    );
+    new.wire().put_topic("Stray", 1, Value::Null).assert_refused(1, "is a slave");
+    assert_eq!(new.wire().pull("Stray", 0).code, 17);
+    new.wire().commit("late", "T", 1);
+    wire.commit("other", "T", 1);
     let mut sent = 1;
     std::thread::scope(|scope| {
         let admin = scope.spawn(|| {
@@ -113,7 +124,7 @@ fn a_handover_relays_and_a_master_outlives_its_controllers() {
         }
     });
     assert_eq!(set.await_master_other_than(old), 1 - old);
-    assert!(is_granted(lock(&mut wire, "relayed")) && !is_granted(lock(&mut new.wire(), "direct")));
+    assert!(!is_granted(lock(&mut new.wire(), "direct")) && is_granted(lock(&mut wire, "relayed")));
     set.name_servers.iter_mut().for_each(|name_server| name_server.process.kill());
     assert_eq!(new.wire().send("T", "", "last").ok().number("queueOffset"), first + sent);
 }
@@ -140,8 +151,12 @@ fn losing_the_only_copy_sends_consumers_back_to_the_cut() {
     (cut..=read_to).for_each(|_| drop(send(&mut wire, "", "new")));
     wire.commit("readers", "T", read_to);
     let moved = wire.pull("T", read_to);
-    assert_eq!((moved.code, moved.number("nextBeginOffset"), wire.committed("readers", "T")), (21, cut, cut));
+    assert_eq!((moved.code, moved.number("nextBeginOffset")), (21, cut));
     assert_eq!(wire.pull("T", read_to).ok().bodies(), ["new"]);
+    // Each member is corrected for itself, except one that has asked this master where to start.
+    let [mut other, mut newcomer] = [(); 2].map(|()| set.brokers[1 - old].wire());
+    assert_eq!(newcomer.committed("readers", "T"), cut);
+    assert_eq!([other.pull("T", read_to).code, newcomer.pull("T", read_to).code], [21, 0]);
 }
 
 #[test]

@@ -10,6 +10,12 @@ use crate::tree::Expression;
 use crate::types::{Type, choose_overload};
 use crate::value::{Value, null_pointer};
 
+const MAX_OVERLOADS: usize = 8;
+
+fn assigns(node: Node<'_>) -> bool {
+    matches!(node.kind(), "assignment_expression" | "update_expression") || parts(node).into_iter().any(assigns)
+}
+
 impl<'a> Compiler<'a> {
     /// The class that a dotted name stands for, unless it starts with a variable.
     fn class_of(&self, node: Node<'a>) -> Option<&'a str> {
@@ -79,7 +85,14 @@ impl<'a> Compiler<'a> {
             return self.own_call(call);
         };
         if matches!((self.text(object), name), ("System.out" | "System.err", "print" | "println" | "printf")) {
-            return Ok((Expression::Native(|_, _| Ok(Value::Null), self.printed(call)?), Type::Void));
+            // What only feeds the output may lie outside the subset, unless it assigns.
+            let (reached, was_printing) = (self.reached.len(), self.scope.is_printing);
+            let shown = self.printed(call).or_else(|refusal| {
+                self.reached.truncate(reached);
+                self.scope.is_printing = was_printing;
+                if assigns(call) { Err(refusal) } else { Ok(Vec::new()) }
+            });
+            return Ok((Expression::Native(|_, _| Ok(Value::Null), shown?), Type::Void));
         }
         match self.class_of(object) {
             Some(class) if class == self.class_name => self.own_call(call),
@@ -104,6 +117,12 @@ impl<'a> Compiler<'a> {
         name: &str,
         receiver: Option<Expression>,
     ) -> Checked<Typed> {
+        let is_lang_2 = name == "isNumeric" && self.source.contains("commons.lang.StringUtils");
+        if is_lang_2
+            || self.members.iter().any(|(known, node)| *known == class && node.kind().ends_with("_declaration"))
+        {
+            return Err(self.refuse(call, format!("a {class}.{name} that differs from the built-in one")));
+        }
         let arguments = self.arguments(call)?;
         let overloads = library::overloads(class, if receiver.is_some() { '#' } else { '.' }, name, arguments.len());
         let ((result, native), arguments) = self.bind(call, &format!("{class}.{name}"), &overloads, arguments)?;
@@ -113,8 +132,11 @@ impl<'a> Compiler<'a> {
     fn own_call(&mut self, call: Node<'a>) -> Checked<Typed> {
         let (name, arguments) = (self.name(call), self.arguments(call)?);
         let overload = |method: Node<'a>| Ok((self.parameters(method)?.into_iter().map(|it| it.1).collect(), method));
-        let overloads =
-            self.members_named(name, "method_declaration").into_iter().map(overload).collect::<Checked<Vec<_>>>()?;
+        let methods = self.members_named(name, "method_declaration");
+        if methods.len() > MAX_OVERLOADS {
+            return Err(self.refuse(call, format!("more than {MAX_OVERLOADS} methods named {name}")));
+        }
+        let overloads = methods.into_iter().map(overload).collect::<Checked<Vec<_>>>()?;
         let (method, arguments) = self.bind(call, name, &overloads, arguments)?;
         Ok((Expression::Call(self.reach(method), arguments), self.declared_type(method)?))
     }
@@ -132,7 +154,11 @@ impl<'a> Compiler<'a> {
 
     /// It must be written out, so that it can be checked now.
     fn charset_name(&self, node: Node<'a>) -> Checked<String> {
-        let text = self.text(node);
+        let field = self
+            .members_named(self.text(node), "variable_declarator")
+            .pop()
+            .filter(|_| self.local(self.text(node)).is_none());
+        let text = self.text(field.and_then(|field| field.child_by_field_name("value")).unwrap_or(node));
         let quoted = text.strip_prefix("Charset.forName(").and_then(|rest| rest.strip_suffix(')')).unwrap_or(text);
         let name = match text {
             "RemotingHelper.DEFAULT_CHARSET" | "MixAll.DEFAULT_CHARSET" | "Charset.defaultCharset()" => Some("UTF-8"),

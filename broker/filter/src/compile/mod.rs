@@ -11,13 +11,15 @@ use crate::syntax::{self, parts};
 use crate::tree::{Expression, Function, Statement};
 use crate::types::Type;
 
+const MAX_PARAMETERS: usize = 16;
+
 type Checked<T> = Result<T, Unsupported>;
 type Typed = (Expression, Type);
 
 struct Compiler<'a> {
     source: &'a str,
     class_name: &'a str,
-    /// Method declarations and field declarators, by name.
+    /// Classes, methods and field declarators, by name.
     members: Vec<(&'a str, Node<'a>)>,
     /// The members that are used, in the order of their functions.
     reached: Vec<Node<'a>>,
@@ -43,6 +45,11 @@ pub(crate) fn class<'a>(root: Node<'a>, source: &'a str, qualified_name: &'a str
     let is_named = |node: &Node<'a>| node.kind() == "class_declaration" && compiler.name(*node) == class_name;
     let class = parts(root).into_iter().find(is_named);
     let class = class.ok_or_else(|| compiler.refuse(root, format!("a source without the class {class_name}")))?;
+    compiler.members = parts(root)
+        .into_iter()
+        .filter(|node| node.kind() == "class_declaration")
+        .map(|node| (compiler.name(node), node))
+        .collect();
     compiler.list_members(class)?;
     let entry = compiler.entry(class)?;
     compiler.reach(entry);
@@ -88,7 +95,6 @@ impl<'a> Compiler<'a> {
         }
         for member in parts(self.part(class, "body")?) {
             match member.kind() {
-                "method_declaration" => self.members.push((self.name(member), member)),
                 "field_declaration" => {
                     for declarator in member.children_by_field_name("declarator", &mut member.walk()) {
                         self.members.push((self.name(declarator), declarator));
@@ -97,7 +103,7 @@ impl<'a> Compiler<'a> {
                 "constructor_declaration" if parts(self.part(member, "body")?).is_empty() => {}
                 // These could give a field another value.
                 "constructor_declaration" | "static_initializer" | "block" => return Err(self.refuse_kind(member)),
-                _ => {}
+                _ => self.members.push((self.name(member), member)),
             }
         }
         Ok(())
@@ -142,7 +148,11 @@ impl<'a> Compiler<'a> {
 
     fn parameters(&self, method: Node<'a>) -> Checked<Vec<(&'a str, Type)>> {
         let typed = |parameter: Node<'a>| Ok((self.name(parameter), self.declared_type(parameter)?));
-        parts(self.part(method, "parameters")?).into_iter().map(typed).collect()
+        let list = self.part(method, "parameters")?;
+        if list.named_child_count() > MAX_PARAMETERS {
+            return Err(self.refuse(list, format!("more than {MAX_PARAMETERS} parameters")));
+        }
+        parts(list).into_iter().map(typed).collect()
     }
 
     /// A field never changes, so it is a function that gives its initial value.
@@ -157,7 +167,8 @@ impl<'a> Compiler<'a> {
                 member.child_by_field_name("value").ok_or_else(|| self.refuse(member, "a field without a value"))?;
             Statement::Return(self.expression_as(value, result)?)
         };
-        Ok(Function { slots: self.scope.slots, body })
+        let clock = (member.kind() != "method_declaration").then(retrorocket_remoting::now_millis);
+        Ok(Function { slots: self.scope.slots, body, clock })
     }
 
     fn declare(&mut self, name: &'a str, kind: Type) -> usize {

@@ -16,6 +16,9 @@ methods! { |machine, it|
     "String MessageExt#getBuyerId" => property(machine, b"BUYER_ID")?,
     "String MessageExt|Map<String,String>#getProperty|getUserProperty|get String" => named_property(machine, &it[1])?,
     "boolean Map<String,String>#containsKey String" => !named_property(machine, &it[1])?.is_null(),
+    "String Map<String,String>#getOrDefault String String" => {
+        Some(named_property(machine, &it[1])?).filter(|found| !found.is_null()).unwrap_or_else(|| it[2].clone())
+    },
     "Map<String,String> MessageExt#getProperties" => Value::Opaque,
     // Java decodes an empty body as null.
     "byte[] MessageExt#getBody" => if machine.record.body.is_empty() { Value::Null } else { Value::Opaque },
@@ -45,7 +48,7 @@ methods! { |machine, it|
     "String FilterContext#getConsumerGroup" => machine.group,
     "void FilterContext#setConsumerGroup String" => Value::Null,
     "void Exception#printStackTrace" => Value::Null,
-    "long System.currentTimeMillis" => retrorocket_remoting::now_millis(),
+    "long System.currentTimeMillis" => machine.clock.unwrap_or_else(retrorocket_remoting::now_millis),
 }
 
 fn property(machine: &mut Machine<'_>, name: &[u8]) -> Result<Value, Fault> {

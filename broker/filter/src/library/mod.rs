@@ -51,6 +51,10 @@ pub(crate) fn constant(class: &str, name: &str) -> Option<(Value, Type)> {
         ("Double", "MAX_VALUE") => (f64::MAX.into(), Type::DOUBLE),
         ("Math", "PI") => (std::f64::consts::PI.into(), Type::DOUBLE),
         ("Boolean", "TRUE" | "FALSE") => ((name == "TRUE").into(), Type::named(class)?),
+        ("Locale", "ROOT" | "ENGLISH" | "US" | "CHINA" | "CHINESE") => (Value::Opaque, Type::Locale),
+        ("MessageConst", "PROPERTY_TAGS" | "PROPERTY_KEYS") => {
+            (name.trim_start_matches("PROPERTY_").into(), Type::String)
+        }
         ("StringUtils", "EMPTY") => ("".into(), Type::String),
         _ => return None,
     })

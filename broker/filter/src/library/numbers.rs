@@ -34,6 +34,7 @@ methods! { |machine, it|
     "int Long.compare long long" => it[0].long().cmp(&it[1].long()),
     "int Double.compare double double" => order(it[0].double(), it[1].double()),
     "int Integer#compareTo int" => it[0].long().cmp(&it[1].long()),
+    "int Double#compareTo double" => order(it[0].double(), it[1].double()),
     "int Long#compareTo long" => it[0].long().cmp(&it[1].long()),
     "int Integer|Long|Double#intValue" => it[0].int(),
     "long Integer|Long|Double#longValue" => it[0].long(),
@@ -50,6 +51,9 @@ methods! { |machine, it|
     "boolean Objects.isNull Object" => it[0].is_null(),
     "boolean Objects.isNull MessageExt" => it[0].is_null(),
     "boolean Objects.isNull byte[]" => it[0].is_null(),
+    "boolean Objects.isNull Map<String,String>" => it[0].is_null(),
+    "boolean Objects.nonNull Map<String,String>" => !it[0].is_null(),
+    "String String.valueOf SocketAddress" => Value::Text(it[0].to_text()),
     "boolean Objects.nonNull Object" => !it[0].is_null(),
     "boolean Objects.nonNull MessageExt" => !it[0].is_null(),
     "boolean Objects.nonNull byte[]" => !it[0].is_null(),
@@ -78,6 +82,8 @@ methods! { |machine, it|
         let floor = it[0].double().floor();
         (floor + f64::from(it[0].double() - floor >= 0.5)) as i64
     },
+    // Java takes the overload for a float.
+    "int Math.round long" => it[0].long() as f32 as i32,
 }
 
 pub(super) fn digit(unit: u16) -> Option<u8> {

@@ -20,6 +20,7 @@ methods! { |machine, it|
     "int String#indexOf String int" => {
         find(machine, it[0].text()?, it[1].text()?, it[0].text()?.len().min(it[2].int().max(0) as usize)..)?
     },
+    "int String#indexOf char int" => find(machine, it[0].text()?, &it[1].to_text(), it[2].int().max(0) as usize..)?,
     "int String#lastIndexOf String" => find_last(machine, it[0].text()?, it[1].text()?)?,
     "int String#lastIndexOf char" => find_last(machine, it[0].text()?, &it[1].to_text())?,
     "int String#compareTo String" => {
@@ -32,6 +33,8 @@ methods! { |machine, it|
     "String String#trim" => trimmed(it[0].text()?),
     "String String#toLowerCase" => &*String::from_utf16_lossy(it[0].text()?).to_lowercase(),
     "String String#toUpperCase" => &*String::from_utf16_lossy(it[0].text()?).to_uppercase(),
+    "String String#toLowerCase Locale" => &*String::from_utf16_lossy(it[0].text()?).to_lowercase(),
+    "String String#toUpperCase Locale" => &*String::from_utf16_lossy(it[0].text()?).to_uppercase(),
     "String String#replace String String" => replace(machine, it[0].text()?, it[1].text()?, it[2].text()?)?,
     "String String#replace char char" => replace(machine, it[0].text()?, &it[1].to_text(), &it[2].to_text())?,
 
@@ -47,6 +50,9 @@ methods! { |machine, it|
     "boolean StringUtils.equalsIgnoreCase String String" => equal_ignoring_case(&it[0], &it[1]),
     "boolean StringUtils.contains String String" => {
         !it.iter().any(Value::is_null) && find(machine, it[0].text()?, it[1].text()?, 0..)? >= 0
+    },
+    "boolean StringUtils.containsIgnoreCase String String" => {
+        !it.iter().any(Value::is_null) && find(machine, &folded(&it[0]), &folded(&it[1]), 0..)? >= 0
     },
     "boolean StringUtils.startsWith String String" => {
         it[0].is_null() == it[1].is_null() && it[0].text_or_empty().starts_with(it[1].text_or_empty())
@@ -84,14 +90,18 @@ fn is_blank(text: &Value) -> bool {
     })
 }
 
-fn equal_ignoring_case(left: &Value, right: &Value) -> bool {
+/// As `equalsIgnoreCase` compares.
+fn folded(text: &Value) -> Vec<u16> {
     let fold = |unit: &u16| {
-        let Some(letter) = char::from_u32((*unit).into()) else { return (*unit).into() };
+        let Some(letter) = char::from_u32((*unit).into()) else { return *unit };
         let upper = letter.to_uppercase().next().filter(|_| letter.to_uppercase().len() == 1).unwrap_or(letter);
-        u32::from(upper.to_lowercase().next().unwrap_or(upper))
+        upper.to_lowercase().next().unwrap_or(upper) as u16
     };
-    left.is_null() == right.is_null()
-        && left.text_or_empty().iter().map(fold).eq(right.text_or_empty().iter().map(fold))
+    text.text_or_empty().iter().map(fold).collect()
+}
+
+fn equal_ignoring_case(left: &Value, right: &Value) -> bool {
+    left.is_null() == right.is_null() && folded(left) == folded(right)
 }
 
 /// The first of `starts` at which `part` lies, or -1. A search can be quadratic, so near misses are paid for.
