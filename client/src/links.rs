@@ -72,6 +72,10 @@ impl Links {
         self.exchange(address, request, self.timeout()).await.map(|(_, reply)| reply)
     }
 
+    pub(crate) fn time_out_calls(&self) {
+        self.pool.open_peers().iter().for_each(|peer| peer.time_out_calls(self.timeout()));
+    }
+
     pub(crate) fn avoid(&self, address: &str) {
         self.failures.lock().insert(address.into(), Instant::now());
     }

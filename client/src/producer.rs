@@ -17,8 +17,8 @@ use retrorocket_remoting::net::{CallError, Exchange, Peer, Pool};
 use retrorocket_remoting::record::sys_flag;
 use retrorocket_remoting::requests::{SendMessage, Sent};
 use retrorocket_remoting::{code, compression, frame, now_millis, properties};
-use tokio::sync::{OwnedSemaphorePermit, Semaphore};
-use tokio::task::JoinHandle;
+use tokio::runtime::Handle;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, oneshot};
 
 use crate::links::Links;
 use crate::message::Placement;
@@ -75,6 +75,7 @@ pub(crate) struct Shared {
     room: Arc<Semaphore>,
     /// The brokers that have been sent to, which get heartbeats.
     addresses: Mutex<BTreeSet<String>>,
+    runtime: Handle,
 }
 
 /// A message in the form that it travels in.
@@ -113,8 +114,10 @@ impl Producer {
             turn: fastrand::usize(..1 << 16).into(),
             room,
             addresses: Mutex::default(),
+            runtime: Handle::current(),
         });
         tokio::spawn(keep_greeting(Arc::downgrade(&shared)));
+        tokio::spawn(time_out_sends(Arc::downgrade(&shared)));
         Self(shared)
     }
 
@@ -159,13 +162,26 @@ impl Producer {
             Ok(admitted) => admitted,
             Err(error) => return Err(SendError::new(error, message)),
         };
-        let (first, shared) = (self.0.attempt(&outgoing).await, self.0.clone());
-        let task = tokio::spawn(async move {
-            let result = shared.finish(&outgoing, first).await;
+        let ((done, receipt), shared, outgoing) = (oneshot::channel(), self.0.clone(), Arc::new(outgoing));
+        let finish = move |result| {
+            _ = done.send(result);
             drop(room);
-            result
-        });
-        Ok(PendingSend { task, message: Some(message) })
+        };
+        match shared.target(&outgoing).await {
+            // The usual send needs no task of its own.
+            Ok(target) => {
+                let (peer, held) = (target.peer.clone(), outgoing.clone());
+                peer.call_then(&self.0.request(&outgoing, target.queue_id), move |answer| match answer {
+                    Ok((code, sent)) => finish(Ok(shared.receipt(&held, target, code, sent))),
+                    Err(error) => {
+                        let error = shared.failed_at(&target.address, error);
+                        shared.retry(held, error, finish);
+                    }
+                });
+            }
+            Err(error) => shared.retry(outgoing, error, finish),
+        }
+        Ok(PendingSend { receipt, message: Some(message) })
     }
 
     /// Queues a message that the broker will not answer. It may be lost without notice.
@@ -313,6 +329,15 @@ impl Shared {
         }
     }
 
+    fn retry(
+        self: Arc<Self>,
+        outgoing: Arc<Outgoing>,
+        error: Error,
+        then: impl FnOnce(Result<Receipt, Error>) + Send + 'static,
+    ) {
+        self.runtime.clone().spawn(async move { then(self.finish(&outgoing, Err(error)).await) });
+    }
+
     async fn attempt_again(&self, outgoing: &Outgoing, attempts: u32) -> Attempt {
         let routes = &self.links.client.routes;
         let has_other = |route: Arc<TopicRoute>| {
@@ -372,6 +397,15 @@ async fn keep_greeting(producer: Weak<Shared>) {
     }
 }
 
+async fn time_out_sends(producer: Weak<Shared>) {
+    while let Some(shared) = producer.upgrade() {
+        shared.links.time_out_calls();
+        let pause = (shared.links.timeout() / 16).clamp(Duration::from_millis(1), GREETING_CHECK);
+        drop(shared);
+        tokio::time::sleep(pause).await;
+    }
+}
+
 impl fmt::Debug for Producer {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         out.debug_struct("Producer").field("group", &self.0.group).finish_non_exhaustive()
@@ -381,7 +415,7 @@ impl fmt::Debug for Producer {
 /// The receipt of an enqueued send, to come.
 #[derive(Debug)]
 pub struct PendingSend {
-    task: JoinHandle<Result<Receipt, Error>>,
+    receipt: oneshot::Receiver<Result<Receipt, Error>>,
     message: Option<Message>,
 }
 
@@ -389,7 +423,7 @@ impl Future for PendingSend {
     type Output = Result<Receipt, SendError>;
 
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
-        let result = std::task::ready!(Pin::new(&mut self.task).poll(cx));
+        let result = std::task::ready!(Pin::new(&mut self.receipt).poll(cx));
         let result = result
             .unwrap_or_else(|cause| Err(Error::new(ErrorKind::Connection, format!("the send was abandoned: {cause}"))));
         let message = self.message.take().expect("a finished future is not polled again");

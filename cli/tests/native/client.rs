@@ -45,3 +45,15 @@ async fn a_killed_master_fails_no_send_and_its_slave_is_read() {
     name_server.wire().await_route("T", &["broker-a:1"]);
     assert_eq!(producer.send(Message::new("T", "x")).await.unwrap_err().error().kind(), ErrorKind::NoMaster);
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn an_enqueued_send_to_a_frozen_broker_times_out() {
+    let site = Site::default();
+    let (name_server, broker) = site.single(Kind::Ours, "");
+    let builder = Client::builder().name_servers(&name_server.address).timeout(std::time::Duration::from_secs(2));
+    let producer = builder.connect().await.unwrap().producer("p").unwrap();
+    producer.send(Message::new("BenchmarkTest", "answered")).await.unwrap();
+    broker.process.signal(rustix::process::Signal::STOP);
+    let failure = producer.enqueue(Message::new("BenchmarkTest", "unanswered")).await.unwrap().await.unwrap_err();
+    assert_eq!(failure.error().kind(), retrorocket_client::ErrorKind::Timeout);
+}

@@ -5,7 +5,7 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::task::Waker;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 use std::{fmt, io};
 
 use futures_util::task::AtomicWaker;
@@ -33,7 +33,7 @@ pub enum CallError {
     Refused(Refusal),
 }
 
-type OnResponse = Box<dyn FnOnce(&Frame<'_>) + Send>;
+type OnResponse = Box<dyn FnOnce(Result<&Frame<'_>, CallError>) + Send>;
 
 #[derive(Clone)]
 pub struct Peer(Arc<Shared>);
@@ -50,7 +50,8 @@ struct Shared {
 #[derive(Default)]
 struct Calls {
     outbox: Vec<u8>,
-    waiting: HashMap<i32, OnResponse>,
+    /// Each with the time it was made.
+    waiting: HashMap<i32, (Instant, OnResponse)>,
     last_opaque: i32,
     closed: bool,
 }
@@ -88,14 +89,14 @@ impl Peer {
     /// Ends the connection, failing the calls in flight.
     pub fn close(&self) {
         let dropped = std::mem::replace(&mut *self.0.calls.lock(), Calls { closed: true, ..Calls::default() });
-        drop(dropped);
+        dropped.waiting.into_values().for_each(|(_, on_response)| on_response(Err(CallError::Closed)));
         self.0.closed.cancel();
         self.0.task.wake();
     }
 
     /// Queues a one-way request.
     pub fn notify<R: Request>(&self, request: &R) -> Result<(), CallError> {
-        self.enqueue(request, None).map(drop)
+        self.enqueue(request, &mut None).map(drop)
     }
 
     /// Queues the late answer to a request.
@@ -111,13 +112,31 @@ impl Peer {
     /// Queues the request at once, so calls leave in the order made. Resolves to the response code and the reply.
     pub fn exchange<R: Request>(&self, request: &R, timeout: Duration) -> Exchange<R::Reply> {
         let (sender, receiver) = oneshot::channel();
-        let outcomes = R::OUTCOMES;
-        let on_response: OnResponse = Box::new(move |frame| _ = sender.send(read_reply(frame, outcomes)));
-        let opaque = self.enqueue(request, Some(on_response));
+        let opaque = self.call_then(request, move |answer| _ = sender.send(answer));
         Exchange { peer: self.clone(), opaque, receiver, timeout, started: tokio::time::Instant::now() }
     }
 
-    fn enqueue<R: Request>(&self, request: &R, on_response: Option<OnResponse>) -> Result<i32, CallError> {
+    /// Like `exchange`, without a task or a timer: `then` runs once, mostly on the connection's task. The caller
+    /// must use [`time_out_calls`](Self::time_out_calls). Returns the call's id, if it was queued.
+    pub fn call_then<R: Request>(
+        &self,
+        request: &R,
+        then: impl FnOnce(Result<(i32, R::Reply), CallError>) + Send + 'static,
+    ) -> Option<i32> {
+        let outcomes = R::OUTCOMES;
+        let mut on_response =
+            Some::<OnResponse>(Box::new(move |frame| then(frame.and_then(|frame| read_reply(frame, outcomes)))));
+        let queued = self.enqueue(request, &mut on_response);
+        queued.map_err(|error| on_response.map(|on_response| on_response(Err(error)))).ok()
+    }
+
+    pub fn time_out_calls(&self, timeout: Duration) {
+        let now = Instant::now();
+        let late: Vec<_> = self.0.calls.lock().waiting.extract_if(|_, (made, _)| now - *made >= timeout).collect();
+        late.into_iter().for_each(|(_, (_, on_response))| on_response(Err(CallError::Timeout(timeout))));
+    }
+
+    fn enqueue<R: Request>(&self, request: &R, on_response: &mut Option<OnResponse>) -> Result<i32, CallError> {
         let mut calls = self.0.calls.lock();
         if calls.closed {
             return Err(CallError::Closed);
@@ -129,7 +148,7 @@ impl Peer {
         calls.last_opaque = opaque;
         let was_empty = calls.outbox.is_empty();
         frame::write_request(&mut calls.outbox, opaque, on_response.is_none(), request);
-        calls.waiting.extend(on_response.map(|on_response| (opaque, on_response)));
+        calls.waiting.extend(on_response.take().map(|on_response| (opaque, (Instant::now(), on_response))));
         drop(calls);
         if was_empty {
             self.0.task.wake();
@@ -153,8 +172,8 @@ impl Peer {
 
     pub(super) fn complete(&self, response: &Frame<'_>) {
         let on_response = self.0.calls.lock().waiting.remove(&response.opaque);
-        if let Some(on_response) = on_response {
-            on_response(response);
+        if let Some((_, on_response)) = on_response {
+            on_response(Ok(response));
         }
     }
 }
@@ -175,7 +194,7 @@ fn read_reply<T: for<'a> Decode<'a>>(frame: &Frame<'_>, outcomes: &[i32]) -> Res
 /// A call in flight. Dropping it forgets the call.
 pub struct Exchange<T> {
     peer: Peer,
-    opaque: Result<i32, CallError>,
+    opaque: Option<i32>,
     receiver: oneshot::Receiver<Result<(i32, T), CallError>>,
     timeout: Duration,
     started: tokio::time::Instant,
@@ -183,17 +202,16 @@ pub struct Exchange<T> {
 
 impl<T> Exchange<T> {
     pub async fn finish(mut self) -> Result<(i32, T), CallError> {
-        self.opaque.clone()?;
         let answer = tokio::time::timeout_at(self.started + self.timeout, &mut self.receiver).await;
         let answer = answer.map_err(|_| CallError::Timeout(self.timeout))?;
-        self.opaque = Err(CallError::Closed);
+        self.opaque = None;
         answer.map_err(|_| CallError::Closed)?
     }
 }
 
 impl<T> Drop for Exchange<T> {
     fn drop(&mut self) {
-        if let Ok(opaque) = &self.opaque {
+        if let Some(opaque) = &self.opaque {
             self.peer.0.calls.lock().waiting.remove(opaque);
         }
     }

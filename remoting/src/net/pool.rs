@@ -48,6 +48,10 @@ impl Pool {
         self.attempts.lock().get(address)?.get()?.as_ref().ok().filter(|peer| !peer.is_closed()).cloned()
     }
 
+    pub fn open_peers(&self) -> Vec<Peer> {
+        self.attempts.lock().values().filter_map(|attempt| attempt.get()?.clone().ok()).collect()
+    }
+
     pub async fn peer(&self, address: &str) -> Result<Peer, CallError> {
         let attempt = {
             let mut attempts = self.attempts.lock();
