@@ -14,6 +14,10 @@ groups:
         expr: max by (cluster, broker) (retrorocket_namesrv_has_master) == 0
         for: 30s
         annotations: { summary: "{{ $labels.broker }} takes no sends" }
+      - alert: RetrorocketBrokerGone
+        expr: retrorocket_namesrv_servers offset 15m unless retrorocket_namesrv_servers
+        for: 1m
+        annotations: { summary: "No server of {{ $labels.broker }} is registered any more" }
       - alert: RetrorocketSingleCopy
         expr: max by (broker) (retrorocket_controller_in_sync) < 2
         for: 1m

@@ -50,7 +50,7 @@ pub(crate) struct Watched {
     pub(crate) controller: Option<retrorocket_controller::Controller>,
     pub(crate) broker: Option<retrorocket_broker::Monitor>,
     /// Scrapes take turns, which bounds their memory and their share of the machine.
-    pub(crate) scraping: Mutex<()>,
+    pub(crate) scraping: Arc<Mutex<()>>,
 }
 
 impl Watched {
@@ -73,9 +73,10 @@ async fn ready(State(watched): State<Arc<Watched>>) -> (StatusCode, String) {
 }
 
 async fn metrics(State(watched): State<Arc<Watched>>) -> Response {
+    let turn = watched.scraping.clone().lock_owned().await;
     // A task of its own, so that a scraper that hangs up does not give its turn away while the work goes on.
     let scrape = tokio::spawn(async move {
-        let (_turn, mut page) = (watched.scraping.lock().await, Page::default());
+        let (_turn, mut page) = (turn, Page::default());
         watched.name_server.iter().for_each(|name_server| name_server.scrape(&mut page));
         watched.controller.iter().for_each(|controller| controller.scrape(&mut page));
         if let Some(broker) = &watched.broker {

@@ -1,6 +1,6 @@
 //! The console's actions and guards, over plain HTTP.
 
-use retrorocket_compat_tests::{Kind, Process, Site, http, wait_until};
+use retrorocket_compat_tests::{Kind, Process, Site, Wire, http, wait_until};
 use rustix::process::Signal;
 
 fn secret(address: &str) -> String {
@@ -76,6 +76,20 @@ fn long_lists_are_paged_and_a_dead_broker_blanks_no_page() {
     let listed = |query: &str| http(&address, &format!("/topics?{query}"), &[], None).1.matches("name=Many").count();
     assert_eq!([listed("search=many"), listed("search=many&page=2"), listed("search=y15")], [50, 10, 10]);
 
+    let mut wire = broker.wire();
+    let burst: Vec<u8> = (0..120)
+        .flat_map(|_| wire.frame(310, 0, &Wire::send_fields("Many100", "", serde_json::Value::Null), b"x"))
+        .collect();
+    std::io::Write::write_all(&mut wire.stream, &burst).unwrap();
+    assert_eq!(wire.offset(30, "Many100"), 120);
+    let (mut next, mut counts) = (Some("/messages?topic=Many100&time=0".to_owned()), Vec::new());
+    while let Some(path) = next {
+        let page = http(&address, &path, &[], None).1;
+        counts.push(page.matches("/message?id=").count());
+        next = page.split_once("\">Later<").map(|(before, _)| before.rsplit('"').next().unwrap().replace("&amp;", "&"));
+    }
+    assert_eq!(counts, [50, 50, 20]);
+
     // It stays registered, under the lease that a Java broker gets.
     let mut registrar = name_server.wire();
     frozen.process.signal(Signal::STOP);
@@ -87,4 +101,6 @@ fn long_lists_are_paged_and_a_dead_broker_blanks_no_page() {
         status == 200 && page.contains("unreachable") && page.contains("1 of 2") && page.contains(&broker.address),
         "{page}"
     );
+    drop((frozen, registrar));
+    wait_until("the gone broker", || http(&address, "/", &[], None).1.contains("no longer registered"));
 }

@@ -17,6 +17,7 @@ import java.util.*;
 import org.apache.commons.lang3.StringUtils;
 public class @NAME implements com.alibaba.rocketmq.common.filter.MessageFilter {
     private static final String NAME = "Tag" + "A";
+    static final String CHARSET = "utf-8";
     private final long LIMIT = NAME.length() * 1000L;
     static boolean show(String text) { throw new IllegalStateException(text); }
     static boolean isEven(int n) { return n == 0 || !isEven(n - 1); }

@@ -55,6 +55,7 @@ fn later_mqadmins_everyday_commands() {
         wire.join("member", "g", "T", "*").ok();
         let first = wire.offset(31, "T");
         wire.commit("g", "T", first);
+        let (mut tool, mut commands) = (Process::spawn("mqadmin", &mut site.java(profile, &["Tools"])), 0);
         for (line, expected) in [
             ("updateTopic -t U -c DefaultCluster", "success"),
             ("updateSubGroup -g h -c DefaultCluster", "success"),
@@ -75,13 +76,14 @@ fn later_mqadmins_everyday_commands() {
             ("deleteTopic -t T -c DefaultCluster", "success"),
         ] {
             wire.join("member", "g", "T", "*").ok();
-            let mut tool = site.java(profile, &["org.apache.rocketmq.tools.command.MQAdminStartup"]);
-            let (_, stdout, stderr) = Process::run(tool.args(line.split(' ')).args(["-n", &name_server.address]));
-            let stdout = Vec::from_iter(stdout.lines().filter(|line| !line.contains("logback"))).join("\n");
-            assert!(
-                stdout.contains(expected) && !stderr.contains("Exception"),
-                "{profile} {line}: {stdout:.3000}\n{stderr:.3000}"
-            );
+            let before = tool.stdout().len();
+            tool.say(&format!("{line} -n {}", name_server.address));
+            commands += 1;
+            tool.wait_for_lines("DONE", commands);
+            let printed =
+                Vec::from_iter(tool.stdout().into_iter().skip(before).filter(|line| !line.contains("logback")))
+                    .join("\n");
+            assert!(printed.contains(expected) && !printed.contains("Exception"), "{profile} {line}: {printed:.3000}");
         }
     }
 }

@@ -41,7 +41,7 @@ brokerStatus -b {broker}";
 
 /// Blots out ports, times, random names and rates, keeping their widths.
 fn masked(line: &str, printed: &str) -> Vec<String> {
-    let varying = r"7F000001[0-9A-F]{8}|127\.0\.0\.1:\d+|\d{13,17}|\d{4}-\d\d-\d\d [\d:,]+|driver-[0-9a-f]{8}| *\d+\.\d\d\b|spentTimeMills=\d|@[0-9a-f]{6,8}\b";
+    let varying = r"7F000001[0-9A-F]{8}|127\.0\.0\.1:\d+|\d{13,17}|\d{4}-\d\d-\d\d [\d:,]+|driver-[0-9a-f]{8}| *\d+\.\d\d\b|@[0-9a-f]{6,8}\b";
     // The values are running figures, and we add keys.
     if line.starts_with("brokerStatus") {
         return printed
@@ -49,8 +49,10 @@ fn masked(line: &str, printed: &str) -> Vec<String> {
             .filter_map(|row| Some(row.get(..34).filter(|key| key.ends_with(": "))?.into()))
             .collect();
     }
-    // Ours gives the cause without Java's class names.
-    let trace = Regex::new(r"com\.alibaba\S+Exception: CODE: \d+  DESC: |\nFor more information.*\)").unwrap();
+    // Ours gives a cause without Java's class names. A duration has no fixed width.
+    let trace =
+        Regex::new(r"com\.alibaba\S+Exception: CODE: \d+  DESC: |\nFor more information.*\)|, spentTimeMills=\d+")
+            .unwrap();
     let printed = trace.replace_all(printed, "").replace("V3_2_6_SNAPSHOT", "V3_2_6         ");
     let printed = Regex::new(varying).unwrap().replace_all(&printed, |found: &Captures<'_>| "*".repeat(found[0].len()));
     let mut rows: Vec<String> = printed.lines().map(|row| row.trim_end().into()).collect();

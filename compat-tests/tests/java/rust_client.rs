@@ -77,7 +77,8 @@ async fn each_client_reads_what_the_other_writes() {
             Process::run(tool.args(line.split(' ')).args(["-n", &name_server.address])).1
         };
         assert!(stock("consumerStatus -g rust").contains("Rebalance OK"));
-        assert!(stock("resetOffsetByTime -g rust -t FromJava -s 1").contains("broker-a"));
+        // It is refused until the group has an offset in every queue.
+        wait_until("the reset", || stock("resetOffsetByTime -g rust -t FromJava -s 1").contains("broker-a"));
         assert_eq!(scenarios::next(&mut consumer).await.topic(), "FromJava");
     }
 }

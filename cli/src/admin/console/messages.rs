@@ -2,7 +2,7 @@
 
 use std::fmt::Write;
 use std::net::SocketAddr;
-use std::time::{Duration, SystemTime};
+use std::time::{Duration, UNIX_EPOCH};
 
 use anyhow::{Result, anyhow, bail};
 use futures_util::{StreamExt, stream};
@@ -17,11 +17,13 @@ use crate::admin::output::{Time, readable_time};
 
 const SHOWN_BODY_BYTES: usize = 256 << 10;
 const PREVIEW_BYTES: usize = 240;
+const MAX_INDENT: usize = 16;
 const QUEUES_AT_ONCE: usize = 8;
 
 /// What a list keeps of a message.
 struct Row {
-    stored_millis: i64,
+    /// When it was stored, and its id.
+    place: (i64, String),
     cells: Markup,
 }
 
@@ -35,18 +37,42 @@ fn row(message: &Received) -> Row {
         td.clip { (message.property("KEYS").unwrap_or_default()) }
         td.clip { (preview) }
     };
-    Row { stored_millis, cells }
+    Row { place: (stored_millis, message.id()), cells }
 }
 
 fn list(rows: Vec<Row>, if_empty: &str) -> Markup {
     table(&["Stored", "Id", "Tag", "Keys", "Body"], rows.into_iter().map(|row| row.cells), if_empty)
 }
 
-/// Keys keep their order.
+/// Only blanks change: a parsed value would lose the order of keys and the digits of long numbers.
 fn indented_json(body: &[u8]) -> Option<String> {
- let (mut reader, mut text) = (serde_json::Deserializer::from_slice(body), Vec::new());
- serde_transcode::transcode(&mut reader, &mut serde_json::Serializer::pretty(&mut text)).and(reader.end()).ok()?;
- String::from_utf8(text).ok()
+    let text =
+        std::str::from_utf8(body).ok().filter(|text| serde_json::from_str::<serde::de::IgnoredAny>(text).is_ok())?;
+    let (mut out, mut depth, mut is_quoted, mut is_escaped) = (String::new(), 0, false, false);
+    let new_line = |depth: usize| format!("\n{}", "  ".repeat(depth.min(MAX_INDENT)));
+    for letter in text.chars() {
+        match letter {
+            _ if is_quoted => {
+                (is_quoted, is_escaped) = (is_escaped || letter != '"', !is_escaped && letter == '\\');
+                out.push(letter);
+            }
+            '{' | '[' | ',' => {
+                depth += usize::from(letter != ',');
+                out += &format!("{letter}{}", new_line(depth));
+            }
+            '}' | ']' => {
+                depth -= 1;
+                out += &format!("{}{letter}", new_line(depth));
+            }
+            ':' => out += ": ",
+            _ if letter.is_whitespace() => {}
+            _ => {
+                is_quoted = letter == '"';
+                out.push(letter);
+            }
+        }
+    }
+    Some(out)
 }
 
 fn hex_dump(bytes: &[u8]) -> String {
@@ -61,15 +87,17 @@ fn hex_dump(bytes: &[u8]) -> String {
 }
 
 impl Console {
-    /// A page of a queue: from a time, or else its newest.
-    async fn read_queue(&self, queue: &MessageQueue, from: Option<SystemTime>) -> Result<Vec<Row>> {
+    /// A page of a queue: after a place, or else its newest.
+    async fn read_queue(&self, queue: &MessageQueue, from: Option<&(i64, String)>) -> Result<Vec<Row>> {
         let mut cursor = self.tool.client.cursor(TOOLS_GROUP, queue, "*").await?;
         let (range, mut rows) = (cursor.range().await?, Vec::new());
         let newest = Position::Offset(range.end.saturating_sub(PAGE_ROWS as u64).max(range.start));
-        cursor.seek(from.map_or(newest, Position::Time)).await?;
+        cursor
+            .seek(from.map_or(newest, |from| Position::Time(UNIX_EPOCH + Duration::from_millis(from.0 as u64))))
+            .await?;
         while cursor.offset() < range.end && rows.len() < PAGE_ROWS {
             let messages = cursor.pull(Duration::ZERO).await?;
-            rows.extend(messages.iter().filter(|it| from.is_none_or(|from| it.stored_at() >= from)).map(row));
+            rows.extend(messages.iter().map(row).filter(|row| from < Some(&row.place)));
             if messages.is_empty() {
                 break;
             }
@@ -78,47 +106,46 @@ impl Console {
     }
 
     /// A page across queues, with a link to the next.
-    async fn browse(
-        &self,
-        queues: &[MessageQueue],
-        time: &str,
-        next: impl Fn(&str) -> String,
-        if_empty: &str,
-    ) -> Result<Markup> {
-        let from = (!time.is_empty())
-            .then(|| time.parse::<Time>().map(|it| it.system()))
-            .transpose()
-            .map_err(|it| anyhow!(it))?;
+    async fn browse(&self, queues: &[MessageQueue], fields: &Fields, link: &str, if_empty: &str) -> Result<Markup> {
+        let time = fields.get("time");
+        let next = |time: &str, id: &str| format!("{link}&time={time}&after={id}");
+        let from = (!time.is_empty()).then(|| time.parse::<Time>()).transpose().map_err(|it| anyhow!(it))?;
+        let from = from.map(|time| (time.millis.min(1 << 50) as i64, fields.get("after").to_owned()));
         let (answering, failures) = self.answering().await?;
         let queues = queues.iter().filter(|queue| answering.iter().any(|broker| broker.name == queue.broker_name));
-        let mut pages = stream::iter(queues).map(|queue| self.read_queue(queue, from)).buffer_unordered(QUEUES_AT_ONCE);
+        let mut pages =
+            stream::iter(queues).map(|queue| self.read_queue(queue, from.as_ref())).buffer_unordered(QUEUES_AT_ONCE);
         let (mut rows, mut failure) = (Vec::new(), None);
         while let Some(page) = pages.next().await {
             page.map_or_else(|error| failure = Some(error), |page| rows.extend(page));
-            rows.sort_by_key(|row| if from.is_some() { row.stored_millis } else { !row.stored_millis });
+            rows.sort_by(|a, b| if from.is_some() { a.place.cmp(&b.place) } else { b.place.cmp(&a.place) });
             rows.truncate(PAGE_ROWS);
         }
-        // The last millisecond is shown again, unless it filled the whole page.
-        let resume_at = |last: &Row| last.stored_millis.max(rows[0].stored_millis + 1).to_string();
-        let later = rows.get(PAGE_ROWS - 1).filter(|_| from.is_some()).map(resume_at);
+
+        let later = rows
+            .get(PAGE_ROWS - 1)
+            .filter(|_| from.is_some())
+            .map(|last| next(&last.place.0.to_string(), &last.place.1));
         Ok(html! {
             (failures)
             @if let Some(error) = &failure { (problem(error)) }
             (list(rows, if_empty))
             p.links {
-                @if let Some(time) = later { a.button href=(next(&time)) { "Later" } }
-                a.button href=(next("0")) { "Oldest" }
-                a.button href=(next("")) { "Newest" }
+                @if let Some(later) = later { a.button href=(later) { "Later" } }
+                a.button href=(next("0", "")) { "Oldest" }
+                a.button href=(next("", "")) { "Newest" }
             }
         })
     }
 
     pub(super) async fn messages(&self, fields: &Fields) -> Result<Markup> {
-        let (topic, key, time) = (fields.get("topic"), fields.get("key"), fields.get("time"));
+        let [topic, key, time] = ["topic", "key", "time"].map(|name| fields.get(name));
         let search = async {
             if key.is_empty() {
-                let next = |time: &str| url("/messages", &[("topic", topic), ("time", time)]);
-                return self.browse(&self.tool.client.queues(topic).await?, time, next, "There is no message.").await;
+                let link = url("/messages", &[("topic", topic)]);
+                return self
+                    .browse(&self.tool.client.queues(topic).await?, fields, &link, "There is no message.")
+                    .await;
             }
             let brokers = self.tool.admin.route(topic).await?.brokers;
             let (found, failures) = self.ask_each(&brokers, async |broker| broker.find_by_key(topic, key).await).await;
@@ -146,11 +173,11 @@ impl Console {
             route => route?.brokers,
         };
         let queues: Vec<_> = brokers.iter().map(|broker| MessageQueue::new(&topic, &broker.name, 0)).collect();
-        let next = |time: &str| url("/dead-letters", &[("name", group), ("time", time)]);
+
         Ok(html! {
             h1 { small { "Dead letters of" } (link("group", group)) }
             (self.form("resend", "Resend dead letters", &html! { input type="hidden" name="group" value=(group); }))
-            (self.browse(&queues, fields.get("time"), next, "There is no dead letter.").await?)
+            (self.browse(&queues, fields, &url("/dead-letters", &[("name", group)]), "There is no dead letter.").await?)
         })
     }
 
@@ -170,7 +197,7 @@ impl Console {
         self.require_own_broker(id).await?;
         let message = self.tool.admin.message(id).await?;
         let (record, body) = (message.record(), &message.body()[..message.body().len().min(SHOWN_BODY_BYTES)]);
-        
+
         let is_binary = std::str::from_utf8(body).is_err_and(|error| error.error_len().is_some());
         let (view, text) = match (fields.get("view"), indented_json(body)) {
             ("json" | "", Some(json)) => ("json", json),
@@ -178,8 +205,9 @@ impl Console {
             _ => ("text", String::from_utf8_lossy(body).into()),
         };
         let mut tracks = Vec::new();
-        for group in self.tool.groups_of(&message.queue().topic).await.unwrap_or_default() {
-            tracks.push(html! { td { (link("group", &group)) } td { (self.consumption(&message, &group).await?) } });
+        for group in self.tool.admin.at(&record.id().host.to_string()).groups_of(&message.queue().topic).await? {
+            let state = self.consumption(&message, &group).await.unwrap_or_else(|error| problem(&error));
+            tracks.push(html! { td { (link("group", &group)) } td { (state) } });
         }
         let facts = [
             ("Queue", record.queue_id().to_string()),
@@ -218,4 +246,10 @@ impl Console {
             false => html! { span.badge.master { "not yet" } },
         })
     }
+}
+
+#[test]
+fn json_keeps_its_tokens() {
+    let indented = indented_json(br#"{"b":[123456789012345678901234, 10.10],"a":"\",{ "}"#).unwrap();
+    assert_eq!(indented, "{\n  \"b\": [\n    123456789012345678901234,\n    10.10\n  ],\n  \"a\": \"\\\",{ \"\n}");
 }

@@ -15,6 +15,7 @@ use crate::admin::doctor::figure;
 const SAMPLE_LIFE: Duration = Duration::from_secs(1);
 const FINDINGS_LIFE: Duration = Duration::from_secs(15);
 const HISTORY: Duration = Duration::from_secs(600);
+const GONE_SHOWN_FOR: Duration = Duration::from_secs(3600);
 const LISTED_BACKLOGS: usize = 5;
 
 type Status = Result<BTreeMap<String, String>, retrorocket_client::Error>;
@@ -23,6 +24,8 @@ type Status = Result<BTreeMap<String, String>, retrorocket_client::Error>;
 pub(super) struct Survey {
     /// Each broker with its servers' figures, in the order of their ids.
     brokers: Vec<(Broker, Vec<Status>)>,
+    /// By address: the broker name of each server that was registered, and when it last was.
+    seen: BTreeMap<String, (String, Instant)>,
     backlogs: Vec<(String, i64)>,
     findings: Option<(Instant, Vec<String>)>,
     /// Messages in and out a second, and the backlog.
@@ -38,6 +41,12 @@ impl Console {
             (broker, statuses)
         });
         survey.brokers = join_all(brokers).await;
+        for (broker, _) in &survey.brokers {
+            survey.seen.extend(
+                broker.addresses.values().map(|address| (address.clone(), (broker.name.clone(), Instant::now()))),
+            );
+        }
+        survey.seen.retain(|_, (_, when)| when.elapsed() < GONE_SHOWN_FOR);
         let answering = survey.brokers.iter().filter(|(_, statuses)| statuses.first().is_some_and(Result::is_ok));
         let answering: Vec<Broker> = answering.map(|(broker, _)| broker.clone()).collect();
         let summaries = self.summarise(&answering, self.tool.groups().await?).await;
@@ -64,11 +73,21 @@ impl Console {
         let findings = survey.findings.as_ref().map_or(&[][..], |found| &found.1);
         let statuses = || survey.brokers.iter().flat_map(|it| &it.1);
         let backlogs = survey.backlogs.iter().filter(|it| it.1 > 0).take(LISTED_BACKLOGS);
+        let is_registered =
+            |address: &String| survey.brokers.iter().any(|it| it.0.addresses.values().any(|known| known == address));
+        let gone: Vec<_> = survey.seen.iter().filter(|(address, _)| !is_registered(address)).collect();
+        let gone_rows = gone.iter().map(|(address, (name, _))| {
+            html! {
+                td {} td { (name) } td {} td { code { (address) } }
+                td colspan="5" { span.badge.bad { "unreachable" } " It is no longer registered." }
+            }
+        });
+        let rows = survey.brokers.iter().flat_map(|(broker, statuses)| server_rows(broker, statuses)).chain(gone_rows);
         Ok(html! {
             #live {
                 @if let Some(error) = &failure { (super::layout::problem(error)) }
                 .tiles {
-                    .card { span { "Servers answering" } strong { (statuses().flatten().count()) " of " (statuses().count()) } }
+                    .card { span { "Servers answering" } strong { (statuses().flatten().count()) " of " (statuses().count() + gone.len()) } }
                     .card { span { "Messages in a second" } strong { (count(rate_in as i64)) } }
                     .card { span { "Messages out a second" } strong { (count(rate_out as i64)) } }
                     .card { span { "Backlog" } strong { (count(backlog as i64)) } }
@@ -80,14 +99,15 @@ impl Console {
                 h2 { "Brokers" }
                 (table(
                     &["Cluster", "Broker", "Role", "Address", "Version", "#In/s", "#Out/s", "Replication", "Disk"],
-                    survey.brokers.iter().flat_map(|(broker, statuses)| server_rows(broker, statuses)),
+                    rows,
                     "No broker is registered.",
                 ))
                 .columns {
                     section {
                         h2 { "Doctor" }
                         @for finding in findings { p.problem { (finding) } }
-                        @if findings.is_empty() && failure.is_none() { p.fine { "No problems found." } }
+                        @for (address, (name, _)) in &gone { p.problem { (name) " at " (address) " has left the routes." } }
+                        @if findings.is_empty() && gone.is_empty() && failure.is_none() { p.fine { "No problems found." } }
                     }
                     section {
                         h2 { "Largest backlogs" }

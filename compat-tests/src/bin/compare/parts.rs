@@ -136,7 +136,17 @@ fn cold_reads(table: &mut Table, site: &Site, broker: &Broker) {
         let prefix = format!("Cold{round}-");
         let mut reader = Process::spawn(
             "reader",
-            &mut site.retrorocket(&["bench", "pull", "--seconds", "1", "-b", address, "--topic-prefix", &prefix]),
+            // A real consumer does not compete for the broker's cores.
+            site.command("nice").arg("-n19").arg(binary()).args([
+                "bench",
+                "pull",
+                "--seconds",
+                "1",
+                "-b",
+                address,
+                "--topic-prefix",
+                &prefix,
+            ]),
         );
         let live = bench(table, site, address, "latency --topic-prefix Live --seconds 1");
         assert!(reader.wait().success(), "{}", reader.stderr());
