@@ -223,6 +223,7 @@ impl Broker {
             replication: Default::default(),
             grace,
             held_pulls: Default::default(),
+            damage: Mutex::default(),
             deferred_work: TaskTracker::new(),
             stopping: Default::default(),
             holders: Mutex::default(),
@@ -245,6 +246,8 @@ impl Broker {
     fn sweep(&self) -> io::Result<()> {
         self.expire_members(Instant::now());
         self.end_grace();
+        self.replication.on_report.wake();
+        self.failover.iter().for_each(Failover::wake_all);
         // A follower's are the master's, which alone hears of renewals.
         if self.failover.is_none() || !self.is_slave() {
             self.locks.lock().expire(now_millis());

@@ -141,6 +141,7 @@ impl Broker {
         first_try: &mut Option<TaskTrackerToken>,
     ) -> Result<(), CallError> {
         let (peer, mut again) = (pool.peer(address).await?, self.registration.again.subscribe());
+        let mut is_registered = false;
         loop {
             again.mark_unchanged();
             if self.settings().id == BrokerSettings::UNASSIGNED_ID {
@@ -155,7 +156,9 @@ impl Broker {
             };
             let (_, reply) = exchange.finish().await?;
             self.heed(&reply);
-            first_try.take();
+            if !std::mem::replace(&mut is_registered, true) && first_try.take().is_none() {
+                tracing::info!("registered with the name server {address}");
+            }
             // A slave can learn of its master from a Java name server only by registering.
             let lacks_master = self.settings().is_slave() && reply.master_address.is_none() && reply.leased.is_none();
             let renew = async {

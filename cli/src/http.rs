@@ -39,6 +39,11 @@ pub(crate) async fn serve(listener: TcpListener, lists: [AllowList; 3], router: 
                 .keep_alive(false);
             let connection = http.serve_connection(TokioIo::new(stream), TowerToHyperService::new(router.clone()));
             connections.spawn(tokio::time::timeout(CONNECTION_LIFE, connection));
+        } else {
+            retrorocket_remoting::warn_throttled!(
+                "refused an HTTP request from {}; see adminAllowList",
+                peer.ip().to_canonical()
+            );
         }
     }
 }

@@ -16,6 +16,8 @@ use tracing_subscriber::fmt::time::FormatTime;
 use tracing_subscriber::fmt::writer::{BoxMakeWriter, MakeWriterExt};
 use tracing_subscriber::prelude::*;
 
+/// The target of a line that is printed anyway, and so goes only to the file.
+pub(crate) const PRINTED: &str = "printed";
 const FILE_BYTES: usize = 100 << 20;
 const OLD_FILES: usize = 10;
 
@@ -28,6 +30,7 @@ impl FormatTime for LocalTime {
 }
 
 pub(crate) fn start(level: LogLevel, format: LogFormat, folder: Option<&Path>, file_name: &str) -> io::Result<()> {
+    let stderr = io::stderr.with_filter(|event| event.target() != PRINTED);
     let writer = match folder {
         Some(folder) => {
             let path = folder.join(file_name);
@@ -35,9 +38,9 @@ pub(crate) fn start(level: LogLevel, format: LogFormat, folder: Option<&Path>, f
             std::fs::create_dir_all(folder).and_then(|()| open()).map_err(at_path(&path))?;
             let limit = ContentLimit::BytesSurpassed(FILE_BYTES);
             let file = FileRotate::new(path, AppendCount::new(OLD_FILES), limit, Compression::None, None);
-            BoxMakeWriter::new(io::stderr.and(Mutex::new(file)))
+            BoxMakeWriter::new(stderr.and(Mutex::new(file)))
         }
-        None => BoxMakeWriter::new(io::stderr),
+        None => BoxMakeWriter::new(stderr),
     };
     let level = match level {
         LogLevel::Error => Level::ERROR,

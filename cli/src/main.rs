@@ -86,7 +86,14 @@ fn main() -> ExitCode {
     if cause.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe) {
         return ExitCode::SUCCESS;
     }
-    eprintln!("error: {cause:#}");
+    // Some errors quote their own source.
+    let causes = cause.chain().map(ToString::to_string);
+    eprintln!(
+        "error: {}",
+        causes
+            .reduce(|text, next| if text.ends_with(&next) { text } else { format!("{text}: {next}") })
+            .unwrap_or_default()
+    );
     ExitCode::from(status)
 }
 

@@ -60,7 +60,7 @@ impl Drop for PidFile {
 #[derive(clap::Args)]
 pub(crate) struct Shutdown {
     server: Kind,
-    /// Only the one that listens on this port
+    /// Only the one that listens on this port; for standalone, the broker's
     port: Option<u16>,
 }
 

@@ -132,14 +132,14 @@ impl Options {
             }))
             .await
         });
-        result.inspect_err(|failure| tracing::error!("{:#}", failure.cause))
+        result.inspect_err(|failure| tracing::error!(target: logging::PRINTED, "{:#}", failure.cause))
     }
 }
 
 type StopSignal = std::pin::Pin<Box<dyn Future<Output = ()>>>;
 
 fn announce(line: &str) {
-    tracing::info!("{line}");
+    tracing::info!(target: logging::PRINTED, "{line}");
     _ = writeln!(io::stdout(), "{line}");
 }
 

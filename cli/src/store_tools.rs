@@ -57,6 +57,7 @@ impl Location {
             )
             .into());
         }
+        eprintln!("store: {}", settings.root.display());
         Ok(settings.store_config())
     }
 }
@@ -94,7 +95,7 @@ impl Tool {
                 let report = inspect(config.clone(), retrorocket_store::check)?;
                 check_metadata(&config)?;
                 if report.problem_count > 0 {
-                    return Err(anyhow!("{} problems; see `retrorocket store repair`", report.problem_count).into());
+                    return Err(anyhow!("problems: {}; see `retrorocket store repair`", report.problem_count).into());
                 }
                 println!(
                     "no problems{}",
@@ -106,7 +107,7 @@ impl Tool {
                 let report = inspect(config.clone(), retrorocket_store::repair)?;
                 // Topics and groups that a crash left in the journal must reach the files that Java reads.
                 retrorocket_broker::settle_metadata(&config)?;
-                println!("repaired; dropped {} damaged stretches of the log", report.damaged.len());
+                println!("repaired; damaged stretches dropped from the log: {}", report.damaged.len());
             }
             Self::Dump { location, from, to, topic } => {
                 let mut out = io::BufWriter::new(io::stdout().lock());

@@ -84,6 +84,12 @@ impl Process {
 
     pub fn signal(&self, signal: Signal) {
         kill_process(Pid::from_child(&self.child), signal).unwrap();
+        // A stop takes a moment to reach every thread.
+        let is_running = |thread: std::fs::DirEntry| {
+            std::fs::read_to_string(thread.path().join("stat")).is_ok_and(|stat| !stat.contains(") T "))
+        };
+        let threads = || std::fs::read_dir(format!("/proc/{}/task", self.id())).unwrap().flatten();
+        crate::wait_until("the stop", || signal != Signal::STOP || !threads().any(is_running));
     }
 
     pub fn wait(&mut self) -> ExitStatus {

@@ -25,6 +25,12 @@ impl Broker {
         let mut settings = BrokerSettings::clone(&self.settings());
         let mut changed = Vec::new();
         for line in &lines {
+            if let (None, Ok([unknown])) =
+                (BrokerSettings::declaration(&line.key), settings.clone().apply(std::slice::from_ref(line)).as_deref())
+            {
+                let hint = unknown.text.split_once(';').map(|(_, hint)| format!(";{hint}")).unwrap_or_default();
+                return Err(Refusal::new(code::NO_PERMISSION, format!("{} is not a setting{hint}", line.key)));
+            }
             let live = BrokerSettings::declaration(&line.key).filter(|declaration| declaration.flags & flag::LIVE != 0);
             let not_live = || {
                 Refusal::new(code::NO_PERMISSION, format!("{} is not a setting that can change at run time", line.key))
@@ -33,7 +39,11 @@ impl Broker {
         }
         settings.apply(&lines).map_err(Refusal::system)?;
         if let Some(clamped) = settings.clamp().first() {
-            return Err(Refusal::system(format!("{}: the value is out of range", clamped.key)));
+            return Err(Refusal::system(format!(
+                "{}: {}",
+                clamped.key,
+                clamped.text.split(';').next().unwrap_or_default()
+            )));
         }
         let changes: Vec<_> =
             changed.iter().map(|declaration| (declaration.key, (declaration.get)(&settings))).collect();

@@ -113,6 +113,7 @@ impl Broker {
 
     pub(super) fn findings(&self) -> Findings {
         let mut findings = Vec::from_iter(self.store.refusal().into_iter().chain(self.replication.trouble()));
+        findings.extend(self.damage.lock().clone());
         if self.settings().role == Role::SyncMaster && self.replication.slaves().is_empty() {
             findings.push("this SYNC_MASTER has no slave connected, so sends are answered SLAVE_NOT_AVAILABLE".into());
         }

@@ -83,10 +83,12 @@ impl Feed<'_> {
         }
         let (mut next, mut goal, mut asked) = (held.max(store.log_start()), store.log_end(), None);
         loop {
-            let is_caught_up = held >= goal && self.told.has_progress;
-            goal = if is_caught_up { store.log_end() } else { goal };
+            let is_level = held >= goal;
+            goal = if is_level { store.log_end() } else { goal };
             let (position, now) = (Position { log_end: held, serial: self.told.serial }, Instant::now());
             let led = failover.lead(store, epoch, |leadership| {
+                // Progress waits for the whole set, so a member must not be blamed for lacking it.
+                let is_caught_up = is_level && (self.told.has_progress || leadership.is_member(link));
                 leadership
                     .acknowledge(link, position, is_caught_up, now)
                     .then(|| (leadership.wish(now).map(|(version, _)| version), leadership.whole_at()))

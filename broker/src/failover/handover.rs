@@ -1,6 +1,7 @@
 //! Changing the master on purpose: for an operator, and before a stop.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::SeqCst;
 use std::time::{Duration, Instant};
 
 use retrorocket_failover::{StoreId, Wish};
@@ -45,8 +46,15 @@ impl Failover {
         if epoch == 0 {
             return Err(Refusal::system("this broker is not the master"));
         }
+        if to == Some(own) {
+            return Ok(());
+        }
         if !self.roster.borrow().in_sync.iter().any(|member| *member != own && to.is_none_or(|to| to == *member)) {
-            return Err(Refusal::system("there is no such other replica in sync"));
+            return Err(Refusal::system(if to.is_some() {
+                "that replica is not in sync"
+            } else {
+                "no other replica is in sync"
+            }));
         }
         let (paused, started) = (Course::paused(), Instant::now());
         if self.roster.borrow().epoch != epoch {
@@ -70,7 +78,7 @@ impl Failover {
         self.change_course(|course| if *course == paused { Course::Local } else { course.clone() });
         let cause =
             if successor.is_some() { "the controller did not decide" } else { "the other replicas did not catch up" };
-        Err(Refusal::system(format!("{cause} in time; this broker goes on as the master")))
+        Err(Refusal::system(format!("{cause} in time")))
     }
 }
 
@@ -98,6 +106,7 @@ pub(crate) async fn take_over(broker: Arc<Broker>, _: TakeOver) -> Result<(), Re
 /// Hands over, and relays until every client has asked for routes again or has gone.
 pub(crate) async fn before_stop(broker: &Broker, has_clients: impl Fn() -> bool) {
     let Some(failover) = &broker.failover else { return };
+    failover.is_leaving.store(true, SeqCst);
     // It may be elected again while it relays.
     loop {
         if failover.epoch() != 0 {
@@ -109,7 +118,8 @@ pub(crate) async fn before_stop(broker: &Broker, has_clients: impl Fn() -> bool)
         sleep(POLL * 10).await;
         match failover.course() {
             _ if failover.epoch() != 0 => {}
-            Course::Paused { .. } if has_clients() => {}
+            // The new master waits for this replica until it has connected.
+            Course::Paused { .. } => {}
             Course::Relayed { until, .. } if has_clients() && Instant::now() + RELAY_TIME < until + ROUTE_POLL => {}
             _ => return,
         }

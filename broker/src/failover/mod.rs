@@ -13,7 +13,7 @@ pub(crate) mod role;
 mod status;
 mod stream;
 
-use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
 use std::task::Poll;
 use std::time::Duration;
 
@@ -53,6 +53,8 @@ pub(crate) struct Failover {
     on_course: Waiters,
     /// Requests that passed the check of `course`, and may still write.
     admitted: TaskTracker,
+    /// It has been told to stop, and only relays.
+    is_leaving: AtomicBool,
     pub(crate) corrections: Corrections,
 }
 
@@ -72,6 +74,7 @@ impl Failover {
             course: Mutex::new(Course::Local),
             on_course: Waiters::default(),
             admitted: TaskTracker::new(),
+            is_leaving: AtomicBool::new(false),
             corrections: Corrections::default(),
         })
     }
@@ -79,6 +82,10 @@ impl Failover {
     /// The epoch that this broker leads, or 0.
     pub(crate) fn epoch(&self) -> u64 {
         self.epoch.load(SeqCst)
+    }
+
+    pub(crate) fn wake_all(&self) {
+        [&self.on_news, &self.on_verdict, &self.on_course].iter().for_each(|waiters| waiters.wake());
     }
 
     fn position(&self, store: &Store) -> Position {

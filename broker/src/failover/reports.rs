@@ -5,7 +5,8 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::time::{Duration, Instant};
 
 use retrorocket_failover::{Report, Roster};
-use retrorocket_remoting::net::Pool;
+use retrorocket_remoting::code::NOT_SUPPORTED;
+use retrorocket_remoting::net::{CallError, Pool};
 use retrorocket_remoting::requests::ReportReplica;
 
 use super::Failover;
@@ -73,9 +74,9 @@ pub(crate) async fn run(broker: Arc<Broker>, address: String) {
             }
             Err(error) => {
                 if std::mem::replace(&mut last_error, error.to_string()) != last_error {
-                    tracing::warn!(
-                        "no word from the controller at {address}, which needs enableControllerInNamesrv=true: {error}"
-                    );
+                    let is_off = matches!(error.downcast_ref(), Some(CallError::Refused(refusal)) if refusal.code == NOT_SUPPORTED);
+                    let hint = if is_off { "; it needs enableControllerInNamesrv=true" } else { "" };
+                    tracing::warn!("no word from the controller at {address}: {error}{hint}");
                 }
                 tokio::time::sleep(RETRY_PAUSE).await;
             }

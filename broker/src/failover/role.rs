@@ -15,7 +15,9 @@ use super::{Course, Failover, follow};
 use crate::settings::Role;
 use crate::{Broker, BrokerSettings, delay, transactions};
 
-const RETRY_PAUSE: Duration = Duration::from_millis(100);
+const RETRY_PAUSE: Duration = Duration::from_millis(50);
+/// A follower often hears of an election before the new master does.
+const QUIET_ATTEMPTS: u64 = 2;
 
 /// Runs until it is dropped. A master's own work ends at `stop`.
 pub(crate) async fn run(broker: Arc<Broker>, stop: CancellationToken) {
@@ -44,18 +46,19 @@ pub(crate) async fn run(broker: Arc<Broker>, stop: CancellationToken) {
         );
         let master = roster.replicas.get(&roster.master).filter(|_| matches!(duty, Duty::Follow(_)));
         let work = async {
-            loop {
+            for attempt in 1_u64.. {
                 let trouble = match master {
                     Some(master) => {
                         let Err(error) = follow::copy(&broker, failover, roster.epoch, master).await;
                         format!("not replicating from {}: {error}", master.address)
                     }
-                    None => format!("the controller has not yet given {} a master", broker.name),
+                    None => format!("no controller has named a master of {} yet", broker.name),
                 };
                 broker.replication.is_confirmed.store(false, SeqCst);
-                broker.replication.set_trouble(Some(trouble));
-                // Pulls that have stopped waiting leave the store's list only when it is woken.
-                broker.store.show_up_to(Some(0));
+                if attempt > QUIET_ATTEMPTS {
+                    broker.replication.set_trouble(Some(trouble));
+                }
+
                 tokio::time::sleep(RETRY_PAUSE).await;
             }
         };
@@ -115,7 +118,7 @@ impl Failover {
         let leading = self.leading.lock();
         tracing::info!("this broker is no longer the master: epoch {} is over", self.epoch.swap(0, SeqCst));
         drop(leading);
-        [&self.on_verdict, &self.on_news].iter().for_each(|waiters| waiters.wake());
+        self.wake_all();
         stop.cancel();
         workers.join_all().await;
     }

@@ -51,7 +51,7 @@ impl Monitor {
         match () {
             () if broker.is_stopping() => Some("the broker is stopping".into()),
             () if wants_name_server && broker.registration.link_count() == 0 => {
-                Some("no name server can be reached".into())
+                Some("no name server has taken its registration; its log says why".into())
             }
             () => {
                 let is_following = broker.replication.is_confirmed.load(Relaxed);

@@ -210,6 +210,9 @@ impl Pull {
             }
             Err(error) => {
                 warn_throttled!("cannot serve a pull: {error}");
+                if error.kind() == ErrorKind::InvalidData {
+                    *broker.damage.lock() = Some(error.to_string());
+                }
                 return self.refuse(&Refusal::system(error), out);
             }
         };

@@ -141,7 +141,11 @@ impl Receipts {
         if settings.flush == FlushType::Sync {
             broker.store.wake_on_sync(cx.waker());
         }
-        broker.failover.as_ref().map_or(&broker.replication.on_report, |it| &it.on_verdict).add(cx.waker());
+        match &broker.failover {
+            Some(failover) => failover.on_verdict.add(cx.waker()),
+            None if self.waits.iter().any(|wait| wait.has_slave) => broker.replication.on_report.add(cx.waker()),
+            None => {}
+        }
         let now = Instant::now();
         self.waits.retain(|wait| {
             let Some(code) = wait.outcome(broker, settings, now >= wait.deadline) else { return true };

@@ -52,6 +52,17 @@ pub(crate) fn refuse_if_java_runs(root: &Path) -> io::Result<()> {
     Ok(())
 }
 
+/// For a tool that takes no lock, and would misjudge a store that is being written.
+pub(crate) fn refuse_if_in_use(root: &Path) -> io::Result<()> {
+    match File::open(root).map(|folder| folder.try_lock_shared()) {
+        Ok(Err(TryLockError::WouldBlock)) => Err(io::Error::new(
+            io::ErrorKind::ResourceBusy,
+            format!("{} is in use by a broker. Stop it first", root.display()),
+        )),
+        _ => refuse_if_java_runs(root),
+    }
+}
+
 fn in_use(folder: &Path, user: &str) -> io::Error {
     let remedy = "Stop it, or give this broker its own storePathRootDir and storePathCommitLog";
     io::Error::new(io::ErrorKind::ResourceBusy, format!("{} is in use by {user}. {remedy}", folder.display()))

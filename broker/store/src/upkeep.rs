@@ -198,6 +198,7 @@ impl Upkeep {
         upkeep.repeat("queue-writer", |store| {
             let interval = store.tuning.read().drain_interval;
             store.signals.drain.wait(interval);
+            [&store.on_append, &store.on_shown].iter().for_each(|waiters| waiters.wake());
             if store.checkpointing.try_lock().is_some_and(|at| store.log_end() - *at >= CHECKPOINT_BYTES) {
                 store.signals.housekeeping.raise();
             }

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use parking_lot::{Condvar, Mutex};
 
-/// Tasks to wake once.
+/// Tasks to wake once. One that has stopped waiting stays listed until then, so every list is also woken on a timer.
 #[derive(Default)]
 pub struct Waiters(Mutex<Vec<Waker>>);
 

@@ -60,6 +60,10 @@ impl Tool {
             let server = self.admin.at(address);
             let status = match server.status().await {
                 Ok(status) => status,
+                Err(error) if error.code().is_some() => {
+                    found(format!("it cannot be examined: {error}"));
+                    continue;
+                }
                 Err(error) => {
                     found(format!(
                         "clients are told this address, and it cannot be used from here ({error}); check brokerIP1 and firewalls"

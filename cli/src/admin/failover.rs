@@ -42,15 +42,14 @@ impl Tool {
             let Some(view) = views.max_by_key(|status| figure(status, "failoverEpoch") as u64) else { continue };
             let (epoch, master) =
                 (figure(view, "failoverEpoch") as u64, view.get("failoverMaster").map_or("", String::as_str));
-            let in_sync: Vec<&str> =
-                view.get("failoverInSync").iter().flat_map(|list| list.split_terminator(';')).collect();
+            let listed = |key: &str| Vec::from_iter(view.get(key).iter().flat_map(|list| list.split_terminator(';')));
+            let in_sync = listed("failoverInSync");
             let end_of = |address: &str| {
                 statuses.iter().find(|it| it.0 == address).map(|it| figure(&it.1, "commitLogMaxOffset") as u64)
             };
             let mut replicas = Vec::new();
-            for address in std::collections::BTreeSet::from_iter(
-                broker.addresses.values().map(String::as_str).chain(in_sync.clone()),
-            ) {
+            for address in std::collections::BTreeSet::from_iter([listed("failoverReplicas"), in_sync.clone()].concat())
+            {
                 let lag = end_of(master).zip(end_of(address)).map(|(masters, own)| masters.saturating_sub(own));
                 let role = if end_of(address).is_none() {
                     "unreachable"
@@ -91,7 +90,7 @@ impl Tool {
                 self.admin.at(broker.master().with_context(absent)?).hand_over(to).await?;
             }
         }
-        say!(self, "{name} has a new master.");
+        say!(self, "The master of {name} is now {}.", to.unwrap_or("another replica"));
         Ok(())
     }
 }

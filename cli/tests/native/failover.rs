@@ -201,3 +201,28 @@ fn an_operator_can_force_an_election_and_controllers_can_lose_their_disks() {
     wait_until("the election", || site.try_admin(&set.list, &force).0 == Some(0));
     assert_eq!(set.brokers[set.await_master_other_than(old)].wire().await_message("T", 0).bodies(), ["kept"]);
 }
+
+#[test]
+fn a_stopping_master_leaves_two_in_sync_and_is_not_ready() {
+    let site = Site::default();
+    let mut set = Replicas::start(&site, 1, 3, "");
+    let old = set.await_in_sync(3);
+    send(&mut set.brokers[old].wire(), "", "so that offsets wait for the set");
+    assert!(set.brokers[old].process.stop().success());
+    let new = set.await_in_sync(2);
+    let log = set.name_servers[0].process.stderr();
+    assert!(log.lines().filter(|line| line.contains("epoch 2")).all(|line| line.contains("\", \"")), "{log}");
+    assert!(site.admin(&set.list, "getSyncStateSet").contains("unreachable"));
+
+    let port = site.port();
+    set.brokers[old].add_settings(&format!("metricsPromExporterPort={port}"));
+    set.brokers[old].restart(&site, Kind::Ours);
+    let elect = format!("electMaster -b broker-a -a {}", set.brokers[old].address);
+    wait_until("the handover", || site.try_admin(&set.list, &elect).0 == Some(0));
+    let (_, mut client) = (set.await_master_other_than(new), set.brokers[old].wire());
+    send(&mut client, "", "connected");
+    set.brokers[old].process.signal(Signal::TERM);
+    set.brokers[old].process.wait_for_log("relaying");
+    assert_eq!(retrorocket_compat_tests::http(&format!("127.0.0.1:{port}"), "/readyz", &[], None).0, 503);
+    client.send("T", "", "relayed").ok();
+}

@@ -116,6 +116,10 @@ impl Leadership {
         true
     }
 
+    pub fn is_member(&self, link: Link) -> bool {
+        self.in_sync.contains(&link.0)
+    }
+
     fn awaited(&self) -> impl Iterator<Item = &StoreId> {
         let joining = self.followers.iter().filter(|(_, follower)| follower.is_joining).map(|(store, _)| store);
         self.in_sync

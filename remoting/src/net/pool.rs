@@ -86,6 +86,9 @@ impl Pool {
     }
 
     async fn connect(&self, address: &str) -> io::Result<Peer> {
+        if !address.contains(':') {
+            return Err(io::Error::new(io::ErrorKind::InvalidInput, "an address is written host:port"));
+        }
         let stream = tokio::time::timeout(CONNECT_TIMEOUT, TcpStream::connect(address)).await??;
         let peer = Peer::new(stream.peer_addr()?, OUTBOX_BYTES);
         (self.start)(stream, peer.clone());

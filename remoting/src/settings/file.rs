@@ -5,7 +5,7 @@
 use std::borrow::Cow;
 use std::ops::Range;
 
-use encoding_rs::{Encoding, UTF_8, WINDOWS_1252};
+use encoding_rs::{Encoding, UTF_8};
 use java_properties::{LineContent, PropertiesIter};
 
 use super::Remark;
@@ -37,13 +37,15 @@ pub fn parse(file: &[u8]) -> Result<Vec<Line>, Remark> {
         if meant.is_empty() || meant.starts_with(['#', '!']) || meant.starts_with("//") {
             continue;
         }
-        let (key, value) = read_pair(join_surrogates(meant).as_bytes(), UTF_8)
+        let (key, value) = read_pair(&join_surrogates(meant))
             .ok_or_else(|| fail("has a broken \\u escape; in a path, write / or \\\\"))?;
         if value.contains(char::REPLACEMENT_CHARACTER) {
             return Err(fail("has a value that is not UTF-8"));
         }
         let hidden = matches!(text, Cow::Owned(_)) || (span.start == BOM.len() && text.starts_with(BOM));
-        let java_value = read_pair(bytes, WINDOWS_1252).filter(|pair| pair.0 == key && !hidden).map(|pair| pair.1);
+        let java_value = read_pair(&encoding_rs::mem::decode_latin1(bytes))
+            .filter(|pair| pair.0 == key && !hidden)
+            .map(|pair| pair.1);
         let value = value.trim_matches(is_blank);
         let unquoted = ['"', '\''].iter().find_map(|&quote| value.strip_prefix(quote)?.strip_suffix(quote));
         let key = key.trim_matches(is_blank).into();
@@ -137,8 +139,10 @@ fn join_surrogates(line: &str) -> String {
     joined
 }
 
-fn read_pair(line: &[u8], encoding: &'static Encoding) -> Option<(String, String)> {
-    match PropertiesIter::new_with_encoding(line, encoding).next()?.ok()?.consume_content() {
+/// The blank keeps `java-properties` from taking a start for a byte order mark, which can make it panic.
+fn read_pair(line: &str) -> Option<(String, String)> {
+    let line = format!(" {line}");
+    match PropertiesIter::new_with_encoding(line.as_bytes(), UTF_8).next()?.ok()?.consume_content() {
         LineContent::KVPair(key, value) => Some((key, value)),
         LineContent::Comment(_) => None,
     }
@@ -170,5 +174,10 @@ mod tests {
         let file = b"#\xC3\xC5\r\na = 1\r\nb = 2\r\na = 3\r\nc=4";
         let edited = edit(file, &[("a", "5".into()), ("d", "杭\n".into())]).unwrap();
         assert_eq!(edited, b"#\xC3\xC5\r\na = 1\r\nb = 2\r\na=5\r\nc=4\r\nd=\\u676D\\u000A\r\n");
+    }
+
+    #[test]
+    fn a_line_may_start_like_another_encoding() {
+        assert_eq!(parse(b"a=1\n\xFE\xFFb=2").unwrap()[1].value, "2");
     }
 }

@@ -42,6 +42,7 @@ pub(super) type Progress<'a> = &'a mut dyn FnMut(u64, u64);
 
 /// Checks every record, and every queue entry against it. An error means that the files cannot even be listed.
 pub fn check(config: Config, progress: Progress<'_>) -> io::Result<Report> {
+    crate::lock::refuse_if_in_use(&config.root)?;
     inspect(&read_only(config)?, progress)
 }
 
