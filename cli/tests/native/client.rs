@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use retrorocket_client::{Client, Durability, ErrorKind, Message, Position};
-use retrorocket_compat_tests::{Kind, PATIENCE, Site, wait_until};
+use retrorocket_compat_tests::{Kind, PATIENCE, Replicas, Site, wait_until};
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_killed_master_fails_no_send_and_its_slave_is_read() {
@@ -55,5 +55,31 @@ async fn an_enqueued_send_to_a_frozen_broker_times_out() {
     producer.send(Message::new("BenchmarkTest", "answered")).await.unwrap();
     broker.process.signal(rustix::process::Signal::STOP);
     let failure = producer.enqueue(Message::new("BenchmarkTest", "unanswered")).await.unwrap().await.unwrap_err();
-    assert_eq!(failure.error().kind(), retrorocket_client::ErrorKind::Timeout);
+    assert_eq!(failure.error().kind(), ErrorKind::Timeout);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn the_first_send_after_a_failover_finds_the_new_master() {
+    let site = Site::default();
+    let mut set = Replicas::start(&site, 1, 3, "");
+    let old = set.await_in_sync(3);
+    set.brokers[old].wire().create_topic("T", 1);
+    wait_until("the route", || set.name_servers[0].wire().routed("T").len() == 3);
+    let client = Client::connect(&set.list).await.unwrap();
+    let producer = client.producer("p").unwrap();
+    let mut consumer =
+        client.consumer("g").subscribe("T", "*").start_from(Position::First).orderly().start().await.unwrap();
+    for (offset, body) in [(0, "before"), (1, "after")] {
+        assert_eq!(producer.send(Message::new("T", body)).await.unwrap().offset, offset);
+        loop {
+            let delivery = tokio::time::timeout(PATIENCE, consumer.recv()).await.unwrap();
+            let is_it = delivery.body() == body;
+            delivery.ack();
+            if is_it {
+                break;
+            }
+        }
+        set.brokers[old].process.kill();
+        set.await_master_other_than(old);
+    }
 }
