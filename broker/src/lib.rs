@@ -1,6 +1,6 @@
 //! The broker: topics, groups, offsets, held pulls, locks, delay, transactions and replication, around the store.
 //!
-//! Each feature is a module of functions over [`Broker`]. None holds its lock while calling into another.
+//! Each feature is a module of functions over `Broker`. None holds its lock while calling into another.
 //!
 //! This crate is internal: its API may change in any release.
 #![doc(hidden)]
