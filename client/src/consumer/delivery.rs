@@ -1,5 +1,6 @@
 //! A message in the application's hands.
 
+use std::fmt;
 use std::ops::Deref;
 
 use tokio::sync::mpsc::UnboundedSender;
@@ -20,7 +21,6 @@ pub(super) enum Verdict {
 pub(super) type Settlements = UnboundedSender<(Received, Verdict)>;
 
 /// A [`Received`] message that waits for a verdict. If it is dropped without one, it is delivered again after a second.
-#[derive(Debug)]
 #[must_use = "a delivery that is dropped comes again"]
 pub struct Delivery {
     message: Received,
@@ -74,5 +74,11 @@ impl Deref for Delivery {
 impl Drop for Delivery {
     fn drop(&mut self) {
         _ = self.settlements.send((self.message.clone(), self.verdict));
+    }
+}
+
+impl fmt::Debug for Delivery {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.debug_tuple("Delivery").field(&self.message).finish()
     }
 }
