@@ -111,15 +111,22 @@ impl Tool {
             }
             Self::Dump { location, from, to, topic } => {
                 let mut out = io::BufWriter::new(io::stdout().lock());
-                retrorocket_store::dump(
-                    location.config()?,
-                    from..to.unwrap_or(u64::MAX),
-                    &mut |record| match &topic {
-                        Some(topic) if topic.as_bytes() != record.topic => Ok(()),
-                        _ => writeln!(out, "{}", describe(&record)),
-                    },
-                )?;
+                let gaps =
+                    retrorocket_store::dump(
+                        location.config()?,
+                        from..to.unwrap_or(u64::MAX),
+                        &mut |record| match &topic {
+                            Some(topic) if topic.as_bytes() != record.topic => Ok(()),
+                            _ => writeln!(out, "{}", describe(&record)),
+                        },
+                    )?;
                 out.flush()?;
+                for gap in gaps {
+                    eprintln!(
+                        "warning: no readable record from log offset {} to {}; `store check` says why",
+                        gap.start, gap.end
+                    );
+                }
             }
         }
         Ok(())

@@ -112,7 +112,8 @@ fn damage_is_reported_dumped_around_and_repaired() {
 
     let (status, stdout, _) = store_tool(&site, &broker, "check");
     assert!(status == Some(1) && stdout.contains(&format!("log offset {victim}")), "{stdout}");
-    let dump = store_tool(&site, &broker, "dump").1;
+    let (_, dump, warning) = store_tool(&site, &broker, "dump");
+    assert!(warning.contains(&format!("from log offset {victim} to")), "{warning}");
     assert_eq!(
         Vec::from_iter(dump.lines().map(|line| serde_json::from_str::<Value>(line).unwrap()["body"].take())),
         ["one", "three"]

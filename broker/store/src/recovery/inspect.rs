@@ -46,12 +46,18 @@ pub fn check(config: Config, progress: Progress<'_>) -> io::Result<Report> {
     inspect(&read_only(config)?, progress)
 }
 
-/// Visits the records that start in `range`, stepping over damage.
-pub fn dump(config: Config, range: Range<u64>, visit: &mut dyn FnMut(Record<'_>) -> io::Result<()>) -> io::Result<()> {
+/// Visits the records that start in `range`. Returns the stretches between them that held no record.
+pub fn dump(
+    config: Config,
+    range: Range<u64>,
+    visit: &mut dyn FnMut(Record<'_>) -> io::Result<()>,
+) -> io::Result<Vec<Range<u64>>> {
     let store = read_only(config)?;
     let files = store.log.segments.survey()?;
     let range = range.start.max(files.start)..range.end.min(files.end);
-    walk(&store, range, visit, &mut |_, _| {}).map(drop)
+    let mut gaps = Vec::new();
+    walk(&store, range, visit, &mut |gap, _| gaps.push(gap))?;
+    Ok(gaps)
 }
 
 fn read_only(config: Config) -> io::Result<Store> {
