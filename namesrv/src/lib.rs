@@ -25,6 +25,9 @@ const EXPIRY_SCAN: Duration = Duration::from_secs(1);
 struct Tables {
     routes: RwLock<routes::Routes<Peer>>,
     kv: kv::Kv,
+    /// A Java client never leaves a name server that has fallen silent, and so would not hear of a failover. One that
+    /// is hung up on between its polls connects anew, and passes over a dead host.
+    hangs_up: bool,
 }
 
 pub struct NameServer {
@@ -40,7 +43,9 @@ impl NameServer {
         settings: NameServerSettings,
         others: impl Fn(&Peer) -> Box<dyn Handler> + Send + 'static,
     ) -> io::Result<Self> {
-        let tables = Arc::new(Tables { routes: RwLock::default(), kv: kv::Kv::load(settings.kv_path.clone())? });
+        let hangs_up = settings.has_controller && settings.controller_peers.0.len() > 1;
+        let kv = kv::Kv::load(settings.kv_path.clone())?;
+        let tables = Arc::new(Tables { routes: RwLock::default(), kv, hangs_up });
         let listener = net::bind(settings.bind_address, settings.port)?;
         let address = listener.local_addr()?;
         let idle = Duration::from_secs(settings.idle_seconds.into());

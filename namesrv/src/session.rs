@@ -16,17 +16,26 @@ use retrorocket_remoting::settings::{Access, Purpose};
 
 use crate::Tables;
 
+/// The most that a connection's requests have shown it to be.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Caller {
+    Unknown,
+    Application,
+    Tool,
+    Broker,
+}
+
 pub(crate) struct Session {
     tables: Arc<Tables>,
     peer: Peer,
     access: Access,
-    is_broker: bool,
+    caller: Caller,
     others: Box<dyn Handler>,
 }
 
 impl Session {
     pub(crate) fn new(tables: Arc<Tables>, peer: Peer, access: Access, others: Box<dyn Handler>) -> Self {
-        Self { tables, peer, access, is_broker: false, others }
+        Self { tables, peer, access, caller: Caller::Unknown, others }
     }
 }
 
@@ -50,7 +59,12 @@ impl Handler for Session {
         if let Err(refusal) = self.access.check(purposes(frame.code)) {
             return frame.reply_to().refuse(out, &refusal);
         }
-        let Tables { routes, kv } = &*self.tables;
+        self.caller = self.caller.max(match frame.code {
+            GetRoute::CODE | GetKv::CODE => Caller::Application,
+            RegisterBroker::CODE => Caller::Broker,
+            _ => Caller::Tool,
+        });
+        let Tables { routes, kv, .. } = &*self.tables;
         let namespace = |name: &str| kv.read(name, |items| Some(KvTable { table: items.clone() }));
         serve!(frame, out, |request| {
             GetRoute => {
@@ -62,7 +76,6 @@ impl Handler for Session {
                 Ok(route)
             },
             RegisterBroker => {
-                self.is_broker = true;
                 let reply = routes.write().register(request, self.peer.clone(), Instant::now())?;
                 Ok(Registered { body: namespace(ORDER_NAMESPACE).filter(|_| !frame.is_one_way()), ..reply })
             },
@@ -113,11 +126,17 @@ impl Handler for Session {
     fn is_saturated(&self) -> bool {
         self.others.is_saturated()
     }
+
+    fn rest(&mut self) {
+        if self.caller == Caller::Application && self.tables.hangs_up {
+            self.peer.close();
+        }
+    }
 }
 
 impl Drop for Session {
     fn drop(&mut self) {
-        if self.is_broker {
+        if self.caller == Caller::Broker {
             self.tables.routes.write().disconnect(|peer| peer.id() == self.peer.id());
         }
     }

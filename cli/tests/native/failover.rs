@@ -203,6 +203,22 @@ fn an_operator_can_force_an_election_and_controllers_can_lose_their_disks() {
 }
 
 #[test]
+fn controllers_with_peers_hang_up_on_quiet_applications_only() {
+    let site = Site::default();
+    let (set, plain) = (Replicas::controllers(&site, 2), site.name_server(Kind::Ours));
+    let [mut elsewhere, mut tool, mut silent] = [plain.wire(), set.name_servers[0].wire(), set.name_servers[0].wire()];
+    tool.call(106, Value::Null, b"").ok();
+    [&mut elsewhere, &mut tool].into_iter().for_each(|wire| drop(wire.routed("T")));
+    // Twice, so that the others have been quiet for longer.
+    for _ in 0..2 {
+        let mut application = set.name_servers[0].wire();
+        application.routed("T");
+        assert_eq!(application.read().err().map(|error| error.kind()), Some(std::io::ErrorKind::UnexpectedEof));
+    }
+    [&mut elsewhere, &mut tool, &mut silent].into_iter().for_each(|wire| assert!(wire.routed("T").is_empty()));
+}
+
+#[test]
 fn a_stopping_master_leaves_two_in_sync_and_is_not_ready() {
     let site = Site::default();
     let mut set = Replicas::start(&site, 1, 3, "");

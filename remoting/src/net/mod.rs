@@ -29,7 +29,7 @@ pub trait Handler: Send + 'static {
         false
     }
 
-    /// The peer has been quiet for a moment: a time to free spare memory.
+    /// The peer has been quiet for a moment: a time to free spare memory, or to hang up.
     fn rest(&mut self) {}
 }
 
