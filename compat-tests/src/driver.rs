@@ -17,11 +17,20 @@ impl Driver {
         Self::start_with(site, "original", &[], name_servers)
     }
 
+    /// Its clients ask for routes every second, in place of every 30.
+    pub fn start_eager(site: &Site, name_servers: &str) -> Self {
+        Self::start_with(site, "original", &["-DpollMillis=1000"], name_servers)
+    }
+
     pub fn start_with(site: &Site, profile: &str, options: &[&str], name_servers: &str) -> Self {
         Self {
             process: Process::spawn("driver", site.java(profile, options).args(["Driver", name_servers])),
             commands: 0,
         }
+    }
+
+    pub fn id(&self) -> u32 {
+        self.process.id()
     }
 
     #[track_caller]

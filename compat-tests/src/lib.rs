@@ -36,11 +36,13 @@ pub fn binary() -> PathBuf {
 pub fn wait_for<T>(what: &str, mut attempt: impl FnMut() -> Option<T>) -> T {
     let deadline = Instant::now() + PATIENCE;
     loop {
+        let started = Instant::now();
         if let Some(value) = attempt() {
             return value;
         }
         assert!(Instant::now() < deadline, "waited in vain for {what}");
-        std::thread::sleep(Duration::from_millis(20));
+        // A costly look must leave the cores to what it waits for.
+        std::thread::sleep((started.elapsed() * 4).clamp(Duration::from_millis(20), Duration::from_millis(500)));
     }
 }
 

@@ -1,9 +1,9 @@
 //! The stock client, with default settings, on three name servers and three replicas.
 
-use std::collections::BTreeMap;
-
 use retrorocket_compat_tests::{Driver, Kind, Process, Replicas, Site, wait_until};
 use rustix::process::Signal;
+
+use crate::promises;
 
 fn start(site: &Site) -> (Replicas, usize, Driver) {
     let set = Replicas::start(site, 3, 3, "");
@@ -15,20 +15,6 @@ fn start(site: &Site) -> (Replicas, usize, Driver) {
     app.run("stream topic=T prefix=m");
     app.wait_for_more_sends(100);
     (set, master, app)
-}
-
-/// All that was acknowledged arrives, each offset always holds the same message, and first deliveries are in order.
-fn check_deliveries(mut app: Driver) {
-    app.run("pause");
-    app.wait_to_receive("g", &app.acknowledged());
-    let mut queues = BTreeMap::<String, Vec<String>>::new();
-    for got in app.events("GOT") {
-        let (queue, offset) =
-            (queues.entry(got["queue"].clone()).or_default(), got["offset"].parse::<usize>().unwrap());
-        queue.extend((offset == queue.len()).then(|| got["body"].clone()));
-        assert_eq!(queue.get(offset), Some(&got["body"]), "{got:?}");
-    }
-    assert!(queues.values().all(|bodies| bodies.is_sorted_by_key(|body| body[1..].parse::<u64>().unwrap())));
 }
 
 #[test]
@@ -47,7 +33,7 @@ fn a_killed_and_then_a_frozen_master_lose_nothing() {
     set.brokers[second].process.signal(Signal::CONT);
     set.await_in_sync(3);
     app.wait_for_more_sends(100);
-    check_deliveries(app);
+    promises::check(&mut [app]);
 }
 
 #[test]
@@ -69,7 +55,7 @@ fn a_handover_and_a_rolling_restart_fail_no_send() {
     }
     app.wait_for_more_sends(100);
     assert_eq!(app.events("FAILED"), []);
-    check_deliveries(app);
+    promises::check(&mut [app]);
 }
 
 #[test]

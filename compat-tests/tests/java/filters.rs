@@ -128,8 +128,8 @@ fn the_stock_client_gets_exactly_the_matches_through_retries_restarts_and_a_slav
     master.wire().create_topic("T", 2);
     name_server.wire().await_route("T", &["broker-a:0", "broker-a:1"]);
     fs::write(site.path().join("filter"), every_third_source()).unwrap();
-    let mut app = Driver::start(&site, &name_server.address);
-    app.run("consume group=g topic=T filter=filter retryLevel=1 pollMillis=500");
+    let mut app = Driver::start_eager(&site, &name_server.address);
+    app.run("consume group=g topic=T filter=filter retryLevel=1");
     app.run("send topic=T prefix=a count=30 size=9000");
     wait_until("each match twice", || app.received("g").len() >= 12);
     wait_until("the offset to pass what did not match", || master.wire().committed("g", "T") == 15);
@@ -156,7 +156,7 @@ fn the_java_filter_server_takes_over_a_class_that_ours_refuses() {
     name_server.wire().await_route("T", &["broker-a:0"]);
     let looping = every_third_source().replace("int number =", "for (int n = 0; n < 1; n++) { } int number =");
     fs::write(site.path().join("filter"), looping).unwrap();
-    let mut app = Driver::start(&site, &name_server.address);
+    let mut app = Driver::start_eager(&site, &name_server.address);
     app.run("send topic=T prefix=m count=30");
     app.run("consume group=g topic=T filter=filter");
     let cause = "line 14, column 9: the for statement";
@@ -165,7 +165,7 @@ fn the_java_filter_server_takes_over_a_class_that_ours_refuses() {
     app.run("leave group=g");
 
     let _filter_server = site.filter_server(&name_server, &broker);
-    app.run("consume group=g topic=T filter=filter pollMillis=500");
+    app.run("consume group=g topic=T filter=filter");
     app.wait_to_receive("g", &every_third("m"));
     assert_eq!(app.received("g").len(), 6);
 }

@@ -4,10 +4,13 @@ mod clusters;
 mod conformance;
 mod differential;
 mod failover;
+#[cfg(target_os = "linux")]
+mod faults;
 mod filters;
 mod later_clients;
 mod monitoring;
 mod mqadmin;
 mod packages;
+mod promises;
 mod rust_client;
 mod takeover;

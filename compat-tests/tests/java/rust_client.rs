@@ -27,7 +27,7 @@ async fn each_client_reads_what_the_other_writes() {
         let site = Site::default();
         let (name_server, _broker) = site.single(kind, scenarios::SETTINGS);
         let (client, mut java) =
-            (Client::connect(&name_server.address).await.unwrap(), Driver::start(&site, &name_server.address));
+            (Client::connect(&name_server.address).await.unwrap(), Driver::start_eager(&site, &name_server.address));
         for topic in ["FromJava", "FromRust"] {
             scenarios::create_topic(&client, topic, 7).await;
         }
@@ -61,7 +61,7 @@ async fn each_client_reads_what_the_other_writes() {
             got.ack();
         }
         assert!(bodies.iter().all(|body| body.starts_with('键') || body == "delayed0" || body == "committed0"));
-        java.run("consume group=java topic=FromRust tags=标签 retryLevel=1 pollMillis=1000");
+        java.run("consume group=java topic=FromRust tags=标签 retryLevel=1");
         java.run("consume group=everyone topic=FromRust broadcast=true");
         java.wait_to_receive("everyone", &bodies);
         wait_until("each twice", || java.received("java").len() == 44);

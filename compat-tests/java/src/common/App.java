@@ -41,6 +41,7 @@ final class App {
     <T extends ClientConfig> T configure(T client, Runnable stop) {
         client.setNamesrvAddr(nameServers);
         client.setInstanceName(topic + "-" + instances.incrementAndGet());
+        client.setPollNameServerInteval(Integer.getInteger("pollMillis", client.getPollNameServerInteval()));
         stops.add(stop);
         return client;
     }

@@ -18,6 +18,7 @@ import java.util.Arrays;
 import java.util.HashMap;
 import java.util.List;
 import java.util.Map;
+import java.util.concurrent.locks.LockSupport;
 
 /**
  * An application that a test steers while it kills and swaps servers: Driver NAME_SERVERS. Each line of input is a
@@ -60,7 +61,7 @@ public final class Driver {
                 stream = new Thread(() -> {
                     for (int number = 0; streaming; number++) {
                         send(words, number);
-                        java.util.concurrent.locks.LockSupport.parkNanos(5_000_000);
+                        pause(Integer.parseInt(words.getOrDefault("pauseMillis", "5")));
                     }
                 });
                 stream.start();
@@ -98,8 +99,8 @@ public final class Driver {
                 return;
             }
             SendResult sent = words.containsKey("byKey") ? producer.send(message, new SelectMessageQueueByHash(), body) : producer.send(message);
-            System.out.printf("SENT body=%s status=%s broker=%s queue=%d id=%s%n", body, sent.getSendStatus(),
-                sent.getMessageQueue().getBrokerName(), sent.getMessageQueue().getQueueId(), sent.getMsgId());
+            System.out.printf("SENT body=%s status=%s topic=%s broker=%s queue=%d offset=%d id=%s%n", body, sent.getSendStatus(),
+                message.getTopic(), sent.getMessageQueue().getBrokerName(), sent.getMessageQueue().getQueueId(), sent.getQueueOffset(), sent.getMsgId());
         } catch (Exception failure) {
             System.out.printf("FAILED body=%s cause=%s%n", body, failure.toString().replaceAll("\\s", "_"));
         }
@@ -114,15 +115,13 @@ public final class Driver {
         } else {
             consumer.subscribe(words.get("topic"), words.getOrDefault("tags", "*"));
         }
-        if (words.containsKey("pollMillis")) {
-            consumer.setPollNameServerInteval(Integer.parseInt(words.get("pollMillis")));
-        }
         if (words.containsKey("broadcast")) {
             consumer.setMessageModel(MessageModel.BROADCASTING);
         }
         if (words.containsKey("orderly")) {
             consumer.registerMessageListener((MessageListenerOrderly) (messages, context) -> {
-                report(group, context.getMessageQueue().getBrokerName(), messages);
+                // Some work, so that two owners of a queue would be seen to overlap.
+                report(group, context.getMessageQueue().getBrokerName(), messages, 3);
                 return ConsumeOrderlyStatus.SUCCESS;
             });
         } else {
@@ -130,7 +129,7 @@ public final class Driver {
             consumer.setConsumeThreadMin(1);
             consumer.setConsumeThreadMax(1);
             consumer.registerMessageListener((MessageListenerConcurrently) (messages, context) -> {
-                report(group, context.getMessageQueue().getBrokerName(), messages);
+                report(group, context.getMessageQueue().getBrokerName(), messages, 0);
                 boolean fails = words.containsKey("retryLevel") && messages.get(0).getReconsumeTimes() == 0;
                 context.setDelayLevelWhenNextConsume(Integer.parseInt(words.getOrDefault("retryLevel", "0")));
                 return fails ? ConsumeConcurrentlyStatus.RECONSUME_LATER : ConsumeConcurrentlyStatus.CONSUME_SUCCESS;
@@ -140,11 +139,19 @@ public final class Driver {
         consumers.put(group, consumer);
     }
 
-    private static void report(String group, String broker, List<MessageExt> messages) {
+    private static void pause(int millis) {
+        LockSupport.parkNanos(millis * 1_000_000L);
+    }
+
+    /** The times are of a clock that all processes of a Linux machine share. */
+    private static void report(String group, String broker, List<MessageExt> messages, int workMillis) {
+        long from = System.nanoTime();
+        pause(workMillis);
         for (MessageExt message : messages) {
-            System.out.printf("GOT group=%s body=%s size=%d tag=%s keys=%s sequence=%s broker=%s queue=%d offset=%d retries=%d%n",
+            System.out.printf("GOT group=%s body=%s size=%d tag=%s keys=%s sequence=%s broker=%s queue=%d offset=%d retries=%d from=%d until=%d%n",
                 group, App.body(message).trim(), message.getBody().length, message.getTags(), message.getKeys(),
-                message.getUserProperty("SequenceId"), broker, message.getQueueId(), message.getQueueOffset(), message.getReconsumeTimes());
+                message.getUserProperty("SequenceId"), broker, message.getQueueId(), message.getQueueOffset(), message.getReconsumeTimes(),
+                from, System.nanoTime());
         }
     }
 }
