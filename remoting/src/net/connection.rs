@@ -22,9 +22,16 @@ const READ_BYTES: usize = 128 << 10;
 const WRITE_BYTES: usize = 256 << 10;
 /// What a connection may still buffer while its server as a whole is over budget.
 const RATION_BYTES: usize = 8 << 10;
+/// A peer that always has more to ask keeps a worker for this long at a time.
+const TURN: Duration = Duration::from_micros(100);
 const TICK: Duration = Duration::from_secs(1);
 /// Over budget, a connection that sits on more than its ration for this many ticks is closed.
 const STALL_TICKS: u32 = 3;
+
+/// Has the task polled again once its worker has looked at the other sockets. A plain wake would come before them.
+fn give_way(cx: &mut Context<'_>) {
+    _ = std::pin::pin!(tokio::task::yield_now()).poll(cx);
+}
 
 /// The bytes that all connections of a server have buffered.
 pub(super) struct Budget {
@@ -131,6 +138,7 @@ impl<H: Handler> Connection<H> {
     /// Does all that can be done without waiting.
     fn poll(&mut self, cx: &mut Context<'_>) -> Result<(), Ending> {
         self.peer.register(cx.waker());
+        let started = Instant::now();
         loop {
             let rationed = self.budget.is_spent();
             self.out.limit = if rationed { RATION_BYTES } else { WRITE_BYTES };
@@ -143,14 +151,17 @@ impl<H: Handler> Connection<H> {
             self.write(cx)?;
             let held_back = handled?;
             if (was_full || held_back) && self.out.has_room() && !self.handler.is_saturated() {
-                // Output that the peer keeps taking must not keep this worker from other connections.
-                cx.waker().wake_by_ref();
+                give_way(cx);
                 break;
             }
             if self.input_ended && !held_back && self.out.is_empty() {
                 return Err(Ending::Closed);
             }
             if held_back || self.input_ended || !self.read(cx, rationed)? {
+                break;
+            }
+            if started.elapsed() > TURN {
+                give_way(cx);
                 break;
             }
         }

@@ -1,0 +1,58 @@
+//! Connections share a worker.
+#![cfg(feature = "net")]
+
+use std::io::{Read, Write};
+use std::net::{Ipv4Addr, TcpStream};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
+use std::time::Duration;
+
+use retrorocket_remoting::frame::{self, Frame};
+use retrorocket_remoting::net::{self, Handler, Limits, Replies, Server};
+use retrorocket_remoting::requests::GetRoute;
+
+const HEAVY: i32 = 1;
+const LIGHT: i32 = 2;
+
+fn ask(mut stream: &TcpStream, kind: i32) {
+    let mut request = Vec::new();
+    frame::write_request(&mut request, kind, false, &GetRoute { topic: "T".into() });
+    stream.write_all(&request).unwrap();
+}
+
+/// The third heavy request brings on a light one from the other client, which is answered with the count of heavy ones.
+struct Work {
+    heavy_count: Arc<AtomicUsize>,
+    light_client: Arc<TcpStream>,
+}
+
+impl Handler for Work {
+    fn request(&mut self, frame: &Frame<'_>, out: &mut Replies) {
+        if frame.opaque == LIGHT {
+            return out.extend(self.heavy_count.load(SeqCst).to_be_bytes());
+        }
+        if self.heavy_count.fetch_add(1, SeqCst) == 2 {
+            ask(&self.light_client, LIGHT);
+        }
+        out.resize(256 << 10, 0);
+    }
+}
+
+#[test]
+fn a_connection_with_a_backlog_of_large_replies_gives_way_to_another() {
+    let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build().unwrap();
+    let _inside = runtime.enter();
+    let listener = net::bind(Some(Ipv4Addr::LOCALHOST.into()), 0).unwrap();
+    let [light, heavy] = [(); 2].map(|()| Arc::new(TcpStream::connect(listener.local_addr().unwrap()).unwrap()));
+    (0..40).for_each(|_| ask(&heavy, HEAVY));
+    let (heavy_count, light_client) = (Arc::<AtomicUsize>::default(), light.clone());
+    let server = Server::new(Limits { connections: 2, idle: Duration::ZERO });
+    server
+        .listen(listener, move |_| Some(Work { heavy_count: heavy_count.clone(), light_client: light_client.clone() }));
+    let drain = std::thread::spawn(move || (&*heavy).read_exact(&mut vec![0; 40 * (256 << 10)]).unwrap());
+
+    let mut answer = [0; size_of::<usize>()];
+    (&*light).read_exact(&mut answer).unwrap();
+    assert!(usize::from_be_bytes(answer) <= 5, "it waited until {answer:?}");
+    drain.join().unwrap();
+}
