@@ -68,6 +68,7 @@ struct Broker {
     may_found: bool,
     grace: restart::Grace,
     held_pulls: AtomicUsize,
+    disk_readers: pull::DiskReaders,
     /// The last damage that a pull ran into. Only a repair, with the broker stopped, ends it.
     damage: Mutex<Option<String>>,
     /// Requests that run off their connection's task. A stop waits for them.

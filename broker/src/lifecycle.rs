@@ -224,6 +224,7 @@ impl Broker {
             grace,
             held_pulls: Default::default(),
             damage: Mutex::default(),
+            disk_readers: crate::pull::DiskReaders::new()?,
             deferred_work: TaskTracker::new(),
             stopping: Default::default(),
             holders: Mutex::default(),

@@ -18,7 +18,7 @@ use retrorocket_store::ReadMode;
 use crate::clients::check_expression_type;
 use crate::deferred::Deferred;
 use crate::failover::Detour;
-use crate::pull::{HeldPulls, Outcome, Pull};
+use crate::pull::{ColdPulls, HeldPulls, Outcome, Pull};
 use crate::send::Sends;
 use crate::{Broker, BrokerSettings, admin, not_offered};
 
@@ -33,6 +33,7 @@ pub(crate) struct Session {
     settings: Option<Arc<BrokerSettings>>,
     sends: Sends,
     held: HeldPulls,
+    cold: ColdPulls,
     records: Vec<u8>,
     detour: Detour,
     deferred: Deferred,
@@ -81,6 +82,7 @@ impl Session {
             settings: None,
             sends: Sends::default(),
             held: HeldPulls::new(broker.clone(), peer.id()),
+            cold: ColdPulls::default(),
             records: Vec::new(),
             detour: Detour::default(),
             deferred: Deferred::new(broker.clone()),
@@ -106,10 +108,7 @@ impl Session {
             Outcome::Answered => {}
             Outcome::MustWait => self.held.hold(pull, None, out),
             Outcome::MustWaitToSee => self.held.hold(pull, Some(visible_end), out),
-            Outcome::MustBlock => {
-                let (broker, settings) = (self.broker.clone(), settings.clone());
-                self.deferred.spawn(move |out| pull.attempt_from_disk(&broker, &settings, out));
-            }
+            Outcome::MustBlock => self.cold.add(pull),
         }
     }
 
@@ -207,7 +206,7 @@ impl Handler for Session {
             self.peer.close();
         }
         loop {
-            let has_room = out.has_room() && !self.deferred.is_full();
+            let has_room = out.has_room() && !self.cold.is_full();
             if has_room && let Some(pull) = self.held.next_ready(&settings, cx, out) {
                 self.pull(pull, &settings, out);
             } else if out.has_room()
@@ -218,10 +217,11 @@ impl Handler for Session {
                 break;
             }
         }
+        self.cold.poll(&self.broker, &settings, cx, out);
     }
 
     fn is_saturated(&self) -> bool {
-        self.sends.is_saturated() || self.detour.is_full() || self.deferred.is_full()
+        self.sends.is_saturated() || self.detour.is_full() || self.deferred.is_full() || self.cold.is_full()
     }
 
     fn rest(&mut self) {

@@ -1,5 +1,6 @@
 //! Pulls: the checks, the read, and the reply.
 
+mod cold;
 mod held;
 mod sifted;
 
@@ -7,6 +8,7 @@ use std::io::ErrorKind;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+pub(crate) use cold::{ColdPulls, DiskReaders};
 pub(crate) use held::HeldPulls;
 use retrorocket_remoting::bodies::{GroupConfig, MessageQueue, TopicConfig, perm};
 use retrorocket_remoting::code::{self, Refusal};
@@ -137,7 +139,7 @@ impl Pull {
         broker.failover.as_ref()?.corrections.correct(&self.reader(), self.offset)
     }
 
-    /// Checks again what may have changed while the pull was held. It will not be held again.
+    /// Checks again what may have changed while the pull waited. It will not be held again.
     fn resume(&mut self, broker: &Broker, settings: &BrokerSettings) -> Result<(), Refusal> {
         self.may_hold = false;
         self.group = permitted(broker, settings, &self.group.group_name, &self.queue.topic)?.0;
@@ -227,12 +229,6 @@ impl Pull {
         stats.pulls.add(now - started, 1);
         stats.count(Event::Get, &self.queue.topic, &self.group.group_name, second, counts);
         Outcome::Answered
-    }
-
-    /// Waits for the disk if it must, but not for a message.
-    pub(crate) fn attempt_from_disk(mut self, broker: &Broker, settings: &BrokerSettings, out: &mut Vec<u8>) {
-        (self.may_hold, self.deadline) = (false, Instant::now());
-        self.attempt(broker, settings, ReadMode::Blocking, &mut Vec::new(), out);
     }
 
     fn refuse(&self, refusal: &Refusal, out: &mut Vec<u8>) -> Outcome {

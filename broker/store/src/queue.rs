@@ -64,6 +64,8 @@ pub struct Queue {
     pub id: u32,
     /// The next message's offset. Only the holder of the store's writer touches it.
     pub(crate) next: AtomicU64,
+    /// The last stretch of the log in which a read found what lies ahead in memory. It saves asking each time.
+    pub(crate) warm_stretch: AtomicU64,
     segments: Segments,
     /// The bytes that files cover. Held during any change to them.
     files: Mutex<Range<u64>>,
@@ -88,7 +90,8 @@ impl State {
 
 impl Queue {
     pub(crate) fn new(topic: Arc<str>, id: u32, segments: Segments) -> Self {
-        Self { topic, id, next: AtomicU64::new(0), segments, files: Mutex::default(), state: Mutex::default() }
+        let (next, warm_stretch, files, state) = Default::default();
+        Self { topic, id, next, warm_stretch, segments, files, state }
     }
 
     /// The offsets of the readable messages.

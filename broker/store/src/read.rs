@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::io::{self, ErrorKind};
 use std::ops::{Range, RangeInclusive};
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use retrorocket_remoting::properties::Labels;
 use retrorocket_remoting::record::{Record, sys_flag};
@@ -19,6 +20,8 @@ const MAX_EXAMINED: u64 = 800;
 const SURELY_CACHED_BYTES: u64 = 32 << 20;
 /// Records closer together than this are asked about in one call.
 const PROBE_BYTES: u64 = 512 << 10;
+/// More than the kernel reads ahead. Closer than this to what is only on disk, touching a page would start that work.
+const READ_AHEAD_BYTES: u64 = 16 << 20;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum ReadMode {
@@ -166,8 +169,16 @@ impl Store {
             }
         };
         let (map, within) = (file.map()?, |offset: u64| (offset - span.start) as usize);
-        if resident_to.is_some_and(|end| !map.is_resident(within(entry.log_offset)..within(end))) {
-            return Err(ErrorKind::WouldBlock.into());
+        if let Some(end) = resident_to {
+            let ahead = (end + READ_AHEAD_BYTES).min(span.end).min(self.cached_from()).max(end);
+            let is_ahead_resident = || map.is_resident(within(ahead) - 1..within(ahead));
+            let stretch = 1 + end / (READ_AHEAD_BYTES / 4);
+            if !map.is_resident(within(entry.log_offset)..within(end))
+                || (queue.warm_stretch.load(Relaxed) != stretch && !is_ahead_resident())
+            {
+                return Err(ErrorKind::WouldBlock.into());
+            }
+            queue.warm_stretch.store(stretch, Relaxed);
         }
         let bytes = map.get(within(entry.log_offset)..within(entry.end())).unwrap_or_default();
         let record = Record::parse(bytes)

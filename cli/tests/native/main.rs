@@ -5,6 +5,8 @@
 mod access;
 mod admin;
 mod client;
+#[cfg(target_os = "linux")]
+mod cold;
 mod configuration;
 mod console;
 mod durability;

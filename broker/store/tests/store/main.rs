@@ -1,5 +1,7 @@
 //! The store through its public functions. `RETROROCKET_SEEDS` makes the seeded tests run longer.
 
+#[cfg(target_os = "linux")]
+mod cold;
 mod damage;
 mod faults;
 mod java_stores;
