@@ -1,16 +1,13 @@
 //! What is measured.
 
-use std::io::Write;
 use std::net::TcpStream;
 use std::process::Command;
 use std::time::{Duration, Instant};
 
 use retrorocket_compat_tests::{Broker, Kind, Process, Site, Wire, binary, wait_until};
-use serde_json::{Value, json};
+use serde_json::Value;
 
-use crate::table::Table;
-
-const PIPELINED: &str = "Send, 4 connections x 64 in flight";
+use crate::table::{FLOOR_COLUMN, Table};
 
 /// One run of `retrorocket bench`. Errors are noted under the table, and are not counted in a rate.
 pub(crate) fn bench(table: &mut Table, site: &Site, address: &str, arguments: &str) -> Value {
@@ -52,7 +49,7 @@ fn megabytes(broker: &Broker) -> f64 {
     broker.process.memory_kib("RssAnon") as f64 * 1.024e-3
 }
 
-fn cpu_seconds(process: &Process) -> f64 {
+pub(crate) fn cpu_seconds(process: &Process) -> f64 {
     let threads = std::fs::read_dir(format!("/proc/{}/task", process.id())).unwrap().flatten();
     let nanos = |path: std::path::PathBuf| {
         std::fs::read_to_string(path.join("schedstat")).ok()?.split(' ').next()?.parse::<f64>().ok()
@@ -60,18 +57,23 @@ fn cpu_seconds(process: &Process) -> f64 {
     threads.filter_map(|thread| nanos(thread.path())).sum::<f64>() / 1e9
 }
 
-fn small_sends(table: &mut Table, site: &Site, address: &str, options: &str) {
-    rate(table, site, address, PIPELINED, &format!("send{options}"));
-    rate(table, site, address, "Send, 32 connections x 1", &format!("send --connections 32 --in-flight 1{options}"));
-    let alone = format!("send --connections 1 --in-flight 1{options}");
-    measure(table, site, address, &alone, &[("Send, one at a time, p50", "µs", "/answerMicros/p50")]);
-}
-
-pub(crate) fn floor(table: &mut Table, site: &Site) {
-    let address = format!("127.0.0.1:{}", site.port());
-    let mut floor = Process::spawn("floor", &mut site.retrorocket(&["bench", "floor", "-b", &address]));
+/// The floor takes turns with our broker.
+fn small_sends(table: &mut Table, site: &Site, kind: Kind, address: &str) {
+    let (floor_address, column) = (format!("127.0.0.1:{}", site.port()), table.column);
+    let mut floor = Process::spawn("floor", &mut site.retrorocket(&["bench", "floor", "-b", &floor_address]));
     floor.wait_for_lines("boot success", 1);
-    small_sends(table, site, &address, " --no-check");
+    for (name, unit, pointer, arguments) in [
+        ("Send, 4 connections x 64 in flight", "/s", "/perSecond", "send"),
+        ("Send, 32 connections x 1", "/s", "/perSecond", "send --connections 32 --in-flight 1"),
+        ("Send, one at a time, p50", "µs", "/answerMicros/p50", "send --connections 1 --in-flight 1"),
+    ] {
+        let servers = [(FLOOR_COLUMN, &*floor_address, " --no-check"), (column, address, "")];
+        for (column, address, options) in servers[usize::from(kind != Kind::Ours)..].repeat(5) {
+            table.column = column;
+            let run = bench(table, site, address, &format!("{arguments} --seconds 2{options}"));
+            table.add(name, unit, run.pointer(pointer).and_then(Value::as_f64));
+        }
+    }
 }
 
 pub(crate) fn load(table: &mut Table, site: &Site, kind: Kind) {
@@ -84,7 +86,7 @@ pub(crate) fn load(table: &mut Table, site: &Site, kind: Kind) {
     let peak = std::thread::scope(|scope| {
         let loads = scope.spawn(|| {
             warm_up(site, kind, address, "send");
-            small_sends(table, site, address, "");
+            small_sends(table, site, kind, address);
             bench(table, site, address, "send --topic-prefix Backlog --messages 500000 --seconds 60");
             warm_up(site, kind, address, "pull --topic-prefix Backlog");
             rate(table, site, address, "Pull, 32 a request", "pull --topic-prefix Backlog");
@@ -108,50 +110,6 @@ pub(crate) fn load(table: &mut Table, site: &Site, kind: Kind) {
         peak
     });
     table.add("Anonymous memory, peak under those loads", "MB", [peak]);
-    cold_reads(table, site, &broker);
-}
-
-/// Reads a backlog that has been pushed out of the page cache, beside paced sends.
-fn cold_reads(table: &mut Table, site: &Site, broker: &Broker) {
-    let (address, producers_p99) = (&broker.address, "/answerMicros/p99");
-    measure(
-        table,
-        site,
-        address,
-        "latency --topic-prefix Live",
-        &[("Producers' p99 at 2,000/s, alone", "µs", producers_p99)],
-    );
-    for round in 0..3 {
-        bench(
-            table,
-            site,
-            address,
-            &format!("send --topic-prefix Cold{round}- --body-bytes 16384 --messages 30000 --seconds 60"),
-        );
-        // A mapped page stays, so only what nobody has read goes. The original writes through its maps.
-        for file in std::fs::read_dir(broker.root.join("commitlog")).unwrap().flatten() {
-            rustix::fs::fadvise(std::fs::File::open(file.path()).unwrap(), 0, None, rustix::fs::Advice::DontNeed)
-                .unwrap();
-        }
-        let prefix = format!("Cold{round}-");
-        let mut reader = Process::spawn(
-            "reader",
-            // A real consumer does not compete for the broker's cores.
-            site.command("nice").arg("-n19").arg(binary()).args([
-                "bench",
-                "pull",
-                "--seconds",
-                "1",
-                "-b",
-                address,
-                "--topic-prefix",
-                &prefix,
-            ]),
-        );
-        let live = bench(table, site, address, "latency --topic-prefix Live --seconds 1");
-        assert!(reader.wait().success(), "{}", reader.stderr());
-        table.add("Producers' p99 beside cold reads", "µs", live.pointer(producers_p99).and_then(Value::as_f64));
-    }
 }
 
 pub(crate) fn sync_flush(table: &mut Table, site: &Site, kind: Kind) {
@@ -208,7 +166,7 @@ pub(crate) fn clients(table: &mut Table, site: &Site, kind: Kind) {
     run("Rust", site.command(binary().with_file_name("client-load")).args([&name_server.address, "600000"]));
 }
 
-fn millis_to_first_reply(site: &Site, kind: Kind, broker: &mut Broker) -> f64 {
+pub(crate) fn millis_to_first_reply(site: &Site, kind: Kind, broker: &mut Broker) -> f64 {
     let started = Instant::now();
     broker.process = site.launch(kind, "broker", &broker.file);
     loop {
@@ -226,54 +184,5 @@ pub(crate) fn start(table: &mut Table, site: &Site, kind: Kind) {
         broker.process.kill();
         std::fs::remove_dir_all(&broker.root).unwrap();
         table.add("Start to first reply, empty", "ms", [millis_to_first_reply(site, kind, &mut broker)]);
-    }
-    if kind != Kind::Ours {
-        return;
-    }
-    bench(table, site, &broker.address, "send --body-bytes 4096 --messages 2400000 --seconds 600");
-    for seconds in 1..=3 {
-        let load =
-            Process::spawn("load", &mut site.retrorocket(&["bench", "send", "--seconds", "60", "-b", &broker.address]));
-        std::thread::sleep(Duration::from_secs(seconds));
-        broker.process.kill();
-        drop(load);
-        table.add(
-            "Start after kill -9 under load, over 10 GB stored",
-            "ms",
-            [millis_to_first_reply(site, kind, &mut broker)],
-        );
-    }
-    rate(table, site, &broker.address, "Pipelined, over 10 GB stored", "send");
-}
-
-/// The same load beside ten times the topics, groups, connections and held pulls.
-pub(crate) fn scale(table: &mut Table, site: &Site, kind: Kind) {
-    if kind != Kind::Ours {
-        return;
-    }
-    let limit = rustix::process::getrlimit(rustix::process::Resource::Nofile);
-    _ = rustix::process::setrlimit(
-        rustix::process::Resource::Nofile,
-        rustix::process::Rlimit { current: limit.maximum, ..limit },
-    );
-    let name_server = site.name_server(kind);
-    let broker = site.full_size_broker(kind, &name_server.address, "");
-    let (mut admin, mut idle) = (broker.wire(), Vec::new());
-    for count in [1000, 10_000] {
-        let mut creations = Vec::new();
-        while idle.len() < count {
-            let (name, mut wire, started) = (format!("idle{}", idle.len()), broker.wire(), Instant::now());
-            admin.create_topic(&name, 4);
-            creations.push(started.elapsed().as_secs_f64() * 1e6);
-            let held =
-                wire.frame(11, 0, &Wire::pull_fields(&name, 0, json!({"consumerGroup": name, "sysFlag": 6})), b"");
-            wire.stream.write_all(&held).unwrap();
-            wire.offset(30, &name);
-            idle.push(wire);
-        }
-        let mut last = creations.split_off(creations.len() - 500);
-        last.sort_by(f64::total_cmp);
-        table.add(&format!("Create a topic, among {count}"), "µs", [last[250]]);
-        rate(table, site, &broker.address, &format!("Pipelined, beside {count} of each"), "send --seconds 2");
     }
 }

@@ -1,6 +1,7 @@
 //! The results, as a Markdown table and a chart.
 
 const COLUMNS: [&str; 4] = ["Retrorocket", "Java 3.2.6", "Apache 5.5.0", "Floor"];
+pub(crate) const FLOOR_COLUMN: usize = 3;
 
 struct Row {
     name: String,
@@ -16,7 +17,7 @@ impl Row {
 
     /// How many times better ours is than another column.
     fn ratio(&self, column: usize) -> Option<f64> {
-        let ratio = self.median(0)? / self.median(column)?;
+        let ratio = self.median(0).filter(|_| self.unit != "MB/s")? / self.median(column)?;
         Some(if self.unit == "/s" { ratio } else { 1.0 / ratio }).filter(|ratio| ratio.is_finite())
     }
 }
