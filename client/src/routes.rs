@@ -9,7 +9,7 @@ use parking_lot::RwLock;
 use retrorocket_remoting::bodies::{BrokerData, Route, perm};
 use retrorocket_remoting::message::Request;
 use retrorocket_remoting::names::TEMPLATE_TOPIC;
-use retrorocket_remoting::net::Pool;
+use retrorocket_remoting::net::{CallError, Pool};
 use retrorocket_remoting::requests::GetRoute;
 
 use crate::{Error, ErrorKind, MessageQueue};
@@ -129,7 +129,12 @@ impl Routes {
         let (first, mut causes, mut unknown) = (self.current.load(Relaxed), Vec::new(), None);
         for index in (first..first + self.name_servers.len()).map(|index| index % self.name_servers.len()) {
             let address = &self.name_servers[index];
-            match self.pool.call(address, request, self.timeout).await.map_err(|error| Error::of_call(address, error)) {
+            let mut answer = self.pool.call(address, request, self.timeout).await;
+            // A name server hangs up on quiet clients, and this request may have crossed that.
+            if let Err(CallError::Closed) = answer {
+                answer = self.pool.call(address, request, self.timeout).await;
+            }
+            match answer.map_err(|error| Error::of_call(address, error)) {
                 Err(error) if error.is_transport() => {
                     causes.push(error.to_string());
                     self.current.store(index + 1, Relaxed);

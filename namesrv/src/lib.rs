@@ -43,7 +43,7 @@ impl NameServer {
         settings: NameServerSettings,
         others: impl Fn(&Peer) -> Box<dyn Handler> + Send + 'static,
     ) -> io::Result<Self> {
-        let hangs_up = settings.has_controller && settings.controller_peers.0.len() > 1;
+        let hangs_up = settings.has_controller && settings.controller_peers.0.len() > 1 && settings.idle_seconds > 0;
         let kv = kv::Kv::load(settings.kv_path.clone())?;
         let tables = Arc::new(Tables { routes: RwLock::default(), kv, hangs_up });
         let listener = net::bind(settings.bind_address, settings.port)?;

@@ -127,10 +127,8 @@ impl Handler for Session {
         self.others.is_saturated()
     }
 
-    fn rest(&mut self) {
-        if self.caller == Caller::Application && self.tables.hangs_up {
-            self.peer.close();
-        }
+    fn hangs_up_when_quiet(&self) -> bool {
+        self.caller == Caller::Application && self.tables.hangs_up
     }
 }
 

@@ -15,7 +15,8 @@ settings! {
         "kvConfigPath" [DETECTED] kv_path: PathBuf = in_home("namesrv/kvConfig.json");
         /// The port to serve on.
         "listenPort" [] port: u16 = "9876";
-        /// Close a connection that has been idle this long; 0 for never.
+        /// Close a connection that has been idle this long; 0 for never. With several controllers, an application's is
+        /// closed within 2 s unless this is 0.
         "serverChannelMaxIdleTimeSeconds" [] idle_seconds: u32 = "120";
         /// Listen on this address only.
         "bindAddress" [OURS] bind_address: Option<IpAddr> = "";

@@ -5,7 +5,8 @@ use std::io::{Read, Write};
 use std::net::{Ipv4Addr, TcpStream};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
-use std::time::Duration;
+use std::task::Context;
+use std::time::{Duration, Instant};
 
 use retrorocket_remoting::frame::{self, Frame};
 use retrorocket_remoting::net::{self, Handler, Limits, Replies, Server};
@@ -51,8 +52,42 @@ fn a_connection_with_a_backlog_of_large_replies_gives_way_to_another() {
         .listen(listener, move |_| Some(Work { heavy_count: heavy_count.clone(), light_client: light_client.clone() }));
     let drain = std::thread::spawn(move || (&*heavy).read_exact(&mut vec![0; 40 * (256 << 10)]).unwrap());
 
+    light.set_read_timeout(Some(Duration::from_secs(60))).unwrap();
     let mut answer = [0; size_of::<usize>()];
     (&*light).read_exact(&mut answer).unwrap();
     assert!(usize::from_be_bytes(answer) <= 5, "it waited until {answer:?}");
     drain.join().unwrap();
+}
+
+/// Has replies to give, which it can only give a room's worth at a time, and takes no requests until they are gone.
+struct Backlog(usize);
+
+impl Handler for Backlog {
+    fn request(&mut self, _: &Frame<'_>, _: &mut Replies) {}
+
+    fn poll(&mut self, _: &mut Context<'_>, out: &mut Replies) {
+        if self.0 > 0 && out.has_room() {
+            self.0 -= 1;
+            out.resize(256 << 10, 0);
+        }
+    }
+
+    fn is_saturated(&self) -> bool {
+        self.0 > 0
+    }
+}
+
+#[test]
+fn a_saturated_handler_is_polled_again_when_its_replies_have_left() {
+    let runtime = tokio::runtime::Runtime::new().unwrap();
+    let _inside = runtime.enter();
+    let listener = net::bind(Some(Ipv4Addr::LOCALHOST.into()), 0).unwrap();
+    let mut client = TcpStream::connect(listener.local_addr().unwrap()).unwrap();
+    // Without a wake-up, each reply would wait a second for the connection's tick.
+    Server::new(Limits { connections: 1, idle: Duration::ZERO }).listen(listener, |_| Some(Backlog(400)));
+    let deadline = Instant::now() + Duration::from_secs(120);
+    for _ in 0..400 {
+        client.read_exact(&mut vec![0; 256 << 10]).unwrap();
+        assert!(Instant::now() < deadline, "waited in vain");
+    }
 }

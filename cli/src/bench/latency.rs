@@ -10,7 +10,6 @@ use retrorocket_remoting::{code, frame};
 use super::wire::{self, Sender, Wire};
 use super::{Bench, Outcome, Percentiles, queue_ends};
 
-const DEFAULT_RATE: u32 = 2000;
 const HOLD_MILLIS: i64 = 15_000;
 
 pub(super) async fn run(bench: &Bench, broker: &Peer) -> Result<Outcome> {
@@ -24,9 +23,8 @@ pub(super) async fn run(bench: &Bench, broker: &Peer) -> Result<Outcome> {
     next.iter().enumerate().for_each(|(index, offset)| ask(&mut consumer.out, index, *offset));
     let (mut producer, mut socket) = Wire::connect(&bench.address).await?.with_writer()?;
 
-    let rate = bench.rate.unwrap_or(DEFAULT_RATE);
-    let (total, started) = (bench.seconds * u64::from(rate), Instant::now() + Duration::from_millis(200));
-    let interval = 1.0 / f64::from(rate);
+    let (total, started) = (bench.seconds * u64::from(bench.rate), Instant::now() + Duration::from_millis(200));
+    let interval = 1.0 / f64::from(bench.rate);
     let due = move |number: u64| started + Duration::from_secs_f64(interval * number as f64);
     // Its own thread, since a runtime's timers are only good to a millisecond.
     let (mut sender, targets) = (Sender::new(bench.body_bytes), queues.clone());

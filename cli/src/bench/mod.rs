@@ -56,9 +56,9 @@ pub(crate) struct Bench {
     /// Stop sending after this many messages, if that comes first
     #[arg(long)]
     messages: Option<u64>,
-    /// Messages a second, for `latency` (2000 unless given) and `pull` (unlimited unless given)
-    #[arg(long, value_parser = clap::value_parser!(u32).range(1..))]
-    rate: Option<u32>,
+    /// Messages a second, for `latency`
+    #[arg(long, default_value_t = 2000, value_parser = clap::value_parser!(u32).range(1..))]
+    rate: u32,
     /// Do not read back what was sent, as against the floor
     #[arg(long)]
     no_check: bool,

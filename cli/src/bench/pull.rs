@@ -1,6 +1,6 @@
 //! Reading a backlog as push consumers do: one pull in flight for each queue.
 
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use anyhow::{Result, ensure};
 use futures_util::future::try_join_all;
@@ -16,7 +16,6 @@ pub(super) async fn run(bench: &Bench, broker: &Peer) -> Result<Outcome> {
     let filled: Vec<_> = queues.iter().zip(ends).filter(|(_, end)| *end > 0).collect();
     ensure!(!filled.is_empty(), "the topics are empty; run `bench send` first");
     let (started, deadline) = (Instant::now(), bench.deadline());
-    let queue_rate = bench.rate.map(|rate| f64::from(rate) / filled.len() as f64);
     let shares = filled.chunks(filled.len().div_ceil(bench.connections as usize)).map(|share| async move {
         let (mut wire, mut outcome) = (Wire::connect(&bench.address).await?, Outcome::default());
         let (mut next, mut open) = (vec![0; share.len()], share.len());
@@ -41,10 +40,6 @@ pub(super) async fn run(bench: &Bench, broker: &Peer) -> Result<Outcome> {
                 Ok(())
             })
             .await?;
-            if let Some(rate) = queue_rate {
-                let due = started + Duration::from_secs_f64(outcome.count as f64 / (rate * share.len() as f64));
-                tokio::time::sleep_until(due.min(deadline).into()).await;
-            }
         }
         anyhow::Ok(outcome)
     });

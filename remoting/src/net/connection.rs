@@ -150,7 +150,7 @@ impl<H: Handler> Connection<H> {
             let was_full = !self.out.has_room();
             self.write(cx)?;
             let held_back = handled?;
-            if (was_full || held_back) && self.out.has_room() && !self.handler.is_saturated() {
+            if self.out.has_room() && (was_full || (held_back && !self.handler.is_saturated())) {
                 give_way(cx);
                 break;
             }
@@ -248,6 +248,9 @@ impl<H: Handler> Connection<H> {
                 self.handler.rest();
             }
             self.resting = quiet && buffered == 0;
+            if self.resting && self.handler.hangs_up_when_quiet() {
+                return Err(Ending::Closed);
+            }
             self.timer.as_mut().reset(Instant::now() + if self.resting { self.idle_limit } else { TICK });
         }
         Ok(())

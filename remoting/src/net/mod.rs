@@ -29,8 +29,13 @@ pub trait Handler: Send + 'static {
         false
     }
 
-    /// The peer has been quiet for a moment: a time to free spare memory, or to hang up.
+    /// The peer has been quiet for a moment: a time to free spare memory.
     fn rest(&mut self) {}
+
+    /// Whether to close the connection then, without waiting for the idle limit.
+    fn hangs_up_when_quiet(&self) -> bool {
+        false
+    }
 }
 
 /// The handler of a connection that only calls.
