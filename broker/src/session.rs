@@ -205,6 +205,8 @@ impl Handler for Session {
             );
             self.peer.close();
         }
+        // Before held pulls too, which would otherwise always find the cold ones' places taken.
+        self.cold.poll(&self.broker, &settings, cx, out);
         loop {
             let has_room = out.has_room() && !self.cold.is_full();
             if has_room && let Some(pull) = self.held.next_ready(&settings, cx, out) {

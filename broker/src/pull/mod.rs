@@ -2,6 +2,7 @@
 
 mod cold;
 mod held;
+mod pace;
 mod sifted;
 
 use std::io::ErrorKind;
@@ -191,7 +192,7 @@ impl Pull {
             Ok(filter) => filter,
             Err(refusal) => return self.refuse(&refusal, out),
         };
-        let limits = self.limits(broker, settings);
+        let limits = self.limits(broker, settings, mode);
         let read = match self.filter {
             Filter::Class => self.read_sifted(broker, limits, mode, records),
             _ => broker.store.read(&self.queue, self.offset as u64, &filter, limits, mode, records),
@@ -236,10 +237,11 @@ impl Pull {
         Outcome::Answered
     }
 
-    fn limits(&self, broker: &Broker, settings: &BrokerSettings) -> ReadLimits {
+    fn limits(&self, broker: &Broker, settings: &BrokerSettings, mode: ReadMode) -> ReadLimits {
+        let bytes = if mode == ReadMode::Cached { settings.pull_bytes } else { settings.old_pull_bytes };
         ReadLimits {
             messages: self.max_messages.min(settings.pull_messages as usize),
-            bytes: self.max_bytes.min(settings.pull_bytes as usize),
+            bytes: self.max_bytes.min(bytes as usize),
             old_after: broker.old_after(settings),
             old_messages: self.max_messages.min(settings.old_pull_messages as usize),
             old_bytes: self.max_bytes.min(settings.old_pull_bytes as usize),

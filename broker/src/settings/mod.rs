@@ -97,12 +97,15 @@ settings! {
         "maxTransferBytesOnMessageInMemory" [IMPORTANT LIVE] pull_bytes: u32 = "262144";
         /// Messages in a pull reply.
         "maxTransferCountOnMessageInMemory" [IMPORTANT LIVE] pull_messages: u32 = "32";
-        /// Bytes in a reply of old messages.
+        /// Bytes in a reply of old messages, or of any that come from disk.
         "maxTransferBytesOnMessageInDisk" [IMPORTANT LIVE] old_pull_bytes: u32 = "65536";
         /// Messages in a reply of old messages.
         "maxTransferCountOnMessageInDisk" [IMPORTANT LIVE] old_pull_messages: u32 = "8";
         /// A message is old when it lies this percentage of the host's memory behind the log's end.
         "accessMessageInMemoryMaxRatio" [IMPORTANT LIVE] old_after_percent: u32 = "40";
+        /// While messages arrive, reading backlogs from disk may take this percentage of the cores' time. Four
+        /// times the bytes that arrive are read on top of that.
+        "coldReadCpuPercent" [OURS LIVE] cold_read_cpu_percent: Bounded<1, 100> = "5";
         /// Results of a lookup by key.
         "maxMsgsNumBatch" [LIVE] key_results: u32 = "64";
         /// Milliseconds between saves of consumer offsets.

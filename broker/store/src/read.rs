@@ -170,7 +170,9 @@ impl Store {
         };
         let (map, within) = (file.map()?, |offset: u64| (offset - span.start) as usize);
         if let Some(end) = resident_to {
-            let ahead = (end + READ_AHEAD_BYTES).min(span.end).min(self.cached_from()).max(end);
+            // A file may end in a hole as long as a record, which is never in memory.
+            let written_to = span.end.saturating_sub(READ_AHEAD_BYTES / 4).min(self.cached_from());
+            let ahead = (end + READ_AHEAD_BYTES).min(written_to).max(end);
             let is_ahead_resident = || map.is_resident(within(ahead) - 1..within(ahead));
             let stretch = 1 + end / (READ_AHEAD_BYTES / 4);
             if !map.is_resident(within(entry.log_offset)..within(end))
