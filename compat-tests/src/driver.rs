@@ -40,7 +40,7 @@ impl Driver {
         self.process.wait_for_lines("DONE", self.commands);
     }
 
-    /// `kind` is `SENT`, `FAILED` or `GOT`.
+    /// `kind` is `SENT`, `PREPARED`, `FAILED` or `GOT`.
     pub fn events(&self, kind: &str) -> Vec<Event> {
         let parse = |line: &str| {
             line.split(' ').filter_map(|word| word.split_once('=')).map(|(k, v)| (k.into(), v.into())).collect()

@@ -15,7 +15,7 @@ final class Generation {
     private Generation() {}
 
     interface Transactions {
-        void send(Message message, LocalTransactionState decision) throws Exception;
+        SendResult send(Message message, LocalTransactionState decision) throws Exception;
     }
 
     /** 3.x has no scenarios of its own. */

@@ -26,7 +26,7 @@ final class Generation {
     private Generation() {}
 
     interface Transactions {
-        void send(Message message, LocalTransactionState decision) throws Exception;
+        SendResult send(Message message, LocalTransactionState decision) throws Exception;
     }
 
     /** Scenarios that only later clients can run. */

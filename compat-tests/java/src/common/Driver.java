@@ -95,7 +95,8 @@ public final class Driver {
                 if (transactions == null) {
                     transactions = Generation.transactions(app, asked -> LocalTransactionState.COMMIT_MESSAGE);
                 }
-                transactions.send(message, LocalTransactionState.valueOf(words.get("transaction")));
+                SendResult prepared = transactions.send(message, LocalTransactionState.valueOf(words.get("transaction")));
+                System.out.printf("PREPARED body=%s status=%s%n", body, prepared.getSendStatus());
                 return;
             }
             SendResult sent = words.containsKey("byKey") ? producer.send(message, new SelectMessageQueueByHash(), body) : producer.send(message);

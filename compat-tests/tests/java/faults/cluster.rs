@@ -78,19 +78,21 @@ impl<'a> Cluster<'a> {
     /// Waits for full health, and leaves a delayed message and an open transaction for the next fault to meet.
     pub(super) fn calm(&mut self) -> Roles {
         self.set.await_in_sync(3);
-        self.apps[0].wait_for_more_sends(20);
+        self.await_sends(20);
         promises::await_deliveries(&self.apps);
         let leads = |host: &usize| {
             let page = http(&format!("{}:{METRICS_PORT}", self.hosts[*host].ip), "/metrics", &[], None).1;
             page.lines().any(|line| line == "retrorocket_controller_leader 1")
         };
         let leader = wait_for("a leader", || CONTROLLERS.into_iter().find(leads));
-        for kind in ["delay=1", "transaction=UNKNOW"] {
+        for (kind, event) in [("delay=1", "SENT"), ("transaction=UNKNOW", "PREPARED")] {
             let body = wait_for("a send", || {
                 let prefix = format!("later{:x}-", fastrand::u64(..));
                 self.apps[0].run(&format!("send topic=Later prefix={prefix} {kind}"));
                 let body = prefix + "0";
-                self.apps[0].events("FAILED").iter().all(|failed| failed["body"] != body).then_some(body)
+                let is_taken =
+                    self.apps[0].events(event).iter().any(|it| it["body"] == body && it["status"] == "SEND_OK");
+                is_taken.then_some(body)
             });
             self.pending.insert(body);
         }
@@ -111,7 +113,12 @@ impl<'a> Cluster<'a> {
     #[track_caller]
     pub(super) fn await_service_without(&self, fault: &str, hosts: &[usize]) {
         self.await_master_without(fault, hosts);
-        self.apps[0].wait_for_more_sends(3);
+        self.await_sends(3);
+    }
+
+    #[track_caller]
+    pub(super) fn await_sends(&self, count: usize) {
+        self.apps[0].wait_for_more_sends(count);
     }
 
     pub(super) fn process(&mut self, host: usize) -> &mut Process {

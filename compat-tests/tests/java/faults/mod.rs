@@ -40,11 +40,13 @@ fn partitions_of_followers_and_controllers_are_survived() {
         let Roles { master, followers: [behind, _], leader } = cluster.calm();
         [behind, leader].iter().for_each(|host| cluster.hosts[*host].drop_packets(chain));
         cluster.await_service_without(&format!("a follower and the leader lost {chain}"), &[behind]);
-        // The follower that fell behind is back in time for the election, and must not win it as it is.
-        cluster.process(master).kill();
+        // The follower gets through to the controllers again, but falls further behind.
         cluster.hosts[behind].reconnect();
+        cluster.hosts[behind].drop_packets(&format!("INPUT -s {}", cluster.hosts[master].ip));
+        cluster.await_sends(150);
+        cluster.process(master).kill();
         cluster.await_service_without("the master was then killed", &[master]);
-        cluster.hosts[leader].reconnect();
+        [behind, leader].iter().for_each(|host| cluster.hosts[*host].reconnect());
         cluster.restart(master);
     }
 
@@ -88,7 +90,7 @@ fn what_a_power_cut_takes_from_one_replica_is_not_lost() {
 
 #[test]
 #[ignore = "needs root"]
-fn a_default_client_outlives_its_name_server_losing_power_with_the_master() {
+fn a_default_client_passes_over_silent_name_servers_to_the_new_master() {
     let site = Site::default();
     let mut cluster = Cluster::start(&site, "");
     let Roles { master, .. } = cluster.calm();
@@ -101,10 +103,14 @@ fn a_default_client_outlives_its_name_server_losing_power_with_the_master() {
     };
     let last_asked = wait_for("a poll", name_server);
     wait_until("the name server to hang up", || name_server().is_none());
-    cluster.cut_power(&[master, last_asked]);
+    // Whichever it tries next is silent.
+    let [dead, unreachable] = [1, 2].map(|step| CONTROLLERS[(last_asked + step) % 3]);
+    cluster.hosts[unreachable].drop_packets(&format!("INPUT -s {APPLICATIONS}"));
+    cluster.cut_power(&[master, dead]);
     cluster.await_master_without("the master and a name server lost power", &[master]);
     app.wait_for_more_sends(3);
-    [master, last_asked].iter().for_each(|host| cluster.boot(*host));
+    [master, dead].iter().for_each(|host| cluster.boot(*host));
+    cluster.hosts[unreachable].reconnect();
     drop(app);
     cluster.check_promises();
 }
