@@ -27,7 +27,8 @@ pub(crate) fn stored(table: &mut Table, site: &Site, kind: Kind) {
     if kind != Kind::Ours {
         return;
     }
-    let [small, mut large] = [240_000, 2_400_000].map(|count| {
+    // The turns add 1 GB to each.
+    let [small, mut large] = [120_000, 2_400_000].map(|count| {
         let broker = site.full_size_broker(kind, "", "");
         bench(table, site, &broker.address, &format!("send --body-bytes 4096 --messages {count} --seconds 600"));
         broker
@@ -51,7 +52,7 @@ pub(crate) fn scale(table: &mut Table, site: &Site, kind: Kind) {
     }
     let limit = getrlimit(Resource::Nofile);
     _ = setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit });
-    let crowded = [1000, 10_000].map(|count| {
+    let mut crowded = [1000, 10_000].map(|count| {
         let name_server = site.name_server(kind);
         let broker = site.full_size_broker(kind, &name_server.address, "");
         let (mut admin, mut idle, mut creations) = (broker.wire(), Vec::new(), Vec::new());
@@ -71,4 +72,7 @@ pub(crate) fn scale(table: &mut Table, site: &Site, kind: Kind) {
         (broker, name_server, idle)
     });
     in_turns(table, site, [("1000 of each", &crowded[0].0), ("10000 of each", &crowded[1].0)]);
+    let oldest = &mut crowded[0].2[0];
+    oldest.offset(30, "idle0");
+    assert_eq!(oldest.unclaimed(), 0, "the held pulls expired before the turns were over");
 }
