@@ -17,6 +17,12 @@ fn start(site: &Site) -> (Replicas, usize, Driver) {
     (set, master, app)
 }
 
+/// With no partition to delay one, even the sends that failed are stored in order.
+fn check_deliveries(app: Driver) {
+    let kept = promises::check(&mut [app]);
+    assert!(kept.iter().is_sorted_by_key(|((queue, _), body)| (*queue, body[1..].parse::<u64>().unwrap())));
+}
+
 #[test]
 fn a_killed_and_then_a_frozen_master_lose_nothing() {
     let site = Site::default();
@@ -33,7 +39,7 @@ fn a_killed_and_then_a_frozen_master_lose_nothing() {
     set.brokers[second].process.signal(Signal::CONT);
     set.await_in_sync(3);
     app.wait_for_more_sends(100);
-    promises::check(&mut [app]);
+    check_deliveries(app);
 }
 
 #[test]
@@ -55,7 +61,7 @@ fn a_handover_and_a_rolling_restart_fail_no_send() {
     }
     app.wait_for_more_sends(100);
     assert_eq!(app.events("FAILED"), []);
-    promises::check(&mut [app]);
+    check_deliveries(app);
 }
 
 #[test]

@@ -34,7 +34,8 @@ pub(crate) fn await_deliveries(apps: &[Driver]) {
     await_places(apps, "g", &acknowledged(&apps[0]));
 }
 
-pub(crate) fn check(apps: &mut [Driver]) {
+/// Returns the body at each queue and offset.
+pub(crate) fn check(apps: &mut [Driver]) -> BTreeMap<(i64, i64), String> {
     apps[0].run("pause");
     await_deliveries(apps);
     let (sent, mut seen) = (acknowledged(&apps[0]), deliveries(apps, "g"));
@@ -54,4 +55,5 @@ pub(crate) fn check(apps: &mut [Driver]) {
             (next, busy_until) = (next.max(place(got).1 + 1), number(got, "until"));
         }
     }
+    kept
 }
