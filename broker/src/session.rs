@@ -99,7 +99,7 @@ impl Session {
         self.access.check(purposes(frame.code))
     }
 
-    fn pull(&mut self, pull: Pull, settings: &Arc<BrokerSettings>, out: &mut Vec<u8>) {
+    fn pull(&mut self, pull: Pull, settings: &BrokerSettings, out: &mut Vec<u8>) {
         if pull.is_ahead_of_slave(settings) {
             return self.held.hold(pull, None, out);
         }
