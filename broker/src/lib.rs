@@ -74,6 +74,7 @@ struct Broker {
     /// Requests that run off their connection's task. A stop waits for them.
     deferred_work: tokio_util::task::TaskTracker,
     stopping: AtomicBool,
+    ignored_credentials: std::sync::Once,
     /// Connections that hold pulls, to be woken when the broker stops.
     holders: Mutex<foldhash::HashMap<u64, std::task::Waker>>,
 }

@@ -227,6 +227,7 @@ impl Broker {
             disk_readers: crate::pull::DiskReaders::new()?,
             deferred_work: TaskTracker::new(),
             stopping: Default::default(),
+            ignored_credentials: std::sync::Once::new(),
             holders: Mutex::default(),
         };
         broker.add_built_in_topics();

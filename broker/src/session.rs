@@ -6,7 +6,7 @@
 use std::sync::Arc;
 use std::task::{Context, Poll};
 
-use retrorocket_remoting::code::{self, Refusal};
+use retrorocket_remoting::code::Refusal;
 use retrorocket_remoting::frame::{self, Frame};
 use retrorocket_remoting::message::{Decode, Request};
 use retrorocket_remoting::net::{Handler, Peer, Replies};
@@ -20,15 +20,13 @@ use crate::deferred::Deferred;
 use crate::failover::Detour;
 use crate::pull::{ColdPulls, HeldPulls, Outcome, Pull};
 use crate::send::Sends;
-use crate::{Broker, BrokerSettings, admin, not_offered};
-
-/// The last release ordinal before the Apache ones.
-const LAST_3_X_VERSION: i32 = 139;
+use crate::{Broker, BrokerSettings, admin};
 
 pub(crate) struct Session {
     broker: Arc<Broker>,
     peer: Peer,
     access: Access,
+    is_first_request: bool,
     /// Taken once for each run of requests.
     settings: Option<Arc<BrokerSettings>>,
     sends: Sends,
@@ -77,6 +75,7 @@ impl Session {
     pub(crate) fn open(broker: &Arc<Broker>, peer: &Peer) -> Option<Self> {
         Some(Self {
             access: Access::of(peer.address().ip(), broker.settings().allow_lists()).admitted()?,
+            is_first_request: true,
             broker: broker.clone(),
             peer: peer.clone(),
             settings: None,
@@ -89,12 +88,13 @@ impl Session {
         })
     }
 
-    fn admit(&self, frame: &Frame<'_>) -> Result<(), Refusal> {
-        if frame.version > LAST_3_X_VERSION && frame.field("Signature").is_some() {
-            return Err(not_offered(
-                code::NO_PERMISSION,
-                "ACL, so these credentials would protect nothing; remove them",
-            ));
+    fn admit(&mut self, frame: &Frame<'_>) -> Result<(), Refusal> {
+        // A client signs all of its requests or none, so the first one tells.
+        if std::mem::take(&mut self.is_first_request) && frame.field("Signature").is_some() {
+            self.broker.ignored_credentials.call_once(|| {
+                let client = self.peer.address();
+                tracing::warn!("{client} signs its requests, but access control is off; credentials are ignored");
+            });
         }
         self.access.check(purposes(frame.code))
     }

@@ -62,3 +62,19 @@ fn d17_only_harmless_keys_change_and_only_their_lines() {
     let expected = before.replace("maxMessageSize = 1000", "maxMessageSize=2000") + "fileReservedTime=1\n";
     assert_eq!(std::fs::read_to_string(&broker.file).unwrap(), expected);
 }
+
+#[test]
+fn credentials_are_ignored_and_logged_once() {
+    let site = Site::default();
+    let mut broker = site.broker(Kind::Ours, "", "");
+    // Apache's C++ client signs with an empty key when it has none, and `ons-client` always signs.
+    for access_key in ["", "user"] {
+        let mut wire = broker.wire();
+        wire.version = 413;
+        let credentials = json!({"AccessKey": access_key, "Signature": "c2lnbmVk", "OnsChannel": "ALIYUN"});
+        wire.call(310, Wire::send_fields("T", "", credentials), b"signed").ok();
+    }
+    assert_eq!(broker.wire().read_all("T"), ["signed", "signed"]);
+    broker.process.stop();
+    assert_eq!(broker.process.stderr().matches("credentials are ignored").count(), 1);
+}

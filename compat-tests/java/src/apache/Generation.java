@@ -95,10 +95,16 @@ final class Generation {
             DefaultMQPushConsumer consumer = app.consumer("*");
             consumer.subscribe(app.topic, MessageSelector.bySql("a > 1"));
             App.refused("does not offer SQL92", () -> App.collect(consumer));
-            DefaultMQProducer signed = new DefaultMQProducer("signed-" + app.topic, new AclClientRPCHook(new SessionCredentials("user", "not-a-secret")));
-            app.configure(signed, signed::shutdown).start();
-            App.refused("does not offer ACL", () -> signed.send(app.message("A", "signed"), queue));
             App.equal(0L, producer.maxOffset(queue));
+        }
+
+        public static void credentialsAreIgnored(App app) throws Exception {
+            MessageQueue queue = app.firstQueue(app.producerWithTopic(1));
+            SessionCredentials credentials = new SessionCredentials("user", "not-a-secret");
+            DefaultMQProducer signed = new DefaultMQProducer("signed-" + app.topic, new AclClientRPCHook(credentials));
+            app.configure(signed, signed::shutdown).start();
+            signed.send(app.message("A", "signed"), queue);
+            Scenarios.expect(App.collect(app.consumer("*")), "signed");
         }
     }
 
