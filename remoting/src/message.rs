@@ -141,7 +141,13 @@ macro_rules! fields {
     )*};
 }
 
+/// A boolean that the C++ client writes as `1`. Other booleans are true only as `true`, as in Java.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct NumericBool(pub bool);
+
 fields! {
+    NumericBool: |text| Some(NumericBool(text.raw() == b"1" || bool::parse(text)?)),
+        plain |value| if value.0 { b"true" } else { b"false" };
     i32: |text| text.to_i64()?.try_into().ok(), plain |value| itoa::Buffer::new().format(*value).as_bytes();
     i64: |text| text.to_i64(), plain |value| itoa::Buffer::new().format(*value).as_bytes();
     bool: |text| Some(text.raw().eq_ignore_ascii_case(b"true")), plain |value| if *value { b"true" } else { b"false" };

@@ -106,7 +106,7 @@ impl Stager {
         let (first, first_byte) = (batch.len(), batch.byte_length());
         let is_prepared = draft.sys_flag & sys_flag::TRANSACTION == sys_flag::PREPARED;
         let retry_group = send.topic.strip_prefix(RETRY_PREFIX);
-        if frame.code == SEND_BATCH || send.batch == Some(true) {
+        if frame.code == SEND_BATCH || send.batch.is_some_and(|batch| batch.0) {
             if is_prepared
                 || retry_group.is_some()
                 || wishes.delay_level > 0

@@ -161,13 +161,27 @@ fn a_batch_is_stored_whole_or_not_at_all() {
     let site = Site::default();
     let broker = site.broker(Kind::Ours, "", "");
     let mut wire = broker.wire();
-    let item = |body: &str, properties: &str| {
-        let head = [22 + body.len() + properties.len(), 0, 0, 0, body.len()].map(|word| (word as u32).to_be_bytes());
-        [head.as_flattened(), body.as_bytes(), &(properties.len() as u16).to_be_bytes(), properties.as_bytes()].concat()
-    };
     let mut send = |items: &[Vec<u8>]| wire.call(320, Wire::send_fields("T", "", json!({"m": true})), &items.concat());
     send(&[item("a", ""), item("b", "DELAY\u{1}1")]).assert_refused(13, "delayed");
     send(&[item("a", ""), vec![0; 9]]).assert_refused(13, "cut short");
     assert_eq!(send(&[item("c", ""), item("d", "")]).ok().fields["msgId"].split(',').count(), 2);
     assert_eq!(wire.read_all("T"), ["c", "d"]);
+}
+
+/// One message of a batch's body.
+fn item(body: &str, properties: &str) -> Vec<u8> {
+    let head = [22 + body.len() + properties.len(), 0, 0, 0, body.len()].map(|word| (word as u32).to_be_bytes());
+    [head.as_flattened(), body.as_bytes(), &(properties.len() as u16).to_be_bytes(), properties.as_bytes()].concat()
+}
+
+#[test]
+fn the_cpp_clients_batch_flag_is_a_number() {
+    let site = Site::default();
+    let broker = site.broker(Kind::Ours, "", "");
+    let mut wire = broker.wire();
+    let items = [item("a", ""), item("b", "")].concat();
+    wire.call(310, Wire::send_fields("T", "", json!({"m": 1})), &items).ok();
+    wire.call(10, Wire::send_fields("T", "", json!({"batch": 1})), &items).ok();
+    wire.call(310, Wire::send_fields("T", "", json!({"m": 0})), b"single").ok();
+    assert_eq!(wire.read_all("T"), ["a", "b", "a", "b", "single"]);
 }

@@ -4,7 +4,7 @@ use std::borrow::Cow;
 
 use crate::code;
 use crate::json::Text;
-use crate::message::messages;
+use crate::message::{NumericBool, messages};
 
 /// `SendMessage` under its long field names.
 pub const SEND_MESSAGE_V1: i32 = 10;
@@ -34,7 +34,7 @@ messages! {
         reconsume_times: Option<i32> = "j" | "reconsumeTimes",
         unit_mode: Option<bool> = "k" | "unitMode",
         max_reconsume_times: Option<i32> = "l" | "maxReconsumeTimes",
-        batch: Option<bool> = "m" | "batch",
+        batch: Option<NumericBool> = "m" | "batch",
     } + &'a [u8] => 310 [code::FLUSH_DISK_TIMEOUT, code::SLAVE_NOT_AVAILABLE, code::FLUSH_SLAVE_TIMEOUT] -> Sent;
     Sent {
         queue_id: i32 = "queueId",
