@@ -94,7 +94,8 @@ impl RunningBroker {
         let upkeep = Upkeep::start(&store)?;
 
         let idle = Duration::from_secs(settings.idle_seconds.into());
-        let server = Server::new(Limits { connections: settings.max_connections as usize, idle });
+        let files = retrorocket_store::open_file_limit();
+        let server = Server::new(Limits { connections: settings.max_connections as usize, files, idle });
         let vip = net::bind(settings.bind_address, settings.port.saturating_sub(2));
         let vip =
             vip.inspect_err(|error| tracing::warn!("{error}; clients from 3.5.8 to 4.4 need vipChannelEnabled=false"));

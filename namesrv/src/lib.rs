@@ -49,7 +49,7 @@ impl NameServer {
         let listener = net::bind(settings.bind_address, settings.port)?;
         let address = listener.local_addr()?;
         let idle = Duration::from_secs(settings.idle_seconds.into());
-        let server = Server::new(Limits { connections: settings.max_connections as usize, idle });
+        let server = Server::new(Limits { connections: settings.max_connections as usize, files: 0, idle });
         let expiry = tokio::spawn(expire(tables.clone()));
         let monitor = Monitor(tables.clone(), server.clone());
         server.listen(listener, move |peer| {

@@ -43,6 +43,27 @@ pub enum Change<'a> {
     Remove,
 }
 
+#[derive(Debug, thiserror::Error)]
+pub enum SyncError {
+    /// The file could not be opened, for want of a descriptor perhaps. A later attempt can be trusted.
+    #[error(transparent)]
+    NotTried(io::Error),
+    /// The kernel may have dropped the pages, and would report a second attempt as a success.
+    #[error(transparent)]
+    Failed(io::Error),
+}
+
+impl From<SyncError> for io::Error {
+    fn from(error: SyncError) -> Self {
+        let (SyncError::NotTried(cause) | SyncError::Failed(cause)) = error;
+        cause
+    }
+}
+
+fn open_to_sync(path: &Path) -> Result<Option<File>, SyncError> {
+    unless_missing(File::open(path)).map_err(at_path(path)).map_err(SyncError::NotTried)
+}
+
 type Observer = dyn Fn(&Path, Change<'_>) -> io::Result<()> + Send + Sync;
 
 #[derive(Clone, Default)]
@@ -100,8 +121,9 @@ impl Disk {
     }
 
     /// Of a file or a folder. One that is gone needs no sync.
-    pub fn sync(&self, path: &Path) -> io::Result<()> {
-        self.change(path, Change::Sync, || unless_missing(File::open(path))?.map_or(Ok(()), |file| file.sync_all()))
+    pub fn sync(&self, path: &Path) -> Result<(), SyncError> {
+        let Some(file) = open_to_sync(path)? else { return Ok(()) };
+        self.change(path, Change::Sync, || file.sync_all()).map_err(SyncError::Failed)
     }
 
     pub fn remove(&self, path: &Path) -> io::Result<()> {
@@ -121,15 +143,25 @@ impl Disk {
     }
 
     /// Syncs what was left for later, all of which lies under `folders`.
-    pub(crate) fn sync_pending(&self, folders: &[PathBuf]) -> io::Result<()> {
+    pub(crate) fn sync_pending(&self, folders: &[PathBuf]) -> Result<(), SyncError> {
         let unsynced = std::mem::take(&mut *self.unsynced.lock());
-        #[cfg(target_os = "linux")]
-        if unsynced.len() > SYNC_SINGLY {
-            let sync_volume = |folder: &Path| Ok(rustix::fs::syncfs(File::open(folder)?)?);
-            let mut present = folders.iter().filter(|folder| folder.exists());
-            return present.try_for_each(|folder| self.change(folder, Change::SyncVolume, || sync_volume(folder)));
+        let result = self.sync_all(&unsynced, folders);
+        if result.is_err() {
+            self.unsynced.lock().extend(unsynced);
         }
-        unsynced.iter().try_for_each(|path| self.sync(path))
+        result
+    }
+
+    fn sync_all(&self, paths: &HashSet<PathBuf>, folders: &[PathBuf]) -> Result<(), SyncError> {
+        #[cfg(target_os = "linux")]
+        if paths.len() > SYNC_SINGLY {
+            for folder in folders {
+                let Some(file) = open_to_sync(folder)? else { continue };
+                self.change(folder, Change::SyncVolume, || Ok(rustix::fs::syncfs(file)?)).map_err(SyncError::Failed)?;
+            }
+            return Ok(());
+        }
+        paths.iter().try_for_each(|path| self.sync(path))
     }
 
     /// Replaces a JSON file so that the old or the new content survives any crash. The old stays as `.bak`.
@@ -142,7 +174,7 @@ impl Disk {
             self.rename(path, &with_suffix(path, ".bak"))?;
         }
         self.rename(&temporary, path)?;
-        self.sync(folder_of(path))
+        Ok(self.sync(folder_of(path))?)
     }
 }
 
@@ -158,8 +190,8 @@ impl DiskFile {
         self.disk.change(&self.path, Change::Write { at, bytes }, || self.file.write_all_at(bytes, at))
     }
 
-    pub fn sync(&self) -> io::Result<()> {
-        self.disk.change(&self.path, Change::Sync, || self.file.sync_data())
+    pub fn sync(&self) -> Result<(), SyncError> {
+        self.disk.change(&self.path, Change::Sync, || self.file.sync_data()).map_err(SyncError::Failed)
     }
 
     /// Zeroes the file from an offset to its end.

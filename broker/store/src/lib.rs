@@ -37,7 +37,7 @@ use std::task::Waker;
 pub use append::AppendError;
 pub use batch::{Batch, Placed};
 pub use config::{Config, FlushPolicy, Tuning};
-pub use disk::{Change, Disk, DiskFile};
+pub use disk::{Change, Disk, DiskFile, SyncError};
 use parking_lot::{Mutex, RwLock};
 pub use queue::Queue;
 pub use queues::folder_name;
@@ -50,6 +50,11 @@ pub use wake::Waiters;
 
 /// The folder, under the root, of everything that Java does not know.
 pub const SIDE_FOLDER: &str = "retrorocket";
+
+/// The most files that a store keeps open.
+pub fn open_file_limit() -> usize {
+    log::OPEN_FILES + queues::open_file_limit()
+}
 
 pub struct Store {
     config: Config,

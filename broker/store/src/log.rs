@@ -13,7 +13,7 @@ pub(crate) const FILLER_BYTES: u64 = 8;
 const FILLER_MAGIC: u32 = 0xCBD4_3194;
 /// No frame can carry a longer record, so a longer length is damage.
 const MAX_RECORD_BYTES: u64 = 32 << 20;
-const OPEN_FILES: usize = 64;
+pub(crate) const OPEN_FILES: usize = 64;
 const SCAN_BYTES: usize = 256 << 10;
 
 pub(crate) struct Log {

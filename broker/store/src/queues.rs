@@ -25,14 +25,17 @@ pub fn folder_name(topic: &[u8]) -> Option<&str> {
     std::str::from_utf8(topic).ok().filter(|name| !matches!(*name, "" | "." | "..") && !name.contains(['/', '\0']))
 }
 
+/// Most descriptors are left to connections.
+pub(crate) fn open_file_limit() -> usize {
+    (getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX) / 4).clamp(16, 16_384) as usize
+}
+
 impl Queues {
     pub(crate) fn new(config: &Config) -> Self {
-        // Most descriptors are left to connections.
-        let open_limit = (getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX) / 4).clamp(16, 16_384) as usize;
         let file_bytes = config.queue_file_entries * ENTRY_BYTES;
         Self {
             folder: config.root.join("consumequeue"),
-            family: Family::new(&config.disk, file_bytes, "mapedFileSizeConsumeQueue", open_limit),
+            family: Family::new(&config.disk, file_bytes, "mapedFileSizeConsumeQueue", open_file_limit()),
             table: RwLock::default(),
         }
     }

@@ -133,12 +133,12 @@ impl Side {
         file.write(0, ABORT_MARK)?;
         file.sync()?;
         self.disk.rename(&temporary, &self.root.join("abort"))?;
-        self.disk.sync(&self.root)
+        Ok(self.disk.sync(&self.root)?)
     }
 
     pub(crate) fn clear_abort(&self) -> io::Result<()> {
         self.disk.remove(&self.root.join("abort"))?;
-        self.disk.sync(&self.root)
+        Ok(self.disk.sync(&self.root)?)
     }
 
     /// An offset that the log was synced to at least. It tells damage from a torn tail.
@@ -163,6 +163,6 @@ impl Side {
         }
         let file = file.insert(self.disk.create(&self.folder.join("synced"), 16)?);
         file.write(0, &bytes)?;
-        file.sync()
+        Ok(file.sync()?)
     }
 }

@@ -11,6 +11,7 @@ use std::time::{Duration, Instant};
 use parking_lot::MutexGuard;
 use retrorocket_remoting::warn_throttled;
 
+use crate::disk::SyncError;
 use crate::index::Index;
 use crate::side::{Checkpoint, FORMAT};
 use crate::wake::Signal;
@@ -76,8 +77,11 @@ impl Store {
     }
 
     /// A failed sync is final: the kernel may have dropped the pages, and a second try would report success.
-    pub(crate) fn synced(&self, result: io::Result<()>) -> io::Result<()> {
-        result.inspect_err(|error| self.fail(format!("a sync failed: {error}")))
+    pub(crate) fn synced(&self, result: Result<(), SyncError>) -> io::Result<()> {
+        if let Err(SyncError::Failed(error)) = &result {
+            self.fail(format!("a sync failed: {error}"));
+        }
+        Ok(result?)
     }
 
     /// Ends all writing, and with it the process.

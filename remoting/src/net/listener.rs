@@ -2,9 +2,10 @@
 
 use std::io;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
+use rustix::process::{Resource, getrlimit};
 use tokio::net::{TcpListener, TcpSocket, TcpStream};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
@@ -18,9 +19,17 @@ const BUFFER_BUDGET_BYTES: usize = 128 << 20;
 /// Bounds the requests that a server has queued for one client.
 const OUTBOX_BYTES: usize = 256 << 10;
 
+/// Descriptors that are kept free for replication, HTTP, outgoing calls and short-lived files.
+const SPARE_DESCRIPTORS: usize = 160;
+
+/// The accepted connections of all servers in this process, which share one descriptor limit.
+static ACCEPTED: LazyLock<TaskTracker> = LazyLock::new(TaskTracker::new);
+
 #[derive(Clone, Copy)]
 pub struct Limits {
     pub connections: usize,
+    /// The files that the server keeps open. Connections must leave descriptors for them.
+    pub files: usize,
     /// Zero means never.
     pub idle: Duration,
 }
@@ -83,15 +92,24 @@ impl Server {
         let server = self.clone();
         self.listeners.spawn(async move {
             while let Some((stream, address)) = server.stop_accepting.run_until_cancelled(accept(&listener)).await {
-                let Limits { connections, idle } = server.limits;
+                let Limits { connections, files, idle } = server.limits;
                 if server.connections.len() >= connections {
                     warn_throttled!("refused {address}: {connections} connections are open, which is maxConnections");
+                    continue;
+                }
+                let descriptors = getrlimit(Resource::Nofile).current.map_or(usize::MAX, |limit| limit as usize);
+                let affordable = descriptors.saturating_sub(files + SPARE_DESCRIPTORS).max(descriptors / 4);
+                if ACCEPTED.len() >= affordable {
+                    warn_throttled!(
+                        "refused {address}: {affordable} connections are open, which is all that a limit of \
+                         {descriptors} open files allows; raise `ulimit -n`"
+                    );
                     continue;
                 }
                 let peer = Peer::new(address, OUTBOX_BYTES);
                 let Some(handler) = open(&peer) else { continue };
                 let connection = Connection::new(stream, peer.clone(), handler, server.budget.clone(), idle);
-                server.connections.spawn(connection.run());
+                server.connections.spawn(ACCEPTED.track_future(connection.run()));
                 // A second task, so that the busy one never polls a token that all connections share.
                 let close_all = server.close_all.clone();
                 server.listeners.spawn(async move {

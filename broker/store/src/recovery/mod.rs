@@ -133,6 +133,7 @@ impl Store {
             segments.open(start)?.visit_data(within, keep)?;
         }
         copy.sync()?;
-        self.config.disk.sync(crate::disk::folder_of(&path)).map(|()| path)
+        self.config.disk.sync(crate::disk::folder_of(&path))?;
+        Ok(path)
     }
 }
