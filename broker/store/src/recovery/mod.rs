@@ -1,6 +1,7 @@
 //! Opening a store, whoever left it and however. First everything is read and judged; only then is anything changed.
 
 mod inspect;
+mod missing_log;
 mod plan;
 mod repair;
 
@@ -34,6 +35,7 @@ impl Store {
 
     /// A store of which only the index headers and the tombstones have been read.
     fn unrecovered(config: Config, lock: impl FnOnce(&Config) -> io::Result<Lock>) -> io::Result<Self> {
+        missing_log::refuse_if_missing(&config)?;
         let (lock, side) = (lock(&config)?, Side::new(&config));
         if lock.is_held() && side.abort()? == Abort::Javas {
             lock::refuse_if_java_runs(&config.root)?;

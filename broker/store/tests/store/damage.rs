@@ -132,3 +132,27 @@ fn a_body_that_imitates_a_record_is_not_served() {
     assert!(store.any_record_at(88, &mut Vec::new()).unwrap().is_some());
     assert!(store.record_at(88, &mut Vec::new()).unwrap().is_none());
 }
+
+#[test]
+fn a_store_without_its_log_is_refused_unchanged() {
+    for has_side_folder in [true, false] {
+        let folder = scratch();
+        let root = folder.path().join("store");
+        let store = Store::open(config(&root)).unwrap();
+        send(&store, "A", "kept").unwrap();
+        store.close().unwrap();
+        drop(store);
+        if !has_side_folder {
+            std::fs::remove_dir_all(root.join(SIDE_FOLDER)).unwrap();
+        }
+
+        let before = files(&root);
+        let elsewhere = Config { log_folder: folder.path().join("unmounted"), ..config(&root) };
+        let error = Store::open(elsewhere.clone()).err().unwrap().to_string();
+        assert!(error.contains("there is no log in") && error.contains("storePathCommitLog"), "{error}");
+        assert!(repair(elsewhere.clone(), &mut |_, _| {}).is_err());
+        assert!(files(&root) == before, "the store was changed");
+        assert!(!elsewhere.log_folder.exists());
+        assert_eq!(bodies(&Store::open(config(&root)).unwrap(), "A"), ["kept"]);
+    }
+}
