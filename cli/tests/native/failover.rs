@@ -242,3 +242,41 @@ fn a_stopping_master_leaves_two_in_sync_and_is_not_ready() {
     assert_eq!(retrorocket_compat_tests::http(&format!("127.0.0.1:{port}"), "/readyz", &[], None).0, 503);
     client.send("T", "", "relayed").ok();
 }
+
+#[test]
+fn an_emptied_controller_does_not_help_a_stale_replica_to_win() {
+    let site = Site::default();
+    let mut set = Replicas::start(&site, 3, 3, "");
+    let first = set.await_in_sync(3);
+    let (emptied, stale) = ((first + 1) % 3, (first + 2) % 3);
+    let mut wire = set.brokers[first].wire();
+    send(&mut wire, "", "on all three");
+    // The host of the stale replica also has the first name server, which the harness asks.
+    set.brokers[stale].process.stop();
+    set.name_servers[0].process.stop();
+    send(&mut wire, "", "on two");
+
+    for index in [1, 2] {
+        set.name_servers[index].process.kill();
+    }
+    for index in [first, emptied] {
+        set.brokers[index].process.kill();
+    }
+    fs::remove_dir_all(&set.brokers[emptied].root).unwrap();
+    fs::remove_dir_all(site.path().join(format!("controller-{}", set.name_servers[1].address.replace(':', "-"))))
+        .unwrap();
+    for index in [0, 1] {
+        set.name_servers[index].restart(&site, Kind::Ours);
+    }
+    for index in [emptied, stale] {
+        set.brokers[index].restart(&site, Kind::Ours);
+    }
+    set.name_servers[1].process.wait_for_log("does not vote");
+    set.name_servers[0].process.wait_for_log("its folder is empty");
+    assert_eq!(set.brokers[stale].wire().send("T", "", "too early").code, 14);
+
+    set.name_servers[2].restart(&site, Kind::Ours);
+    set.brokers[first].restart(&site, Kind::Ours);
+    let master = set.await_in_sync(3);
+    wait_until("both messages", || set.brokers[master].wire().read_all("T") == ["on all three", "on two"]);
+}

@@ -6,6 +6,7 @@
 #![doc(hidden)]
 
 mod network;
+mod rejoin;
 mod session;
 mod storage;
 
@@ -24,6 +25,7 @@ use serde::{Deserialize, Serialize};
 use tokio::sync::Notify;
 use tokio_util::task::AbortOnDropHandle;
 
+use self::rejoin::Gate;
 use self::storage::Storage;
 
 const TICK: Duration = Duration::from_millis(200);
@@ -46,8 +48,11 @@ impl std::fmt::Display for Replacement {
 
 openraft::declare_raft_types!(Types: D = Replacement, R = ());
 
+type Raft = openraft::Raft<Types, Storage>;
+
 struct Shared {
-    raft: openraft::Raft<Types, Storage>,
+    raft: Raft,
+    gate: Gate,
     storage: Storage,
     electors: Mutex<BTreeMap<String, Elector>>,
     /// Something was heard that should not wait for the next tick.
@@ -73,25 +78,39 @@ impl Controller {
                 folder.display()
             )));
         }
+        let is_refilling = storage.is_refilling()?;
         let config = Config {
             heartbeat_interval: 200,
             election_timeout_min: 800,
             election_timeout_max: 1400,
             snapshot_policy: SnapshotPolicy::LogsSinceLast(500),
-            // A name server that comes back with an empty disk is refilled.
+            // Without this a leader panics when a controller returns with an empty disk. It is safe only because
+            // `rejoin` keeps that controller to the promises that it has forgotten.
             allow_log_reversion: Some(true),
+            enable_elect: !is_refilling,
             enable_pre_vote: Some(true),
             ..Config::default()
         };
         let network = network::Network::new(peers.iter().map(|(name, address)| (id(name), address.clone())).collect());
-        let raft = openraft::Raft::new(id(own_name), config.into(), network, storage.clone(), storage.clone()).await;
+        let others: Vec<_> = peers.keys().filter(|name| *name != own_name).map(|name| network.link(id(name))).collect();
+        let raft = Raft::new(id(own_name), config.into(), network, storage.clone(), storage.clone()).await;
         let raft = raft.map_err(io::Error::other)?;
-        if !raft.is_initialized().await.map_err(io::Error::other)? {
-            let members: BTreeMap<u64, BasicNode> = peers.keys().map(|name| (id(name), BasicNode::new(name))).collect();
-            raft.initialize(members).await.map_err(io::Error::other)?;
-        }
-        let shared = Arc::new(Shared { raft, storage, electors: Mutex::default(), news: Notify::new() });
-        Ok(Self { _deciding: AbortOnDropHandle::new(tokio::spawn(decide(shared.clone()))).into(), shared })
+        let members: BTreeMap<u64, BasicNode> = peers.keys().map(|name| (id(name), BasicNode::new(name))).collect();
+        let gate = Gate::new(is_refilling);
+        let shared = Arc::new(Shared { raft, gate, storage, electors: Mutex::default(), news: Notify::new() });
+        let run = {
+            let shared = shared.clone();
+            async move {
+                if is_refilling
+                    && let Err(error) =
+                        rejoin::rejoin(&shared.raft, &shared.storage, &shared.gate, &others, members).await
+                {
+                    return tracing::error!("the controller cannot join the others: {error}");
+                }
+                decide(shared).await;
+            }
+        };
+        Ok(Self { _deciding: AbortOnDropHandle::new(tokio::spawn(run)).into(), shared })
     }
 
     /// Serves one connection's requests to the controller.

@@ -7,15 +7,16 @@ use openraft::errors::{RPCError, ReplicationClosed, StreamingError, Unreachable}
 use openraft::network::{RPCOption, RaftNetworkFactory, v2::RaftNetworkV2};
 use openraft::raft::{AppendEntriesRequest, AppendEntriesResponse, SnapshotResponse, VoteRequest, VoteResponse};
 use openraft::type_config::alias::{SnapshotMetaOf, SnapshotOf, VoteOf};
-use openraft::{BasicNode, Raft, Snapshot};
+use openraft::{BasicNode, Snapshot};
 use retrorocket_remoting::code::Refusal;
 use retrorocket_remoting::net::Pool;
 use retrorocket_remoting::requests::CallRaft;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use crate::Types;
-use crate::storage::{Rosters, Storage};
+use crate::rejoin::Progress;
+use crate::storage::Rosters;
+use crate::{Shared, Types};
 
 #[derive(Serialize, Deserialize)]
 enum Call {
@@ -23,13 +24,26 @@ enum Call {
     PreVote(VoteRequest<Types>),
     Vote(VoteRequest<Types>),
     Snapshot(VoteOf<Types>, SnapshotMetaOf<Types>, Rosters),
+    /// From a controller whose disk is empty.
+    Progress,
 }
 
-pub(crate) async fn answer(raft: &Raft<Types, Storage>, call: &[u8]) -> Result<Vec<u8>, Refusal> {
+pub(crate) async fn answer(shared: &Shared, call: &[u8]) -> Result<Vec<u8>, Refusal> {
     fn encode(result: Result<impl Serialize, impl ToString>) -> Result<Vec<u8>, Refusal> {
         serde_json::to_vec(&result.map_err(Refusal::system)?).map_err(Refusal::system)
     }
-    match serde_json::from_slice(call).map_err(Refusal::system)? {
+    let Shared { raft, gate, storage, .. } = shared;
+    let call = serde_json::from_slice(call).map_err(Refusal::system)?;
+    let is_admitted = match &call {
+        Call::Append(AppendEntriesRequest { vote, .. }) | Call::Snapshot(vote, ..) => gate.admits_leader(vote),
+        Call::PreVote(request) | Call::Vote(request) => gate.admits_candidate(request),
+        Call::Progress => true,
+    };
+    if !is_admitted {
+        return Err(Refusal::system("its folder is empty, and it has not caught up with the other controllers"));
+    }
+    match call {
+        Call::Progress => encode(Progress::of(storage)),
         Call::Append(request) => encode(raft.append_entries(request).await),
         Call::PreVote(request) => encode(raft.pre_vote(request).await),
         Call::Vote(request) => encode(raft.vote(request).await),
@@ -49,13 +63,17 @@ impl Network {
     pub(crate) fn new(addresses: BTreeMap<u64, String>) -> Self {
         Self { addresses, pool: Arc::default() }
     }
+
+    pub(crate) fn link(&self, target: u64) -> Link {
+        Link { address: self.addresses.get(&target).cloned().unwrap_or_default(), pool: self.pool.clone() }
+    }
 }
 
 impl RaftNetworkFactory<Types> for Network {
     type Network = Link;
 
     async fn new_client(&mut self, target: u64, _: &BasicNode) -> Link {
-        Link { address: self.addresses.get(&target).cloned().unwrap_or_default(), pool: self.pool.clone() }
+        self.link(target)
     }
 }
 
@@ -65,6 +83,11 @@ pub(crate) struct Link {
 }
 
 impl Link {
+    /// None if that controller does not answer.
+    pub(crate) async fn progress(&self) -> Option<Progress> {
+        self.call(Call::Progress, &RPCOption::new(crate::COMMIT_TIMEOUT)).await.ok()
+    }
+
     async fn call<T: DeserializeOwned>(&self, call: Call, option: &RPCOption) -> Result<T, Unreachable<Types>> {
         let body = serde_json::to_vec(&call).map_err(|error| Unreachable::new(&error))?;
         let reply = self

@@ -67,7 +67,7 @@ impl Handler for Session {
             ReportReplica::CODE => self.hear(frame).unwrap_or_else(|refusal| reply_to.refuse(out, &refusal)),
             CallRaft::CODE => {
                 let (shared, call) = (self.shared.clone(), frame.body.to_vec());
-                self.answers.spawn(async move { (reply_to, network::answer(&shared.raft, &call).await) });
+                self.answers.spawn(async move { (reply_to, network::answer(&shared, &call).await) });
             }
             other => reply_to.refuse(out, &Refusal::unsupported(other)),
         }

@@ -60,7 +60,10 @@ impl Storage {
                 Ok(transaction.open_table(LOG).and(transaction.open_table(VALUES)).map(drop)?)
             })?;
             match storage.get::<u32>("format")? {
-                None => storage.write(|transaction| put(transaction, "format", &FORMAT))?,
+                None => storage.write(|transaction| {
+                    put(transaction, "format", &FORMAT)?;
+                    put(transaction, "refilling", &true)
+                })?,
                 Some(FORMAT) => {}
                 Some(other) => return Err(io::Error::other(format!("it has format {other}; use a newer release"))),
             }
@@ -87,6 +90,26 @@ impl Storage {
         self.read(|it| {
             Ok(it.open_table(VALUES)?.get(key)?.map(|found| serde_json::from_slice(found.value())).transpose()?)
         })
+    }
+
+    /// Whether this file was made anew, and has not caught up with the other controllers since.
+    pub(crate) fn is_refilling(&self) -> io::Result<bool> {
+        Ok(self.get("refilling")?.unwrap_or(false))
+    }
+
+    pub(crate) fn finish_refill(&self) -> io::Result<()> {
+        self.write(|transaction| put(transaction, "refilling", &false))
+    }
+
+    pub(crate) fn vote(&self) -> io::Result<Option<VoteOf<Types>>> {
+        self.get("vote")
+    }
+
+    pub(crate) fn last_log_id(&self) -> io::Result<Option<LogIdOf<Types>>> {
+        let last: Option<EntryOf<Types>> = self.read(|it| {
+            Ok(it.open_table(LOG)?.last()?.map(|last| serde_json::from_slice(last.1.value())).transpose()?)
+        })?;
+        Ok(last.map(|entry| entry.log_id).or(self.get("purged")?))
     }
 
     pub(crate) fn roster(&self, name: &str) -> Roster {
@@ -118,7 +141,7 @@ impl RaftLogReader<Types> for Storage {
     }
 
     async fn read_vote(&mut self) -> io::Result<Option<VoteOf<Types>>> {
-        self.get("vote")
+        self.vote()
     }
 }
 
@@ -126,11 +149,7 @@ impl RaftLogStorage<Types> for Storage {
     type LogReader = Self;
 
     async fn get_log_state(&mut self) -> io::Result<LogState<Types>> {
-        let last: Option<EntryOf<Types>> = self.read(|it| {
-            Ok(it.open_table(LOG)?.last()?.map(|last| serde_json::from_slice(last.1.value())).transpose()?)
-        })?;
-        let last_purged_log_id = self.get("purged")?;
-        Ok(LogState { last_purged_log_id, last_log_id: last.map(|entry| entry.log_id).or(last_purged_log_id) })
+        Ok(LogState { last_purged_log_id: self.get("purged")?, last_log_id: self.last_log_id()? })
     }
 
     async fn get_log_reader(&mut self) -> Self {
