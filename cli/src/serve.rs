@@ -203,10 +203,19 @@ pub(crate) fn name_server(options: &Options) -> Result<(), Failure> {
         );
         let _pid_file = PidFile::create(Kind::Namesrv, settings.bind_address, server.address().port());
         announce("The Name Server boot success.");
-        stop.await;
-        // First, or it would take the closing connections for dead masters.
-        if let Some(controller) = controller {
-            controller.stop().await;
+        match controller {
+            Some(controller) => {
+                tokio::select! {
+                    () = stop => {}
+                    reason = controller.failure() => {
+                        let cause = anyhow!("the controller has stopped: {reason}");
+                        return Err(Failure { status: WRITES_UNTRUSTED, cause });
+                    }
+                }
+                // First, or it would take the closing connections for dead masters.
+                controller.stop().await;
+            }
+            None => stop.await,
         }
         server.stop().await;
         Ok(())

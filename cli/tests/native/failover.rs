@@ -280,3 +280,32 @@ fn an_emptied_controller_does_not_help_a_stale_replica_to_win() {
     let master = set.await_in_sync(3);
     wait_until("both messages", || set.brokers[master].wire().read_all("T") == ["on all three", "on two"]);
 }
+
+#[test]
+fn a_controller_that_cannot_write_says_why_and_exits() {
+    let site = Site::default();
+    let (port, folder) = (site.port(), site.path().join("small"));
+    fs::create_dir(&folder).unwrap();
+    // A mount of the name server's own, which needs no privilege and goes with the process.
+    let script = r#"mount -t tmpfs -o size=4m small small && exec "$@""#;
+    let mut command = site.command("unshare");
+    command.args(["--map-root-user", "--mount", "sh", "-c", script, "sh"]).arg(retrorocket_compat_tests::binary());
+    command.args(["namesrv", "bindAddress=127.0.0.1", "enableControllerInNamesrv=true", "controllerStorePath=small"]);
+    let mut name_server =
+        retrorocket_compat_tests::Process::spawn("name server", command.arg(format!("listenPort={port}")));
+    name_server.wait_for_lines("boot success", 1);
+    let ballast = format!("/proc/{}/root{}/ballast", name_server.id(), folder.display());
+    assert_eq!(fs::write(ballast, vec![1; 4 << 20]).unwrap_err().kind(), std::io::ErrorKind::StorageFull);
+
+    // Each new broker name adds a roster, so the controller's file soon has to grow.
+    let mut brokers = Vec::new();
+    wait_until("the controller to give up", || {
+        let settings = format!("enableControllerMode=true\nbrokerName=broker-{}", brokers.len());
+        if brokers.len() < 8 {
+            brokers.push(site.broker(Kind::Ours, &format!("127.0.0.1:{port}"), &settings));
+        }
+        name_server.stderr().contains("the controller has stopped")
+    });
+    assert_eq!(name_server.wait().code(), Some(74));
+    assert!(name_server.stderr().contains("No space left"), "{}", name_server.stderr());
+}

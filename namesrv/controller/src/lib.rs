@@ -16,13 +16,14 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use openraft::async_runtime::WatchReceiver;
 use openraft::{BasicNode, Config, SnapshotPolicy};
 use parking_lot::Mutex;
 use retrorocket_failover::{Elector, Roster};
 use retrorocket_remoting::metrics::Page;
 use retrorocket_remoting::net::{Handler, Peer};
 use serde::{Deserialize, Serialize};
-use tokio::sync::Notify;
+use tokio::sync::{Notify, SetOnce};
 use tokio_util::task::AbortOnDropHandle;
 
 use self::rejoin::Gate;
@@ -57,6 +58,8 @@ struct Shared {
     electors: Mutex<BTreeMap<String, Elector>>,
     /// Something was heard that should not wait for the next tick.
     news: Notify,
+    /// Why this controller can take no further part.
+    failure: SetOnce<String>,
 }
 
 #[derive(Clone)]
@@ -97,17 +100,29 @@ impl Controller {
         let raft = raft.map_err(io::Error::other)?;
         let members: BTreeMap<u64, BasicNode> = peers.keys().map(|name| (id(name), BasicNode::new(name))).collect();
         let gate = Gate::new(is_refilling);
-        let shared = Arc::new(Shared { raft, gate, storage, electors: Mutex::default(), news: Notify::new() });
+        let shared = Arc::new(Shared {
+            raft,
+            gate,
+            storage,
+            electors: Mutex::default(),
+            news: Notify::new(),
+            failure: SetOnce::new(),
+        });
         let run = {
             let shared = shared.clone();
             async move {
-                if is_refilling
-                    && let Err(error) =
-                        rejoin::rejoin(&shared.raft, &shared.storage, &shared.gate, &others, members).await
-                {
-                    return tracing::error!("the controller cannot join the others: {error}");
-                }
-                decide(shared).await;
+                let work = async {
+                    if is_refilling {
+                        rejoin::rejoin(&shared.raft, &shared.storage, &shared.gate, &others, members).await?;
+                    }
+                    decide(shared.clone()).await;
+                    io::Result::Ok(())
+                };
+                let reason = tokio::select! {
+                    Err(error) = work => error.to_string(),
+                    reason = raft_failure(&shared.raft) => reason,
+                };
+                _ = shared.failure.set(reason);
             }
         };
         Ok(Self { _deciding: AbortOnDropHandle::new(tokio::spawn(run)).into(), shared })
@@ -116,6 +131,11 @@ impl Controller {
     /// Serves one connection's requests to the controller.
     pub fn session(&self, peer: &Peer) -> Box<dyn Handler> {
         Box::new(session::Session::new(self.shared.clone(), peer.id()))
+    }
+
+    /// Resolves, with the reason, when Raft has stopped for good, as it does after any error of its storage.
+    pub async fn failure(&self) -> String {
+        self.shared.failure.wait().await.clone()
     }
 
     pub async fn has_leader(&self) -> bool {
@@ -143,6 +163,18 @@ impl Controller {
 
     pub async fn stop(self) {
         _ = self.shared.raft.shutdown().await;
+    }
+}
+
+async fn raft_failure(raft: &Raft) -> String {
+    let mut metrics = raft.metrics();
+    loop {
+        if let Err(fatal) = &metrics.borrow_watched().running_state {
+            return fatal.to_string();
+        }
+        if metrics.changed().await.is_err() {
+            return "Raft ended unexpectedly".into();
+        }
     }
 }
 
