@@ -63,8 +63,9 @@ fn metrics_have_the_exporters_names_and_satisfy_promtool() {
 /// The document once its scripts have run.
 fn browse(site: &Site, url: &str) -> String {
     let is_installed = |name: &&str| site.command(name).arg("--version").output().is_ok();
-    let mut browser =
-        site.command(["chromium", "google-chrome"].into_iter().find(is_installed).expect("install chromium"));
+    let mut browser = site.command(
+        ["chromium", "chromium-browser", "google-chrome"].into_iter().find(is_installed).expect("install chromium"),
+    );
     browser.args(
         "--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking --disable-sync"
             .split(' '),
