@@ -9,10 +9,13 @@ fn run_suite(kind: Kind, profile: &str, options: &[&str], settings: &str, left_o
     let name_servers = [site.name_server(kind), site.name_server(kind)];
     let list = format!("{};{}", name_servers[0].address, name_servers[1].address);
     let _broker = site.broker(kind, &list, settings);
-    let (status, stdout, _) =
+    let (status, stdout, stderr) =
         Process::run(site.java(profile, options).args(["Suite", &list, "report.xml"]).args(left_out));
-    assert_eq!(status, Some(0), "{stdout}");
-    println!("{stdout}");
+    // Later clients log hundreds of lines to the same stream.
+    let is_verdict = |line: &&str| line.starts_with("FAIL ") || line.starts_with("scenarios: ");
+    let verdict: Vec<&str> = stdout.lines().filter(is_verdict).collect();
+    assert!(!verdict.is_empty(), "the suite ended without a verdict: {stderr:.2000}");
+    assert_eq!(status, Some(0), "\n{}", verdict.join("\n"));
 }
 
 #[test]
@@ -27,7 +30,7 @@ fn client_3_2_6_on_ours_with_sync_flush() {
 
 #[test]
 fn client_3_2_6_on_the_original() {
-    run_suite(Kind::Java, "original", &[], "", &["-transactionCheckBack"]);
+    run_suite(Kind::Java, "original", &["-DserverWakesPullsEarly=true"], "", &["-transactionCheckBack"]);
 }
 
 #[test]

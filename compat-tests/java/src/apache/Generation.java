@@ -2,6 +2,8 @@ import java.util.ArrayList;
 import java.util.Arrays;
 import java.util.List;
 import java.util.Random;
+import java.util.concurrent.CompletableFuture;
+import java.util.concurrent.TimeUnit;
 import java.util.function.Function;
 import org.apache.rocketmq.client.consumer.DefaultLitePullConsumer;
 import org.apache.rocketmq.client.consumer.DefaultMQPushConsumer;
@@ -11,6 +13,7 @@ import org.apache.rocketmq.client.consumer.listener.MessageListenerOrderly;
 import org.apache.rocketmq.client.exception.MQClientException;
 import org.apache.rocketmq.client.producer.DefaultMQProducer;
 import org.apache.rocketmq.client.producer.LocalTransactionState;
+import org.apache.rocketmq.client.producer.RequestCallback;
 import org.apache.rocketmq.client.producer.SendResult;
 import org.apache.rocketmq.client.producer.TransactionListener;
 import org.apache.rocketmq.client.producer.TransactionMQProducer;
@@ -91,7 +94,7 @@ final class Generation {
             Message timed = app.message("A", "timed");
             timed.getProperties().put("TIMER_DELAY_SEC", "10");
             App.refused("does not offer timed messages", () -> producer.send(timed, queue));
-            App.refused("does not offer request-reply", () -> producer.request(app.message("A", "question"), queue, 3000));
+            App.refused("does not offer request-reply", () -> request(producer, app.message("A", "question"), queue));
             DefaultMQPushConsumer consumer = app.consumer("*");
             consumer.subscribe(app.topic, MessageSelector.bySql("a > 1"));
             App.refused("does not offer SQL92", () -> App.collect(consumer));
@@ -106,6 +109,23 @@ final class Generation {
             signed.send(app.message("A", "signed"), queue);
             Scenarios.expect(App.collect(app.consumer("*")), "signed");
         }
+    }
+
+    /** The blocking form of request wakes its caller before it records why the send failed, so it may lose the cause. */
+    private static Message request(DefaultMQProducer producer, Message question, MessageQueue queue) throws Exception {
+        CompletableFuture<Message> answer = new CompletableFuture<>();
+        producer.request(question, queue, new RequestCallback() {
+            @Override
+            public void onSuccess(Message reply) {
+                answer.complete(reply);
+            }
+
+            @Override
+            public void onException(Throwable failure) {
+                answer.completeExceptionally(failure);
+            }
+        }, 60_000);
+        return answer.get(90, TimeUnit.SECONDS);
     }
 
     static void createTopic(DefaultMQProducer producer, String topic, int queues) throws Exception {

@@ -129,7 +129,13 @@ public final class Scenarios {
         App.equal(0L, consumer.maxOffset(queue));
         App.check(!held.isDone(), "the pull was not held");
         producer.send(app.message("A", "late"), queue);
-        App.equal(Collections.singletonList("late"), App.bodies(held.get().getMsgFoundList()));
+        PullResult answer = held.get();
+        // The original wakes a held pull before the message is in its queue, and may then answer with nothing.
+        if (answer.getPullStatus() == PullStatus.NO_NEW_MSG && Boolean.getBoolean("serverWakesPullsEarly")) {
+            answer = consumer.pullBlockIfNotFound(queue, "*", 0, 32);
+        }
+        App.equal(PullStatus.FOUND, answer.getPullStatus());
+        App.equal(Collections.singletonList("late"), App.bodies(answer.getMsgFoundList()));
     }
 
     public static void groupSharesQueues(App app) throws Exception {

@@ -1,5 +1,3 @@
-import java.io.PrintWriter;
-import java.io.StringWriter;
 import java.lang.reflect.InvocationTargetException;
 import java.lang.reflect.Method;
 import java.lang.reflect.Modifier;
@@ -43,7 +41,9 @@ public final class Suite {
         int failed = 0;
         for (Map.Entry<String, Future<String>> entry : failures.entrySet()) {
             String failure = entry.getValue().get();
-            System.out.println((failure == null ? "PASS " : "FAIL ") + entry.getKey() + (failure == null ? "" : " " + failure));
+            // Each line of a failure is marked, so that it can be told from the clients' own logging.
+            String verdict = failure == null ? "PASS " + entry.getKey() : failure.replaceAll("(?m)^", "FAIL " + entry.getKey() + ": ");
+            System.out.println(verdict);
             cases.append("<testcase classname=\"Scenarios\" name=\"").append(entry.getKey()).append("\">");
             if (failure != null) {
                 failed++;
@@ -66,11 +66,24 @@ public final class Suite {
             scenario.invoke(null, app);
             return null;
         } catch (InvocationTargetException failure) {
-            StringWriter trace = new StringWriter();
-            failure.getCause().printStackTrace(new PrintWriter(trace));
-            return trace.toString();
+            return describe(failure.getCause());
         } finally {
             app.stop();
         }
+    }
+
+    /** The failure, the lines of the scenario that led to it, and its causes. */
+    private static String describe(Throwable failure) {
+        StringBuilder text = new StringBuilder(failure.toString());
+        for (StackTraceElement frame : failure.getStackTrace()) {
+            boolean isOurs = !frame.getClassName().contains(".");
+            if (isOurs && !frame.getClassName().equals("Suite")) {
+                text.append("\n  at ").append(frame);
+            }
+        }
+        for (Throwable cause = failure.getCause(); cause != null; cause = cause.getCause()) {
+            text.append("\ncaused by ").append(cause);
+        }
+        return text.toString();
     }
 }
