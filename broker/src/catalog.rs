@@ -57,14 +57,23 @@ struct State<T> {
 
 impl<T: Item> State<T> {
     fn new(version: DataVersion, items: BTreeMap<String, T>) -> Self {
-        let mut state = Self { items: HashMap::default(), version, weight: 0, bytes: 0 };
-        items.into_iter().for_each(|(name, item)| state.set(name, Some(item)));
+        let mut state = Self {
+            items: HashMap::default(),
+            version,
+            weight: 0,
+            bytes: 0,
+        };
+        items
+            .into_iter()
+            .for_each(|(name, item)| state.set(name, Some(item)));
         state
     }
 
     /// The table's weight and bytes if `name` had this item.
     fn size_with(&self, name: &str, item: Option<&T>) -> (usize, usize) {
-        let size = |item: Option<&T>| item.map_or((0, 0), |item| (item.weight(), T::BYTES + 2 * name.len()));
+        let size = |item: Option<&T>| {
+            item.map_or((0, 0), |item| (item.weight(), T::BYTES + 2 * name.len()))
+        };
         let (old, new) = (size(self.items.get(name).map(Arc::as_ref)), size(item));
         (self.weight + new.0 - old.0, self.bytes + new.1 - old.1)
     }
@@ -98,21 +107,35 @@ impl<T: Item> Catalog<T> {
     /// Reads, and writes nothing.
     pub(crate) fn load(config: &Config) -> io::Result<Self> {
         let table_path = config.root.join(format!("config/{}.json", T::FILE_STEM));
-        let journal_path = config.root.join(format!("{SIDE_FOLDER}/{}.journal", T::FILE_STEM));
+        let journal_path = config
+            .root
+            .join(format!("{SIDE_FOLDER}/{}.journal", T::FILE_STEM));
         let (version, items) = T::unpack(load_json(&table_path)?.unwrap_or_default());
         let mut state = State::new(version, items);
-        let journal = unless_missing(std::fs::read(&journal_path)).map_err(at_path(&journal_path))?.unwrap_or_default();
+        let journal = unless_missing(std::fs::read(&journal_path))
+            .map_err(at_path(&journal_path))?
+            .unwrap_or_default();
         // A torn last line was never acknowledged.
-        for line in
-            journal.split(|&byte| byte == b'\n').filter_map(|line| json::from_slice::<JournalLine<T>>(line).ok())
+        for line in journal
+            .split(|&byte| byte == b'\n')
+            .filter_map(|line| json::from_slice::<JournalLine<T>>(line).ok())
         {
             if line.follows == state.version {
                 state.version = line.version;
                 state.set(line.name, line.item);
             }
         }
-        let journal = Mutex::new(Journal { open: None, is_ahead: true });
-        Ok(Self { state: RwLock::new(state), journal, table_path, journal_path, disk: config.disk.clone() })
+        let journal = Mutex::new(Journal {
+            open: None,
+            is_ahead: true,
+        });
+        Ok(Self {
+            state: RwLock::new(state),
+            journal,
+            table_path,
+            journal_path,
+            disk: config.disk.clone(),
+        })
     }
 
     #[inline]
@@ -133,11 +156,21 @@ impl<T: Item> Catalog<T> {
             let state = self.state.read();
             (state.version, state.items.clone())
         };
-        T::pack(version, items.into_iter().map(|(name, item)| (name, T::clone(&item))).collect())
+        T::pack(
+            version,
+            items
+                .into_iter()
+                .map(|(name, item)| (name, T::clone(&item)))
+                .collect(),
+        )
     }
 
     /// Durably replaces an entry with what `edit` makes of it; none removes it. True if that changed anything.
-    pub(crate) fn change(&self, name: &str, edit: impl FnOnce(Option<&T>) -> Option<T>) -> Result<bool, Refusal> {
+    pub(crate) fn change(
+        &self,
+        name: &str,
+        edit: impl FnOnce(Option<&T>) -> Option<T>,
+    ) -> Result<bool, Refusal> {
         tokio::task::block_in_place(|| {
             let mut journal = self.journal.lock();
             let old = self.get(name);
@@ -153,10 +186,19 @@ impl<T: Item> Catalog<T> {
                     "{stem}.json would exceed {MAX_TABLE_BYTES} bytes or {MAX_WEIGHT} queues"
                 )));
             }
-            let line = JournalLine { follows: state.version, version: state.version.next(), name: name.into(), item };
+            let line = JournalLine {
+                follows: state.version,
+                version: state.version.next(),
+                name: name.into(),
+                item,
+            };
             drop(state);
-            self.append(&mut journal, &line)
-                .map_err(|error| Refusal::new(code::SERVICE_NOT_AVAILABLE, format!("nothing was changed: {error}")))?;
+            self.append(&mut journal, &line).map_err(|error| {
+                Refusal::new(
+                    code::SERVICE_NOT_AVAILABLE,
+                    format!("nothing was changed: {error}"),
+                )
+            })?;
             let mut state = self.state.write();
             state.version = line.version;
             state.set(line.name, line.item);
@@ -193,7 +235,10 @@ impl<T: Item> Catalog<T> {
         let (version, items) = edit(version, items);
         let state = State::new(version, items);
         *self.state.write() = state;
-        *journal = Journal { open: None, is_ahead: true };
+        *journal = Journal {
+            open: None,
+            is_ahead: true,
+        };
     }
 
     pub(crate) fn save(&self) -> io::Result<()> {
@@ -220,19 +265,42 @@ mod tests {
     #[test]
     fn the_journal_survives_a_crash_but_yields_to_javas_changes() {
         let folder = tempfile::tempdir().unwrap();
-        let config = Config { root: folder.path().into(), ..BrokerSettings::default().store_config() };
-        let names =
-            || Vec::from_iter(Catalog::<TopicConfig>::load(&config).unwrap().table().topic_config_table.into_keys());
+        let config = Config {
+            root: folder.path().into(),
+            ..BrokerSettings::default().store_config()
+        };
+        let names = || {
+            Vec::from_iter(
+                Catalog::<TopicConfig>::load(&config)
+                    .unwrap()
+                    .table()
+                    .topic_config_table
+                    .into_keys(),
+            )
+        };
         let catalog = Catalog::load(&config).unwrap();
-        ["A", "B", "C"]
-            .iter()
-            .for_each(|name| assert!(catalog.change(name, |_| Some(TopicConfig::new(name, 4, 6))).unwrap()));
+        ["A", "B", "C"].iter().for_each(|name| {
+            assert!(
+                catalog
+                    .change(name, |_| Some(TopicConfig::new(name, 4, 6)))
+                    .unwrap()
+            )
+        });
         catalog.change("B", |_| None).unwrap();
         assert_eq!(names(), ["A", "C"]);
 
         let topic_config_table = [("J".into(), TopicConfig::new("J", 1, 6))].into();
-        let javas = TopicTable { data_version: DataVersion { counter: 1, time: 5 }, topic_config_table };
-        config.disk.save(&folder.path().join("config/topics.json"), &javas).unwrap();
+        let javas = TopicTable {
+            data_version: DataVersion {
+                counter: 1,
+                time: 5,
+            },
+            topic_config_table,
+        };
+        config
+            .disk
+            .save(&folder.path().join("config/topics.json"), &javas)
+            .unwrap();
         assert_eq!(names(), ["J"]);
     }
 }

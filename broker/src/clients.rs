@@ -63,7 +63,10 @@ impl Group {
     }
 
     pub(crate) fn connections(&self) -> Vec<Connection> {
-        self.members.values().map(|member| Connection::clone(&member.connection)).collect()
+        self.members
+            .values()
+            .map(|member| Connection::clone(&member.connection))
+            .collect()
     }
 
     /// True if a topic came or went.
@@ -71,21 +74,34 @@ impl Group {
         let mut old = std::mem::take(&mut self.subscriptions);
         let mut has_new_topic = false;
         for given in subscriptions {
-            let known = old.remove(&given.topic).or_else(|| self.subscriptions.remove(&given.topic));
+            let known = old
+                .remove(&given.topic)
+                .or_else(|| self.subscriptions.remove(&given.topic));
             has_new_topic |= known.is_none();
-            let kept = known.filter(|known| known.subscription.sub_version >= given.sub_version).unwrap_or_else(|| {
-                // Hashes are derived here, since the Go client's are wrong for non-ASCII tags.
-                let expression = if given.class_filter_mode { "*" } else { &given.sub_string };
-                let filter = Arc::new(TagFilter::parse(expression).unwrap_or_default());
-                let derived = Subscription::new(&given.topic, &given.sub_string, given.sub_version);
-                let subscription = Subscription {
-                    class_filter_mode: given.class_filter_mode,
-                    expression_type: given.expression_type,
-                    ..derived
-                };
-                Subscribed { subscription, filter }
-            });
-            self.subscriptions.insert(kept.subscription.topic.clone(), kept);
+            let kept = known
+                .filter(|known| known.subscription.sub_version >= given.sub_version)
+                .unwrap_or_else(|| {
+                    // Hashes are derived here, since the Go client's are wrong for non-ASCII tags.
+                    let expression = if given.class_filter_mode {
+                        "*"
+                    } else {
+                        &given.sub_string
+                    };
+                    let filter = Arc::new(TagFilter::parse(expression).unwrap_or_default());
+                    let derived =
+                        Subscription::new(&given.topic, &given.sub_string, given.sub_version);
+                    let subscription = Subscription {
+                        class_filter_mode: given.class_filter_mode,
+                        expression_type: given.expression_type,
+                        ..derived
+                    };
+                    Subscribed {
+                        subscription,
+                        filter,
+                    }
+                });
+            self.subscriptions
+                .insert(kept.subscription.topic.clone(), kept);
         }
         has_new_topic || !old.is_empty()
     }
@@ -93,23 +109,44 @@ impl Group {
     /// What is wrong with the group, a sentence each.
     fn findings(&self, name: &str) -> Vec<String> {
         let mut findings = Vec::new();
-        let Some(first) = self.members.values().next() else { return findings };
-        if let Some(other) = self.members.values().find(|member| member.wishes != first.wishes) {
-            let [a, b] =
-                [first, other].map(|member| format!("{} has {:?}", member.connection.client_id, member.wishes));
-            findings.push(format!("members of {name} subscribe differently, so messages are skipped: {a}, {b}"));
+        let Some(first) = self.members.values().next() else {
+            return findings;
+        };
+        if let Some(other) = self
+            .members
+            .values()
+            .find(|member| member.wishes != first.wishes)
+        {
+            let [a, b] = [first, other]
+                .map(|member| format!("{} has {:?}", member.connection.client_id, member.wishes));
+            findings.push(format!(
+                "members of {name} subscribe differently, so messages are skipped: {a}, {b}"
+            ));
         }
         let mut seen = HashMap::default();
-        for Connection { client_id, client_addr, .. } in self.members.values().map(|member| &*member.connection) {
+        for Connection {
+            client_id,
+            client_addr,
+            ..
+        } in self.members.values().map(|member| &*member.connection)
+        {
             if let Some(twin) = seen.insert(client_id, client_addr) {
                 findings.push(format!("{twin} and {client_addr} both use the client id {client_id} in {name}, so they take the same queues"));
             }
         }
-        for Subscription { sub_string: tag, topic, .. } in
-            self.subscriptions.values().map(|it| &it.subscription).filter(|it| !it.class_filter_mode)
+        for Subscription {
+            sub_string: tag,
+            topic,
+            ..
+        } in self
+            .subscriptions
+            .values()
+            .map(|it| &it.subscription)
+            .filter(|it| !it.class_filter_mode)
         {
-            let is_class =
-                tag.rsplit_once('.').is_some_and(|(package, class)| package.contains('.') && class.contains("Filter"));
+            let is_class = tag
+                .rsplit_once('.')
+                .is_some_and(|(package, class)| package.contains('.') && class.contains("Filter"));
             if is_class && !tag.contains("||") {
                 findings.push(format!("{name} subscribes to the tag {tag} of {topic}, which looks like a filter class; pass its source too"));
             }
@@ -141,34 +178,58 @@ impl Clients {
     }
 
     pub(crate) fn producer_counts(&self, limit: usize) -> Vec<(String, usize)> {
-        let groups = self.groups[Kind::Producer as usize].iter().filter(|(name, _)| names::check_group(name).is_ok());
-        groups.take(limit).map(|(name, group)| (name.clone(), group.members.len())).collect()
+        let groups = self.groups[Kind::Producer as usize]
+            .iter()
+            .filter(|(name, _)| names::check_group(name).is_ok());
+        groups
+            .take(limit)
+            .map(|(name, group)| (name.clone(), group.members.len()))
+            .collect()
     }
 
     /// Any connection that may know about the group's transactions.
     pub(crate) fn any_producer(&self, group: &str) -> Option<Peer> {
-        let groups =
-            [Kind::Producer, Kind::Preparer].into_iter().filter_map(|kind| self.groups[kind as usize].get(group));
-        fastrand::choice(groups.flat_map(|group| group.members.values()).collect::<Vec<_>>())
-            .map(|member| member.peer.clone())
+        let groups = [Kind::Producer, Kind::Preparer]
+            .into_iter()
+            .filter_map(|kind| self.groups[kind as usize].get(group));
+        fastrand::choice(
+            groups
+                .flat_map(|group| group.members.values())
+                .collect::<Vec<_>>(),
+        )
+        .map(|member| member.peer.clone())
     }
 
     pub(crate) fn findings(&self) -> Vec<String> {
-        self.consumer_groups().flat_map(|(name, group)| group.findings(name)).collect()
+        self.consumer_groups()
+            .flat_map(|(name, group)| group.findings(name))
+            .collect()
     }
 
     /// Returns the group, and the member that this one replaces.
-    fn join(&mut self, kind: Kind, name: &str, member: Member) -> Result<(&mut Group, Option<Member>), Refusal> {
-        let wishes =
-            member.wishes.iter().map(|(topic, expression)| ENTRY_WEIGHT + 4 * topic.len() + 16 * expression.len());
+    fn join(
+        &mut self,
+        kind: Kind,
+        name: &str,
+        member: Member,
+    ) -> Result<(&mut Group, Option<Member>), Refusal> {
+        let wishes = member
+            .wishes
+            .iter()
+            .map(|(topic, expression)| ENTRY_WEIGHT + 4 * topic.len() + 16 * expression.len());
         let weight = ENTRY_WEIGHT + 2 * name.len() + wishes.sum::<usize>();
-        let (memberships, key) = (self.memberships.entry(member.peer.id()).or_default(), (kind, name.to_owned()));
+        let (memberships, key) = (
+            self.memberships.entry(member.peer.id()).or_default(),
+            (kind, name.to_owned()),
+        );
         let old = memberships.get(&key).copied().unwrap_or(0);
         if weight > old
             && (memberships.values().sum::<usize>() + weight - old > CONNECTION_WEIGHT
                 || self.weight + weight > TOTAL_WEIGHT)
         {
-            return Err(Refusal::system("too many groups and subscriptions on this connection, or on the broker"));
+            return Err(Refusal::system(
+                "too many groups and subscriptions on this connection, or on the broker",
+            ));
         }
         memberships.insert(key, weight);
         self.weight = self.weight + weight - old;
@@ -179,7 +240,10 @@ impl Clients {
 
     /// Returns the member that left.
     fn leave(&mut self, kind: Kind, name: &str, connection: u64) -> Option<Member> {
-        self.weight -= self.memberships.get_mut(&connection)?.remove(&(kind, name.into()))?;
+        self.weight -= self
+            .memberships
+            .get_mut(&connection)?
+            .remove(&(kind, name.into()))?;
         let groups = &mut self.groups[kind as usize];
         let member = groups.get_mut(name)?.members.remove(&connection);
         if groups[name].members.is_empty() {
@@ -199,24 +263,41 @@ pub(crate) fn check_expression_type(kind: Option<&str>) -> Result<(), Refusal> {
 impl Broker {
     pub(crate) fn heartbeat(&self, peer: &Peer, frame: &Frame<'_>) -> Result<(), Refusal> {
         if frame.body.len() > MAX_HEARTBEAT_BYTES {
-            return Err(Refusal::system(format!("a heartbeat may be {MAX_HEARTBEAT_BYTES} bytes long")));
+            return Err(Refusal::system(format!(
+                "a heartbeat may be {MAX_HEARTBEAT_BYTES} bytes long"
+            )));
         }
         let heartbeat = SendHeartbeat::decode(frame)?.body;
         if heartbeat.client_id.len() > MAX_CLIENT_ID_BYTES {
-            return Err(Refusal::system(format!("the field clientID may be {MAX_CLIENT_ID_BYTES} bytes long")));
+            return Err(Refusal::system(format!(
+                "the field clientID may be {MAX_CLIENT_ID_BYTES} bytes long"
+            )));
         }
         let (client_addr, client_id) = (peer.address().to_string(), heartbeat.client_id);
-        let connection =
-            Arc::new(Connection { client_addr, client_id, language: frame.language, version: frame.version });
-        let member = Member { peer: peer.clone(), connection, wishes: Vec::new(), renewed: Instant::now() };
+        let connection = Arc::new(Connection {
+            client_addr,
+            client_id,
+            language: frame.language,
+            version: frame.version,
+        });
+        let member = Member {
+            peer: peer.clone(),
+            connection,
+            wishes: Vec::new(),
+            renewed: Instant::now(),
+        };
         // One bad group must not keep the others of the same process from working.
         let mut result = Ok(());
         for consumer in heartbeat.consumer_data_set {
             result = result.and(self.join_consumers(consumer, member.clone()));
         }
         for producer in &heartbeat.producer_data_set {
-            result =
-                result.and(self.clients.lock().join(Kind::Producer, &producer.group_name, member.clone()).map(drop));
+            result = result.and(
+                self.clients
+                    .lock()
+                    .join(Kind::Producer, &producer.group_name, member.clone())
+                    .map(drop),
+            );
         }
         result
     }
@@ -239,7 +320,10 @@ impl Broker {
             Err(refusal) => return Err(refusal),
         }
         let subscriptions = std::mem::take(&mut data.subscription_data_set);
-        member.wishes = subscriptions.iter().map(|it| (it.topic.clone(), it.sub_string.clone())).collect();
+        member.wishes = subscriptions
+            .iter()
+            .map(|it| (it.topic.clone(), it.sub_string.clone()))
+            .collect();
         member.wishes.sort();
         let wishes = member.wishes.clone();
 
@@ -248,7 +332,10 @@ impl Broker {
         group.data = data;
         let has_changed = group.subscribe(subscriptions) | replaced.is_none();
         if replaced.is_none_or(|old| old.wishes != wishes) {
-            group.findings(&name).iter().for_each(|finding| warn_throttled!("{finding}"));
+            group
+                .findings(&name)
+                .iter()
+                .for_each(|finding| warn_throttled!("{finding}"));
         }
         drop(clients);
         if has_changed {
@@ -258,16 +345,24 @@ impl Broker {
     }
 
     pub(crate) fn note_preparer(&self, group: &str, peer: &Peer) {
-        let member =
-            Member { peer: peer.clone(), connection: Arc::default(), wishes: Vec::new(), renewed: Instant::now() };
+        let member = Member {
+            peer: peer.clone(),
+            connection: Arc::default(),
+            wishes: Vec::new(),
+            renewed: Instant::now(),
+        };
         _ = self.clients.lock().join(Kind::Preparer, group, member);
     }
 
     pub(crate) fn notify_members(&self, group: &str) {
         // While stopping, members leave one by one, and the rest must not share out their queues.
         if self.settings().notify_members && !self.is_stopping() {
-            let notice = MembersChanged { group: group.into() };
-            self.members(group).iter().for_each(|member| _ = member.peer.notify(&notice));
+            let notice = MembersChanged {
+                group: group.into(),
+            };
+            self.members(group)
+                .iter()
+                .for_each(|member| _ = member.peer.notify(&notice));
         }
     }
 
@@ -295,12 +390,17 @@ impl Broker {
 
     pub(crate) fn unregister(&self, peer: &Peer, request: UnregisterClient) {
         if let Some(group) = &request.producer_group {
-            [Kind::Producer, Kind::Preparer].into_iter().for_each(|kind| self.leave(kind, group, peer.id()));
+            [Kind::Producer, Kind::Preparer]
+                .into_iter()
+                .for_each(|kind| self.leave(kind, group, peer.id()));
         }
         if let Some(group) = &request.consumer_group {
             self.leave(Kind::Consumer, group, peer.id());
             // It may leave before its first heartbeat since a restart.
-            if request.client_id.is_some_and(|id| self.grace.forget(group, &id)) {
+            if request
+                .client_id
+                .is_some_and(|id| self.grace.forget(group, &id))
+            {
                 self.notify_members(group);
             }
         }
@@ -308,7 +408,10 @@ impl Broker {
 
     pub(crate) fn disconnect(&self, peer: &Peer) {
         let memberships = self.clients.lock().memberships.get(&peer.id()).cloned();
-        memberships.iter().flat_map(BTreeMap::keys).for_each(|(kind, group)| self.leave(*kind, group, peer.id()));
+        memberships
+            .iter()
+            .flat_map(BTreeMap::keys)
+            .for_each(|(kind, group)| self.leave(*kind, group, peer.id()));
         self.clients.lock().memberships.remove(&peer.id());
     }
 
@@ -336,16 +439,29 @@ impl Broker {
     /// Each id once: one listed twice would leave some queues without an owner.
     pub(crate) fn consumer_ids(&self, group: &str) -> Result<ConsumerIds, Refusal> {
         let mut ids = self.grace.expected_members(group);
-        ids.extend(self.members(group).iter().map(|member| member.connection.client_id.clone()));
+        ids.extend(
+            self.members(group)
+                .iter()
+                .map(|member| member.connection.client_id.clone()),
+        );
         if ids.is_empty() {
-            return Err(Refusal::system(format!("no consumer for this group, {group}")));
+            return Err(Refusal::system(format!(
+                "no consumer for this group, {group}"
+            )));
         }
-        Ok(ConsumerIds { consumer_id_list: ids.into_iter().collect() })
+        Ok(ConsumerIds {
+            consumer_id_list: ids.into_iter().collect(),
+        })
     }
 
     pub(crate) fn consumer_connections(&self, name: &str) -> Result<ConsumerConnections, Refusal> {
         let clients = self.clients.lock();
-        let offline = || Refusal::new(code::CONSUMER_NOT_ONLINE, format!("the consumer group[{name}] not online"));
+        let offline = || {
+            Refusal::new(
+                code::CONSUMER_NOT_ONLINE,
+                format!("the consumer group[{name}] not online"),
+            )
+        };
         let group = clients.consumers(name).ok_or_else(offline)?;
         Ok(ConsumerConnections {
             connection_set: group.connections(),

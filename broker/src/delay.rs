@@ -12,11 +12,15 @@ use retrorocket_remoting::bodies::DelayOffsets;
 use retrorocket_remoting::code::Refusal;
 use retrorocket_remoting::files::load_json;
 use retrorocket_remoting::names::SCHEDULE_TOPIC;
-use retrorocket_remoting::properties::{self, DELAY, Labels, REAL_QUEUE_ID, REAL_TOPIC, RETRY_TOPIC};
+use retrorocket_remoting::properties::{
+    self, DELAY, Labels, REAL_QUEUE_ID, REAL_TOPIC, RETRY_TOPIC,
+};
 use retrorocket_remoting::record::{Draft, Record};
 use retrorocket_remoting::tags::TagFilter;
 use retrorocket_remoting::{now_millis, warn_throttled};
-use retrorocket_store::{Batch, Config, Queue, ReadLimits, ReadMode, ReadStatus, Store, folder_name};
+use retrorocket_store::{
+    Batch, Config, Queue, ReadLimits, ReadMode, ReadStatus, Store, folder_name,
+};
 use tokio::sync::Notify;
 use tokio_util::sync::CancellationToken;
 
@@ -40,11 +44,17 @@ impl Progress {
     pub(crate) fn load(config: &Config) -> io::Result<Self> {
         let path = config.root.join("config/delayOffset.json");
         let saved: DelayOffsets = load_json(&path)?.unwrap_or_default();
-        Ok(Self { levels: Mutex::new(saved.offset_table.clone()), saved: Mutex::new(saved), path })
+        Ok(Self {
+            levels: Mutex::new(saved.offset_table.clone()),
+            saved: Mutex::new(saved),
+            path,
+        })
     }
 
     pub(crate) fn table(&self) -> DelayOffsets {
-        DelayOffsets { offset_table: self.levels.lock().clone() }
+        DelayOffsets {
+            offset_table: self.levels.lock().clone(),
+        }
     }
 
     pub(crate) fn replace(&self, masters: DelayOffsets) {
@@ -52,14 +62,19 @@ impl Progress {
     }
 
     pub(crate) fn rewind(&self, entries: u64) {
-        self.levels.lock().values_mut().for_each(|next| *next = next.saturating_sub(entries));
+        self.levels
+            .lock()
+            .values_mut()
+            .for_each(|next| *next = next.saturating_sub(entries));
     }
 
     /// A crash may have left a queue shorter than its saved position.
     pub(crate) fn clamp(&self, store: &Store) {
         for (level, next) in self.levels.lock().iter_mut() {
-            *next =
-                store.find_queue(SCHEDULE_TOPIC, level.wrapping_sub(1)).map_or(0, |queue| queue.range().end).min(*next);
+            *next = store
+                .find_queue(SCHEDULE_TOPIC, level.wrapping_sub(1))
+                .map_or(0, |queue| queue.range().end)
+                .min(*next);
         }
     }
 
@@ -85,32 +100,65 @@ impl Broker {
         level: i32,
     ) -> Result<(), Refusal> {
         if level <= 0 {
-            return self.store.stage(batch, draft, properties, &Labels::of(properties)).map_err(append_refusal);
+            return self
+                .store
+                .stage(batch, draft, properties, &Labels::of(properties))
+                .map_err(append_refusal);
         }
         let level = level.min(self.store.config().delay_levels.len() as i32);
-        let (level_text, queue_text, mut changed) = (level.to_string(), draft.queue_id.to_string(), Vec::new());
-        let changes =
-            [(DELAY, level_text.as_bytes()), (REAL_TOPIC, draft.topic), (REAL_QUEUE_ID, queue_text.as_bytes())];
-        properties::write_changed(&mut changed, properties, &changes.map(|(name, value)| (name, Some(value))));
+        let (level_text, queue_text, mut changed) =
+            (level.to_string(), draft.queue_id.to_string(), Vec::new());
+        let changes = [
+            (DELAY, level_text.as_bytes()),
+            (REAL_TOPIC, draft.topic),
+            (REAL_QUEUE_ID, queue_text.as_bytes()),
+        ];
+        properties::write_changed(
+            &mut changed,
+            properties,
+            &changes.map(|(name, value)| (name, Some(value))),
+        );
         // What is accepted now must also fit when it is delivered.
         if draft.length_with(&changed) > self.store.max_record_bytes() {
             return Err(illegal("it would not fit a log file on delivery"));
         }
-        let scheduled = Draft { topic: SCHEDULE_TOPIC.as_bytes(), queue_id: level as u32 - 1, ..*draft };
-        self.store.stage(batch, &scheduled, &changed, &Labels::of(&changed)).map_err(append_refusal)
+        let scheduled = Draft {
+            topic: SCHEDULE_TOPIC.as_bytes(),
+            queue_id: level as u32 - 1,
+            ..*draft
+        };
+        self.store
+            .stage(batch, &scheduled, &changed, &Labels::of(&changed))
+            .map_err(append_refusal)
     }
 
     /// Delivers a run of a level's due messages. Returns when to look again, or none if only an arrival matters.
     fn deliver_due(&self, queue: &Queue, waker: &Waker) -> io::Result<Option<i64>> {
         let (level, range, now) = (queue.id + 1, queue.range(), now_millis());
-        let next = self.delay.levels.lock().get(&level).copied().unwrap_or(0).max(range.start);
+        let next = self
+            .delay
+            .levels
+            .lock()
+            .get(&level)
+            .copied()
+            .unwrap_or(0)
+            .max(range.start);
         let due_times = self.store.due_times(queue, next, RUN_MESSAGES)?;
         queue.unwatch(waker);
-        let Some(&first) = due_times.first() else { return Ok((!queue.watch(next, waker.clone())).then_some(now)) };
+        let Some(&first) = due_times.first() else {
+            return Ok((!queue.watch(next, waker.clone())).then_some(now));
+        };
         // A time beyond the level's reach comes from a clock that was wrong, or from a level that was shortened.
-        let reach =
-            self.store.config().delay_levels.get(queue.id as usize).map_or(i64::MAX, |delay| now_millis() + delay);
-        let due = due_times.iter().take_while(|&&time| time <= now || time > reach).count();
+        let reach = self
+            .store
+            .config()
+            .delay_levels
+            .get(queue.id as usize)
+            .map_or(i64::MAX, |delay| now_millis() + delay);
+        let due = due_times
+            .iter()
+            .take_while(|&&time| time <= now || time > reach)
+            .count();
         if due == 0 {
             return Ok(Some(first));
         }
@@ -129,29 +177,50 @@ impl Broker {
         for record in Record::all(&records).flatten() {
             match self.stage_delivery(&mut batch, &record) {
                 Ok(topic) => delivered.extend(topic.map(|topic| (topic, record.bytes().len()))),
-                Err(cause) => warn_throttled!("skipped the delayed message {}: {cause}", record.id()),
+                Err(cause) => {
+                    warn_throttled!("skipped the delayed message {}: {cause}", record.id())
+                }
             }
         }
         self.store.append(&mut batch).map_err(io::Error::other)?;
         self.delay.levels.lock().insert(level, found.next);
         let mut stats = self.stats.lock();
-        delivered.into_iter().for_each(|(topic, bytes)| stats.count_now(Event::Put, topic, "", Counts::call(1, bytes)));
+        delivered.into_iter().for_each(|(topic, bytes)| {
+            stats.count_now(Event::Put, topic, "", Counts::call(1, bytes))
+        });
         Ok(Some(now))
     }
 
     /// Returns the message's topic, or none if that has been deleted since.
-    fn stage_delivery<'a>(&self, batch: &mut Batch, record: &Record<'a>) -> Result<Option<&'a str>, String> {
+    fn stage_delivery<'a>(
+        &self,
+        batch: &mut Batch,
+        record: &Record<'a>,
+    ) -> Result<Option<&'a str>, String> {
         let topic = properties::get(record.properties, REAL_TOPIC)
             .and_then(folder_name)
             .filter(|topic| *topic != SCHEDULE_TOPIC);
-        let queue_id = properties::get_str(record.properties, REAL_QUEUE_ID).and_then(|id| id.parse().ok());
+        let queue_id =
+            properties::get_str(record.properties, REAL_QUEUE_ID).and_then(|id| id.parse().ok());
         let (topic, queue_id) = topic.zip(queue_id).ok_or("it names no destination")?;
-        let origins = [Some(topic.as_bytes()), properties::get(record.properties, RETRY_TOPIC)];
-        if origins.into_iter().flatten().any(|topic| self.store.is_deleted(topic, record.log_offset())) {
+        let origins = [
+            Some(topic.as_bytes()),
+            properties::get(record.properties, RETRY_TOPIC),
+        ];
+        if origins
+            .into_iter()
+            .flatten()
+            .any(|topic| self.store.is_deleted(topic, record.log_offset()))
+        {
             return Ok(None);
         }
-        let draft = Draft { topic: topic.as_bytes(), queue_id, ..record.to_draft() };
-        self.stage_with_delay(batch, &draft, record.properties, 0).map_err(|refusal| refusal.remark)?;
+        let draft = Draft {
+            topic: topic.as_bytes(),
+            queue_id,
+            ..record.to_draft()
+        };
+        self.stage_with_delay(batch, &draft, record.properties, 0)
+            .map_err(|refusal| refusal.remark)?;
         Ok(Some(topic))
     }
 }
@@ -168,8 +237,18 @@ impl Wake for Arrival {
 pub(crate) async fn deliver(broker: Arc<Broker>, stop: CancellationToken) {
     // Levels that have been removed from the setting may still hold messages.
     let mut ids: BTreeSet<u32> = (0..broker.store.config().delay_levels.len() as u32).collect();
-    ids.extend(broker.store.all_queues().iter().filter(|queue| &*queue.topic == SCHEDULE_TOPIC).map(|queue| queue.id));
-    let queues: Vec<_> = ids.into_iter().map(|id| broker.store.queue(SCHEDULE_TOPIC, id)).collect();
+    ids.extend(
+        broker
+            .store
+            .all_queues()
+            .iter()
+            .filter(|queue| &*queue.topic == SCHEDULE_TOPIC)
+            .map(|queue| queue.id),
+    );
+    let queues: Vec<_> = ids
+        .into_iter()
+        .map(|id| broker.store.queue(SCHEDULE_TOPIC, id))
+        .collect();
     let arrival = Arc::new(Arrival(Notify::new()));
     let waker = Waker::from(arrival.clone());
     while !stop.is_cancelled() {
@@ -180,10 +259,15 @@ pub(crate) async fn deliver(broker: Arc<Broker>, stop: CancellationToken) {
             })
         };
         let next = tokio::task::block_in_place(|| queues.iter().filter_map(step).min());
-        let pause =
-            next.map(|time| Duration::from_millis(time.saturating_sub(now_millis()).clamp(0, RECHECK_MILLIS) as u64));
+        let pause = next.map(|time| {
+            Duration::from_millis(time.saturating_sub(now_millis()).clamp(0, RECHECK_MILLIS) as u64)
+        });
         if pause != Some(Duration::ZERO) {
-            stop.run_until_cancelled(tokio::time::timeout(pause.unwrap_or(Duration::MAX), arrival.0.notified())).await;
+            stop.run_until_cancelled(tokio::time::timeout(
+                pause.unwrap_or(Duration::MAX),
+                arrival.0.notified(),
+            ))
+            .await;
         }
     }
 }

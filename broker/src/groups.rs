@@ -16,8 +16,14 @@ impl Item for GroupConfig {
     const FILE_STEM: &str = "subscriptionGroup";
     const BYTES: usize = 195;
 
-    fn pack(data_version: DataVersion, subscription_group_table: BTreeMap<String, Self>) -> GroupTable {
-        GroupTable { data_version, subscription_group_table }
+    fn pack(
+        data_version: DataVersion,
+        subscription_group_table: BTreeMap<String, Self>,
+    ) -> GroupTable {
+        GroupTable {
+            data_version,
+            subscription_group_table,
+        }
     }
 
     fn unpack(table: GroupTable) -> (DataVersion, BTreeMap<String, Self>) {
@@ -30,9 +36,18 @@ impl Broker {
         self.groups.replace(|version, mut groups| {
             let count = groups.len();
             for name in [TOOLS_GROUP, "FILTERSRV_CONSUMER", "SELF_TEST_C_GROUP"] {
-                groups.entry(name.into()).or_insert_with(|| GroupConfig::new(name));
+                groups
+                    .entry(name.into())
+                    .or_insert_with(|| GroupConfig::new(name));
             }
-            (if groups.len() == count { version } else { version.next() }, groups)
+            (
+                if groups.len() == count {
+                    version
+                } else {
+                    version.next()
+                },
+                groups,
+            )
         });
     }
 
@@ -44,7 +59,9 @@ impl Broker {
         }
         if self.settings().auto_create_groups {
             names::check_group(name).map_err(Refusal::system)?;
-            match self.groups.change(name, |old| Some(old.cloned().unwrap_or_else(|| GroupConfig::new(name)))) {
+            match self.groups.change(name, |old| {
+                Some(old.cloned().unwrap_or_else(|| GroupConfig::new(name)))
+            }) {
                 // Defaults need no saving, and a full disk must not stop a new reader.
                 Err(refusal) if refusal.code == code::SERVICE_NOT_AVAILABLE => {
                     return Ok(Arc::new(GroupConfig::new(name)));
@@ -52,8 +69,13 @@ impl Broker {
                 changed => changed?,
             };
         }
-        let missing =
-            || Refusal::new(code::GROUP_NOT_EXIST, format!("subscription group not exist, {name} ")).with_faq(42);
+        let missing = || {
+            Refusal::new(
+                code::GROUP_NOT_EXIST,
+                format!("subscription group not exist, {name} "),
+            )
+            .with_faq(42)
+        };
         self.groups.get(name).ok_or_else(missing)
     }
 
@@ -67,7 +89,9 @@ impl Broker {
 
     pub(crate) fn delete_group(&self, request: DeleteGroup) -> Result<(), Refusal> {
         self.groups.change(&request.group, |_| None)?;
-        self.stats.lock().forget(|_, group| group == request.group && !group.is_empty());
+        self.stats
+            .lock()
+            .forget(|_, group| group == request.group && !group.is_empty());
         self.filters.forget(|_, group| group == request.group);
         if request.with_offsets == Some(true) {
             self.offsets.remove(|_, group| group == request.group);

@@ -86,7 +86,11 @@ impl Broker {
 
     #[inline]
     fn is_slave(&self) -> bool {
-        self.failover.as_ref().map_or(self.store.config().is_replica, |failover| failover.epoch() == 0)
+        self.failover
+            .as_ref()
+            .map_or(self.store.config().is_replica, |failover| {
+                failover.epoch() == 0
+            })
     }
 
     fn is_stopping(&self) -> bool {
@@ -117,15 +121,19 @@ impl Broker {
 fn append_refusal(error: AppendError) -> Refusal {
     match error {
         AppendError::Illegal(cause) => illegal(cause),
-        AppendError::Unavailable(cause) => {
-            Refusal::new(code::SERVICE_NOT_AVAILABLE, format!("service not available now, {cause}"))
-        }
+        AppendError::Unavailable(cause) => Refusal::new(
+            code::SERVICE_NOT_AVAILABLE,
+            format!("service not available now, {cause}"),
+        ),
         AppendError::Decided => Refusal::system(error),
     }
 }
 
 fn illegal(cause: impl std::fmt::Display) -> Refusal {
-    Refusal::new(code::MESSAGE_ILLEGAL, format!("the message is illegal, {cause}"))
+    Refusal::new(
+        code::MESSAGE_ILLEGAL,
+        format!("the message is illegal, {cause}"),
+    )
 }
 
 fn not_offered(code: i32, feature: &str) -> Refusal {

@@ -90,29 +90,55 @@ impl RunningBroker {
         check_metadata(&config)?;
         let (main, replication_listener) = listen(&mut settings)?;
         let store = Arc::new(block_in_place(|| Store::open(config))?);
-        let broker = Arc::new(block_in_place(|| Broker::open(store.clone(), settings.clone(), file, host))?);
+        let broker = Arc::new(block_in_place(|| {
+            Broker::open(store.clone(), settings.clone(), file, host)
+        })?);
         let upkeep = Upkeep::start(&store)?;
 
         let idle = Duration::from_secs(settings.idle_seconds.into());
         let files = retrorocket_store::open_file_limit();
-        let server = Server::new(Limits { connections: settings.max_connections as usize, files, idle });
+        let server = Server::new(Limits {
+            connections: settings.max_connections as usize,
+            files,
+            idle,
+        });
         let vip = net::bind(settings.bind_address, settings.port.saturating_sub(2));
-        let vip =
-            vip.inspect_err(|error| tracing::warn!("{error}; clients from 3.5.8 to 4.4 need vipChannelEnabled=false"));
+        let vip = vip.inspect_err(|error| {
+            tracing::warn!("{error}; clients from 3.5.8 to 4.4 need vipChannelEnabled=false")
+        });
         for listener in [main].into_iter().chain(vip) {
             let broker = broker.clone();
             server.listen(listener, move |peer| Session::open(&broker, peer));
         }
 
-        let (stop, mut workers, mut replication) = (CancellationToken::new(), JoinSet::new(), JoinSet::new());
+        let (stop, mut workers, mut replication) =
+            (CancellationToken::new(), JoinSet::new(), JoinSet::new());
         replication.spawn(master::serve(broker.clone(), replication_listener));
-        workers
-            .spawn(every(settings.offset_save_interval, broker.clone(), stop.clone(), |it| it.offsets.save(&it.store)));
-        workers.spawn(every(settings.delay_save_interval, broker.clone(), stop.clone(), |it| it.delay.save(&it.store)));
-        workers.spawn(every(SWEEP_INTERVAL, broker.clone(), stop.clone(), Broker::sweep));
+        workers.spawn(every(
+            settings.offset_save_interval,
+            broker.clone(),
+            stop.clone(),
+            |it| it.offsets.save(&it.store),
+        ));
+        workers.spawn(every(
+            settings.delay_save_interval,
+            broker.clone(),
+            stop.clone(),
+            |it| it.delay.save(&it.store),
+        ));
+        workers.spawn(every(
+            SWEEP_INTERVAL,
+            broker.clone(),
+            stop.clone(),
+            Broker::sweep,
+        ));
         let first_tries = TaskTracker::new();
-        let registration =
-            tokio::spawn(registration::run(broker.clone(), first_tries.clone(), first_tries.token(), stop.clone()));
+        let registration = tokio::spawn(registration::run(
+            broker.clone(),
+            first_tries.clone(),
+            first_tries.token(),
+            stop.clone(),
+        ));
         first_tries.close();
         first_tries.wait().await;
         if settings.has_failover {
@@ -127,7 +153,15 @@ impl RunningBroker {
             workers.spawn(delay::deliver(broker.clone(), stop.clone()));
             workers.spawn(transactions::check_back(broker.clone(), stop.clone()));
         }
-        Ok(Self { broker, server, upkeep, stop, registration, workers, replication })
+        Ok(Self {
+            broker,
+            server,
+            upkeep,
+            stop,
+            registration,
+            workers,
+            replication,
+        })
     }
 
     pub fn settings(&self) -> Arc<BrokerSettings> {
@@ -142,7 +176,10 @@ impl RunningBroker {
     pub async fn failure(&self) -> String {
         std::future::poll_fn(|cx| {
             self.broker.store.wake_on_failure(cx.waker());
-            self.broker.store.failure().map_or(Poll::Pending, |reason| Poll::Ready(reason.into()))
+            self.broker
+                .store
+                .failure()
+                .map_or(Poll::Pending, |reason| Poll::Ready(reason.into()))
         })
         .await
     }
@@ -163,7 +200,11 @@ impl RunningBroker {
         self.workers.join_all().await;
         let caught_up = std::future::poll_fn(|cx| {
             broker.replication.on_report.add(cx.waker());
-            let lags = broker.replication.slaves().values().any(|held| *held < broker.store.log_end());
+            let lags = broker
+                .replication
+                .slaves()
+                .values()
+                .any(|held| *held < broker.store.log_end());
             if lags { Poll::Pending } else { Poll::Ready(()) }
         });
         _ = tokio::time::timeout(SLAVE_CATCH_UP, caught_up).await;
@@ -179,8 +220,15 @@ impl RunningBroker {
                 broker.topics.save(),
                 broker.groups.save(),
             ];
-            broker.store.close().and(saved.into_iter().collect::<io::Result<()>>()).and(clients_saved)?;
-            broker.failover.as_ref().map_or(Ok(()), |failover| failover.identity.close(&broker.store))
+            broker
+                .store
+                .close()
+                .and(saved.into_iter().collect::<io::Result<()>>())
+                .and(clients_saved)?;
+            broker
+                .failover
+                .as_ref()
+                .map_or(Ok(()), |failover| failover.identity.close(&broker.store))
         })
     }
 }
@@ -193,12 +241,22 @@ impl Broker {
         host: Ipv4Addr,
     ) -> io::Result<Self> {
         // Read again, now that the store's lock is held.
-        let Metadata { topics, groups, offsets, delay } = Metadata::load(store.config())?;
+        let Metadata {
+            topics,
+            groups,
+            offsets,
+            delay,
+        } = Metadata::load(store.config())?;
         let (grace, locks) = Grace::begin(store.config(), topics.all().is_empty())?;
         store.tune(settings.store_tuning());
         store.watch_space()?;
-        let (failover, may_found) =
-            (settings.has_failover.then(|| Failover::open(&store)).transpose()?, !settings.is_slave());
+        let (failover, may_found) = (
+            settings
+                .has_failover
+                .then(|| Failover::open(&store))
+                .transpose()?,
+            !settings.is_slave(),
+        );
         match failover {
             Some(_) => (settings.role, settings.id) = (Role::Slave, BrokerSettings::UNASSIGNED_ID),
             None => Identity::retire(&store)?,
@@ -210,7 +268,13 @@ impl Broker {
             host: SocketAddrV4::new(host, settings.port),
             memory_bytes: memory_bytes(),
             settings: RwLock::new(Arc::new(settings)),
-            settings_file: Mutex::new((file, DataVersion { counter: 0, time: now_millis() })),
+            settings_file: Mutex::new((
+                file,
+                DataVersion {
+                    counter: 0,
+                    time: now_millis(),
+                },
+            )),
             filters: crate::filters::Filters::load(store.config()),
             store,
             topics,
@@ -243,7 +307,9 @@ impl Broker {
     pub(crate) fn clamp_progress(&self) -> io::Result<()> {
         self.offsets.clamp(&self.store);
         self.delay.clamp(&self.store);
-        self.offsets.save(&self.store).and(self.delay.save(&self.store))
+        self.offsets
+            .save(&self.store)
+            .and(self.delay.save(&self.store))
     }
 
     fn sweep(&self) -> io::Result<()> {
@@ -261,8 +327,17 @@ impl Broker {
     }
 }
 
-async fn every(interval: Duration, broker: Arc<Broker>, stop: CancellationToken, work: fn(&Broker) -> io::Result<()>) {
-    while stop.run_until_cancelled(tokio::time::sleep(interval.max(Duration::from_millis(100)))).await.is_some() {
+async fn every(
+    interval: Duration,
+    broker: Arc<Broker>,
+    stop: CancellationToken,
+    work: fn(&Broker) -> io::Result<()>,
+) {
+    while stop
+        .run_until_cancelled(tokio::time::sleep(interval.max(Duration::from_millis(100))))
+        .await
+        .is_some()
+    {
         if let Err(error) = block_in_place(|| work(&broker)) {
             warn_throttled!("cannot save: {error}");
         }
@@ -289,7 +364,10 @@ fn listen(settings: &mut BrokerSettings) -> io::Result<(TcpListener, TcpListener
 
 /// Message ids hold an IPv4 address, whatever name clients are told.
 async fn resolve(host: &str) -> Ipv4Addr {
-    let mut addresses = tokio::net::lookup_host((host, 0)).await.into_iter().flatten();
+    let mut addresses = tokio::net::lookup_host((host, 0))
+        .await
+        .into_iter()
+        .flatten();
     addresses
         .find_map(|address| if let SocketAddr::V4(address) = address { Some(*address.ip()) } else { None })
         .unwrap_or_else(|| {
@@ -302,6 +380,9 @@ async fn resolve(host: &str) -> Ipv4Addr {
 
 fn memory_bytes() -> u64 {
     let info = std::fs::read_to_string("/proc/meminfo").unwrap_or_default();
-    let kibibytes = info.split_whitespace().nth(1).and_then(|total| total.parse::<u64>().ok());
+    let kibibytes = info
+        .split_whitespace()
+        .nth(1)
+        .and_then(|total| total.parse::<u64>().ok());
     kibibytes.map_or(8 << 30, |kibibytes| kibibytes << 10)
 }

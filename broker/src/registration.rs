@@ -8,7 +8,9 @@ use parking_lot::Mutex;
 use retrorocket_remoting::bodies::{self, DataVersion, TopicTable, perm};
 use retrorocket_remoting::code::Refusal;
 use retrorocket_remoting::net::{CallError, Peer, Pool};
-use retrorocket_remoting::requests::{FilterServerRegistered, KeepAlive, RegisterBroker, Registered, UnregisterBroker};
+use retrorocket_remoting::requests::{
+    FilterServerRegistered, KeepAlive, RegisterBroker, Registered, UnregisterBroker,
+};
 use retrorocket_remoting::settings::{NameServers, SettingValue, java_property};
 use retrorocket_remoting::warn_throttled;
 use tokio::sync::watch;
@@ -48,7 +50,10 @@ impl Broker {
     fn registration_of(&self, mut table: TopicTable) -> RegisterBroker {
         let settings = self.settings();
         let mask = settings.permission.0 as i32 | !perm::READ_WRITE;
-        table.topic_config_table.values_mut().for_each(|topic| topic.perm &= mask);
+        table
+            .topic_config_table
+            .values_mut()
+            .for_each(|topic| topic.perm &= mask);
         // Name servers skip a version that they have seen, so it must change with the mask.
         table.data_version.time ^= i64::from(!mask) << 48;
         let filter_server_list = self.filter_servers();
@@ -58,7 +63,10 @@ impl Broker {
             broker_id: settings.id,
             address: settings.address(),
             replication_address: Some(settings.stream_address()),
-            epoch: self.failover.as_ref().map(|failover| failover.epoch() as i64),
+            epoch: self
+                .failover
+                .as_ref()
+                .map(|failover| failover.epoch() as i64),
             lease_millis: Some(LEASE_MILLIS),
             body: Some(bodies::Registration {
                 filter_server_list,
@@ -71,12 +79,25 @@ impl Broker {
     /// Tells the name servers of one topic. They add to what they know, so this costs the same however many there are.
     pub(crate) fn announce_topic(&self, name: &str) {
         let links = self.registration.links.lock();
-        let topic_config_table =
-            self.topics.get(name).map(|topic| (name.into(), (*topic).clone())).into_iter().collect();
+        let topic_config_table = self
+            .topics
+            .get(name)
+            .map(|topic| (name.into(), (*topic).clone()))
+            .into_iter()
+            .collect();
         // A version of its own, so that neither this nor the next whole table is skipped.
-        let data_version = DataVersion { counter: -fastrand::i64(1..i64::MAX), time: 0 };
-        let request = self.registration_of(TopicTable { data_version, topic_config_table });
-        links.values().filter(|link| link.notify(&request).is_err()).for_each(Peer::close);
+        let data_version = DataVersion {
+            counter: -fastrand::i64(1..i64::MAX),
+            time: 0,
+        };
+        let request = self.registration_of(TopicTable {
+            data_version,
+            topic_config_table,
+        });
+        links
+            .values()
+            .filter(|link| link.notify(&request).is_err())
+            .for_each(Peer::close);
     }
 
     pub(crate) fn register_again(&self) {
@@ -85,9 +106,15 @@ impl Broker {
 
     /// A Java filter server displaces the broker's own, since clients pick at random and it can run any class.
     pub(crate) fn filter_servers(&self) -> Vec<String> {
-        let (settings, others) =
-            (self.settings(), Vec::from_iter(self.registration.filter_servers.lock().keys().cloned()));
-        if others.is_empty() && settings.filter_servers > 0 { vec![settings.address()] } else { others }
+        let (settings, others) = (
+            self.settings(),
+            Vec::from_iter(self.registration.filter_servers.lock().keys().cloned()),
+        );
+        if others.is_empty() && settings.filter_servers > 0 {
+            vec![settings.address()]
+        } else {
+            others
+        }
     }
 
     pub(crate) fn register_filter_server(
@@ -104,21 +131,27 @@ impl Broker {
                 "the field filterServerAddr must be host:port, one of at most {MAX_FILTER_SERVERS}"
             )));
         }
-        let is_new = servers.insert(address, (peer.clone(), Instant::now())).is_none();
+        let is_new = servers
+            .insert(address, (peer.clone(), Instant::now()))
+            .is_none();
         drop(servers);
         if is_new {
             // Uploads go to that server now, so the classes here would be out of date when it leaves.
             tokio::task::block_in_place(|| self.filters.forget(|_, _| true));
             self.register_again();
         }
-        Ok(FilterServerRegistered { broker_name: self.name.clone(), broker_id: self.settings().id })
+        Ok(FilterServerRegistered {
+            broker_name: self.name.clone(),
+            broker_id: self.settings().id,
+        })
     }
 
     /// Drops the filter servers that have fallen silent, and those whose connection `is_gone`.
     pub(crate) fn drop_filter_servers(&self, is_gone: impl Fn(&Peer) -> bool) {
         let mut servers = self.registration.filter_servers.lock();
         let count = servers.len();
-        servers.retain(|_, (peer, renewed)| !is_gone(peer) && renewed.elapsed() < FILTER_SERVER_LEASE);
+        servers
+            .retain(|_, (peer, renewed)| !is_gone(peer) && renewed.elapsed() < FILTER_SERVER_LEASE);
         if servers.len() < count {
             self.register_again();
         }
@@ -126,8 +159,11 @@ impl Broker {
 
     fn heed(&self, reply: &Registered) {
         self.replication.learn_master(reply);
-        if let Some(Err(refusal)) =
-            reply.body.as_ref().filter(|_| !self.settings().is_slave()).map(|it| self.set_order_topics(it))
+        if let Some(Err(refusal)) = reply
+            .body
+            .as_ref()
+            .filter(|_| !self.settings().is_slave())
+            .map(|it| self.set_order_topics(it))
         {
             warn_throttled!("cannot mark order topics: {}", refusal.remark);
         }
@@ -140,7 +176,10 @@ impl Broker {
         address: &str,
         first_try: &mut Option<TaskTrackerToken>,
     ) -> Result<(), CallError> {
-        let (peer, mut again) = (pool.peer(address).await?, self.registration.again.subscribe());
+        let (peer, mut again) = (
+            pool.peer(address).await?,
+            self.registration.again.subscribe(),
+        );
         let mut is_registered = false;
         loop {
             again.mark_unchanged();
@@ -160,13 +199,21 @@ impl Broker {
                 tracing::info!("registered with the name server {address}");
             }
             // A slave can learn of its master from a Java name server only by registering.
-            let lacks_master = self.settings().is_slave() && reply.master_address.is_none() && reply.leased.is_none();
+            let lacks_master = self.settings().is_slave()
+                && reply.master_address.is_none()
+                && reply.leased.is_none();
             let renew = async {
                 while reply.leased == Some(true) {
                     tokio::time::sleep(RENEW_INTERVAL).await;
                     self.heed(
                         &pool
-                            .call_or_hang_up(address, &KeepAlive { address: self.settings().address() }, TIMEOUT)
+                            .call_or_hang_up(
+                                address,
+                                &KeepAlive {
+                                    address: self.settings().address(),
+                                },
+                                TIMEOUT,
+                            )
                             .await?,
                     );
                 }
@@ -181,10 +228,17 @@ impl Broker {
         }
     }
 
-    async fn serve_name_server(&self, address: &str, first_try: TaskTrackerToken, stop: CancellationToken) {
-        let (pool, mut first_try, mut last_error) = (Pool::default(), Some(first_try), String::new());
-        while let Some(Err(error)) =
-            stop.run_until_cancelled(self.stay_registered(&pool, address, &mut first_try)).await
+    async fn serve_name_server(
+        &self,
+        address: &str,
+        first_try: TaskTrackerToken,
+        stop: CancellationToken,
+    ) {
+        let (pool, mut first_try, mut last_error) =
+            (Pool::default(), Some(first_try), String::new());
+        while let Some(Err(error)) = stop
+            .run_until_cancelled(self.stay_registered(&pool, address, &mut first_try))
+            .await
         {
             self.registration.links.lock().remove(address);
             if std::mem::replace(&mut last_error, error.to_string()) != last_error {
@@ -192,14 +246,19 @@ impl Broker {
             }
             first_try.take();
             let mut again = self.registration.again.subscribe();
-            stop.run_until_cancelled(tokio::time::timeout(RETRY_PAUSE, again.changed())).await;
+            stop.run_until_cancelled(tokio::time::timeout(RETRY_PAUSE, again.changed()))
+                .await;
         }
         self.registration.links.lock().remove(address);
         if let Some(peer) = pool.open_peer(address) {
             let settings = self.settings();
             let (cluster, broker_name) = (settings.cluster.clone(), settings.name.clone());
-            let request =
-                UnregisterBroker { cluster, broker_name, broker_id: settings.id, address: settings.address() };
+            let request = UnregisterBroker {
+                cluster,
+                broker_name,
+                broker_id: settings.id,
+                address: settings.address(),
+            };
             _ = peer.call(&request, UNREGISTER_TIMEOUT).await;
         }
     }
@@ -214,8 +273,11 @@ pub(crate) async fn run(
 ) {
     let settings = broker.settings();
     let uses_address_server = settings.name_servers.0.is_empty() && settings.use_address_server;
-    let (mut links, mut tasks, mut started) =
-        (BTreeMap::<String, CancellationToken>::new(), JoinSet::new(), Some(started));
+    let (mut links, mut tasks, mut started) = (
+        BTreeMap::<String, CancellationToken>::new(),
+        JoinSet::new(),
+        Some(started),
+    );
     while !stop.is_cancelled() {
         let listed = match uses_address_server {
             true => stop
@@ -225,13 +287,19 @@ pub(crate) async fn run(
             false => Some(settings.name_servers.clone()),
         };
         if let Some(NameServers(addresses)) = listed {
-            links.iter().filter(|(address, _)| !addresses.contains(address)).for_each(|(_, stop)| stop.cancel());
+            links
+                .iter()
+                .filter(|(address, _)| !addresses.contains(address))
+                .for_each(|(_, stop)| stop.cancel());
             links.retain(|_, stop| !stop.is_cancelled());
             for address in addresses {
                 links.entry(address.clone()).or_insert_with(|| {
-                    let (broker, first_try, stop) = (broker.clone(), first_tries.token(), stop.child_token());
+                    let (broker, first_try, stop) =
+                        (broker.clone(), first_tries.token(), stop.child_token());
                     let link = stop.clone();
-                    tasks.spawn(async move { broker.serve_name_server(&address, first_try, stop).await });
+                    tasks.spawn(async move {
+                        broker.serve_name_server(&address, first_try, stop).await
+                    });
                     link
                 });
             }
@@ -241,7 +309,8 @@ pub(crate) async fn run(
                 "no name server is known, so clients cannot find this broker; use -n, namesrvAddr or NAMESRV_ADDR"
             );
         }
-        stop.run_until_cancelled(tokio::time::sleep(ADDRESS_SERVER_INTERVAL)).await;
+        stop.run_until_cancelled(tokio::time::sleep(ADDRESS_SERVER_INTERVAL))
+            .await;
     }
     tasks.join_all().await;
 }
@@ -249,9 +318,14 @@ pub(crate) async fn run(
 /// Unlike the original this has no default host: that one belongs to a stranger, who could then name any server.
 fn ask_address_server() -> Option<NameServers> {
     let ask = || -> Result<NameServers, String> {
-        let host = java_property("rocketmq.namesrv.domain").ok_or("JAVA_OPT has no -Drocketmq.namesrv.domain")?;
-        let group = java_property("rocketmq.namesrv.domain.subgroup").unwrap_or_else(|| "nsaddr".into());
-        let url = format!("http://{host}{}/rocketmq/{group}", if host.contains(':') { "" } else { ":8080" });
+        let host = java_property("rocketmq.namesrv.domain")
+            .ok_or("JAVA_OPT has no -Drocketmq.namesrv.domain")?;
+        let group =
+            java_property("rocketmq.namesrv.domain.subgroup").unwrap_or_else(|| "nsaddr".into());
+        let url = format!(
+            "http://{host}{}/rocketmq/{group}",
+            if host.contains(':') { "" } else { ":8080" }
+        );
         let request = minreq::get(&url)
             .with_timeout(TIMEOUT.as_secs())
             .with_max_headers_size(16 << 10)
@@ -262,8 +336,12 @@ fn ask_address_server() -> Option<NameServers> {
             .take(4096)
             .map_while(|byte| Some(byte.ok()?.0));
         let text = String::from_utf8_lossy(&body.collect::<Vec<u8>>()).into_owned();
-        let list = NameServers::parse(text.lines().next().unwrap_or_default()).ok().filter(|list| !list.0.is_empty());
+        let list = NameServers::parse(text.lines().next().unwrap_or_default())
+            .ok()
+            .filter(|list| !list.0.is_empty());
         list.ok_or_else(|| format!("{url} gave no list of name servers"))
     };
-    ask().inspect_err(|cause| tracing::warn!("cannot ask the address server: {cause}")).ok()
+    ask()
+        .inspect_err(|cause| tracing::warn!("cannot ask the address server: {cause}"))
+        .ok()
 }

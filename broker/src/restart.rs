@@ -42,13 +42,25 @@ impl Grace {
     /// Takes what the last clean stop saved. It is used once: after a crash it would be out of date.
     pub(crate) fn begin(config: &Config, is_first_start: bool) -> io::Result<(Self, Locks)> {
         let path = config.root.join(SIDE_FOLDER).join("clients.json");
-        let saved: Option<Saved> = load_json(&path).inspect_err(|error| tracing::warn!("{error}")).ok().flatten();
-        let saved = saved.filter(|saved| now_millis() - saved.time < SAVED_MEMBERS_LAST_MILLIS).unwrap_or_default();
+        let saved: Option<Saved> = load_json(&path)
+            .inspect_err(|error| tracing::warn!("{error}"))
+            .ok()
+            .flatten();
+        let saved = saved
+            .filter(|saved| now_millis() - saved.time < SAVED_MEMBERS_LAST_MILLIS)
+            .unwrap_or_default();
         config.disk.remove(&path)?;
         let until = (!is_first_start).then(|| Instant::now() + GRACE);
         let mut locks = Locks::default();
         locks.replace(saved.locks);
-        Ok((Self { until: Mutex::new(until), expected: Mutex::new(saved.members), path }, locks))
+        Ok((
+            Self {
+                until: Mutex::new(until),
+                expected: Mutex::new(saved.members),
+                path,
+            },
+            locks,
+        ))
     }
 
     /// For a new master, which some clients may not have greeted yet.
@@ -57,16 +69,26 @@ impl Grace {
     }
 
     pub(crate) fn is_active(&self) -> bool {
-        self.until.lock().is_some_and(|until| Instant::now() < until)
+        self.until
+            .lock()
+            .is_some_and(|until| Instant::now() < until)
     }
 
     pub(crate) fn expected_members(&self, group: &str) -> BTreeSet<String> {
-        self.expected.lock().get(group).filter(|_| self.is_active()).cloned().unwrap_or_default()
+        self.expected
+            .lock()
+            .get(group)
+            .filter(|_| self.is_active())
+            .cloned()
+            .unwrap_or_default()
     }
 
     /// True if the client was expected.
     pub(crate) fn forget(&self, group: &str, client_id: &str) -> bool {
-        self.expected.lock().get_mut(group).is_some_and(|ids| ids.remove(client_id))
+        self.expected
+            .lock()
+            .get_mut(group)
+            .is_some_and(|ids| ids.remove(client_id))
     }
 }
 
@@ -81,11 +103,24 @@ impl Broker {
 
     pub(crate) fn save_clients(&self) -> io::Result<()> {
         let mut groups: BTreeSet<String> = self.grace.expected.lock().keys().cloned().collect();
-        groups.extend(self.clients.lock().consumer_groups().map(|(name, _)| name.clone()));
-        let with_ids = |group: String| Some((self.consumer_ids(&group).ok()?.consumer_id_list, group));
-        let members =
-            groups.into_iter().filter_map(with_ids).map(|(ids, group)| (group, ids.into_iter().collect())).collect();
-        let saved = Saved { time: now_millis(), members, locks: self.locks.lock().to_saved() };
+        groups.extend(
+            self.clients
+                .lock()
+                .consumer_groups()
+                .map(|(name, _)| name.clone()),
+        );
+        let with_ids =
+            |group: String| Some((self.consumer_ids(&group).ok()?.consumer_id_list, group));
+        let members = groups
+            .into_iter()
+            .filter_map(with_ids)
+            .map(|(ids, group)| (group, ids.into_iter().collect()))
+            .collect();
+        let saved = Saved {
+            time: now_millis(),
+            members,
+            locks: self.locks.lock().to_saved(),
+        };
         self.store.config().disk.save(&self.grace.path, &saved)
     }
 }

@@ -104,7 +104,13 @@ impl Session {
             return self.held.hold(pull, None, out);
         }
         let visible_end = self.broker.store.visible_end();
-        match pull.attempt(&self.broker, settings, ReadMode::Cached, &mut self.records, out) {
+        match pull.attempt(
+            &self.broker,
+            settings,
+            ReadMode::Cached,
+            &mut self.records,
+            out,
+        ) {
             Outcome::Answered => {}
             Outcome::MustWait => self.held.hold(pull, None, out),
             Outcome::MustWaitToSee => self.held.hold(pull, Some(visible_end), out),
@@ -118,24 +124,29 @@ impl Session {
             SendHeartbeat::CODE => frame.reply_to().answer(out, broker.heartbeat(peer, frame)),
             SendBack::CODE => {
                 let version = frame.version;
-                deferred.blocking(frame, out, move |broker, request| broker.send_back(request, version));
+                deferred.blocking(frame, out, move |broker, request| {
+                    broker.send_back(request, version)
+                });
             }
             // Even a source that is too long to keep must displace the one before it.
             UploadFilter::CODE => match UploadFilter::decode(frame) {
                 Ok(request) => {
-                    let (broker, reply_to, upload) = (self.broker.clone(), frame.reply_to(), request.into());
+                    let (broker, reply_to, upload) =
+                        (self.broker.clone(), frame.reply_to(), request.into());
                     deferred.spawn(move |out| reply_to.answer(out, broker.upload_filter(upload)));
                 }
                 Err(refusal) => frame.reply_to().refuse(out, &refusal),
             },
             LockQueues::CODE if broker.failover.is_some() => {
                 let request = LockQueues::decode(frame);
-                deferred.confirmed(frame.reply_to(), move |broker| Ok(broker.lock_queues(request?)));
+                deferred.confirmed(frame.reply_to(), move |broker| {
+                    Ok(broker.lock_queues(request?))
+                });
             }
             FindByKey::CODE => deferred.blocking(frame, out, Broker::find_by_key),
-            ViewMessage::CODE => {
-                deferred.blocking(frame, out, |broker, it: ViewMessage| broker.view_message(it.log_offset))
-            }
+            ViewMessage::CODE => deferred.blocking(frame, out, |broker, it: ViewMessage| {
+                broker.view_message(it.log_offset)
+            }),
             SearchOffset::CODE => deferred.blocking(frame, out, Broker::search_offset),
             GetEarliestTime::CODE => deferred.blocking(frame, out, Broker::earliest_time),
             _ => serve!(frame, out, |request| {
@@ -170,12 +181,19 @@ impl Handler for Session {
         if let Err(refusal) = self.admit(frame) {
             return frame.reply_to().refuse(out, &refusal);
         }
-        if self.broker.failover.as_ref().is_some_and(|failover| self.detour.takes(failover, frame)) {
+        if self
+            .broker
+            .failover
+            .as_ref()
+            .is_some_and(|failover| self.detour.takes(failover, frame))
+        {
             return;
         }
         let settings = self.settings.get_or_insert_with(|| self.broker.settings());
         if matches!(frame.code, SendMessage::CODE | SEND_MESSAGE_V1 | SEND_BATCH) {
-            return self.sends.add(&self.broker, settings, &self.peer, frame, out);
+            return self
+                .sends
+                .add(&self.broker, settings, &self.peer, frame, out);
         }
         // A request sees the sends that came before it.
         self.sends.store(&self.broker, settings, out);
@@ -190,15 +208,33 @@ impl Handler for Session {
     }
 
     fn poll(&mut self, cx: &mut Context<'_>, out: &mut Replies) {
-        let taken_back =
-            self.broker.failover.as_ref().map(|failover| self.detour.take_back(failover)).unwrap_or_default();
+        let taken_back = self
+            .broker
+            .failover
+            .as_ref()
+            .map(|failover| self.detour.take_back(failover))
+            .unwrap_or_default();
         let mut rest = &taken_back[..];
-        while let Some(bytes) = frame::length(rest).ok().flatten().and_then(|length| rest.split_off(..length)) {
-            Frame::parse(bytes).iter().for_each(|frame| self.request(frame, out));
+        while let Some(bytes) = frame::length(rest)
+            .ok()
+            .flatten()
+            .and_then(|length| rest.split_off(..length))
+        {
+            Frame::parse(bytes)
+                .iter()
+                .for_each(|frame| self.request(frame, out));
         }
-        let settings = self.settings.take().unwrap_or_else(|| self.broker.settings());
+        let settings = self
+            .settings
+            .take()
+            .unwrap_or_else(|| self.broker.settings());
         self.sends.poll(&self.broker, &settings, cx, out);
-        if let Some(Err(error)) = self.broker.failover.as_ref().map(|failover| self.detour.poll(failover, cx, out)) {
+        if let Some(Err(error)) = self
+            .broker
+            .failover
+            .as_ref()
+            .map(|failover| self.detour.poll(failover, cx, out))
+        {
             retrorocket_remoting::warn_throttled!(
                 "cannot relay for {} to the new master: {error}",
                 self.peer.address()
@@ -223,7 +259,10 @@ impl Handler for Session {
     }
 
     fn is_saturated(&self) -> bool {
-        self.sends.is_saturated() || self.detour.is_full() || self.deferred.is_full() || self.cold.is_full()
+        self.sends.is_saturated()
+            || self.detour.is_full()
+            || self.deferred.is_full()
+            || self.cold.is_full()
     }
 
     fn rest(&mut self) {
@@ -235,7 +274,8 @@ impl Handler for Session {
 impl Drop for Session {
     fn drop(&mut self) {
         self.broker.disconnect(&self.peer);
-        self.broker.drop_filter_servers(|peer| peer.id() == self.peer.id());
+        self.broker
+            .drop_filter_servers(|peer| peer.id() == self.peer.id());
         // What was accepted is carried out, even for a caller that does not stay for the answer.
         self.deferred.tasks.detach_all();
     }

@@ -28,7 +28,11 @@ pub(crate) struct Counts {
 
 impl Counts {
     pub(crate) fn call(messages: usize, bytes: usize) -> Self {
-        Self { calls: 1, messages: messages as u64, bytes: bytes as u64 }
+        Self {
+            calls: 1,
+            messages: messages as u64,
+            bytes: bytes as u64,
+        }
     }
 
     pub(crate) fn add(&mut self, other: Self) {
@@ -76,7 +80,11 @@ impl Meter {
     pub(crate) fn over(&self, window: Window, age: Duration) -> (Counts, f64) {
         let Window(width, count) = window;
         let first = (age.as_secs() as u32 / width).saturating_sub(count);
-        let buckets = self.windows.iter().filter(|known| known.0 == window).flat_map(|known| &known.1);
+        let buckets = self
+            .windows
+            .iter()
+            .filter(|known| known.0 == window)
+            .flat_map(|known| &known.1);
         let mut sum = Counts::default();
         buckets
             .chain([&(self.latest.0 / width, self.latest.1)])
@@ -135,7 +143,14 @@ impl Stats {
     }
 
     #[inline]
-    pub(crate) fn count(&mut self, event: Event, topic: &str, group: &str, second: u32, counts: Counts) {
+    pub(crate) fn count(
+        &mut self,
+        event: Event,
+        topic: &str,
+        group: &str,
+        second: u32,
+        counts: Counts,
+    ) {
         match event {
             Event::Put => self.puts.add(second, counts),
             Event::Get if counts.messages == 0 => return self.misses.add(second, counts),
@@ -143,7 +158,10 @@ impl Stats {
             Event::SendBack => {}
         }
         let meters = &mut self.meters[event as usize];
-        if let Some(meter) = meters.get_mut(topic).and_then(|groups| groups.get_mut(group)) {
+        if let Some(meter) = meters
+            .get_mut(topic)
+            .and_then(|groups| groups.get_mut(group))
+        {
             meter.add(second, counts);
         } else if self.meter_count < MAX_METERS {
             self.meter_count += 1;
@@ -176,7 +194,13 @@ impl Stats {
 
     pub(crate) fn turn_day(&mut self, today: jiff::civil::Date) {
         if today != self.mornings.0 {
-            self.mornings = (today, [(self.puts.total.messages, self.gets.total.messages), self.mornings.1[0]]);
+            self.mornings = (
+                today,
+                [
+                    (self.puts.total.messages, self.gets.total.messages),
+                    self.mornings.1[0],
+                ],
+            );
         }
     }
 }
@@ -186,6 +210,16 @@ fn counts_leave_a_window_as_it_moves() {
     let mut meter = Meter::new(TOPIC_WINDOWS);
     (0..120).for_each(|second| meter.add(second, Counts::call(5, 0)));
     let over = |window, seconds| meter.over(window, Duration::from_secs(seconds));
-    assert_eq!((over(MINUTE, 120).0.messages, over(MINUTE, 120).1), (300, 60.0));
-    assert_eq!((over(MINUTE, 200).0.messages, over(HOUR, 200).0.messages, over(DAY, 100_000).0.messages), (0, 600, 0));
+    assert_eq!(
+        (over(MINUTE, 120).0.messages, over(MINUTE, 120).1),
+        (300, 60.0)
+    );
+    assert_eq!(
+        (
+            over(MINUTE, 200).0.messages,
+            over(HOUR, 200).0.messages,
+            over(DAY, 100_000).0.messages
+        ),
+        (0, 600, 0)
+    );
 }

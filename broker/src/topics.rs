@@ -3,9 +3,13 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use retrorocket_remoting::bodies::{DataVersion, FilterType, KvTable, TopicConfig, TopicTable, perm, topic_flag};
+use retrorocket_remoting::bodies::{
+    DataVersion, FilterType, KvTable, TopicConfig, TopicTable, perm, topic_flag,
+};
 use retrorocket_remoting::code::{self, Refusal};
-use retrorocket_remoting::names::{self, OFFSET_MOVED_TOPIC, RETRY_PREFIX, SCHEDULE_TOPIC, TEMPLATE_TOPIC};
+use retrorocket_remoting::names::{
+    self, OFFSET_MOVED_TOPIC, RETRY_PREFIX, SCHEDULE_TOPIC, TEMPLATE_TOPIC,
+};
 use retrorocket_remoting::requests::{PutTopic, SendMessage};
 
 use crate::catalog::Item;
@@ -20,7 +24,10 @@ impl Item for TopicConfig {
     const BYTES: usize = 135;
 
     fn pack(data_version: DataVersion, topic_config_table: BTreeMap<String, Self>) -> TopicTable {
-        TopicTable { data_version, topic_config_table }
+        TopicTable {
+            data_version,
+            topic_config_table,
+        }
     }
 
     fn unpack(table: TopicTable) -> (DataVersion, BTreeMap<String, Self>) {
@@ -42,18 +49,31 @@ pub(crate) fn built_in(settings: &BrokerSettings) -> Vec<TopicConfig> {
         TopicConfig::new(OFFSET_MOVED_TOPIC, 1, perm::READ_WRITE),
     ];
     let template_queues = settings.template_queues.0 as i32;
-    topics
-        .extend(settings.auto_create_topics.then(|| TopicConfig::new(TEMPLATE_TOPIC, template_queues, template(true))));
-    topics.extend(settings.trace_topic.then(|| TopicConfig::new(TRACE_TOPIC, 1, perm::READ_WRITE)));
+    topics.extend(
+        settings
+            .auto_create_topics
+            .then(|| TopicConfig::new(TEMPLATE_TOPIC, template_queues, template(true))),
+    );
+    topics.extend(
+        settings
+            .trace_topic
+            .then(|| TopicConfig::new(TRACE_TOPIC, 1, perm::READ_WRITE)),
+    );
     topics
 }
 
 pub(crate) fn missing(topic: &str) -> Refusal {
-    Refusal::new(code::TOPIC_NOT_EXIST, format!("topic[{topic}] not exist, apply first please!")).with_faq(38)
+    Refusal::new(
+        code::TOPIC_NOT_EXIST,
+        format!("topic[{topic}] not exist, apply first please!"),
+    )
+    .with_faq(38)
 }
 
 pub(crate) fn reserved(topic: &str) -> Refusal {
-    Refusal::system(format!("the topic[{topic}] is conflict with system reserved words."))
+    Refusal::system(format!(
+        "the topic[{topic}] is conflict with system reserved words."
+    ))
 }
 
 impl Broker {
@@ -66,12 +86,21 @@ impl Broker {
             built_in(&settings)
                 .into_iter()
                 .for_each(|topic| _ = topics.entry(topic.topic_name.clone()).or_insert(topic));
-            (if topics == saved { version } else { version.next() }, topics)
+            (
+                if topics == saved {
+                    version
+                } else {
+                    version.next()
+                },
+                topics,
+            )
         });
     }
 
     pub(crate) fn known_topic(&self, topic: &str) -> Result<Arc<TopicConfig>, Refusal> {
-        self.topics.get(topic).ok_or_else(|| Refusal::new(code::TOPIC_NOT_EXIST, format!("topic[{topic}] not exist")))
+        self.topics
+            .get(topic)
+            .ok_or_else(|| Refusal::new(code::TOPIC_NOT_EXIST, format!("topic[{topic}] not exist")))
     }
 
     /// Every creation and update passes here, so that nothing is made for a name that is refused.
@@ -95,13 +124,20 @@ impl Broker {
     }
 
     pub(crate) fn put_topic(&self, request: PutTopic) -> Result<(), Refusal> {
-        let topic_filter_type =
-            [FilterType::SingleTag, FilterType::MultiTag].into_iter().find(|it| it.name() == request.filter_type);
-        let topic_filter_type = topic_filter_type
-            .ok_or_else(|| Refusal::system("the field topicFilterType must be SINGLE_TAG or MULTI_TAG"))?;
-        for (field, queues) in [("readQueueNums", request.read_queues), ("writeQueueNums", request.write_queues)] {
+        let topic_filter_type = [FilterType::SingleTag, FilterType::MultiTag]
+            .into_iter()
+            .find(|it| it.name() == request.filter_type);
+        let topic_filter_type = topic_filter_type.ok_or_else(|| {
+            Refusal::system("the field topicFilterType must be SINGLE_TAG or MULTI_TAG")
+        })?;
+        for (field, queues) in [
+            ("readQueueNums", request.read_queues),
+            ("writeQueueNums", request.write_queues),
+        ] {
             if !(0..=MAX_QUEUES).contains(&queues) {
-                return Err(Refusal::system(format!("the field {field} is {queues}; the range is 0 to {MAX_QUEUES}")));
+                return Err(Refusal::system(format!(
+                    "the field {field} is {queues}; the range is 0 to {MAX_QUEUES}"
+                )));
             }
         }
         if request.topic == self.settings().cluster {
@@ -122,21 +158,39 @@ impl Broker {
     }
 
     /// Creates a send's unknown topic from the template that it names.
-    pub(crate) fn create_topic_for(&self, send: &SendMessage<'_>) -> Result<Arc<TopicConfig>, Refusal> {
+    pub(crate) fn create_topic_for(
+        &self,
+        send: &SendMessage<'_>,
+    ) -> Result<Arc<TopicConfig>, Refusal> {
         let (name, is_retry) = (&*send.topic, send.topic.starts_with(RETRY_PREFIX));
-        let template = send.template_topic.and_then(|template| self.topics.get(&template.to_str()));
+        let template = send
+            .template_topic
+            .and_then(|template| self.topics.get(&template.to_str()));
         // The cluster's and the broker's own topics are templates too, and must not get round the setting.
-        let mut topic = match template.filter(|it| it.perm & perm::INHERIT != 0 && self.settings().auto_create_topics) {
+        let mut topic = match template
+            .filter(|it| it.perm & perm::INHERIT != 0 && self.settings().auto_create_topics)
+        {
             Some(template) => {
-                let queues = send.template_queues.unwrap_or(4).min(template.write_queue_nums).clamp(1, MAX_QUEUES);
+                let queues = send
+                    .template_queues
+                    .unwrap_or(4)
+                    .min(template.write_queue_nums)
+                    .clamp(1, MAX_QUEUES);
                 let topic = TopicConfig::new(name, queues, template.perm & !perm::INHERIT);
-                TopicConfig { topic_filter_type: template.topic_filter_type, ..topic }
+                TopicConfig {
+                    topic_filter_type: template.topic_filter_type,
+                    ..topic
+                }
             }
             None if is_retry => TopicConfig::new(name, 1, perm::READ_WRITE),
             None => return Err(missing(name)),
         };
         if send.unit_mode == Some(true) {
-            topic.topic_sys_flag = if is_retry { topic_flag::UNIT_SUBSCRIBED } else { topic_flag::UNIT };
+            topic.topic_sys_flag = if is_retry {
+                topic_flag::UNIT_SUBSCRIBED
+            } else {
+                topic_flag::UNIT
+            };
         }
         self.change_topic(name, |old| old.cloned().unwrap_or(topic))
     }
@@ -152,8 +206,15 @@ impl Broker {
         if let Some(topic) = self.topics.get(name) {
             return Ok(topic);
         }
-        let topic_sys_flag = if unit_mode { topic_flag::UNIT_SUBSCRIBED } else { 0 };
-        let topic = TopicConfig { topic_sys_flag, ..TopicConfig::new(name, queues.clamp(0, MAX_QUEUES), perm) };
+        let topic_sys_flag = if unit_mode {
+            topic_flag::UNIT_SUBSCRIBED
+        } else {
+            0
+        };
+        let topic = TopicConfig {
+            topic_sys_flag,
+            ..TopicConfig::new(name, queues.clamp(0, MAX_QUEUES), perm)
+        };
         self.change_topic(name, |old| old.cloned().unwrap_or(topic))
     }
 
@@ -162,8 +223,12 @@ impl Broker {
             return Err(reserved(topic));
         }
         let existed = self.topics.change(topic, |_| None)?;
-        let has_messages =
-            || self.store.all_queues().iter().any(|queue| *queue.topic == *topic && !queue.range().is_empty());
+        let has_messages = || {
+            self.store
+                .all_queues()
+                .iter()
+                .any(|queue| *queue.topic == *topic && !queue.range().is_empty())
+        };
         // A slave's log is the master's, so only the master's tombstone means anything.
         if !self.is_slave() && (existed || has_messages()) {
             self.store.delete_topic(topic).map_err(Refusal::system)?;
@@ -182,18 +247,32 @@ impl Broker {
     /// Deletes the messages of topics that a Java broker dropped from its table without deleting their queues.
     pub(crate) fn delete_unlisted_topics(&self) -> Result<(), Refusal> {
         let queues = self.store.all_queues();
-        let mut unlisted =
-            queues.iter().filter(|queue| &*queue.topic != SCHEDULE_TOPIC && self.topics.get(&queue.topic).is_none());
-        unlisted.try_for_each(|queue| if queue.range().is_empty() { Ok(()) } else { self.delete_topic(&queue.topic) })
+        let mut unlisted = queues.iter().filter(|queue| {
+            &*queue.topic != SCHEDULE_TOPIC && self.topics.get(&queue.topic).is_none()
+        });
+        unlisted.try_for_each(|queue| {
+            if queue.range().is_empty() {
+                Ok(())
+            } else {
+                self.delete_topic(&queue.topic)
+            }
+        })
     }
 
     /// A name server's list decides which topics are order topics.
     pub(crate) fn set_order_topics(&self, ordered: &KvTable) -> Result<(), Refusal> {
-        for topic in
-            self.topics.all().iter().filter(|topic| topic.order != ordered.table.contains_key(&topic.topic_name))
+        for topic in self
+            .topics
+            .all()
+            .iter()
+            .filter(|topic| topic.order != ordered.table.contains_key(&topic.topic_name))
         {
-            self.topics
-                .change(&topic.topic_name, |old| old.map(|old| TopicConfig { order: !topic.order, ..old.clone() }))?;
+            self.topics.change(&topic.topic_name, |old| {
+                old.map(|old| TopicConfig {
+                    order: !topic.order,
+                    ..old.clone()
+                })
+            })?;
         }
         Ok(())
     }

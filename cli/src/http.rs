@@ -37,7 +37,10 @@ pub(crate) async fn serve(listener: TcpListener, lists: [AllowList; 3], router: 
                 .header_read_timeout(HEAD_TIMEOUT)
                 .max_buf_size(MAX_HEAD_BYTES)
                 .keep_alive(false);
-            let connection = http.serve_connection(TokioIo::new(stream), TowerToHyperService::new(router.clone()));
+            let connection = http.serve_connection(
+                TokioIo::new(stream),
+                TowerToHyperService::new(router.clone()),
+            );
             connections.spawn(tokio::time::timeout(CONNECTION_LIFE, connection));
         } else {
             retrorocket_remoting::warn_throttled!(
@@ -60,8 +63,12 @@ pub(crate) struct Watched {
 
 impl Watched {
     pub(crate) fn routes(self) -> Router {
-        let routes = Router::new().route("/healthz", get(async || "ok\n")).route("/readyz", get(ready));
-        routes.route("/metrics", get(metrics)).with_state(Arc::new(self))
+        let routes = Router::new()
+            .route("/healthz", get(async || "ok\n"))
+            .route("/readyz", get(ready));
+        routes
+            .route("/metrics", get(metrics))
+            .with_state(Arc::new(self))
     }
 }
 
@@ -69,9 +76,16 @@ async fn ready(State(watched): State<Arc<Watched>>) -> (StatusCode, String) {
     if let Some(controller) = &watched.controller
         && !controller.has_leader().await
     {
-        return (StatusCode::SERVICE_UNAVAILABLE, "the controllers have no leader\n".into());
+        return (
+            StatusCode::SERVICE_UNAVAILABLE,
+            "the controllers have no leader\n".into(),
+        );
     }
-    match watched.broker.as_ref().and_then(retrorocket_broker::Monitor::unreadiness) {
+    match watched
+        .broker
+        .as_ref()
+        .and_then(retrorocket_broker::Monitor::unreadiness)
+    {
         Some(reason) => (StatusCode::SERVICE_UNAVAILABLE, reason + "\n"),
         None => (StatusCode::OK, "ok\n".into()),
     }
@@ -82,15 +96,28 @@ async fn metrics(State(watched): State<Arc<Watched>>) -> Response {
     // A task of its own, so that a scraper that hangs up does not give its turn away while the work goes on.
     let scrape = tokio::spawn(async move {
         let (_turn, mut page) = (turn, Page::default());
-        watched.name_server.iter().for_each(|name_server| name_server.scrape(&mut page));
-        watched.controller.iter().for_each(|controller| controller.scrape(&mut page));
+        watched
+            .name_server
+            .iter()
+            .for_each(|name_server| name_server.scrape(&mut page));
+        watched
+            .controller
+            .iter()
+            .for_each(|controller| controller.scrape(&mut page));
         if let Some(broker) = &watched.broker {
             page = broker.scrape(page).await?;
         }
         std::io::Result::Ok(tokio::task::block_in_place(|| page.into_text()))
     });
     match scrape.await.unwrap_or_else(|error| Err(error.into())) {
-        Ok(text) => ([(header::CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], text).into_response(),
+        Ok(text) => (
+            [(
+                header::CONTENT_TYPE,
+                "text/plain; version=0.0.4; charset=utf-8",
+            )],
+            text,
+        )
+            .into_response(),
         Err(error) => (StatusCode::INTERNAL_SERVER_ERROR, format!("{error}\n")).into_response(),
     }
 }

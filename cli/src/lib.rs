@@ -48,14 +48,21 @@ impl Embedded {
         (settings.port, settings.name_servers.0) = (0, vec!["127.0.0.1:0".into()]);
         // A developer's disk may well be nine tenths full.
         (settings.refuse_percent.0, settings.delete_forcibly) = (100, false);
-        let warnings =
-            file::parse(properties.as_bytes()).and_then(|lines| settings.resolve(&lines)).map_err(io::Error::other)?;
-        if let Some(unknown) = warnings.into_iter().find(|warning| warning.text.starts_with("unknown key")) {
+        let warnings = file::parse(properties.as_bytes())
+            .and_then(|lines| settings.resolve(&lines))
+            .map_err(io::Error::other)?;
+        if let Some(unknown) = warnings
+            .into_iter()
+            .find(|warning| warning.text.starts_with("unknown key"))
+        {
             return Err(io::Error::other(unknown));
         }
 
         let ((report, started), (stop, stopped)) = (mpsc::channel(), oneshot::channel());
-        let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build()?;
+        let runtime = tokio::runtime::Builder::new_multi_thread()
+            .worker_threads(2)
+            .enable_all()
+            .build()?;
         let serve = async move {
             match Standalone::start(settings, None).await {
                 Ok(server) => {
@@ -67,8 +74,13 @@ impl Embedded {
             }
             drop(folder);
         };
-        let thread = thread::Builder::new().name("retrorocket".into()).spawn(move || runtime.block_on(serve))?;
-        Ok(Self { name_server: started.recv().map_err(io::Error::other)??, running: Some((stop, thread)) })
+        let thread = thread::Builder::new()
+            .name("retrorocket".into())
+            .spawn(move || runtime.block_on(serve))?;
+        Ok(Self {
+            name_server: started.recv().map_err(io::Error::other)??,
+            running: Some((stop, thread)),
+        })
     }
 
     /// The name server's address, as `host:port`.

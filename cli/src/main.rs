@@ -55,7 +55,10 @@ struct Failure {
 
 impl<E: Into<anyhow::Error>> From<E> for Failure {
     fn from(cause: E) -> Self {
-        Self { status: 1, cause: cause.into() }
+        Self {
+            status: 1,
+            cause: cause.into(),
+        }
     }
 }
 
@@ -65,7 +68,10 @@ fn main() -> ExitCode {
         admin::respell(&mut words[2..]);
     }
     let arguments = Arguments::parse_from(words);
-    let result = match arguments.command.unwrap_or(Command::Standalone(serve::Options::default())) {
+    let result = match arguments
+        .command
+        .unwrap_or(Command::Standalone(serve::Options::default()))
+    {
         Command::Standalone(options) => serve::standalone(&options),
         Command::Namesrv(options) => serve::name_server(&options),
         Command::Broker(options) => serve::broker(&options),
@@ -81,9 +87,14 @@ fn main() -> ExitCode {
             io::Write::write_all(&mut io::stdout(), &script).map_err(Failure::from)
         }
     };
-    let Err(Failure { status, cause }) = result else { return ExitCode::SUCCESS };
+    let Err(Failure { status, cause }) = result else {
+        return ExitCode::SUCCESS;
+    };
     // A reader that has seen enough, such as `head`, is no failure.
-    if cause.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe) {
+    if cause
+        .downcast_ref::<io::Error>()
+        .is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe)
+    {
         return ExitCode::SUCCESS;
     }
     // Some errors quote their own source.
@@ -91,7 +102,11 @@ fn main() -> ExitCode {
     eprintln!(
         "error: {}",
         causes
-            .reduce(|text, next| if text.ends_with(&next) { text } else { format!("{text}: {next}") })
+            .reduce(|text, next| if text.ends_with(&next) {
+                text
+            } else {
+                format!("{text}: {next}")
+            })
             .unwrap_or_default()
     );
     ExitCode::from(status)
@@ -99,7 +114,9 @@ fn main() -> ExitCode {
 
 /// Web pages turn `-n` into `–n`, and `--topic` into `—topic`.
 fn straighten_dashes(argument: OsString) -> OsString {
-    let Some(text) = argument.to_str() else { return argument };
+    let Some(text) = argument.to_str() else {
+        return argument;
+    };
     let rest = text.trim_start_matches(['-', '‐', '‑', '–', '—', '−', '－']);
     let name = rest.split('=').next().unwrap_or_default();
     if text[..text.len() - rest.len()].is_ascii()

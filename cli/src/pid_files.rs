@@ -42,12 +42,23 @@ pub(crate) struct PidFile {
 impl PidFile {
     /// None if the home directory is not writable, as under a service manager, which has its own way to stop us.
     pub(crate) fn create(kind: Kind, bound_to: Option<IpAddr>, port: u16) -> Option<Self> {
-        let address =
-            SocketAddr::new(bound_to.filter(|ip| !ip.is_unspecified()).unwrap_or(Ipv4Addr::LOCALHOST.into()), port);
+        let address = SocketAddr::new(
+            bound_to
+                .filter(|ip| !ip.is_unspecified())
+                .unwrap_or(Ipv4Addr::LOCALHOST.into()),
+            port,
+        );
         let path = folder().join(format!("{}-{port}-{}.pid", kind.name(), std::process::id()));
-        let mut file = fs::create_dir_all(folder()).and_then(|()| File::create(&path)).ok()?;
-        file.lock().and_then(|()| writeln!(file, "{}\n{address}", std::process::id())).ok()?;
-        Some(Self { path, _locked: file })
+        let mut file = fs::create_dir_all(folder())
+            .and_then(|()| File::create(&path))
+            .ok()?;
+        file.lock()
+            .and_then(|()| writeln!(file, "{}\n{address}", std::process::id()))
+            .ok()?;
+        Some(Self {
+            path,
+            _locked: file,
+        })
     }
 }
 
@@ -85,30 +96,50 @@ fn running(prefix: &str) -> Vec<Running> {
             _ = fs::remove_file(entry.path());
             return None;
         }
-        Some(Running { pid: Pid::from_raw(pid.parse::<i32>().ok()?.max(0))?, address: address.into(), file })
+        Some(Running {
+            pid: Pid::from_raw(pid.parse::<i32>().ok()?.max(0))?,
+            address: address.into(),
+            file,
+        })
     };
-    entries.filter(|entry| entry.file_name().to_string_lossy().starts_with(prefix)).filter_map(read).collect()
+    entries
+        .filter(|entry| entry.file_name().to_string_lossy().starts_with(prefix))
+        .filter_map(read)
+        .collect()
 }
 
 pub(crate) fn check_health() -> anyhow::Result<()> {
     let servers = running("");
-    ensure!(!servers.is_empty(), "no live pid file in {}", folder().display());
-    tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
-        for Running { address, .. } in servers {
-            // A refusal is an answer too.
-            match Pool::default().call(&address, &ListConsumerIds::default(), HEALTH_TIMEOUT).await {
-                Ok(_) | Err(CallError::Refused(_)) => println!("{address} answers"),
-                Err(error) => return Err(error).context(address),
+    ensure!(
+        !servers.is_empty(),
+        "no live pid file in {}",
+        folder().display()
+    );
+    tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .build()?
+        .block_on(async {
+            for Running { address, .. } in servers {
+                // A refusal is an answer too.
+                match Pool::default()
+                    .call(&address, &ListConsumerIds::default(), HEALTH_TIMEOUT)
+                    .await
+                {
+                    Ok(_) | Err(CallError::Refused(_)) => println!("{address} answers"),
+                    Err(error) => return Err(error).context(address),
+                }
             }
-        }
-        Ok(())
-    })
+            Ok(())
+        })
 }
 
 impl Shutdown {
     pub(crate) fn run(self) -> Result<(), Failure> {
         let name = self.server.name();
-        let prefix = format!("{name}-{}", self.port.map(|port| format!("{port}-")).unwrap_or_default());
+        let prefix = format!(
+            "{name}-{}",
+            self.port.map(|port| format!("{port}-")).unwrap_or_default()
+        );
         let mut signalled = Vec::new();
         for Running { pid, file, .. } in running(&prefix) {
             println!("The {name}({pid}) is running...");
@@ -118,7 +149,10 @@ impl Shutdown {
         }
         if signalled.is_empty() {
             println!("No {name} running.");
-            return Err(Failure { status: 255, cause: anyhow!("no live pid file in {}", folder().display()) });
+            return Err(Failure {
+                status: 255,
+                cause: anyhow!("no live pid file in {}", folder().display()),
+            });
         }
         let deadline = Instant::now() + STOP_TIMEOUT;
         while signalled.iter().any(is_held) {

@@ -38,7 +38,11 @@ impl Standalone {
                 "enableControllerMode needs several brokers; run `namesrv` and `broker` apart",
             ));
         }
-        let port = settings.name_servers.0.first().and_then(|address| address.rsplit_once(':')?.1.parse().ok());
+        let port = settings
+            .name_servers
+            .0
+            .first()
+            .and_then(|address| address.rsplit_once(':')?.1.parse().ok());
         let name_server = NameServer::start(
             NameServerSettings {
                 port: port.unwrap_or(9876),
@@ -52,9 +56,15 @@ impl Standalone {
             |_| Box::new(NoRequests),
         )?;
         let others = settings.name_servers.0.iter().skip(1).cloned();
-        settings.name_servers.0 = [local_address(&name_server)].into_iter().chain(others).collect();
+        settings.name_servers.0 = [local_address(&name_server)]
+            .into_iter()
+            .chain(others)
+            .collect();
         match RunningBroker::start(settings, file).await {
-            Ok(broker) => Ok(Self { name_server, broker }),
+            Ok(broker) => Ok(Self {
+                name_server,
+                broker,
+            }),
             Err(error) => {
                 name_server.stop().await;
                 Err(error)
@@ -75,5 +85,9 @@ impl Standalone {
 
 fn local_address(name_server: &NameServer) -> String {
     let address = name_server.address();
-    if address.ip().is_unspecified() { format!("127.0.0.1:{}", address.port()) } else { address.to_string() }
+    if address.ip().is_unspecified() {
+        format!("127.0.0.1:{}", address.port())
+    } else {
+        address.to_string()
+    }
 }

@@ -48,7 +48,11 @@ pub(crate) struct Location {
 
 impl Location {
     fn config(&self) -> Result<Config, Failure> {
-        let mut settings = if self.standalone { serve::standalone_defaults() } else { BrokerSettings::default() };
+        let mut settings = if self.standalone {
+            serve::standalone_defaults()
+        } else {
+            BrokerSettings::default()
+        };
         settings.resolve(&serve::read_lines(self.file.as_deref())?)?;
         if !settings.log_folder.is_dir() {
             return Err(anyhow!(
@@ -77,12 +81,19 @@ fn inspect(config: Config, run: Inspection) -> Result<Report, Failure> {
     });
     bar.finish_and_clear();
     let report = report?;
-    let stop = if report.stopped_cleanly { "stopped cleanly" } else { "not stopped cleanly" };
+    let stop = if report.stopped_cleanly {
+        "stopped cleanly"
+    } else {
+        "not stopped cleanly"
+    };
     println!(
         "log offsets {} to {}: {} records in {} queues; {stop}",
         report.log.start, report.log.end, report.records, report.queues
     );
-    report.problems.iter().for_each(|problem| println!("{problem}"));
+    report
+        .problems
+        .iter()
+        .for_each(|problem| println!("{problem}"));
     Ok(report)
 }
 
@@ -95,11 +106,19 @@ impl Tool {
                 let report = inspect(config.clone(), retrorocket_store::check)?;
                 check_metadata(&config)?;
                 if report.problem_count > 0 {
-                    return Err(anyhow!("problems: {}; see `retrorocket store repair`", report.problem_count).into());
+                    return Err(anyhow!(
+                        "problems: {}; see `retrorocket store repair`",
+                        report.problem_count
+                    )
+                    .into());
                 }
                 println!(
                     "no problems{}",
-                    if report.stopped_cleanly { "" } else { "; repair it before handing it to Java" }
+                    if report.stopped_cleanly {
+                        ""
+                    } else {
+                        "; repair it before handing it to Java"
+                    }
                 );
             }
             Self::Repair(location) => {
@@ -107,19 +126,26 @@ impl Tool {
                 let report = inspect(config.clone(), retrorocket_store::repair)?;
                 // Topics and groups that a crash left in the journal must reach the files that Java reads.
                 retrorocket_broker::settle_metadata(&config)?;
-                println!("repaired; damaged stretches dropped from the log: {}", report.damaged.len());
+                println!(
+                    "repaired; damaged stretches dropped from the log: {}",
+                    report.damaged.len()
+                );
             }
-            Self::Dump { location, from, to, topic } => {
+            Self::Dump {
+                location,
+                from,
+                to,
+                topic,
+            } => {
                 let mut out = io::BufWriter::new(io::stdout().lock());
-                let gaps =
-                    retrorocket_store::dump(
-                        location.config()?,
-                        from..to.unwrap_or(u64::MAX),
-                        &mut |record| match &topic {
-                            Some(topic) if topic.as_bytes() != record.topic => Ok(()),
-                            _ => writeln!(out, "{}", describe(&record)),
-                        },
-                    )?;
+                let gaps = retrorocket_store::dump(
+                    location.config()?,
+                    from..to.unwrap_or(u64::MAX),
+                    &mut |record| match &topic {
+                        Some(topic) if topic.as_bytes() != record.topic => Ok(()),
+                        _ => writeln!(out, "{}", describe(&record)),
+                    },
+                )?;
                 out.flush()?;
                 for gap in gaps {
                     eprintln!(
@@ -135,16 +161,19 @@ impl Tool {
 
 pub(crate) fn describe(record: &Record<'_>) -> Value {
     let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned();
-    let properties: Map<_, _> =
-        properties::pairs(record.properties).map(|(name, value)| (text(name), text(value).into())).collect();
+    let properties: Map<_, _> = properties::pairs(record.properties)
+        .map(|(name, value)| (text(name), text(value).into()))
+        .collect();
     let mut body = Vec::new();
     if record.sys_flag() & sys_flag::COMPRESSED == 0
         || compression::inflate(record.sys_flag(), record.body, &mut body).is_err()
     {
         body = record.body.into();
     }
-    let (body_key, body) = String::from_utf8(body)
-        .map_or_else(|binary| ("bodyHex", hex::encode(binary.as_bytes())), |text| ("body", text));
+    let (body_key, body) = String::from_utf8(body).map_or_else(
+        |binary| ("bodyHex", hex::encode(binary.as_bytes())),
+        |text| ("body", text),
+    );
     json!({
         "logOffset": record.log_offset(), "msgId": record.id().to_string(), "topic": record.topic_name(),
         "queueId": record.queue_id(), "queueOffset": record.queue_offset(), "sysFlag": record.sys_flag(),

@@ -7,9 +7,17 @@ use retrorocket_client::{Client, Position, Received};
 #[tokio::main]
 async fn main() -> Result<(), Box<dyn std::error::Error>> {
     let client = Client::builder().connect().await?;
-    let consumer =
-        client.consumer("kitchen").subscribe("Orders", "new || reminder").start_from(Position::First).start().await?;
-    let handler = |message: Received| async move { std::str::from_utf8(message.body()).map(|text| println!("{text}")) };
-    consumer.handle_until(tokio::signal::ctrl_c(), 16, handler).await?;
+    let consumer = client
+        .consumer("kitchen")
+        .subscribe("Orders", "new || reminder")
+        .start_from(Position::First)
+        .start()
+        .await?;
+    let handler = |message: Received| async move {
+        std::str::from_utf8(message.body()).map(|text| println!("{text}"))
+    };
+    consumer
+        .handle_until(tokio::signal::ctrl_c(), 16, handler)
+        .await?;
     Ok(())
 }

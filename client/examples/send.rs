@@ -8,13 +8,23 @@ use retrorocket_client::{Client, Message};
 async fn main() -> Result<(), Box<dyn std::error::Error>> {
     let client = Client::builder().connect().await?;
     let producer = client.producer("checkout")?;
-    let receipt = producer.send(Message::new("Orders", "two teas").tag("new").key("order-1")).await?;
+    let receipt = producer
+        .send(Message::new("Orders", "two teas").tag("new").key("order-1"))
+        .await?;
     println!("stored as {} ({:?})", receipt.id, receipt.durability);
-    producer.send(Message::new("Orders", "still unpaid?").tag("reminder").delay_level(2)).await?;
+    producer
+        .send(
+            Message::new("Orders", "still unpaid?")
+                .tag("reminder")
+                .delay_level(2),
+        )
+        .await?;
 
     let mut pending = Vec::new();
     for number in 0..1000 {
-        let order = Message::new("Orders", format!("order {number}")).tag("new").ordered_by_number(number % 7);
+        let order = Message::new("Orders", format!("order {number}"))
+            .tag("new")
+            .ordered_by_number(number % 7);
         pending.push(producer.enqueue(order).await?);
     }
     for receipt in pending {

@@ -8,9 +8,15 @@ use retrorocket_client::{Client, Decision, Message};
 async fn main() -> Result<(), Box<dyn std::error::Error>> {
     let client = Client::builder().connect().await?;
     // A real application would look the order up in its database.
-    let producer = client.transactional_producer("payments", |_undecided| async { Decision::Rollback })?;
-    let prepared = producer.prepare(Message::new("Payments", "9.50").key("order-1")).await?;
-    println!("prepared {}; the local work goes here", prepared.receipt().id);
+    let producer =
+        client.transactional_producer("payments", |_undecided| async { Decision::Rollback })?;
+    let prepared = producer
+        .prepare(Message::new("Payments", "9.50").key("order-1"))
+        .await?;
+    println!(
+        "prepared {}; the local work goes here",
+        prepared.receipt().id
+    );
     prepared.commit().await?;
     Ok(())
 }

@@ -63,18 +63,28 @@ impl ClientBuilder {
     /// Succeeds once a name server has answered.
     pub async fn connect(self) -> Result<Client, Error> {
         let client = self.connect_later()?;
-        let question = GetKv { namespace: "PROJECT_CONFIG".into(), key: guess_local_address().to_string() };
+        let question = GetKv {
+            namespace: "PROJECT_CONFIG".into(),
+            key: guess_local_address().to_string(),
+        };
         let project = unless_code(client.routes.ask(&question).await, code::QUERY_NOT_FOUND)?;
         let suffix = project
             .filter(|project| !project.value.trim().is_empty())
             .map(|project| format!("%PROJECT_{}%", project.value));
-        Ok(Client { suffix: suffix.unwrap_or_default().into(), ..client })
+        Ok(Client {
+            suffix: suffix.unwrap_or_default().into(),
+            ..client
+        })
     }
 
     /// For the command line, whose commands may need no name server.
     #[doc(hidden)]
     pub fn connect_later(self) -> Result<Client, Error> {
-        let list = self.name_servers.clone().or_else(|| std::env::var("NAMESRV_ADDR").ok()).unwrap_or_default();
+        let list = self
+            .name_servers
+            .clone()
+            .or_else(|| std::env::var("NAMESRV_ADDR").ok())
+            .unwrap_or_default();
         Ok(Client {
             routes: Arc::new(Routes::new(&list, self.timeout)?),
             options: Arc::new(self),
@@ -99,13 +109,22 @@ impl Client {
     /// # Ok(()) }
     /// ```
     pub fn builder() -> ClientBuilder {
-        ClientBuilder { name_servers: None, client_id: None, timeout: Duration::from_secs(6), max_in_flight: 1024 }
+        ClientBuilder {
+            name_servers: None,
+            client_id: None,
+            timeout: Duration::from_secs(6),
+            max_in_flight: 1024,
+        }
     }
 
     /// The queues of a topic that can be read, sorted.
     pub async fn queues(&self, topic: &str) -> Result<Vec<MessageQueue>, Error> {
         let route = self.routes.refresh(&self.qualify(topic)).await?;
-        Ok(route.readable.iter().map(|queue| self.plain_queue(queue)).collect())
+        Ok(route
+            .readable
+            .iter()
+            .map(|queue| self.plain_queue(queue))
+            .collect())
     }
 
     /// The connections of cursors and admins, which join no group and so can share them.

@@ -34,12 +34,36 @@ pub struct Cursor {
 
 impl Client {
     /// A cursor at the group's committed offset, or else at the queue's first message. `tags` is `*` or `A || B`.
-    pub async fn cursor(&self, group: &str, queue: &MessageQueue, tags: &str) -> Result<Cursor, Error> {
-        let queue = MessageQueue::new(self.qualify(&queue.topic), &queue.broker_name, queue.queue_id);
+    pub async fn cursor(
+        &self,
+        group: &str,
+        queue: &MessageQueue,
+        tags: &str,
+    ) -> Result<Cursor, Error> {
+        let queue = MessageQueue::new(
+            self.qualify(&queue.topic),
+            &queue.broker_name,
+            queue.queue_id,
+        );
         let (expression, group) = (checked_expression(tags)?, self.checked_group(group)?.into());
-        let calls = QueueCalls { links: self.shared_links(), group, queue };
-        let offset = calls.locate(calls.committed().await?.map_or(Position::First, Position::Offset)).await?;
-        Ok(Cursor { calls, expression, offset })
+        let calls = QueueCalls {
+            links: self.shared_links(),
+            group,
+            queue,
+        };
+        let offset = calls
+            .locate(
+                calls
+                    .committed()
+                    .await?
+                    .map_or(Position::First, Position::Offset),
+            )
+            .await?;
+        Ok(Cursor {
+            calls,
+            expression,
+            offset,
+        })
     }
 }
 
@@ -68,9 +92,17 @@ impl Cursor {
         let started = Instant::now();
         loop {
             let hold = wait.saturating_sub(started.elapsed()).min(MAX_HOLD);
-            let (from, pull) = (self.offset, self.calls.pull(MASTER_ID, self.offset, &self.expression, hold).await?);
+            let (from, pull) = (
+                self.offset,
+                self.calls
+                    .pull(MASTER_ID, self.offset, &self.expression, hold)
+                    .await?,
+            );
             self.offset = if pull.has_moved {
-                self.calls.range().await.map(|range| from.min(range.end).max(range.start))?
+                self.calls
+                    .range()
+                    .await
+                    .map(|range| from.min(range.end).max(range.start))?
             } else {
                 pull.next
             };
@@ -80,7 +112,11 @@ impl Cursor {
                     Ok(message) => messages.push(message),
                     Err((message, error)) => {
                         self.offset = message.offset();
-                        return if messages.is_empty() { Err(error) } else { Ok(messages) };
+                        return if messages.is_empty() {
+                            Err(error)
+                        } else {
+                            Ok(messages)
+                        };
                     }
                 }
             }

@@ -54,7 +54,12 @@ impl Error {
     }
 
     pub(crate) fn new(kind: ErrorKind, text: impl ToString) -> Self {
-        Self { kind, code: None, text: text.to_string().into(), source: None }
+        Self {
+            kind,
+            code: None,
+            text: text.to_string().into(),
+            source: None,
+        }
     }
 
     pub(crate) fn invalid(text: impl ToString) -> Self {
@@ -65,11 +70,20 @@ impl Error {
         let text = format!("{address}: {error}");
         match error {
             CallError::Refused(refusal) => {
-                let kind =
-                    if refusal.code == code::TOPIC_NOT_EXIST { ErrorKind::UnknownTopic } else { ErrorKind::Refused };
-                Self { code: Some(refusal.code), ..Self::new(kind, text.lines().next().unwrap_or_default()) }
+                let kind = if refusal.code == code::TOPIC_NOT_EXIST {
+                    ErrorKind::UnknownTopic
+                } else {
+                    ErrorKind::Refused
+                };
+                Self {
+                    code: Some(refusal.code),
+                    ..Self::new(kind, text.lines().next().unwrap_or_default())
+                }
             }
-            CallError::Connect(source) => Self { source: Some(source), ..Self::new(ErrorKind::Connection, text) },
+            CallError::Connect(source) => Self {
+                source: Some(source),
+                ..Self::new(ErrorKind::Connection, text)
+            },
             CallError::Closed | CallError::Backlogged => Self::new(ErrorKind::Connection, text),
             CallError::Timeout(_) => Self::new(ErrorKind::Timeout, text),
             CallError::Malformed(_) => Self::new(ErrorKind::Corrupt, text),
@@ -83,7 +97,13 @@ impl Error {
 
 /// Turns a refusal with `code` into none.
 pub(crate) fn unless_code<T>(result: Result<T, Error>, code: i32) -> Result<Option<T>, Error> {
-    result.map(Some).or_else(|error| if error.code == Some(code) { Ok(None) } else { Err(error) })
+    result.map(Some).or_else(|error| {
+        if error.code == Some(code) {
+            Ok(None)
+        } else {
+            Err(error)
+        }
+    })
 }
 
 /// A failed send, which gives the message back.
@@ -96,7 +116,10 @@ pub struct SendError {
 
 impl SendError {
     pub(crate) fn new(error: Error, message: Message) -> Self {
-        Self { error, message: Box::new(message) }
+        Self {
+            error,
+            message: Box::new(message),
+        }
     }
 
     /// Why the last attempt failed.

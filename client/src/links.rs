@@ -29,9 +29,21 @@ impl Links {
     pub(crate) fn new(client: &Client, pool: Pool) -> Self {
         // The standard library's hash keys come from the system, whereas `fastrand` seeds itself from the clock.
         let random = std::hash::BuildHasher::hash_one(&std::hash::RandomState::new(), 0);
-        let unique = || format!("{}@{}#{random:016x}", guess_local_address(), std::process::id());
+        let unique = || {
+            format!(
+                "{}@{}#{random:016x}",
+                guess_local_address(),
+                std::process::id()
+            )
+        };
         let client_id = client.options.client_id.clone().unwrap_or_else(unique);
-        Self { client: client.clone(), client_id, pool, failures: Mutex::default(), greeted: Mutex::default() }
+        Self {
+            client: client.clone(),
+            client_id,
+            pool,
+            failures: Mutex::default(),
+            greeted: Mutex::default(),
+        }
     }
 
     pub(crate) fn timeout(&self) -> Duration {
@@ -68,12 +80,21 @@ impl Links {
         result
     }
 
-    pub(crate) async fn call<R: Request>(&self, address: &str, request: &R) -> Result<R::Reply, Error> {
-        self.exchange(address, request, self.timeout()).await.map(|(_, reply)| reply)
+    pub(crate) async fn call<R: Request>(
+        &self,
+        address: &str,
+        request: &R,
+    ) -> Result<R::Reply, Error> {
+        self.exchange(address, request, self.timeout())
+            .await
+            .map(|(_, reply)| reply)
     }
 
     pub(crate) fn time_out_calls(&self) {
-        self.pool.open_peers().iter().for_each(|peer| peer.time_out_calls(self.timeout()));
+        self.pool
+            .open_peers()
+            .iter()
+            .for_each(|peer| peer.time_out_calls(self.timeout()));
     }
 
     pub(crate) fn avoid(&self, address: &str) {
@@ -81,29 +102,48 @@ impl Links {
     }
 
     pub(crate) fn is_avoided(&self, address: &str) -> bool {
-        self.failures.lock().get(address).is_some_and(|failed| failed.elapsed() < AVOID_FOR)
+        self.failures
+            .lock()
+            .get(address)
+            .is_some_and(|failed| failed.elapsed() < AVOID_FOR)
     }
 
     /// Sends the heartbeat where it is due: on a new connection at once, and then every 30 s. True if any was new.
     pub(crate) async fn greet(&self, addresses: BTreeSet<String>, heartbeat: &Heartbeat) -> bool {
-        let request = SendHeartbeat { body: heartbeat.clone() };
+        let request = SendHeartbeat {
+            body: heartbeat.clone(),
+        };
         let greet = async |address: String| {
             let connection = self.peer(&address).await.ok()?.id();
-            let last = self.greeted.lock().get(&address).copied().filter(|last| last.0 == connection);
+            let last = self
+                .greeted
+                .lock()
+                .get(&address)
+                .copied()
+                .filter(|last| last.0 == connection);
             if last.is_none_or(|last| last.1.elapsed() >= HEARTBEAT_INTERVAL) {
                 self.call(&address, &request)
                     .await
                     .inspect_err(|error| tracing::warn!("a heartbeat failed: {error}"))
                     .ok()?;
-                self.greeted.lock().insert(address, (connection, Instant::now()));
+                self.greeted
+                    .lock()
+                    .insert(address, (connection, Instant::now()));
             }
             last.is_none().then_some(())
         };
-        join_all(addresses.into_iter().map(greet)).await.contains(&Some(()))
+        join_all(addresses.into_iter().map(greet))
+            .await
+            .contains(&Some(()))
     }
 
     /// The addresses that have had a heartbeat on a connection that is still open.
     pub(crate) fn greeted(&self) -> Vec<String> {
-        self.greeted.lock().keys().filter(|address| self.pool.open_peer(address).is_some()).cloned().collect()
+        self.greeted
+            .lock()
+            .keys()
+            .filter(|address| self.pool.open_peer(address).is_some())
+            .cloned()
+            .collect()
     }
 }

@@ -98,7 +98,10 @@ impl Message {
 
     /// Sends to the queue with this broker name and id, in the message's own topic.
     pub fn queue(mut self, queue: &MessageQueue) -> Self {
-        self.placement = Placement::Queue { broker_name: queue.broker_name.clone(), queue_id: queue.queue_id };
+        self.placement = Placement::Queue {
+            broker_name: queue.broker_name.clone(),
+            queue_id: queue.queue_id,
+        };
         self
     }
 
@@ -116,24 +119,50 @@ impl Message {
     pub(crate) fn encode_properties(&self) -> Result<Vec<u8>, Error> {
         names::check_topic(&self.topic).map_err(Error::invalid)?;
         if self.body.is_empty() {
-            return Err(Error::invalid("the body is empty, which a Java consumer would see as null"));
+            return Err(Error::invalid(
+                "the body is empty, which a Java consumer would see as null",
+            ));
         }
-        if let Some(key) = self.keys.iter().find(|key| key.is_empty() || key.contains(' ')) {
-            return Err(Error::invalid(format!("the key {key:?} is empty or holds a space")));
+        if let Some(key) = self
+            .keys
+            .iter()
+            .find(|key| key.is_empty() || key.contains(' '))
+        {
+            return Err(Error::invalid(format!(
+                "the key {key:?} is empty or holds a space"
+            )));
         }
         let is_unusable = |(name, value): &&(String, String)| {
             name.is_empty() || value.is_empty() || RESERVED.split(' ').any(|it| it == name)
         };
         if let Some((name, _)) = self.properties.iter().find(is_unusable) {
-            return Err(Error::invalid(format!("the property {name:?} is empty or has a reserved name")));
+            return Err(Error::invalid(format!(
+                "the property {name:?} is empty or has a reserved name"
+            )));
         }
-        let (keys, delay) =
-            (self.keys.join(" "), (self.delay_level > 0).then(|| self.delay_level.min(1 << 30).to_string()));
-        let own = [("TAGS", &*self.tag), ("KEYS", &keys), ("WAIT", "true"), ("DELAY", delay.as_deref().unwrap_or(""))];
+        let (keys, delay) = (
+            self.keys.join(" "),
+            (self.delay_level > 0).then(|| self.delay_level.min(1 << 30).to_string()),
+        );
+        let own = [
+            ("TAGS", &*self.tag),
+            ("KEYS", &keys),
+            ("WAIT", "true"),
+            ("DELAY", delay.as_deref().unwrap_or("")),
+        ];
         let mut encoded = Vec::with_capacity(64);
-        for (name, value) in own.into_iter().chain(self.properties.iter().map(|(name, value)| (&**name, &**value))) {
-            if [name, value].iter().any(|text| text.bytes().any(|byte| byte == 1 || byte == 2)) {
-                return Err(Error::invalid(format!("{name:?} holds U+0001 or U+0002, which separate properties")));
+        for (name, value) in own.into_iter().chain(
+            self.properties
+                .iter()
+                .map(|(name, value)| (&**name, &**value)),
+        ) {
+            if [name, value]
+                .iter()
+                .any(|text| text.bytes().any(|byte| byte == 1 || byte == 2))
+            {
+                return Err(Error::invalid(format!(
+                    "{name:?} holds U+0001 or U+0002, which separate properties"
+                )));
             }
             if !value.is_empty() {
                 properties::push(&mut encoded, name.as_bytes(), value.as_bytes());

@@ -101,7 +101,10 @@ type Attempt = Result<(Target, Exchange<Sent>), Error>;
 impl Client {
     /// A producer. Its group only names it to operators. Call this within a Tokio runtime.
     pub fn producer(&self, group: &str) -> Result<Producer, Error> {
-        Ok(Producer::start(Links::new(self, Pool::default()), self.checked_group(group)?))
+        Ok(Producer::start(
+            Links::new(self, Pool::default()),
+            self.checked_group(group)?,
+        ))
     }
 }
 
@@ -134,10 +137,16 @@ impl Producer {
         self.send_as(message, false).await
     }
 
-    pub(crate) async fn send_as(&self, message: Message, is_prepared: bool) -> Result<Receipt, SendError> {
+    pub(crate) async fn send_as(
+        &self,
+        message: Message,
+        is_prepared: bool,
+    ) -> Result<Receipt, SendError> {
         let send = async {
             let (outgoing, _room) = self.0.admit(&message, is_prepared).await?;
-            self.0.finish(&outgoing, self.0.attempt(&outgoing).await).await
+            self.0
+                .finish(&outgoing, self.0.attempt(&outgoing).await)
+                .await
         };
         send.await.map_err(|error| SendError::new(error, message))
     }
@@ -162,7 +171,8 @@ impl Producer {
             Ok(admitted) => admitted,
             Err(error) => return Err(SendError::new(error, message)),
         };
-        let ((done, receipt), shared, outgoing) = (oneshot::channel(), self.0.clone(), Arc::new(outgoing));
+        let ((done, receipt), shared, outgoing) =
+            (oneshot::channel(), self.0.clone(), Arc::new(outgoing));
         let finish = move |result| {
             _ = done.send(result);
             drop(room);
@@ -171,17 +181,22 @@ impl Producer {
             // The usual send needs no task of its own.
             Ok(target) => {
                 let (peer, held) = (target.peer.clone(), outgoing.clone());
-                peer.call_then(&self.0.request(&outgoing, target.queue_id), move |answer| match answer {
-                    Ok((code, sent)) => finish(Ok(shared.receipt(&held, target, code, sent))),
-                    Err(error) => {
-                        let error = shared.failed_at(&target.address, error);
-                        shared.retry(held, error, finish);
+                peer.call_then(&self.0.request(&outgoing, target.queue_id), move |answer| {
+                    match answer {
+                        Ok((code, sent)) => finish(Ok(shared.receipt(&held, target, code, sent))),
+                        Err(error) => {
+                            let error = shared.failed_at(&target.address, error);
+                            shared.retry(held, error, finish);
+                        }
                     }
                 });
             }
             Err(error) => shared.retry(outgoing, error, finish),
         }
-        Ok(PendingSend { receipt, message: Some(message) })
+        Ok(PendingSend {
+            receipt,
+            message: Some(message),
+        })
     }
 
     /// Queues a message that the broker will not answer. It may be lost without notice.
@@ -199,11 +214,23 @@ impl Producer {
 
     /// Waits until every enqueued send has ended, and every one-way send has reached its broker or failed to.
     pub async fn flush(&self) {
-        drop(self.0.room.acquire_many(self.0.links.client.options.max_in_flight).await);
+        drop(
+            self.0
+                .room
+                .acquire_many(self.0.links.client.options.max_in_flight)
+                .await,
+        );
         let addresses = self.0.addresses.lock().clone();
         for address in addresses {
             // Any answer shows that what went before it on the connection has arrived.
-            _ = self.0.links.call(&address, &retrorocket_remoting::requests::GetMaxOffset::default()).await;
+            _ = self
+                .0
+                .links
+                .call(
+                    &address,
+                    &retrorocket_remoting::requests::GetMaxOffset::default(),
+                )
+                .await;
         }
     }
 }
@@ -218,12 +245,19 @@ impl Shared {
         let mut flags = 0;
         if is_prepared {
             properties::push(&mut properties, properties::TRANSACTIONAL, b"true");
-            properties::push(&mut properties, properties::PRODUCER_GROUP, self.group.as_bytes());
+            properties::push(
+                &mut properties,
+                properties::PRODUCER_GROUP,
+                self.group.as_bytes(),
+            );
             flags |= sys_flag::PREPARED;
         }
         let mut body = message.body.clone();
         if body.len() >= COMPRESS_FROM_BYTES {
-            (body, flags) = (compression::compress(&body).into(), flags | sys_flag::COMPRESSED);
+            (body, flags) = (
+                compression::compress(&body).into(),
+                flags | sys_flag::COMPRESSED,
+            );
         }
         // A longer frame would make the broker close the connection, failing the other sends on it.
         if body.len() + 6 * properties.len() + 1024 > frame::MAX_FRAME_BYTES_FOR_3_2_6 {
@@ -232,10 +266,24 @@ impl Shared {
                 frame::MAX_FRAME_BYTES_FOR_3_2_6
             )));
         }
-        let permits = (1 + (body.len() / BYTES_PER_PERMIT) as u32).min(self.links.client.options.max_in_flight);
+        let permits = (1 + (body.len() / BYTES_PER_PERMIT) as u32)
+            .min(self.links.client.options.max_in_flight);
         let room = self.room.clone().acquire_many_owned(permits).await.ok();
-        let (topic, placement) = (self.links.client.qualify(&message.topic), message.placement.clone());
-        Ok((Outgoing { topic, body, properties, sys_flag: flags, flag: message.flag, placement }, room))
+        let (topic, placement) = (
+            self.links.client.qualify(&message.topic),
+            message.placement.clone(),
+        );
+        Ok((
+            Outgoing {
+                topic,
+                body,
+                properties,
+                sys_flag: flags,
+                flag: message.flag,
+                placement,
+            },
+            room,
+        ))
     }
 
     fn request<'a>(&'a self, outgoing: &'a Outgoing, queue_id: i32) -> SendMessage<'a> {
@@ -256,10 +304,17 @@ impl Shared {
         }
     }
 
-    fn choose<'a>(&self, route: &'a TopicRoute, outgoing: &'a Outgoing) -> Result<(&'a str, i32), Error> {
+    fn choose<'a>(
+        &self,
+        route: &'a TopicRoute,
+        outgoing: &'a Outgoing,
+    ) -> Result<(&'a str, i32), Error> {
         let queues = &route.writable;
         let queue = match &outgoing.placement {
-            Placement::Queue { broker_name, queue_id } => return Ok((broker_name, *queue_id)),
+            Placement::Queue {
+                broker_name,
+                queue_id,
+            } => return Ok((broker_name, *queue_id)),
             _ if queues.is_empty() => {
                 return Err(Error::new(
                     ErrorKind::NoMaster,
@@ -270,12 +325,19 @@ impl Shared {
             Placement::Any => {
                 let turn = self.turn.fetch_add(1, Relaxed);
                 let is_sound = |queue: &&MessageQueue| {
-                    route.master(&queue.broker_name).is_ok_and(|address| !self.links.is_avoided(address))
+                    route
+                        .master(&queue.broker_name)
+                        .is_ok_and(|address| !self.links.is_avoided(address))
                 };
-                Some(&queues[turn % queues.len()]).filter(is_sound).unwrap_or_else(|| {
-                    let sound: Vec<_> = queues.iter().filter(is_sound).collect();
-                    sound.get(turn % sound.len().max(1)).copied().unwrap_or(&queues[turn % queues.len()])
-                })
+                Some(&queues[turn % queues.len()])
+                    .filter(is_sound)
+                    .unwrap_or_else(|| {
+                        let sound: Vec<_> = queues.iter().filter(is_sound).collect();
+                        sound
+                            .get(turn % sound.len().max(1))
+                            .copied()
+                            .unwrap_or(&queues[turn % queues.len()])
+                    })
             }
         };
         Ok((&queue.broker_name, queue.queue_id))
@@ -290,12 +352,20 @@ impl Shared {
         if !addresses.contains(address) {
             addresses.insert(address.into());
         }
-        Ok(Target { peer, address: address.into(), broker_name: broker_name.into(), queue_id })
+        Ok(Target {
+            peer,
+            address: address.into(),
+            broker_name: broker_name.into(),
+            queue_id,
+        })
     }
 
     async fn attempt(&self, outgoing: &Outgoing) -> Attempt {
         let target = self.target(outgoing).await?;
-        let exchange = target.peer.exchange(&self.request(outgoing, target.queue_id), self.links.timeout());
+        let exchange = target.peer.exchange(
+            &self.request(outgoing, target.queue_id),
+            self.links.timeout(),
+        );
         Ok((target, exchange))
     }
 
@@ -335,15 +405,23 @@ impl Shared {
         error: Error,
         then: impl FnOnce(Result<Receipt, Error>) + Send + 'static,
     ) {
-        self.runtime.clone().spawn(async move { then(self.finish(&outgoing, Err(error)).await) });
+        self.runtime
+            .clone()
+            .spawn(async move { then(self.finish(&outgoing, Err(error)).await) });
     }
 
     async fn attempt_again(&self, outgoing: &Outgoing, attempts: u32) -> Attempt {
         let routes = &self.links.client.routes;
         let has_other = |route: Arc<TopicRoute>| {
-            route.brokers.iter().filter_map(|broker| broker.master()).any(|it| !self.links.is_avoided(it))
+            route
+                .brokers
+                .iter()
+                .filter_map(|broker| broker.master())
+                .any(|it| !self.links.is_avoided(it))
         };
-        if outgoing.placement != Placement::Any || !routes.cached(&outgoing.topic).is_some_and(has_other) {
+        if outgoing.placement != Placement::Any
+            || !routes.cached(&outgoing.topic).is_some_and(has_other)
+        {
             tokio::time::sleep(RETRY_PAUSE * attempts).await;
         }
         // Bounded, since the old route may still work while no name server answers.
@@ -366,7 +444,11 @@ impl Shared {
             code::FLUSH_SLAVE_TIMEOUT => Durability::SlaveTimedOut,
             _ => Durability::AsConfigured,
         };
-        let queue = MessageQueue::new(self.links.client.plain(&outgoing.topic), target.broker_name, sent.queue_id);
+        let queue = MessageQueue::new(
+            self.links.client.plain(&outgoing.topic),
+            target.broker_name,
+            sent.queue_id,
+        );
         Receipt {
             id: sent.message_id,
             queue,
@@ -386,11 +468,21 @@ impl Shared {
 /// Ends when the last handle and the last send are gone.
 async fn keep_greeting(producer: Weak<Shared>) {
     while let Some(shared) = producer.upgrade() {
-        let producer_data_set = vec![ProducerData { group_name: shared.group.clone() }];
-        let heartbeat =
-            Heartbeat { client_id: shared.links.client_id.clone(), producer_data_set, ..Heartbeat::default() };
-        let addresses =
-            shared.addresses.lock().iter().filter(|address| !shared.links.is_avoided(address)).cloned().collect();
+        let producer_data_set = vec![ProducerData {
+            group_name: shared.group.clone(),
+        }];
+        let heartbeat = Heartbeat {
+            client_id: shared.links.client_id.clone(),
+            producer_data_set,
+            ..Heartbeat::default()
+        };
+        let addresses = shared
+            .addresses
+            .lock()
+            .iter()
+            .filter(|address| !shared.links.is_avoided(address))
+            .cloned()
+            .collect();
         shared.links.greet(addresses, &heartbeat).await;
         drop(shared);
         tokio::time::sleep(GREETING_CHECK).await;
@@ -408,7 +500,9 @@ async fn time_out_sends(producer: Weak<Shared>) {
 
 impl fmt::Debug for Producer {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        out.debug_struct("Producer").field("group", &self.0.group).finish_non_exhaustive()
+        out.debug_struct("Producer")
+            .field("group", &self.0.group)
+            .finish_non_exhaustive()
     }
 }
 
@@ -424,9 +518,16 @@ impl Future for PendingSend {
 
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         let result = std::task::ready!(Pin::new(&mut self.receipt).poll(cx));
-        let result = result
-            .unwrap_or_else(|cause| Err(Error::new(ErrorKind::Connection, format!("the send was abandoned: {cause}"))));
-        let message = self.message.take().expect("a finished future is not polled again");
+        let result = result.unwrap_or_else(|cause| {
+            Err(Error::new(
+                ErrorKind::Connection,
+                format!("the send was abandoned: {cause}"),
+            ))
+        });
+        let message = self
+            .message
+            .take()
+            .expect("a finished future is not polled again");
         Poll::Ready(result.map_err(|error| SendError::new(error, message)))
     }
 }

@@ -26,16 +26,26 @@ pub(crate) type Decoded = Result<Received, (Received, Error)>;
 
 impl Received {
     /// The messages of a reply from `broker_name`.
-    pub(crate) fn decode_all(client: &Client, broker_name: &str, reply: Vec<u8>) -> Result<Vec<Decoded>, Error> {
+    pub(crate) fn decode_all(
+        client: &Client,
+        broker_name: &str,
+        reply: Vec<u8>,
+    ) -> Result<Vec<Decoded>, Error> {
         let (reply, mut last_queue) = (Bytes::from(reply), None::<Arc<MessageQueue>>);
         let decode = |record: Result<Record<'_>, _>| {
-            let record = record
-                .map_err(|cause| Error::new(ErrorKind::Corrupt, format!("a reply from {broker_name}: {cause}")))?;
+            let record = record.map_err(|cause| {
+                Error::new(
+                    ErrorKind::Corrupt,
+                    format!("a reply from {broker_name}: {cause}"),
+                )
+            })?;
             let (topic, queue_id) = (record.topic_name(), record.queue_id() as i32);
-            let same =
-                last_queue.take().filter(|queue| queue.queue_id == queue_id && queue.topic == client.plain(&topic));
-            let queue = last_queue
-                .insert(same.unwrap_or_else(|| MessageQueue::new(client.plain(&topic), broker_name, queue_id).into()));
+            let same = last_queue
+                .take()
+                .filter(|queue| queue.queue_id == queue_id && queue.topic == client.plain(&topic));
+            let queue = last_queue.insert(same.unwrap_or_else(|| {
+                MessageQueue::new(client.plain(&topic), broker_name, queue_id).into()
+            }));
             let mut message = Self {
                 record: reply.slice_ref(record.bytes()),
                 body: reply.slice_ref(record.body),
@@ -44,15 +54,18 @@ impl Received {
             let mut checked = record.check_body().map_err(|cause| cause.to_string());
             if checked.is_ok() && record.sys_flag() & sys_flag::COMPRESSED != 0 {
                 let mut body = Vec::new();
-                checked =
-                    compression::inflate(record.sys_flag(), record.body, &mut body).map_err(|cause| cause.to_string());
+                checked = compression::inflate(record.sys_flag(), record.body, &mut body)
+                    .map_err(|cause| cause.to_string());
                 message.body = body.into();
             }
             Ok(match checked {
                 Ok(()) => Ok(message),
                 Err(cause) => Err((
                     message,
-                    Error::new(ErrorKind::Corrupt, format!("message {} cannot be read: {cause}", record.id())),
+                    Error::new(
+                        ErrorKind::Corrupt,
+                        format!("message {} cannot be read: {cause}", record.id()),
+                    ),
                 )),
             })
         };
@@ -60,7 +73,11 @@ impl Received {
     }
 
     /// Fails if any message cannot be used.
-    pub(crate) fn decode_strictly(client: &Client, broker_name: &str, reply: Vec<u8>) -> Result<Vec<Self>, Error> {
+    pub(crate) fn decode_strictly(
+        client: &Client,
+        broker_name: &str,
+        reply: Vec<u8>,
+    ) -> Result<Vec<Self>, Error> {
         Self::decode_all(client, broker_name, reply)?
             .into_iter()
             .map(|decoded| decoded.map_err(|(_, error)| error))
@@ -79,8 +96,15 @@ impl Received {
 
     /// The topic it was sent to, even when it comes from a retry queue.
     pub fn topic(&self) -> &str {
-        let origin = self.queue.topic.starts_with(RETRY_PREFIX).then(|| self.property("RETRY_TOPIC")).flatten();
-        origin.map_or(&self.queue.topic, |topic| topic.split("%PROJECT_").next().unwrap_or(topic))
+        let origin = self
+            .queue
+            .topic
+            .starts_with(RETRY_PREFIX)
+            .then(|| self.property("RETRY_TOPIC"))
+            .flatten();
+        origin.map_or(&self.queue.topic, |topic| {
+            topic.split("%PROJECT_").next().unwrap_or(topic)
+        })
     }
 
     /// The body as it was sent, inflated if it travelled compressed.
@@ -95,7 +119,10 @@ impl Received {
 
     /// The keys that it can be looked up by.
     pub fn keys(&self) -> impl Iterator<Item = &str> {
-        self.property("KEYS").unwrap_or_default().split(' ').filter(|key| !key.is_empty())
+        self.property("KEYS")
+            .unwrap_or_default()
+            .split(' ')
+            .filter(|key| !key.is_empty())
     }
 
     /// A property, unless it is absent or not UTF-8.
@@ -105,8 +132,12 @@ impl Received {
 
     /// All properties, the system's own included.
     pub fn properties(&self) -> impl Iterator<Item = (Cow<'_, str>, Cow<'_, str>)> {
-        properties::pairs(self.record().properties)
-            .map(|(name, value)| (String::from_utf8_lossy(name), String::from_utf8_lossy(value)))
+        properties::pairs(self.record().properties).map(|(name, value)| {
+            (
+                String::from_utf8_lossy(name),
+                String::from_utf8_lossy(value),
+            )
+        })
     }
 
     /// The number that the sender gave it.
@@ -151,17 +182,25 @@ impl Received {
 }
 
 pub(crate) fn system_time(millis: i64) -> SystemTime {
-    UNIX_EPOCH.checked_add(Duration::from_millis(millis.max(0) as u64)).unwrap_or(UNIX_EPOCH)
+    UNIX_EPOCH
+        .checked_add(Duration::from_millis(millis.max(0) as u64))
+        .unwrap_or(UNIX_EPOCH)
 }
 
 pub(crate) fn millis(time: SystemTime) -> i64 {
-    time.duration_since(UNIX_EPOCH).map_or(0, |since| since.as_millis().try_into().unwrap_or(i64::MAX))
+    time.duration_since(UNIX_EPOCH)
+        .map_or(0, |since| since.as_millis().try_into().unwrap_or(i64::MAX))
 }
 
 impl fmt::Debug for Received {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         let mut fields = out.debug_struct("Received");
-        fields.field("queue", &self.queue).field("offset", &self.offset()).field("tag", &self.tag());
-        fields.field("body_bytes", &self.body.len()).finish_non_exhaustive()
+        fields
+            .field("queue", &self.queue)
+            .field("offset", &self.offset())
+            .field("tag", &self.tag());
+        fields
+            .field("body_bytes", &self.body.len())
+            .finish_non_exhaustive()
     }
 }

@@ -36,27 +36,53 @@ pub(crate) struct TopicRoute {
 
 impl TopicRoute {
     fn new(topic: &str, mut route: Route, is_template: bool, asked: Instant) -> Self {
-        route.queue_datas.sort_by(|a, b| a.broker_name.cmp(&b.broker_name));
-        route.broker_datas.sort_by(|a, b| a.broker_name.cmp(&b.broker_name));
-        let limit = if is_template { TEMPLATE_QUEUES } else { MAX_QUEUES };
+        route
+            .queue_datas
+            .sort_by(|a, b| a.broker_name.cmp(&b.broker_name));
+        route
+            .broker_datas
+            .sort_by(|a, b| a.broker_name.cmp(&b.broker_name));
+        let limit = if is_template {
+            TEMPLATE_QUEUES
+        } else {
+            MAX_QUEUES
+        };
         let queues = |broker: &str, count: i32| {
-            (0..count.min(limit)).map(|id| MessageQueue::new(topic, broker, id)).collect::<Vec<_>>()
+            (0..count.min(limit))
+                .map(|id| MessageQueue::new(topic, broker, id))
+                .collect::<Vec<_>>()
         };
-        let with = |bit: i32| route.queue_datas.iter().filter(move |data| data.perm & bit != 0);
+        let with = |bit: i32| {
+            route
+                .queue_datas
+                .iter()
+                .filter(move |data| data.perm & bit != 0)
+        };
         let has_master = |name: &str| {
-            route.broker_datas.iter().any(|broker| broker.broker_name == name && broker.master().is_some())
+            route
+                .broker_datas
+                .iter()
+                .any(|broker| broker.broker_name == name && broker.master().is_some())
         };
-        let writable = match route.order_topic_conf.as_deref().filter(|order| !order.is_empty()) {
+        let writable = match route
+            .order_topic_conf
+            .as_deref()
+            .filter(|order| !order.is_empty())
+        {
             Some(order) => {
                 let parts = order.split(';').filter_map(|part| part.split_once(':'));
-                parts.flat_map(|(broker, count)| queues(broker, count.parse().unwrap_or(0))).collect()
+                parts
+                    .flat_map(|(broker, count)| queues(broker, count.parse().unwrap_or(0)))
+                    .collect()
             }
             None => with(perm::WRITE)
                 .filter(|data| has_master(&data.broker_name))
                 .flat_map(|data| queues(&data.broker_name, data.write_queue_nums))
                 .collect(),
         };
-        let readable = with(perm::READ).flat_map(|data| queues(&data.broker_name, data.read_queue_nums)).collect();
+        let readable = with(perm::READ)
+            .flat_map(|data| queues(&data.broker_name, data.read_queue_nums))
+            .collect();
         Self {
             brokers: route.broker_datas,
             readable,
@@ -68,12 +94,22 @@ impl TopicRoute {
     }
 
     pub(crate) fn broker(&self, name: &str) -> Result<&BrokerData, Error> {
-        let absent = || Error::new(ErrorKind::NoMaster, format!("no server of {name} is registered for this topic"));
-        self.brokers.iter().find(|broker| broker.broker_name == name).ok_or_else(absent)
+        let absent = || {
+            Error::new(
+                ErrorKind::NoMaster,
+                format!("no server of {name} is registered for this topic"),
+            )
+        };
+        self.brokers
+            .iter()
+            .find(|broker| broker.broker_name == name)
+            .ok_or_else(absent)
     }
 
     pub(crate) fn master(&self, name: &str) -> Result<&str, Error> {
-        self.broker(name)?.master().ok_or_else(|| Error::new(ErrorKind::NoMaster, format!("{name} has no master")))
+        self.broker(name)?
+            .master()
+            .ok_or_else(|| Error::new(ErrorKind::NoMaster, format!("{name} has no master")))
     }
 }
 
@@ -96,13 +132,21 @@ impl std::fmt::Debug for Routes {
 
 impl Routes {
     pub(crate) fn new(list: &str, timeout: Duration) -> Result<Self, Error> {
-        let name_servers: Vec<String> =
-            list.split(';').map(str::trim).filter(|it| !it.is_empty()).map(String::from).collect();
+        let name_servers: Vec<String> = list
+            .split(';')
+            .map(str::trim)
+            .filter(|it| !it.is_empty())
+            .map(String::from)
+            .collect();
         let is_address = |text: &str| {
-            text.rsplit_once(':').is_some_and(|(host, port)| !host.contains([',', '/']) && port.parse::<u16>().is_ok())
+            text.rsplit_once(':').is_some_and(|(host, port)| {
+                !host.contains([',', '/']) && port.parse::<u16>().is_ok()
+            })
         };
         if let Some(bad) = name_servers.iter().find(|address| !is_address(address)) {
-            return Err(Error::invalid(format!("{bad:?} is not a name server's host:port; join several with ';'")));
+            return Err(Error::invalid(format!(
+                "{bad:?} is not a name server's host:port; join several with ';'"
+            )));
         }
         let current = AtomicUsize::new(fastrand::usize(..name_servers.len().max(1)));
         Ok(Self {
@@ -117,7 +161,9 @@ impl Routes {
 
     pub(crate) fn require_name_servers(&self) -> Result<(), Error> {
         if self.name_servers.is_empty() {
-            Err(Error::invalid("no name server is given, and NAMESRV_ADDR is not set"))
+            Err(Error::invalid(
+                "no name server is given, and NAMESRV_ADDR is not set",
+            ))
         } else {
             Ok(())
         }
@@ -127,7 +173,9 @@ impl Routes {
     pub(crate) async fn ask<R: Request>(&self, request: &R) -> Result<R::Reply, Error> {
         self.require_name_servers()?;
         let (first, mut causes, mut unknown) = (self.current.load(Relaxed), Vec::new(), None);
-        for index in (first..first + self.name_servers.len()).map(|index| index % self.name_servers.len()) {
+        for index in
+            (first..first + self.name_servers.len()).map(|index| index % self.name_servers.len())
+        {
             let address = &self.name_servers[index];
             let mut answer = self.pool.call(address, request, self.timeout).await;
             // A name server hangs up on quiet clients, and this request may have crossed that.
@@ -144,7 +192,10 @@ impl Routes {
             }
         }
         Err(unknown.unwrap_or_else(|| {
-            Error::new(ErrorKind::NameServerUnreachable, format!("no name server answered: {}", causes.join("; ")))
+            Error::new(
+                ErrorKind::NameServerUnreachable,
+                format!("no name server answered: {}", causes.join("; ")),
+            )
         }))
     }
 
@@ -153,11 +204,22 @@ impl Routes {
     }
 
     /// The known route at once, renewed in the background when it is old.
-    pub(crate) async fn get(self: &Arc<Self>, topic: &str, may_create: bool) -> Result<Arc<TopicRoute>, Error> {
-        let Some(route) = self.cached(topic).filter(|route| may_create || !route.is_template) else {
+    pub(crate) async fn get(
+        self: &Arc<Self>,
+        topic: &str,
+        may_create: bool,
+    ) -> Result<Arc<TopicRoute>, Error> {
+        let Some(route) = self
+            .cached(topic)
+            .filter(|route| may_create || !route.is_template)
+        else {
             return self.fetch(topic, may_create).await;
         };
-        let life = if route.is_template { TEMPLATE_ROUTE_LIFE } else { ROUTE_LIFE };
+        let life = if route.is_template {
+            TEMPLATE_ROUTE_LIFE
+        } else {
+            ROUTE_LIFE
+        };
         if route.asked.elapsed() > life && !route.is_refreshing.swap(true, Relaxed) {
             let (routes, topic, route) = (self.clone(), topic.to_owned(), route.clone());
             tokio::spawn(async move {
@@ -175,23 +237,44 @@ impl Routes {
     }
 
     /// A failed lookup leaves the old route in place.
-    pub(crate) async fn fetch(&self, topic: &str, may_create: bool) -> Result<Arc<TopicRoute>, Error> {
+    pub(crate) async fn fetch(
+        &self,
+        topic: &str,
+        may_create: bool,
+    ) -> Result<Arc<TopicRoute>, Error> {
         let wanted = Instant::now();
         let _fetching = self.fetching.lock().await;
-        if let Some(route) =
-            self.cached(topic).filter(|route| route.asked >= wanted && (may_create || !route.is_template))
+        if let Some(route) = self
+            .cached(topic)
+            .filter(|route| route.asked >= wanted && (may_create || !route.is_template))
         {
             return Ok(route);
         }
         let asked = Instant::now();
-        let route = match self.ask(&GetRoute { topic: topic.into() }).await {
+        let route = match self
+            .ask(&GetRoute {
+                topic: topic.into(),
+            })
+            .await
+        {
             Ok(route) => TopicRoute::new(topic, route, false, asked),
             Err(unknown) if may_create && unknown.kind() == ErrorKind::UnknownTopic => {
-                let template = self.ask(&GetRoute { topic: TEMPLATE_TOPIC.into() }).await.map_err(|_| unknown)?;
+                let template = self
+                    .ask(&GetRoute {
+                        topic: TEMPLATE_TOPIC.into(),
+                    })
+                    .await
+                    .map_err(|_| unknown)?;
                 TopicRoute::new(topic, template, true, asked)
             }
             Err(error) => return Err(error),
         };
-        Ok(self.known.write().entry(topic.into()).insert_entry(Arc::new(route)).get().clone())
+        Ok(self
+            .known
+            .write()
+            .entry(topic.into())
+            .insert_entry(Arc::new(route))
+            .get()
+            .clone())
     }
 }

@@ -74,14 +74,20 @@ impl Client {
             room: Arc::new(Semaphore::new(MAX_CHECKS)),
         });
         let pool = Pool::new(move |peer| CheckBack(checks.clone(), peer.clone()));
-        Ok(TransactionalProducer(Producer::start(Links::new(self, pool), group)))
+        Ok(TransactionalProducer(Producer::start(
+            Links::new(self, pool),
+            group,
+        )))
     }
 }
 
 impl TransactionalProducer {
     /// Stores a message unseen. Check [`Prepared::receipt`] if its durability matters to the decision.
     pub async fn prepare(&self, message: Message) -> Result<Prepared, SendError> {
-        Ok(Prepared { receipt: self.0.send_as(message, true).await?, producer: self.0.clone() })
+        Ok(Prepared {
+            receipt: self.0.send_as(message, true).await?,
+            producer: self.0.clone(),
+        })
     }
 
     /// Makes this producer known to a topic's masters, so that after a restart it is asked about the messages that
@@ -89,7 +95,13 @@ impl TransactionalProducer {
     pub async fn announce(&self, topic: &str) -> Result<(), Error> {
         let client = &self.0.0.links.client;
         let route = client.routes.fetch(&client.qualify(topic), true).await?;
-        self.0.0.adopt(route.brokers.iter().filter_map(|broker| broker.master()).map(String::from));
+        self.0.0.adopt(
+            route
+                .brokers
+                .iter()
+                .filter_map(|broker| broker.master())
+                .map(String::from),
+        );
         Ok(())
     }
 }
@@ -111,7 +123,11 @@ impl Prepared {
     }
 
     async fn end(self, decision: i32) -> Result<(), Error> {
-        let id: MessageId = self.receipt.id.parse().map_err(|cause| Error::new(ErrorKind::Corrupt, cause))?;
+        let id: MessageId = self
+            .receipt
+            .id
+            .parse()
+            .map_err(|cause| Error::new(ErrorKind::Corrupt, cause))?;
         let request = EndTransaction {
             producer_group: self.producer.0.group.clone(),
             queue_offset: self.receipt.offset as i64,
@@ -121,7 +137,11 @@ impl Prepared {
             message_id: Some(self.receipt.id),
             transaction_id: self.receipt.transaction_id,
         };
-        self.producer.0.links.call(&self.receipt.address, &request).await
+        self.producer
+            .0
+            .links
+            .call(&self.receipt.address, &request)
+            .await
     }
 }
 
@@ -137,22 +157,33 @@ struct CheckBack(Arc<Checks>, Peer);
 impl Handler for CheckBack {
     fn request(&mut self, frame: &Frame<'_>, out: &mut Replies) {
         if frame.code != CheckTransaction::CODE {
-            return frame.reply_to().refuse(out, &Refusal::unsupported(frame.code));
+            return frame
+                .reply_to()
+                .refuse(out, &Refusal::unsupported(frame.code));
         }
-        let (Ok(question), Ok(room)) = (CheckTransaction::decode(frame), self.0.room.clone().try_acquire_owned())
-        else {
+        let (Ok(question), Ok(room)) = (
+            CheckTransaction::decode(frame),
+            self.0.room.clone().try_acquire_owned(),
+        ) else {
             return;
         };
         let (checks, broker) = (self.0.clone(), self.1.clone());
         tokio::spawn(async move {
-            let message = Received::decode_strictly(&checks.client, "", question.body).ok()?.pop()?;
+            let message = Received::decode_strictly(&checks.client, "", question.body)
+                .ok()?
+                .pop()?;
             let decision = match (checks.check)(message).await {
                 Decision::Commit => sys_flag::COMMITTED,
                 Decision::Rollback => sys_flag::ROLLED_BACK,
                 Decision::Unknown => return None,
             };
             drop(room);
-            let CheckTransaction { queue_offset, log_offset, message_id, .. } = question;
+            let CheckTransaction {
+                queue_offset,
+                log_offset,
+                message_id,
+                ..
+            } = question;
             let producer_group = checks.group.clone();
             broker
                 .notify(&EndTransaction {

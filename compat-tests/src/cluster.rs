@@ -29,9 +29,14 @@ pub struct Site {
 
 impl Default for Site {
     fn default() -> Self {
-        let server_options = ["-Xmx512m", "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1"].map(String::from).into();
+        let server_options = ["-Xmx512m", "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1"]
+            .map(String::from)
+            .into();
         Self {
-            folder: tempfile::Builder::new().prefix("retrorocket-test").tempdir().unwrap(),
+            folder: tempfile::Builder::new()
+                .prefix("retrorocket-test")
+                .tempdir()
+                .unwrap(),
             server_options,
             port_locks: Mutex::default(),
         }
@@ -46,7 +51,10 @@ impl Site {
     /// A free port, with the two below and the one above. It lies under the range that the kernel hands out, and a
     /// lock keeps other tests off it while its server is down.
     pub fn port(&self) -> u16 {
-        let locks = std::env::temp_dir().join(format!("retrorocket-ports-{}", rustix::process::getuid().as_raw()));
+        let locks = std::env::temp_dir().join(format!(
+            "retrorocket-ports-{}",
+            rustix::process::getuid().as_raw()
+        ));
         fs::create_dir_all(&locks).unwrap();
         loop {
             let port = 12_002 + 4 * fastrand::u16(..4000);
@@ -62,7 +70,11 @@ impl Site {
 
     pub fn command(&self, program: impl AsRef<std::ffi::OsStr>) -> Command {
         let mut command = Command::new(program);
-        command.current_dir(self.path()).env("HOME", self.path()).env("TZ", "UTC").env("LC_ALL", "C.UTF-8");
+        command
+            .current_dir(self.path())
+            .env("HOME", self.path())
+            .env("TZ", "UTC")
+            .env("LC_ALL", "C.UTF-8");
         command.env_remove("NAMESRV_ADDR").env_remove("JAVA_OPT");
         command
     }
@@ -76,8 +88,8 @@ impl Site {
     /// A JVM with a profile's jars and our programs. It must never ask the vendor's address server.
     pub fn jvm(&self, profile: &str) -> Command {
         let prepared = repository().join("target/compat");
-        let jars =
-            fs::read_to_string(prepared.join(format!("{profile}.classpath"))).expect("run compat-tests/prepare first");
+        let jars = fs::read_to_string(prepared.join(format!("{profile}.classpath")))
+            .expect("run compat-tests/prepare first");
         let mut command = self.command(prepared.join("jdk8/bin/java"));
         command.env("ROCKETMQ_HOME", repository().join("compat-tests/java/home"));
         command.args([
@@ -86,28 +98,42 @@ impl Site {
             "-Djava.net.preferIPv4Stack=true",
         ]);
         command.arg(format!("-Duser.home={}", self.path().display()));
-        command.arg("-cp").arg(format!("{}:{jars}", prepared.join(profile).display()));
+        command
+            .arg("-cp")
+            .arg(format!("{}:{jars}", prepared.join(profile).display()));
         command
     }
 
     /// A JVM that starts quickly, for a client.
     pub fn java(&self, profile: &str, arguments: &[&str]) -> Command {
         let mut command = self.jvm(profile);
-        command.args(["-Xmx512m", "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1"]).args(arguments);
+        command
+            .args(["-Xmx512m", "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1"])
+            .args(arguments);
         command
     }
 
     /// `role` is `namesrv` or `broker`. The process is not waited for.
     pub fn launch(&self, kind: Kind, role: &str, file: &Path) -> Process {
-        let class = if role == "broker" { "broker.BrokerStartup" } else { "namesrv.NamesrvStartup" };
+        let class = if role == "broker" {
+            "broker.BrokerStartup"
+        } else {
+            "namesrv.NamesrvStartup"
+        };
         let mut command = match kind {
             Kind::Ours => self.retrorocket(&[role]),
             Kind::Java => self.jvm("original"),
             Kind::Apache => self.jvm("apache-5.5.0"),
         };
         if kind != Kind::Ours {
-            let package = if kind == Kind::Java { "com.alibaba" } else { "org.apache" };
-            command.args(&self.server_options).arg(format!("{package}.rocketmq.{class}"));
+            let package = if kind == Kind::Java {
+                "com.alibaba"
+            } else {
+                "org.apache"
+            };
+            command
+                .args(&self.server_options)
+                .arg(format!("{package}.rocketmq.{class}"));
         }
         Process::spawn(&format!("{kind:?} {role}"), command.arg("-c").arg(file))
     }
@@ -133,13 +159,16 @@ impl Site {
             format!("listenPort={port}\nbindAddress=127.0.0.1\nkvConfigPath=kv-{port}.json\n{settings}\n"),
         )
         .unwrap();
-        NameServer { address: format!("127.0.0.1:{port}"), process: self.boot(kind, "namesrv", &file), file }
+        NameServer {
+            address: format!("127.0.0.1:{port}"),
+            process: self.boot(kind, "namesrv", &file),
+            file,
+        }
     }
 
     /// `settings` are added to a master named `broker-a` with small files.
     pub fn broker(&self, kind: Kind, name_servers: &str, settings: &str) -> Broker {
-        let small =
-            "mapedFileSizeCommitLog=8388608\nmapedFileSizeConsumeQueue=60000\nmaxHashSlotNum=1000\nmaxIndexNum=20000";
+        let small = "mapedFileSizeCommitLog=8388608\nmapedFileSizeConsumeQueue=60000\nmaxHashSlotNum=1000\nmaxIndexNum=20000";
         self.full_size_broker(kind, name_servers, &format!("{small}\n{settings}"))
     }
 
@@ -148,7 +177,8 @@ impl Site {
         let address = format!("127.0.0.1:{}", self.port());
         let mut process = Process::spawn(
             "console",
-            self.retrorocket(&["console", "-n", name_servers, "--listen", &address]).args(options),
+            self.retrorocket(&["console", "-n", name_servers, "--listen", &address])
+                .args(options),
         );
         process.wait_for_lines("console is at", 1);
         (process, address)
@@ -156,18 +186,34 @@ impl Site {
 
     /// The original's filter server and its address, once it is in the broker's routes.
     pub fn filter_server(&self, name_server: &NameServer, broker: &Broker) -> (Process, String) {
-        let (file, list) = (self.path().join("filtersrv.properties"), &name_server.address);
+        let (file, list) = (
+            self.path().join("filtersrv.properties"),
+            &name_server.address,
+        );
         fs::write(
             &file,
-            format!("connectWhichBroker={}\nfilterServerIP=127.0.0.1\nnamesrvAddr={list}\n", broker.address),
+            format!(
+                "connectWhichBroker={}\nfilterServerIP=127.0.0.1\nnamesrvAddr={list}\n",
+                broker.address
+            ),
         )
         .unwrap();
         let mut command = self.jvm("original");
-        command.args(&self.server_options).args(["com.alibaba.rocketmq.filtersrv.FiltersrvStartup", "-c"]).arg(file);
+        command
+            .args(&self.server_options)
+            .args(["com.alibaba.rocketmq.filtersrv.FiltersrvStartup", "-c"])
+            .arg(file);
         let process = Process::spawn("filter server", &mut command);
         let address = crate::wait_for("the filter server to be listed", || {
-            let route: Route = name_server.wire().call(105, serde_json::json!({"topic": "TBW102"}), b"").json();
-            route.filter_server_table.into_values().flatten().find(|address| *address != broker.address)
+            let route: Route = name_server
+                .wire()
+                .call(105, serde_json::json!({"topic": "TBW102"}), b"")
+                .json();
+            route
+                .filter_server_table
+                .into_values()
+                .flatten()
+                .find(|address| *address != broker.address)
         });
         (process, address)
     }
@@ -188,15 +234,24 @@ impl Site {
     }
 
     pub fn try_admin(&self, name_servers: &str, line: &str) -> (Option<i32>, String, String) {
-        Process::run(self.retrorocket(&["admin"]).args(line.split(' ')).args(["-n", name_servers]))
+        Process::run(
+            self.retrorocket(&["admin"])
+                .args(line.split(' '))
+                .args(["-n", name_servers]),
+        )
     }
 
     pub fn full_size_broker(&self, kind: Kind, name_servers: &str, settings: &str) -> Broker {
         let port = self.port();
-        let (root, file) =
-            (self.path().join(format!("store-{port}")), self.path().join(format!("broker-{port}.properties")));
-        let name_servers =
-            if name_servers.is_empty() { String::new() } else { format!("namesrvAddr={name_servers}\n") };
+        let (root, file) = (
+            self.path().join(format!("store-{port}")),
+            self.path().join(format!("broker-{port}.properties")),
+        );
+        let name_servers = if name_servers.is_empty() {
+            String::new()
+        } else {
+            format!("namesrvAddr={name_servers}\n")
+        };
         let store = root.display();
         // The machine's disk may be nearly full, which is not what is being tested.
         let text = format!(
@@ -205,7 +260,13 @@ impl Site {
              diskSpaceWarningLevelRatio=100\n{settings}\n"
         );
         fs::write(&file, text).unwrap();
-        Broker { address: format!("127.0.0.1:{port}"), port, root, process: self.boot(kind, "broker", &file), file }
+        Broker {
+            address: format!("127.0.0.1:{port}"),
+            port,
+            root,
+            process: self.boot(kind, "broker", &file),
+            file,
+        }
     }
 }
 
@@ -241,7 +302,11 @@ impl Broker {
     }
 
     pub fn add_settings(&self, settings: &str) {
-        fs::write(&self.file, fs::read_to_string(&self.file).unwrap() + settings + "\n").unwrap();
+        fs::write(
+            &self.file,
+            fs::read_to_string(&self.file).unwrap() + settings + "\n",
+        )
+        .unwrap();
     }
 
     pub fn wire(&self) -> Wire {

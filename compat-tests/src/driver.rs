@@ -24,7 +24,10 @@ impl Driver {
 
     pub fn start_with(site: &Site, profile: &str, options: &[&str], name_servers: &str) -> Self {
         Self {
-            process: Process::spawn("driver", site.java(profile, options).args(["Driver", name_servers])),
+            process: Process::spawn(
+                "driver",
+                site.java(profile, options).args(["Driver", name_servers]),
+            ),
             commands: 0,
         }
     }
@@ -43,9 +46,17 @@ impl Driver {
     /// `kind` is `SENT`, `PREPARED`, `FAILED` or `GOT`.
     pub fn events(&self, kind: &str) -> Vec<Event> {
         let parse = |line: &str| {
-            line.split(' ').filter_map(|word| word.split_once('=')).map(|(k, v)| (k.into(), v.into())).collect()
+            line.split(' ')
+                .filter_map(|word| word.split_once('='))
+                .map(|(k, v)| (k.into(), v.into()))
+                .collect()
         };
-        self.process.stdout().iter().filter_map(|line| line.strip_prefix(kind)).map(parse).collect()
+        self.process
+            .stdout()
+            .iter()
+            .filter_map(|line| line.strip_prefix(kind))
+            .map(parse)
+            .collect()
     }
 
     /// The bodies of the sends that were answered `SEND_OK`.
@@ -59,7 +70,11 @@ impl Driver {
 
     /// In the order of delivery, repeats included.
     pub fn received(&self, group: &str) -> Vec<String> {
-        self.events("GOT").into_iter().filter(|got| got["group"] == group).map(|got| got["body"].clone()).collect()
+        self.events("GOT")
+            .into_iter()
+            .filter(|got| got["group"] == group)
+            .map(|got| got["body"].clone())
+            .collect()
     }
 
     #[track_caller]
@@ -74,6 +89,8 @@ impl Driver {
     #[track_caller]
     pub fn wait_for_more_sends(&self, count: usize) {
         let before = self.acknowledged().len();
-        wait_until("more sends to succeed", || self.acknowledged().len() >= before + count);
+        wait_until("more sends to succeed", || {
+            self.acknowledged().len() >= before + count
+        });
     }
 }

@@ -27,7 +27,10 @@ pub fn repository() -> &'static Path {
 /// The `retrorocket` that was built with the same profile as the running test.
 pub fn binary() -> PathBuf {
     let program = std::env::current_exe().unwrap();
-    let found = program.ancestors().map(|folder| folder.join("retrorocket")).find(|path| path.is_file());
+    let found = program
+        .ancestors()
+        .map(|folder| folder.join("retrorocket"))
+        .find(|path| path.is_file());
     found.expect("retrorocket is not built; run `cargo build` first")
 }
 
@@ -42,7 +45,9 @@ pub fn wait_for<T>(what: &str, mut attempt: impl FnMut() -> Option<T>) -> T {
         }
         assert!(Instant::now() < deadline, "waited in vain for {what}");
         // A costly look must leave the cores to what it waits for.
-        std::thread::sleep((started.elapsed() * 4).clamp(Duration::from_millis(20), Duration::from_millis(500)));
+        std::thread::sleep(
+            (started.elapsed() * 4).clamp(Duration::from_millis(20), Duration::from_millis(500)),
+        );
     }
 }
 

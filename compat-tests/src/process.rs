@@ -23,25 +23,44 @@ fn keep_lines(stream: impl Read + Send + 'static, lines: &Lines) -> JoinHandle<(
     let lines = lines.clone();
     std::thread::spawn(move || {
         for line in BufReader::new(stream).split(b'\n').map_while(Result::ok) {
-            lines.lock().unwrap().push(String::from_utf8_lossy(&line).into_owned());
+            lines
+                .lock()
+                .unwrap()
+                .push(String::from_utf8_lossy(&line).into_owned());
         }
     })
 }
 
 impl Process {
     pub fn spawn(name: &str, command: &mut Command) -> Self {
-        let spawned = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn();
-        let mut child = spawned.unwrap_or_else(|error| panic!("cannot run {command:?}: {error}; see compat-tests/run"));
+        let spawned = command
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .stderr(Stdio::piped())
+            .spawn();
+        let mut child = spawned.unwrap_or_else(|error| {
+            panic!("cannot run {command:?}: {error}; see compat-tests/run")
+        });
         let (stdout, stderr) = Default::default();
-        let readers =
-            vec![keep_lines(child.stdout.take().unwrap(), &stdout), keep_lines(child.stderr.take().unwrap(), &stderr)];
-        Self { child, name: name.into(), stdout, stderr, readers }
+        let readers = vec![
+            keep_lines(child.stdout.take().unwrap(), &stdout),
+            keep_lines(child.stderr.take().unwrap(), &stderr),
+        ];
+        Self {
+            child,
+            name: name.into(),
+            stdout,
+            stderr,
+            readers,
+        }
     }
 
     /// Runs a command to its end.
     pub fn run(command: &mut Command) -> (Option<i32>, String, String) {
-        let output =
-            command.stdin(Stdio::null()).output().unwrap_or_else(|error| panic!("cannot run {command:?}: {error}"));
+        let output = command
+            .stdin(Stdio::null())
+            .output()
+            .unwrap_or_else(|error| panic!("cannot run {command:?}: {error}"));
         (
             output.status.code(),
             String::from_utf8_lossy(&output.stdout).into(),
@@ -63,7 +82,9 @@ impl Process {
 
     #[track_caller]
     pub fn wait_for_log(&self, text: &str) {
-        crate::wait_until(&format!("{text:?} in the log of {}", self.name), || self.stderr().contains(text));
+        crate::wait_until(&format!("{text:?} in the log of {}", self.name), || {
+            self.stderr().contains(text)
+        });
     }
 
     pub fn say(&mut self, line: &str) {
@@ -74,10 +95,21 @@ impl Process {
     #[track_caller]
     pub fn wait_for_lines(&mut self, text: &str, count: usize) {
         wait_for(&format!("{text:?} from {}", self.name), || {
-            let has_ended =
-                self.child.try_wait().unwrap().is_some() && self.readers.iter().all(JoinHandle::is_finished);
-            let is_there = self.stdout.lock().unwrap().iter().filter(|line| line.contains(text)).count() >= count;
-            assert!(is_there || !has_ended, "{} ended before it printed {text:?}", self.name);
+            let has_ended = self.child.try_wait().unwrap().is_some()
+                && self.readers.iter().all(JoinHandle::is_finished);
+            let is_there = self
+                .stdout
+                .lock()
+                .unwrap()
+                .iter()
+                .filter(|line| line.contains(text))
+                .count()
+                >= count;
+            assert!(
+                is_there || !has_ended,
+                "{} ended before it printed {text:?}",
+                self.name
+            );
             is_there.then_some(())
         });
     }
@@ -86,15 +118,26 @@ impl Process {
         kill_process(Pid::from_child(&self.child), signal).unwrap();
         // A stop takes a moment to reach every thread.
         let is_running = |thread: std::fs::DirEntry| {
-            std::fs::read_to_string(thread.path().join("stat")).is_ok_and(|stat| !stat.contains(") T "))
+            std::fs::read_to_string(thread.path().join("stat"))
+                .is_ok_and(|stat| !stat.contains(") T "))
         };
-        let threads = || std::fs::read_dir(format!("/proc/{}/task", self.id())).unwrap().flatten();
-        crate::wait_until("the stop", || signal != Signal::STOP || !threads().any(is_running));
+        let threads = || {
+            std::fs::read_dir(format!("/proc/{}/task", self.id()))
+                .unwrap()
+                .flatten()
+        };
+        crate::wait_until("the stop", || {
+            signal != Signal::STOP || !threads().any(is_running)
+        });
     }
 
     pub fn wait(&mut self) -> ExitStatus {
-        let status = wait_for(&format!("the end of {}", self.name), || self.child.try_wait().unwrap());
-        self.readers.drain(..).for_each(|reader| reader.join().unwrap());
+        let status = wait_for(&format!("the end of {}", self.name), || {
+            self.child.try_wait().unwrap()
+        });
+        self.readers
+            .drain(..)
+            .for_each(|reader| reader.join().unwrap());
         status
     }
 
@@ -121,8 +164,12 @@ impl Drop for Process {
         self.kill();
         if std::thread::panicking() {
             for lines in [&self.stdout, &self.stderr] {
-                let lines = lines.lock().unwrap_or_else(|poisoned| poisoned.into_inner());
-                lines[lines.len().saturating_sub(20)..].iter().for_each(|line| eprintln!("{}| {line:.300}", self.name));
+                let lines = lines
+                    .lock()
+                    .unwrap_or_else(|poisoned| poisoned.into_inner());
+                lines[lines.len().saturating_sub(20)..]
+                    .iter()
+                    .for_each(|line| eprintln!("{}| {line:.300}", self.name));
             }
         }
     }

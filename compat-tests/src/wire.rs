@@ -38,7 +38,11 @@ impl Answer {
 
     #[track_caller]
     pub fn number(&self, field: &str) -> i64 {
-        self.fields.get(field).unwrap_or_else(|| panic!("no {field} in {self:?}")).parse().unwrap()
+        self.fields
+            .get(field)
+            .unwrap_or_else(|| panic!("no {field} in {self:?}"))
+            .parse()
+            .unwrap()
     }
 
     /// Of the message that a send stored.
@@ -51,11 +55,15 @@ impl Answer {
     }
 
     pub fn bodies(&self) -> Vec<String> {
-        self.records().iter().map(|record| String::from_utf8_lossy(record.body).into()).collect()
+        self.records()
+            .iter()
+            .map(|record| String::from_utf8_lossy(record.body).into())
+            .collect()
     }
 
     pub fn json<T: retrorocket_remoting::message::JsonBody>(&self) -> T {
-        retrorocket_remoting::json::from_slice(&self.body).unwrap_or_else(|error| panic!("{error}: {self:?}"))
+        retrorocket_remoting::json::from_slice(&self.body)
+            .unwrap_or_else(|error| panic!("{error}: {self:?}"))
     }
 }
 
@@ -70,7 +78,9 @@ pub struct Wire {
 
 /// `extra`'s fields over `base`'s.
 fn merged(mut base: Value, extra: Value) -> Value {
-    base.as_object_mut().unwrap().extend(extra.as_object().cloned().unwrap_or_default());
+    base.as_object_mut()
+        .unwrap()
+        .extend(extra.as_object().cloned().unwrap_or_default());
     base
 }
 
@@ -80,19 +90,36 @@ impl Wire {
     }
 
     pub fn over(stream: TcpStream) -> Self {
-        stream.set_nodelay(true).and_then(|()| stream.set_read_timeout(Some(PATIENCE))).unwrap();
-        Self { stream, version: 79, last_opaque: 0, passed_over: VecDeque::new() }
+        stream
+            .set_nodelay(true)
+            .and_then(|()| stream.set_read_timeout(Some(PATIENCE)))
+            .unwrap();
+        Self {
+            stream,
+            version: 79,
+            last_opaque: 0,
+            passed_over: VecDeque::new(),
+        }
     }
 
     /// A request's bytes. Fields may be any JSON scalars; null leaves one out.
     pub fn frame(&mut self, code: i32, flag: i32, fields: &Value, body: &[u8]) -> Vec<u8> {
-        let text = |value: &Value| value.as_str().map_or_else(|| value.to_string(), String::from);
-        let fields = fields.as_object().into_iter().flatten().filter(|field| !field.1.is_null());
+        let text = |value: &Value| {
+            value
+                .as_str()
+                .map_or_else(|| value.to_string(), String::from)
+        };
+        let fields = fields
+            .as_object()
+            .into_iter()
+            .flatten()
+            .filter(|field| !field.1.is_null());
         let fields: BTreeMap<_, _> = fields.map(|(name, value)| (name, text(value))).collect();
         self.last_opaque += 1;
         let header = json!({"code": code, "extFields": fields, "flag": flag, "language": "JAVA", "opaque": self.last_opaque, "version": self.version});
         let header = header.to_string();
-        let lengths = [4 + header.len() + body.len(), header.len()].map(|length| (length as u32).to_be_bytes());
+        let lengths = [4 + header.len() + body.len(), header.len()]
+            .map(|length| (length as u32).to_be_bytes());
         [lengths.as_flattened(), header.as_bytes(), body].concat()
     }
 
@@ -124,7 +151,11 @@ impl Wire {
 
     fn next_where(&mut self, wanted: impl Fn(bool, &Answer) -> bool) -> Answer {
         loop {
-            if let Some(at) = self.passed_over.iter().position(|(is_response, frame)| wanted(*is_response, frame)) {
+            if let Some(at) = self
+                .passed_over
+                .iter()
+                .position(|(is_response, frame)| wanted(*is_response, frame))
+            {
                 return self.passed_over.remove(at).unwrap().1;
             }
             let next = self.read().unwrap();
@@ -136,7 +167,10 @@ impl Wire {
     pub fn read(&mut self) -> io::Result<(bool, Answer)> {
         let mut bytes = vec![0; 4];
         self.stream.read_exact(&mut bytes)?;
-        bytes.resize(4 + u32::from_be_bytes(bytes[..].try_into().unwrap()) as usize, 0);
+        bytes.resize(
+            4 + u32::from_be_bytes(bytes[..].try_into().unwrap()) as usize,
+            0,
+        );
         self.stream.read_exact(&mut bytes[4..])?;
         let frame = Frame::parse(&bytes).unwrap();
         let fields = frame
@@ -145,7 +179,16 @@ impl Wire {
             .map(|(name, value)| (String::from_utf8_lossy(name).into(), value.to_str().into()))
             .collect();
         let (code, opaque, remark) = (frame.code, frame.opaque, frame.remark.to_str().into());
-        Ok((frame.is_response(), Answer { code, opaque, remark, fields, body: frame.body.into() }))
+        Ok((
+            frame.is_response(),
+            Answer {
+                code,
+                opaque,
+                remark,
+                fields,
+                body: frame.body.into(),
+            },
+        ))
     }
 
     pub fn put_topic(&mut self, topic: &str, queues: i32, extra: Value) -> Answer {
@@ -160,8 +203,10 @@ impl Wire {
 
     /// Properties are written as `KEYS=a;TAGS=b`.
     pub fn send_fields(topic: &str, properties: &str, extra: Value) -> Value {
-        let properties: String =
-            properties.split_terminator(';').map(|pair| pair.replacen('=', "\u{1}", 1) + "\u{2}").collect();
+        let properties: String = properties
+            .split_terminator(';')
+            .map(|pair| pair.replacen('=', "\u{1}", 1) + "\u{2}")
+            .collect();
         merged(
             json!({"a": "producers", "b": topic, "c": "TBW102", "d": 4, "e": 0, "f": 0, "g": 1, "h": 0, "i": properties, "j": 0, "k": false}),
             extra,
@@ -169,13 +214,22 @@ impl Wire {
     }
 
     pub fn send(&mut self, topic: &str, properties: &str, body: &str) -> Answer {
-        self.call(310, Self::send_fields(topic, properties, Value::Null), body.as_bytes())
+        self.call(
+            310,
+            Self::send_fields(topic, properties, Value::Null),
+            body.as_bytes(),
+        )
     }
 
     /// Stores a prepared message of the group `producers`.
     pub fn prepare(&mut self, topic: &str, body: &str) -> Answer {
         let properties = format!("TRAN_MSG=true;PGROUP=producers;KEYS={body}");
-        self.call(310, Self::send_fields(topic, &properties, json!({"f": 4})), body.as_bytes()).ok()
+        self.call(
+            310,
+            Self::send_fields(topic, &properties, json!({"f": 4})),
+            body.as_bytes(),
+        )
+        .ok()
     }
 
     /// 8 commits, and 12 rolls back.
@@ -187,7 +241,11 @@ impl Wire {
 
     /// For the group `readers`.
     pub fn send_back(&mut self, log_offset: i64, delay_level: i32) -> Answer {
-        self.call(36, json!({"group": "readers", "offset": log_offset, "delayLevel": delay_level}), b"")
+        self.call(
+            36,
+            json!({"group": "readers", "offset": log_offset, "delayLevel": delay_level}),
+            b"",
+        )
     }
 
     pub fn pull_fields(topic: &str, offset: i64, extra: Value) -> Value {
@@ -220,15 +278,28 @@ impl Wire {
 
     /// Queue 0's end with code 30, and its start with 31.
     pub fn offset(&mut self, code: i32, topic: &str) -> i64 {
-        self.call(code, json!({"topic": topic, "queueId": 0}), b"").ok().number("offset")
+        self.call(code, json!({"topic": topic, "queueId": 0}), b"")
+            .ok()
+            .number("offset")
     }
 
     pub fn commit(&mut self, group: &str, topic: &str, offset: i64) {
-        self.call(15, json!({"consumerGroup": group, "topic": topic, "queueId": 0, "commitOffset": offset}), b"").ok();
+        self.call(
+            15,
+            json!({"consumerGroup": group, "topic": topic, "queueId": 0, "commitOffset": offset}),
+            b"",
+        )
+        .ok();
     }
 
     pub fn committed(&mut self, group: &str, topic: &str) -> i64 {
-        self.call(14, json!({"consumerGroup": group, "topic": topic, "queueId": 0}), b"").ok().number("offset")
+        self.call(
+            14,
+            json!({"consumerGroup": group, "topic": topic, "queueId": 0}),
+            b"",
+        )
+        .ok()
+        .number("offset")
     }
 
     pub fn find(&mut self, topic: &str, key: &str) -> Answer {
@@ -254,30 +325,44 @@ impl Wire {
         let subscription = retrorocket_remoting::bodies::Subscription::new(topic, expression, 1);
         let consumer = json!({"groupName": group, "consumeType": "CONSUME_PASSIVELY", "messageModel": "CLUSTERING",
             "consumeFromWhere": "CONSUME_FROM_FIRST_OFFSET", "subscriptionDataSet": [subscription], "unitMode": false});
-        let heartbeat =
-            json!({"clientID": client, "consumerDataSet": [consumer], "producerDataSet": [{"groupName": "producers"}]});
+        let heartbeat = json!({"clientID": client, "consumerDataSet": [consumer], "producerDataSet": [{"groupName": "producers"}]});
         self.call(34, Value::Null, heartbeat.to_string().as_bytes())
     }
 
     /// A figure of request 28, or none while a Java broker is too young to answer.
     pub fn status(&mut self, key: &str) -> Option<u64> {
         let answer = Some(self.call(28, Value::Null, b"")).filter(|answer| answer.code == 0)?;
-        answer.json::<retrorocket_remoting::bodies::KvTable>().table.get(key)?.parse().ok()
+        answer
+            .json::<retrorocket_remoting::bodies::KvTable>()
+            .table
+            .get(key)?
+            .parse()
+            .ok()
     }
 
     /// From a name server: each broker name with an id, as `broker-a:0`.
     pub fn routed(&mut self, topic: &str) -> Vec<String> {
         let answer = self.call(105, json!({"topic": topic}), b"");
-        let route = if answer.code == 0 { answer.json() } else { retrorocket_remoting::bodies::Route::default() };
-        let ids = route
-            .broker_datas
-            .iter()
-            .flat_map(|broker| broker.broker_addrs.keys().map(|id| format!("{}:{id}", broker.broker_name)));
-        ids.collect::<std::collections::BTreeSet<_>>().into_iter().collect()
+        let route = if answer.code == 0 {
+            answer.json()
+        } else {
+            retrorocket_remoting::bodies::Route::default()
+        };
+        let ids = route.broker_datas.iter().flat_map(|broker| {
+            broker
+                .broker_addrs
+                .keys()
+                .map(|id| format!("{}:{id}", broker.broker_name))
+        });
+        ids.collect::<std::collections::BTreeSet<_>>()
+            .into_iter()
+            .collect()
     }
 
     #[track_caller]
     pub fn await_route(&mut self, topic: &str, brokers: &[&str]) {
-        wait_until(&format!("the route of {topic} to be {brokers:?}"), || self.routed(topic) == brokers);
+        wait_until(&format!("the route of {topic} to be {brokers:?}"), || {
+            self.routed(topic) == brokers
+        });
     }
 }

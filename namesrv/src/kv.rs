@@ -27,11 +27,18 @@ pub(crate) struct Kv {
 
 impl Kv {
     pub(crate) fn load(path: PathBuf) -> io::Result<Self> {
-        Ok(Self { table: RwLock::new(files::load_json(&path)?.unwrap_or_default()), path: Mutex::new(path) })
+        Ok(Self {
+            table: RwLock::new(files::load_json(&path)?.unwrap_or_default()),
+            path: Mutex::new(path),
+        })
     }
 
     /// None if there is no such namespace.
-    pub(crate) fn read<T>(&self, namespace: &str, read: impl FnOnce(&Namespace) -> Option<T>) -> Option<T> {
+    pub(crate) fn read<T>(
+        &self,
+        namespace: &str,
+        read: impl FnOnce(&Namespace) -> Option<T>,
+    ) -> Option<T> {
         self.table.read().config_table.get(namespace).and_then(read)
     }
 
@@ -39,8 +46,17 @@ impl Kv {
         self.change(|table| _ = table.entry(namespace).or_default().insert(key, value))
     }
 
-    pub(crate) fn remove(&self, namespace: &str, goes: impl Fn(&str, &str) -> bool) -> Result<(), Refusal> {
-        self.change(|table| table.get_mut(namespace).into_iter().for_each(|items| items.retain(|k, v| !goes(k, v))))
+    pub(crate) fn remove(
+        &self,
+        namespace: &str,
+        goes: impl Fn(&str, &str) -> bool,
+    ) -> Result<(), Refusal> {
+        self.change(|table| {
+            table
+                .get_mut(namespace)
+                .into_iter()
+                .for_each(|items| items.retain(|k, v| !goes(k, v)))
+        })
     }
 
     fn change(&self, edit: impl FnOnce(&mut BTreeMap<String, Namespace>)) -> Result<(), Refusal> {
@@ -51,7 +67,9 @@ impl Kv {
             edit(&mut new.config_table);
             let bytes = json::to_vec(&new);
             if bytes.len() > MAX_FILE_BYTES.max(json::to_vec(&old).len()) {
-                return Err(Refusal::system(format!("the key-value table would exceed {MAX_FILE_BYTES} bytes")));
+                return Err(Refusal::system(format!(
+                    "the key-value table would exceed {MAX_FILE_BYTES} bytes"
+                )));
             }
             if new != old {
                 files::replace(&path, &bytes)

@@ -43,20 +43,40 @@ impl NameServer {
         settings: NameServerSettings,
         others: impl Fn(&Peer) -> Box<dyn Handler> + Send + 'static,
     ) -> io::Result<Self> {
-        let hangs_up = settings.has_controller && settings.controller_peers.0.len() > 1 && settings.idle_seconds > 0;
+        let hangs_up = settings.has_controller
+            && settings.controller_peers.0.len() > 1
+            && settings.idle_seconds > 0;
         let kv = kv::Kv::load(settings.kv_path.clone())?;
-        let tables = Arc::new(Tables { routes: RwLock::default(), kv, hangs_up });
+        let tables = Arc::new(Tables {
+            routes: RwLock::default(),
+            kv,
+            hangs_up,
+        });
         let listener = net::bind(settings.bind_address, settings.port)?;
         let address = listener.local_addr()?;
         let idle = Duration::from_secs(settings.idle_seconds.into());
-        let server = Server::new(Limits { connections: settings.max_connections as usize, files: 0, idle });
+        let server = Server::new(Limits {
+            connections: settings.max_connections as usize,
+            files: 0,
+            idle,
+        });
         let expiry = tokio::spawn(expire(tables.clone()));
         let monitor = Monitor(tables.clone(), server.clone());
         server.listen(listener, move |peer| {
             let access = Access::of(peer.address().ip(), settings.allow_lists()).admitted()?;
-            Some(session::Session::new(tables.clone(), peer.clone(), access, others(peer)))
+            Some(session::Session::new(
+                tables.clone(),
+                peer.clone(),
+                access,
+                others(peer),
+            ))
         });
-        Ok(Self { address, server, monitor, _expiry: AbortOnDropHandle::new(expiry) })
+        Ok(Self {
+            address,
+            server,
+            monitor,
+            _expiry: AbortOnDropHandle::new(expiry),
+        })
     }
 
     pub fn address(&self) -> SocketAddr {
@@ -82,10 +102,23 @@ impl Monitor {
             let routes = self.0.routes.read();
             (routes.cluster_info(), routes.topic_count())
         };
-        page.gauge("retrorocket_namesrv_topics", "Topics with a route.", &[], topics as f64);
-        page.gauge("retrorocket_namesrv_connections", "Open connections.", &[], self.1.connection_count() as f64);
+        page.gauge(
+            "retrorocket_namesrv_topics",
+            "Topics with a route.",
+            &[],
+            topics as f64,
+        );
+        page.gauge(
+            "retrorocket_namesrv_connections",
+            "Open connections.",
+            &[],
+            self.1.connection_count() as f64,
+        );
         for (name, broker) in &info.broker_addr_table {
-            let labels = [("cluster", broker.cluster.as_deref().unwrap_or_default()), ("broker", name)];
+            let labels = [
+                ("cluster", broker.cluster.as_deref().unwrap_or_default()),
+                ("broker", name),
+            ];
             page.gauge(
                 "retrorocket_namesrv_servers",
                 "A broker's registered servers.",

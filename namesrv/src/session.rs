@@ -34,24 +34,40 @@ pub(crate) struct Session {
 }
 
 impl Session {
-    pub(crate) fn new(tables: Arc<Tables>, peer: Peer, access: Access, others: Box<dyn Handler>) -> Self {
-        Self { tables, peer, access, caller: Caller::Unknown, others }
+    pub(crate) fn new(
+        tables: Arc<Tables>,
+        peer: Peer,
+        access: Access,
+        others: Box<dyn Handler>,
+    ) -> Self {
+        Self {
+            tables,
+            peer,
+            access,
+            caller: Caller::Unknown,
+            others,
+        }
     }
 }
 
 fn purposes(code: i32) -> &'static [Purpose] {
     match code {
         GetRoute::CODE | GetKv::CODE => &[Purpose::Client, Purpose::Admin, Purpose::Replication],
-        RegisterBroker::CODE | UnregisterBroker::CODE | KeepAlive::CODE | ReportReplica::CODE | CallRaft::CODE => {
-            &[Purpose::Replication]
-        }
+        RegisterBroker::CODE
+        | UnregisterBroker::CODE
+        | KeepAlive::CODE
+        | ReportReplica::CODE
+        | CallRaft::CODE => &[Purpose::Replication],
         _ => &[Purpose::Admin],
     }
 }
 
 fn no_item(namespace: &str, key: Option<&str>) -> Refusal {
     let key = key.map(|key| format!(" Key: {key}")).unwrap_or_default();
-    Refusal::new(code::QUERY_NOT_FOUND, format!("No config item, Namespace: {namespace}{key}"))
+    Refusal::new(
+        code::QUERY_NOT_FOUND,
+        format!("No config item, Namespace: {namespace}{key}"),
+    )
 }
 
 impl Handler for Session {
@@ -65,7 +81,13 @@ impl Handler for Session {
             _ => Caller::Tool,
         });
         let Tables { routes, kv, .. } = &*self.tables;
-        let namespace = |name: &str| kv.read(name, |items| Some(KvTable { table: items.clone() }));
+        let namespace = |name: &str| {
+            kv.read(name, |items| {
+                Some(KvTable {
+                    table: items.clone(),
+                })
+            })
+        };
         serve!(frame, out, |request| {
             GetRoute => {
                 let mut route = routes.read().route(&request.topic).ok_or_else(|| {
@@ -135,7 +157,10 @@ impl Handler for Session {
 impl Drop for Session {
     fn drop(&mut self) {
         if self.caller == Caller::Broker {
-            self.tables.routes.write().disconnect(|peer| peer.id() == self.peer.id());
+            self.tables
+                .routes
+                .write()
+                .disconnect(|peer| peer.id() == self.peer.id());
         }
     }
 }

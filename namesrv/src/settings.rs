@@ -6,7 +6,8 @@ use std::path::PathBuf;
 
 use retrorocket_remoting::settings;
 use retrorocket_remoting::settings::{
-    AllowList, LogFormat, LogLevel, NameServers, Remark, SettingValue, default_log_directory, in_home,
+    AllowList, LogFormat, LogLevel, NameServers, Remark, SettingValue, default_log_directory,
+    in_home,
 };
 
 settings! {
@@ -63,17 +64,31 @@ pub struct ControllerPeers(pub BTreeMap<String, String>);
 impl SettingValue for ControllerPeers {
     fn parse(text: &str) -> Result<Self, String> {
         let peer = |text: &str| {
-            text.split_once('-')
-                .and_then(|(name, address)| Some((name.into(), NameServers::parse(address).ok()?.0.pop()?)))
+            text.split_once('-').and_then(|(name, address)| {
+                Some((name.into(), NameServers::parse(address).ok()?.0.pop()?))
+            })
         };
-        let items = text.split(';').map(str::trim).filter(|item| !item.is_empty());
-        let peers =
-            items.clone().map(peer).collect::<Option<BTreeMap<_, _>>>().filter(|peers| peers.len() == items.count());
-        peers.map(Self).ok_or_else(|| "a list like n0-10.0.0.1:9876;n1-10.0.0.2:9876, with each name once".into())
+        let items = text
+            .split(';')
+            .map(str::trim)
+            .filter(|item| !item.is_empty());
+        let peers = items
+            .clone()
+            .map(peer)
+            .collect::<Option<BTreeMap<_, _>>>()
+            .filter(|peers| peers.len() == items.count());
+        peers.map(Self).ok_or_else(|| {
+            "a list like n0-10.0.0.1:9876;n1-10.0.0.2:9876, with each name once".into()
+        })
     }
 
     fn show(&self) -> String {
-        Vec::from_iter(self.0.iter().map(|(name, address)| format!("{name}-{address}"))).join(";")
+        Vec::from_iter(
+            self.0
+                .iter()
+                .map(|(name, address)| format!("{name}-{address}")),
+        )
+        .join(";")
     }
 }
 
@@ -84,15 +99,25 @@ impl NameServerSettings {
         self.controller_folder.get_or_insert(folder);
         if self.has_controller && self.controller_peers.0.is_empty() {
             self.controller_name = "n0".into();
-            self.controller_peers.0.insert("n0".into(), format!("127.0.0.1:{}", self.port));
+            self.controller_peers
+                .0
+                .insert("n0".into(), format!("127.0.0.1:{}", self.port));
         }
-        let is_listed = !self.has_controller || self.controller_peers.0.contains_key(&self.controller_name);
+        let is_listed =
+            !self.has_controller || self.controller_peers.0.contains_key(&self.controller_name);
         is_listed.then_some(()).ok_or_else(|| {
-            Remark::new("controllerDLegerSelfId", "it must be one of the names in controllerDLegerPeers")
+            Remark::new(
+                "controllerDLegerSelfId",
+                "it must be one of the names in controllerDLegerPeers",
+            )
         })
     }
 
     pub fn allow_lists(&self) -> [&AllowList; 3] {
-        [&self.client_allow_list, &self.admin_allow_list, &self.replication_allow_list]
+        [
+            &self.client_allow_list,
+            &self.admin_allow_list,
+            &self.replication_allow_list,
+        ]
     }
 }

@@ -34,7 +34,12 @@ impl Refusal {
     pub fn new(code: i32, remark: impl ToString) -> Self {
         let mut remark = remark.to_string();
         // Remarks quote the peer's text, which must not make a reply large.
-        remark.truncate((0..=2048).rev().find(|&end| remark.is_char_boundary(end)).unwrap_or(0));
+        remark.truncate(
+            (0..=2048)
+                .rev()
+                .find(|&end| remark.is_char_boundary(end))
+                .unwrap_or(0),
+        );
         Self { code, remark }
     }
 
@@ -43,12 +48,17 @@ impl Refusal {
     }
 
     pub fn unsupported(request_code: i32) -> Self {
-        Self::new(NOT_SUPPORTED, format!(" request type {request_code} not supported"))
+        Self::new(
+            NOT_SUPPORTED,
+            format!(" request type {request_code} not supported"),
+        )
     }
 
     /// Adds the pointer that the original appends to some remarks; users' scripts and searches match it.
     pub fn with_faq(mut self, page: u32) -> Self {
-        self.remark += &format!("\nSee https://github.com/alibaba/RocketMQ/issues/{page} for further details.");
+        self.remark += &format!(
+            "\nSee https://github.com/alibaba/RocketMQ/issues/{page} for further details."
+        );
         self
     }
 }

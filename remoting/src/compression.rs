@@ -18,7 +18,9 @@ pub fn compress(body: &[u8]) -> Vec<u8> {
 pub fn inflate(flags: i32, body: &[u8], out: &mut impl Write) -> io::Result<()> {
     let length = io::copy(&mut decoder(flags, body)?.take(MAX_INFLATED_BYTES + 1), out)?;
     if length > MAX_INFLATED_BYTES {
-        return Err(io::Error::other(format!("it inflates to more than {MAX_INFLATED_BYTES} bytes")));
+        return Err(io::Error::other(format!(
+            "it inflates to more than {MAX_INFLATED_BYTES} bytes"
+        )));
     }
     Ok(())
 }
@@ -27,14 +29,18 @@ pub fn inflate(flags: i32, body: &[u8], out: &mut impl Write) -> io::Result<()> 
 pub fn normalise(flags: i32, body: &[u8]) -> io::Result<Option<Vec<u8>>> {
     inflate(flags, body, &mut io::sink())?;
     let is_zlib = matches!(flags & sys_flag::CODEC, 0 | sys_flag::ZLIB);
-    (!is_zlib).then(|| to_zlib(decoder(flags, body)?)).transpose()
+    (!is_zlib)
+        .then(|| to_zlib(decoder(flags, body)?))
+        .transpose()
 }
 
 fn decoder(flags: i32, body: &[u8]) -> io::Result<Box<dyn Read + '_>> {
     Ok(match flags & sys_flag::CODEC {
         0 | sys_flag::ZLIB => Box::new(ZlibDecoder::new(body)),
         sys_flag::LZ4 => Box::new(lz4_flex::frame::FrameDecoder::new(body)),
-        sys_flag::ZSTD => Box::new(ruzstd::decoding::StreamingDecoder::new(body).map_err(io::Error::other)?),
+        sys_flag::ZSTD => {
+            Box::new(ruzstd::decoding::StreamingDecoder::new(body).map_err(io::Error::other)?)
+        }
         other => return Err(io::Error::other(format!("codec {other:#x} is unknown"))),
     })
 }

@@ -14,7 +14,13 @@ pub fn at_path(path: &Path) -> impl Fn(io::Error) -> io::Error {
 }
 
 pub fn unless_missing<T>(result: io::Result<T>) -> io::Result<Option<T>> {
-    result.map(Some).or_else(|error| if error.kind() == ErrorKind::NotFound { Ok(None) } else { Err(error) })
+    result.map(Some).or_else(|error| {
+        if error.kind() == ErrorKind::NotFound {
+            Ok(None)
+        } else {
+            Err(error)
+        }
+    })
 }
 
 pub fn with_suffix(path: &Path, suffix: &str) -> PathBuf {
@@ -24,7 +30,9 @@ pub fn with_suffix(path: &Path, suffix: &str) -> PathBuf {
 }
 
 pub fn folder_of(path: &Path) -> &Path {
-    path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."))
+    path.parent()
+        .filter(|parent| !parent.as_os_str().is_empty())
+        .unwrap_or(Path::new("."))
 }
 
 /// Replaces a file so that the old or the new content survives any crash. Its mode stays, and so does a link to it.
@@ -40,7 +48,11 @@ pub fn replace(path: &Path, content: &[u8]) -> io::Result<()> {
         file.write_all(content)?;
         file.sync_all()?;
         fs::rename(temporary, path)?;
-        if cfg!(unix) { File::open(folder_of(path))?.sync_all() } else { Ok(()) }
+        if cfg!(unix) {
+            File::open(folder_of(path))?.sync_all()
+        } else {
+            Ok(())
+        }
     };
     attempt().map_err(at_path(path))
 }
@@ -49,7 +61,9 @@ pub fn replace(path: &Path, content: &[u8]) -> io::Result<()> {
 pub fn load_json<T: DeserializeOwned>(path: &Path) -> io::Result<Option<T>> {
     let mut damage = None;
     for candidate in [path.into(), with_suffix(path, ".bak")] {
-        let Some(bytes) = unless_missing(fs::read(&candidate)).map_err(at_path(&candidate))? else { continue };
+        let Some(bytes) = unless_missing(fs::read(&candidate)).map_err(at_path(&candidate))? else {
+            continue;
+        };
         match json::from_slice(&bytes) {
             Ok(value) => {
                 if let Some(damage) = damage {
@@ -57,9 +71,16 @@ pub fn load_json<T: DeserializeOwned>(path: &Path) -> io::Result<Option<T>> {
                 }
                 return Ok(Some(value));
             }
-            Err(error) => _ = damage.get_or_insert(format!("{} is damaged ({error})", candidate.display())),
+            Err(error) => {
+                _ = damage.get_or_insert(format!("{} is damaged ({error})", candidate.display()))
+            }
         }
     }
     let remedy = "and no usable .bak lies beside it. Restore it, or remove both files to start without their content";
-    damage.map_or(Ok(None), |damage| Err(io::Error::new(ErrorKind::InvalidData, format!("{damage} {remedy}"))))
+    damage.map_or(Ok(None), |damage| {
+        Err(io::Error::new(
+            ErrorKind::InvalidData,
+            format!("{damage} {remedy}"),
+        ))
+    })
 }

@@ -25,5 +25,7 @@ pub mod throttle;
 
 /// The current time as the wire and the store spell it.
 pub fn now_millis() -> i64 {
-    std::time::UNIX_EPOCH.elapsed().map_or(0, |elapsed| elapsed.as_millis() as i64)
+    std::time::UNIX_EPOCH
+        .elapsed()
+        .map_or(0, |elapsed| elapsed.as_millis() as i64)
 }

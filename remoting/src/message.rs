@@ -32,7 +32,8 @@ impl<'a> Frame<'a> {
         out: &mut Vec<u8>,
         handler: impl FnOnce(R) -> Result<R::Reply, Refusal>,
     ) {
-        self.reply_to().answer(out, R::decode(self).and_then(handler));
+        self.reply_to()
+            .answer(out, R::decode(self).and_then(handler));
     }
 }
 
@@ -81,7 +82,9 @@ impl<T: Encode> Encode for Option<T> {
 
 impl<'a, T: Decode<'a>> Decode<'a> for Option<T> {
     fn decode(frame: &Frame<'a>) -> Result<Self, Refusal> {
-        (!frame.body.is_empty()).then(|| T::decode(frame)).transpose()
+        (!frame.body.is_empty())
+            .then(|| T::decode(frame))
+            .transpose()
     }
 }
 
@@ -96,7 +99,8 @@ impl<T: JsonBody> Encode for T {
 
 impl<T: JsonBody> Decode<'_> for T {
     fn decode(frame: &Frame<'_>) -> Result<Self, Refusal> {
-        json::from_slice(frame.body).map_err(|error| Refusal::system(format!("the body is malformed: {error}")))
+        json::from_slice(frame.body)
+            .map_err(|error| Refusal::system(format!("the body is malformed: {error}")))
     }
 }
 
@@ -112,7 +116,8 @@ pub trait Field<'a>: Sized {
 
     #[inline]
     fn read(name: &str, text: Option<Text<'a>>) -> Result<Self, Refusal> {
-        text.map_or_else(Self::absent, Self::parse).ok_or_else(|| bad_field(name, text))
+        text.map_or_else(Self::absent, Self::parse)
+            .ok_or_else(|| bad_field(name, text))
     }
 }
 

@@ -7,8 +7,8 @@ use prometheus::proto::{self, MetricFamily, MetricType};
 
 /// The upper ends of a [`Histogram`]'s bands. They include those that the original and the exporter count in.
 const BAND_MICROS: [u64; 18] = [
-    25, 50, 100, 250, 1000, 2500, 10_000, 25_000, 50_000, 100_000, 200_000, 500_000, 1_000_000, 2_000_000, 3_000_000,
-    4_000_000, 5_000_000, 10_000_000,
+    25, 50, 100, 250, 1000, 2500, 10_000, 25_000, 50_000, 100_000, 200_000, 500_000, 1_000_000,
+    2_000_000, 3_000_000, 4_000_000, 5_000_000, 10_000_000,
 ];
 
 #[derive(Clone, Default)]
@@ -72,7 +72,9 @@ impl Page {
     pub fn gauge(&mut self, name: &str, help: &str, labels: &Labels<'_>, value: f64) {
         let mut gauge = proto::Gauge::default();
         gauge.set_value(value);
-        self.add(name, help, MetricType::GAUGE, labels, |metric| metric.set_gauge(gauge));
+        self.add(name, help, MetricType::GAUGE, labels, |metric| {
+            metric.set_gauge(gauge)
+        });
     }
 
     pub fn histogram(&mut self, name: &str, help: &str, labels: &Labels<'_>, source: &Histogram) {
@@ -84,15 +86,25 @@ impl Page {
             bucket.set_cumulative_count(below);
             bucket
         };
-        histogram.set_bucket(BAND_MICROS.into_iter().zip(source.counts).map(bucket).collect());
+        histogram.set_bucket(
+            BAND_MICROS
+                .into_iter()
+                .zip(source.counts)
+                .map(bucket)
+                .collect(),
+        );
         histogram.set_sample_count(source.counts.iter().sum());
         histogram.set_sample_sum(source.total_seconds);
-        self.add(name, help, MetricType::HISTOGRAM, labels, |metric| metric.set_histogram(histogram));
+        self.add(name, help, MetricType::HISTOGRAM, labels, |metric| {
+            metric.set_histogram(histogram)
+        });
     }
 
     pub fn into_text(self) -> String {
         let families: Vec<MetricFamily> = self.0.into_values().collect();
-        prometheus::TextEncoder::new().encode_to_string(&families).expect("every family has a name and a sample")
+        prometheus::TextEncoder::new()
+            .encode_to_string(&families)
+            .expect("every family has a name and a sample")
     }
 }
 

@@ -13,7 +13,11 @@ pub const MAX_GROUP_BYTES: usize = 255;
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 pub enum NameError {
     #[error("the {kind} name is {length} bytes long; the range is 1 to {limit}")]
-    Length { kind: &'static str, length: usize, limit: usize },
+    Length {
+        kind: &'static str,
+        length: usize,
+        limit: usize,
+    },
     #[error("the {kind} name {name:?} may hold only letters, digits and % | _ -")]
     Characters { kind: &'static str, name: String },
 }
@@ -28,10 +32,20 @@ pub fn check_group(name: &str) -> Result<(), NameError> {
 
 fn check(kind: &'static str, name: &str, limit: usize) -> Result<(), NameError> {
     if !(1..=limit).contains(&name.len()) {
-        return Err(NameError::Length { kind, length: name.len(), limit });
+        return Err(NameError::Length {
+            kind,
+            length: name.len(),
+            limit,
+        });
     }
-    if !name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"%|_-".contains(&byte)) {
-        return Err(NameError::Characters { kind, name: name.into() });
+    if !name
+        .bytes()
+        .all(|byte| byte.is_ascii_alphanumeric() || b"%|_-".contains(&byte))
+    {
+        return Err(NameError::Characters {
+            kind,
+            name: name.into(),
+        });
     }
     Ok(())
 }

@@ -18,18 +18,26 @@ const VALUE_END: u8 = 2;
 /// The pairs that Java would keep: one with an empty value, or a separator inside its value, is lost.
 #[inline]
 pub fn pairs(properties: &[u8]) -> impl Iterator<Item = (&[u8], &[u8])> {
-    properties.split(|&byte| byte == VALUE_END).filter_map(|mut item| {
-        while let [rest @ .., NAME_END] = item {
-            item = rest;
-        }
-        let (name, rest) = item.split_at(item.iter().position(|&byte| byte == NAME_END)?);
-        rest[1..].iter().all(|&byte| byte != NAME_END).then_some((name, &rest[1..]))
-    })
+    properties
+        .split(|&byte| byte == VALUE_END)
+        .filter_map(|mut item| {
+            while let [rest @ .., NAME_END] = item {
+                item = rest;
+            }
+            let (name, rest) = item.split_at(item.iter().position(|&byte| byte == NAME_END)?);
+            rest[1..]
+                .iter()
+                .all(|&byte| byte != NAME_END)
+                .then_some((name, &rest[1..]))
+        })
 }
 
 /// The last duplicate wins.
 pub fn get<'a>(properties: &'a [u8], name: &[u8]) -> Option<&'a [u8]> {
-    pairs(properties).filter(|pair| pair.0 == name).last().map(|pair| pair.1)
+    pairs(properties)
+        .filter(|pair| pair.0 == name)
+        .last()
+        .map(|pair| pair.1)
 }
 
 pub fn get_str<'a>(properties: &'a [u8], name: &[u8]) -> Option<&'a str> {
@@ -46,8 +54,11 @@ pub fn push(out: &mut Vec<u8>, name: &[u8], value: &[u8]) {
 /// Writes `properties` with each change applied; a change without a value removes the name.
 pub fn write_changed(out: &mut Vec<u8>, properties: &[u8], changes: &[(&[u8], Option<&[u8]>)]) {
     let kept = pairs(properties).filter(|(name, _)| changes.iter().all(|change| change.0 != *name));
-    let added = changes.iter().filter_map(|&(name, value)| Some((name, value?)));
-    kept.chain(added).for_each(|(name, value)| push(out, name, value));
+    let added = changes
+        .iter()
+        .filter_map(|&(name, value)| Some((name, value?)));
+    kept.chain(added)
+        .for_each(|(name, value)| push(out, name, value));
 }
 
 /// The properties that the store files a message under.
@@ -80,16 +91,26 @@ impl<'a> Labels<'a> {
 
     #[inline]
     pub fn keys(&self) -> impl Iterator<Item = &'a [u8]> + use<'a> {
-        self.keys.split(|&byte| byte == b' ').chain([self.unique_key]).filter(|key| !key.is_empty())
+        self.keys
+            .split(|&byte| byte == b' ')
+            .chain([self.unique_key])
+            .filter(|key| !key.is_empty())
     }
 }
 
 #[test]
 fn parsing_follows_java() {
     let text = b"a\x01\x02b\x01x\x01y\x02\x01v\x02c\x011\x02c\x012\x01";
-    assert_eq!(Vec::from_iter(pairs(text)), [(&b""[..], &b"v"[..]), (b"c", b"1"), (b"c", b"2")]);
+    assert_eq!(
+        Vec::from_iter(pairs(text)),
+        [(&b""[..], &b"v"[..]), (b"c", b"1"), (b"c", b"2")]
+    );
     assert_eq!(get(text, b"c"), Some(&b"2"[..]));
     let mut changed = Vec::new();
-    write_changed(&mut changed, b"a\x011\x02b\x012", &[(b"a", None), (b"c", Some(b"3"))]);
+    write_changed(
+        &mut changed,
+        b"a\x011\x02b\x012",
+        &[(b"a", None), (b"c", Some(b"3"))],
+    );
     assert_eq!(changed, b"b\x012\x02c\x013\x02");
 }

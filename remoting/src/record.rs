@@ -74,18 +74,28 @@ impl<'a> Record<'a> {
     #[inline]
     pub fn parse(input: &'a [u8]) -> Result<Self, RecordError> {
         let head = input.first_chunk().ok_or(RecordError::Truncated)?;
-        let mut record = Self { head, bytes: &[], body: &[], topic: &[], properties: &[] };
+        let mut record = Self {
+            head,
+            bytes: &[],
+            body: &[],
+            topic: &[],
+            properties: &[],
+        };
         match record.magic() {
             MAGIC => {}
             LONG_TOPIC_MAGIC => return Err(RecordError::LaterForm("a two-byte topic length")),
             _ => return Err(RecordError::Magic),
         }
-        record.bytes = input.get(..record.declared_length() as usize).ok_or(RecordError::Truncated)?;
+        record.bytes = input
+            .get(..record.declared_length() as usize)
+            .ok_or(RecordError::Truncated)?;
         // 3.2.6 stores a sender's flags unexamined, so they mean IPv6 only if the old layout does not fit.
-        record.split_parts().ok_or(match record.sys_flag() & sys_flag::IPV6_HOSTS {
-            0 => RecordError::Lengths,
-            _ => RecordError::LaterForm("IPv6 hosts"),
-        })?;
+        record
+            .split_parts()
+            .ok_or(match record.sys_flag() & sys_flag::IPV6_HOSTS {
+                0 => RecordError::Lengths,
+                _ => RecordError::LaterForm("IPv6 hosts"),
+            })?;
         Ok(record)
     }
 
@@ -140,7 +150,10 @@ impl<'a> Record<'a> {
     }
 
     pub fn id(&self) -> MessageId {
-        MessageId { host: unpack_host(self.packed_store_host()), log_offset: self.log_offset() }
+        MessageId {
+            host: unpack_host(self.packed_store_host()),
+            log_offset: self.log_offset(),
+        }
     }
 
     #[inline]
@@ -156,7 +169,11 @@ impl<'a> Record<'a> {
 
     #[inline]
     pub fn check_body(&self) -> Result<(), RecordError> {
-        if crc(self.body) == self.body_crc() { Ok(()) } else { Err(RecordError::Checksum) }
+        if crc(self.body) == self.body_crc() {
+            Ok(())
+        } else {
+            Err(RecordError::Checksum)
+        }
     }
 
     /// The start of another copy of this message.
@@ -292,7 +309,9 @@ impl MessageId {
         let packed = u128::from(pack_host(self.host)) << 64 | u128::from(self.log_offset);
         let mut digits = [0; 32];
         for (pair, byte) in digits.chunks_exact_mut(2).zip(packed.to_be_bytes()) {
-            pair.copy_from_slice(&[byte >> 4, byte & 15].map(|digit| b"0123456789ABCDEF"[usize::from(digit)]));
+            pair.copy_from_slice(
+                &[byte >> 4, byte & 15].map(|digit| b"0123456789ABCDEF"[usize::from(digit)]),
+            );
         }
         out.push_str(std::str::from_utf8(&digits).unwrap_or_default());
     }
@@ -310,9 +329,15 @@ impl FromStr for MessageId {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        let packed = u128::from_str_radix(text, 16).ok().filter(|_| text.len() == 32 && !text.starts_with('+'));
-        let packed = packed.ok_or_else(|| format!("{text:?} is not a message id, which is 32 hex digits"))?;
-        Ok(Self { host: unpack_host((packed >> 64) as u64), log_offset: packed as u64 })
+        let packed = u128::from_str_radix(text, 16)
+            .ok()
+            .filter(|_| text.len() == 32 && !text.starts_with('+'));
+        let packed = packed
+            .ok_or_else(|| format!("{text:?} is not a message id, which is 32 hex digits"))?;
+        Ok(Self {
+            host: unpack_host((packed >> 64) as u64),
+            log_offset: packed as u64,
+        })
     }
 }
 
@@ -321,7 +346,9 @@ fn figures_from_a_real_cluster() {
     let host = "192.168.232.23:20911".parse().unwrap();
     let mut bytes = Vec::new();
     let properties = b"TAGS\x01TagB\x02KEYS\x01OrderID188\x02WAIT\x01true\x02";
-    Draft::new("TopicTest1", 0, host, b"RocketMQ 00551").write(properties, &mut bytes).unwrap();
+    Draft::new("TopicTest1", 0, host, b"RocketMQ 00551")
+        .write(properties, &mut bytes)
+        .unwrap();
     stamp(&mut bytes, 0, 492956, 0);
     let record = Record::parse(&bytes).unwrap();
     assert_eq!((record.body_crc(), record.bytes().len()), (943070764, 151));

@@ -13,13 +13,18 @@ pub fn continue_hash(start: i32, text: &[u8]) -> i32 {
     if text.is_ascii() {
         text.iter().map(|&byte| byte.into()).fold(start, step)
     } else {
-        String::from_utf8_lossy(text).encode_utf16().fold(start, step)
+        String::from_utf8_lossy(text)
+            .encode_utf16()
+            .fold(start, step)
     }
 }
 
 /// The tags of an expression such as `A || B`, or none if it matches everything.
 pub fn split(expression: &str) -> Option<impl Iterator<Item = &str>> {
-    let tags = expression.split("||").map(|tag| tag.trim_matches(|c| c <= ' ')).filter(|tag| !tag.is_empty());
+    let tags = expression
+        .split("||")
+        .map(|tag| tag.trim_matches(|c| c <= ' '))
+        .filter(|tag| !tag.is_empty());
     (!matches!(expression, "" | "*")).then_some(tags)
 }
 
@@ -46,7 +51,9 @@ impl TagFilter {
 
     #[inline]
     pub fn matches(&self, tag_hash: i64) -> bool {
-        self.0.as_ref().is_none_or(|hashes| hashes.binary_search(&(tag_hash as i32)).is_ok())
+        self.0
+            .as_ref()
+            .is_none_or(|hashes| hashes.binary_search(&(tag_hash as i32)).is_ok())
     }
 }
 
@@ -56,9 +63,20 @@ mod tests {
 
     #[test]
     fn hashes_are_javas() {
-        let hashes =
-            ["TagA", "order-created", "标签", "😀", "Aa", "BB", "polygenelubricants"].map(|t| hash(t.as_bytes()));
-        assert_eq!(hashes, [2598919, -392709271, 857175, 1772899, 2112, 2112, i32::MIN]);
+        let hashes = [
+            "TagA",
+            "order-created",
+            "标签",
+            "😀",
+            "Aa",
+            "BB",
+            "polygenelubricants",
+        ]
+        .map(|t| hash(t.as_bytes()));
+        assert_eq!(
+            hashes,
+            [2598919, -392709271, 857175, 1772899, 2112, 2112, i32::MIN]
+        );
     }
 
     #[test]

@@ -9,19 +9,32 @@ use retrorocket_remoting::record::Record;
 use retrorocket_remoting::requests::*;
 use retrorocket_remoting::{code, json};
 
-fn round_trip<'a, R: Request + Decode<'a> + std::fmt::Debug>(request: &Frame<'a>, response: Option<&Frame>) -> Vec<u8>
+fn round_trip<'a, R: Request + Decode<'a> + std::fmt::Debug>(
+    request: &Frame<'a>,
+    response: Option<&Frame>,
+) -> Vec<u8>
 where
     R::Reply: std::fmt::Debug,
 {
     let mut written = Vec::new();
     frame::write_request(&mut written, 1, false, &R::decode(request).unwrap());
-    if let Some(response) = response.filter(|it| it.code == code::SUCCESS || R::OUTCOMES.contains(&it.code)) {
+    if let Some(response) =
+        response.filter(|it| it.code == code::SUCCESS || R::OUTCOMES.contains(&it.code))
+    {
         let reply = R::Reply::decode(response).unwrap();
         let mut again = Vec::new();
-        request.reply_to().send(&mut again, response.code, "", &reply);
+        request
+            .reply_to()
+            .send(&mut again, response.code, "", &reply);
         let again = Frame::parse(&again).unwrap();
-        assert_eq!((again.opaque, again.encoding), (response.opaque, request.encoding));
-        assert_eq!(format!("{:?}", R::Reply::decode(&again).unwrap()), format!("{reply:?}"));
+        assert_eq!(
+            (again.opaque, again.encoding),
+            (response.opaque, request.encoding)
+        );
+        assert_eq!(
+            format!("{:?}", R::Reply::decode(&again).unwrap()),
+            format!("{reply:?}")
+        );
     }
     written
 }
@@ -53,23 +66,38 @@ fn rewrite(request: &Frame, response: Option<&Frame>) -> Option<Vec<u8>> {
 #[test]
 fn every_capture_decodes() {
     let (mut frames, mut records, mut untyped) = (0, 0, BTreeSet::new());
-    for file in ["v326-namesrv", "v326-broker", "v326-filtersrv", "v358-binary"] {
+    for file in [
+        "v326-namesrv",
+        "v326-broker",
+        "v326-filtersrv",
+        "v358-binary",
+    ] {
         let text = std::fs::read_to_string(format!("tests/captures/{file}.jsonl")).unwrap();
-        let lines: Vec<serde_json::Value> = text.lines().map(|line| serde_json::from_str(line).unwrap()).collect();
-        let bytes: Vec<Vec<u8>> =
-            lines.iter().map(|line| hex::decode(line["hex"].as_str().unwrap()).unwrap()).collect();
+        let lines: Vec<serde_json::Value> = text
+            .lines()
+            .map(|line| serde_json::from_str(line).unwrap())
+            .collect();
+        let bytes: Vec<Vec<u8>> = lines
+            .iter()
+            .map(|line| hex::decode(line["hex"].as_str().unwrap()).unwrap())
+            .collect();
         let mut responses = HashMap::new();
         for (line, bytes) in lines.iter().zip(&bytes).rev() {
             assert_eq!(frame::length(bytes), Ok(Some(bytes.len())));
             let frame = Frame::parse(bytes).unwrap();
-            assert_eq!((&line["code"], &line["opaque"]), (&frame.code.into(), &frame.opaque.into()));
+            assert_eq!(
+                (&line["code"], &line["opaque"]),
+                (&frame.code.into(), &frame.opaque.into())
+            );
             assert_eq!(
                 (frame.is_response(), frame.is_one_way()),
                 (line["kind"] == "response", line["kind"] == "oneway")
             );
             frames += 1;
             if frame.body.get(4..8) == Some(b"\xDA\xA3\x20\xA7") {
-                records += Record::all(frame.body).map(|record| record.unwrap().check_body().unwrap()).count();
+                records += Record::all(frame.body)
+                    .map(|record| record.unwrap().check_body().unwrap())
+                    .count();
             }
             let key = (line["conn"].as_i64(), frame.opaque, line["name"].as_str());
             if frame.is_response() {
@@ -89,29 +117,56 @@ fn every_capture_decodes() {
                 _ => {}
             }
             match rewrite(&frame, response.as_ref()) {
-                Some(written) => assert_eq!(rewrite(&Frame::parse(&written).unwrap(), None).unwrap(), written),
+                Some(written) => assert_eq!(
+                    rewrite(&Frame::parse(&written).unwrap(), None).unwrap(),
+                    written
+                ),
                 None => drop(untyped.insert(frame.code)),
             }
         }
     }
     assert_eq!(frames, 354);
     assert!(records > 20, "{records}");
-    assert_eq!(untyped, BTreeSet::from([302]), "only the filter server's class upload has no declaration");
+    assert_eq!(
+        untyped,
+        BTreeSet::from([302]),
+        "only the filter server's class upload has no declaration"
+    );
 }
 
 #[test]
 fn a_send_is_written_exactly_as_java_writes_it() {
     let header = r#"{"code":310,"extFields":{"a":"pg_a","b":"TopicA","c":"TBW102","d":"4","e":"0","f":"0","g":"1798167398435","h":"0","i":"KEYS\u0001k1 k2\u0002WAIT\u0001true\u0002TAGS\u0001TagA\u0002","j":"0","k":"false"},"flag":0,"language":"JAVA","opaque":63,"version":79}"#;
     let length = header.len() as u32;
-    let java = [&(length + 9).to_be_bytes(), &length.to_be_bytes(), header.as_bytes(), b"hello"].concat();
+    let java = [
+        &(length + 9).to_be_bytes(),
+        &length.to_be_bytes(),
+        header.as_bytes(),
+        b"hello",
+    ]
+    .concat();
     let mut ours = Vec::new();
-    frame::write_request(&mut ours, 63, false, &SendMessage::decode(&Frame::parse(&java).unwrap()).unwrap());
+    frame::write_request(
+        &mut ours,
+        63,
+        false,
+        &SendMessage::decode(&Frame::parse(&java).unwrap()).unwrap(),
+    );
     assert_eq!(ours, java);
 }
 
 #[test]
 fn other_protocols_are_named() {
-    assert_eq!(frame::length(b"GET / HTTP/1.1"), Err(FrameError::OtherProtocol("HTTP")));
-    assert_eq!(frame::length(b"\x16\x03\x01\x02"), Err(FrameError::OtherProtocol("TLS")));
-    assert_eq!(frame::length(b"\x7f\xff\xff\xff"), Err(FrameError::Length(i32::MAX as u32)));
+    assert_eq!(
+        frame::length(b"GET / HTTP/1.1"),
+        Err(FrameError::OtherProtocol("HTTP"))
+    );
+    assert_eq!(
+        frame::length(b"\x16\x03\x01\x02"),
+        Err(FrameError::OtherProtocol("TLS"))
+    );
+    assert_eq!(
+        frame::length(b"\x7f\xff\xff\xff"),
+        Err(FrameError::Length(i32::MAX as u32))
+    );
 }

@@ -41,21 +41,43 @@ impl Handler for Work {
 
 #[test]
 fn a_connection_with_a_backlog_of_large_replies_gives_way_to_another() {
-    let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build().unwrap();
+    let runtime = tokio::runtime::Builder::new_multi_thread()
+        .worker_threads(1)
+        .enable_all()
+        .build()
+        .unwrap();
     let _inside = runtime.enter();
     let listener = net::bind(Some(Ipv4Addr::LOCALHOST.into()), 0).unwrap();
-    let [light, heavy] = [(); 2].map(|()| Arc::new(TcpStream::connect(listener.local_addr().unwrap()).unwrap()));
+    let [light, heavy] =
+        [(); 2].map(|()| Arc::new(TcpStream::connect(listener.local_addr().unwrap()).unwrap()));
     (0..40).for_each(|_| ask(&heavy, HEAVY));
     let (heavy_count, light_client) = (Arc::<AtomicUsize>::default(), light.clone());
-    let server = Server::new(Limits { connections: 2, files: 0, idle: Duration::ZERO });
-    server
-        .listen(listener, move |_| Some(Work { heavy_count: heavy_count.clone(), light_client: light_client.clone() }));
-    let drain = std::thread::spawn(move || (&*heavy).read_exact(&mut vec![0; 40 * (256 << 10)]).unwrap());
+    let server = Server::new(Limits {
+        connections: 2,
+        files: 0,
+        idle: Duration::ZERO,
+    });
+    server.listen(listener, move |_| {
+        Some(Work {
+            heavy_count: heavy_count.clone(),
+            light_client: light_client.clone(),
+        })
+    });
+    let drain = std::thread::spawn(move || {
+        (&*heavy)
+            .read_exact(&mut vec![0; 40 * (256 << 10)])
+            .unwrap()
+    });
 
-    light.set_read_timeout(Some(Duration::from_secs(60))).unwrap();
+    light
+        .set_read_timeout(Some(Duration::from_secs(60)))
+        .unwrap();
     let mut answer = [0; size_of::<usize>()];
     (&*light).read_exact(&mut answer).unwrap();
-    assert!(usize::from_be_bytes(answer) <= 5, "it waited until {answer:?}");
+    assert!(
+        usize::from_be_bytes(answer) <= 5,
+        "it waited until {answer:?}"
+    );
     drain.join().unwrap();
 }
 
@@ -84,7 +106,12 @@ fn a_saturated_handler_is_polled_again_when_its_replies_have_left() {
     let listener = net::bind(Some(Ipv4Addr::LOCALHOST.into()), 0).unwrap();
     let mut client = TcpStream::connect(listener.local_addr().unwrap()).unwrap();
     // Without a wake-up, each reply would wait a second for the connection's tick.
-    Server::new(Limits { connections: 1, files: 0, idle: Duration::ZERO }).listen(listener, |_| Some(Backlog(400)));
+    Server::new(Limits {
+        connections: 1,
+        files: 0,
+        idle: Duration::ZERO,
+    })
+    .listen(listener, |_| Some(Backlog(400)));
     let deadline = Instant::now() + Duration::from_secs(120);
     for _ in 0..400 {
         client.read_exact(&mut vec![0; 256 << 10]).unwrap();

@@ -47,7 +47,10 @@ pub struct Budget {
 
 impl Budget {
     /// For one message.
-    pub const FULL: Self = Self { steps: 1_000_000, bytes: 64 << 20 };
+    pub const FULL: Self = Self {
+        steps: 1_000_000,
+        bytes: 64 << 20,
+    };
 }
 
 pub struct Filter(Vec<tree::Function>);
@@ -59,7 +62,12 @@ impl Filter {
         compile::class(syntax::parse(&source)?.root_node(), &source, class_name).map(Self)
     }
 
-    pub fn matches(&self, record: &Record<'_>, group: &str, budget: &mut Budget) -> Result<bool, Fault> {
+    pub fn matches(
+        &self,
+        record: &Record<'_>,
+        group: &str,
+        budget: &mut Budget,
+    ) -> Result<bool, Fault> {
         machine::Machine::run(&self.0, record, group, budget)
     }
 }

@@ -38,7 +38,15 @@ impl<'a> Machine<'a> {
         group: &'a str,
         budget: &'a mut Budget,
     ) -> Result<bool, Fault> {
-        let mut machine = Self { functions, record, group, budget, body: None, clock: None, depth: 0 };
+        let mut machine = Self {
+            functions,
+            record,
+            group,
+            budget,
+            body: None,
+            clock: None,
+            depth: 0,
+        };
         match machine.call(0, vec![Value::Opaque; 2])? {
             Value::Boolean(verdict) => Ok(verdict),
             _ => Err(Fault::Impossible("match ended without a result".into())),
@@ -46,7 +54,11 @@ impl<'a> Machine<'a> {
     }
 
     pub(crate) fn spend_bytes(&mut self, bytes: usize) -> Result<(), Fault> {
-        self.budget.bytes = self.budget.bytes.checked_sub(bytes).ok_or(Fault::Exceeded("text"))?;
+        self.budget.bytes = self
+            .budget
+            .bytes
+            .checked_sub(bytes)
+            .ok_or(Fault::Exceeded("text"))?;
         Ok(())
     }
 
@@ -74,11 +86,19 @@ impl<'a> Machine<'a> {
         self.clock = clock.or(outer_clock);
         let flow = self.execute(body, &mut locals);
         self.clock = outer_clock;
-        Ok(if let Flow::Return(value) = flow? { value } else { Value::Null })
+        Ok(if let Flow::Return(value) = flow? {
+            value
+        } else {
+            Value::Null
+        })
     }
 
     fn step<T>(&mut self, work: impl FnOnce(&mut Self) -> Result<T, Fault>) -> Result<T, Fault> {
-        self.budget.steps = self.budget.steps.checked_sub(1).ok_or(Fault::Exceeded("steps"))?;
+        self.budget.steps = self
+            .budget
+            .steps
+            .checked_sub(1)
+            .ok_or(Fault::Exceeded("steps"))?;
         if self.depth >= MAX_DEPTH {
             return Err(Fault::Exceeded("nested calls"));
         }
@@ -90,24 +110,47 @@ impl<'a> Machine<'a> {
 
     fn execute(&mut self, statement: &Statement, locals: &mut [Value]) -> Result<Flow, Fault> {
         self.step(|this| match statement {
-            Statement::Evaluate(expression) => this.evaluate(expression, locals).map(|_| Flow::Next),
+            Statement::Evaluate(expression) => {
+                this.evaluate(expression, locals).map(|_| Flow::Next)
+            }
             Statement::Block(body) => this.execute_all(body, locals),
             Statement::If(condition, branches) => {
                 let holds = this.evaluate(condition, locals)?.is_true();
                 this.execute(&branches[usize::from(!holds)], locals)
             }
-            Statement::Switch { subject, labels, default, body } => {
+            Statement::Switch {
+                subject,
+                labels,
+                default,
+                body,
+            } => {
                 let start = this.select(subject, labels, locals)?.unwrap_or(*default);
-                this.execute_all(&body[start..], locals)
-                    .map(|flow| if let Flow::Break = flow { Flow::Next } else { flow })
+                this.execute_all(&body[start..], locals).map(|flow| {
+                    if let Flow::Break = flow {
+                        Flow::Next
+                    } else {
+                        flow
+                    }
+                })
             }
             Statement::Break => Ok(Flow::Break),
             Statement::Return(value) => this.evaluate(value, locals).map(Flow::Return),
             Statement::Throw(class, arguments) => {
-                let text = this.evaluate_all(arguments, locals)?.first().map(Value::to_text).unwrap_or_default();
-                Err(thrown(class, String::from_utf16_lossy(&text[..text.len().min(1000)])))
+                let text = this
+                    .evaluate_all(arguments, locals)?
+                    .first()
+                    .map(Value::to_text)
+                    .unwrap_or_default();
+                Err(thrown(
+                    class,
+                    String::from_utf16_lossy(&text[..text.len().min(1000)]),
+                ))
             }
-            Statement::Try { body, catches, finally } => this.attempt(body, catches, finally, locals),
+            Statement::Try {
+                body,
+                catches,
+                finally,
+            } => this.attempt(body, catches, finally, locals),
         })
     }
 
@@ -127,8 +170,9 @@ impl<'a> Machine<'a> {
         labels: &[(Expression, usize)],
         locals: &mut [Value],
     ) -> Result<Option<usize>, Fault> {
-        let subject =
-            Some(self.evaluate(subject, locals)?).filter(|value| !value.is_null()).ok_or_else(null_pointer)?;
+        let subject = Some(self.evaluate(subject, locals)?)
+            .filter(|value| !value.is_null())
+            .ok_or_else(null_pointer)?;
         for (label, start) in labels {
             let label = self.evaluate(label, locals)?;
             self.spend_bytes(size_of_val(label.text_or_empty()))?;
@@ -150,7 +194,10 @@ impl<'a> Machine<'a> {
         if let Err(Fault::Thrown { class, .. }) = result {
             self.spend_bytes(size_of_val(catches))?;
             let lineage: Vec<_> = exception_lineage(class).collect();
-            if let Some((_, handler)) = catches.iter().find(|it| it.0.iter().any(|class| lineage.contains(class))) {
+            if let Some((_, handler)) = catches
+                .iter()
+                .find(|it| it.0.iter().any(|class| lineage.contains(class)))
+            {
                 result = self.execute(handler, locals);
             }
         }
@@ -167,11 +214,14 @@ impl<'a> Machine<'a> {
         self.step(|this| match expression {
             Expression::Constant(value) => Ok(value.clone()),
             Expression::Local(slot) => Ok(locals[*slot].clone()),
-            Expression::Assign(slot, value) => this.evaluate(value, locals).inspect(|it| locals[*slot] = it.clone()),
+            Expression::Assign(slot, value) => this
+                .evaluate(value, locals)
+                .inspect(|it| locals[*slot] = it.clone()),
             Expression::Cast(to, value) => this.evaluate(value, locals)?.cast(*to),
-            Expression::Binary(operator, sides) => {
-                operator.apply(&this.evaluate(&sides[0], locals)?, &this.evaluate(&sides[1], locals)?)
-            }
+            Expression::Binary(operator, sides) => operator.apply(
+                &this.evaluate(&sides[0], locals)?,
+                &this.evaluate(&sides[1], locals)?,
+            ),
             Expression::Conditional(parts) => {
                 let holds = this.evaluate(&parts[0], locals)?.is_true();
                 this.evaluate(&parts[if holds { 1 } else { 2 }], locals)
@@ -179,17 +229,29 @@ impl<'a> Machine<'a> {
             Expression::Native(native, arguments) => {
                 let arguments = this.evaluate_all(arguments, locals)?;
                 // No library method makes much more text than it is given, unless it pays for that itself.
-                this.spend_bytes(arguments.iter().map(|argument| size_of_val(argument.text_or_empty())).sum())?;
+                this.spend_bytes(
+                    arguments
+                        .iter()
+                        .map(|argument| size_of_val(argument.text_or_empty()))
+                        .sum(),
+                )?;
                 native(this, &arguments)
             }
-            Expression::Call(function, arguments) => {
-                this.evaluate_all(arguments, locals).and_then(|arguments| this.call(*function, arguments))
-            }
+            Expression::Call(function, arguments) => this
+                .evaluate_all(arguments, locals)
+                .and_then(|arguments| this.call(*function, arguments)),
         })
     }
 
-    fn evaluate_all(&mut self, expressions: &[Expression], locals: &mut [Value]) -> Result<Vec<Value>, Fault> {
-        expressions.iter().map(|expression| self.evaluate(expression, locals)).collect()
+    fn evaluate_all(
+        &mut self,
+        expressions: &[Expression],
+        locals: &mut [Value],
+    ) -> Result<Vec<Value>, Fault> {
+        expressions
+            .iter()
+            .map(|expression| self.evaluate(expression, locals))
+            .collect()
     }
 }
 
@@ -198,7 +260,8 @@ struct Capped(Vec<u8>, usize);
 
 impl io::Write for Capped {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        self.0.write(&bytes[..bytes.len().min(self.1 - self.0.len())])
+        self.0
+            .write(&bytes[..bytes.len().min(self.1 - self.0.len())])
     }
 
     fn flush(&mut self) -> io::Result<()> {

@@ -70,8 +70,14 @@ const EXCEPTIONS: [(&str, &str); 13] = [
     ("IllegalArgumentException", "RuntimeException"),
     ("NumberFormatException", "IllegalArgumentException"),
     ("IndexOutOfBoundsException", "RuntimeException"),
-    ("StringIndexOutOfBoundsException", "IndexOutOfBoundsException"),
-    ("ArrayIndexOutOfBoundsException", "IndexOutOfBoundsException"),
+    (
+        "StringIndexOutOfBoundsException",
+        "IndexOutOfBoundsException",
+    ),
+    (
+        "ArrayIndexOutOfBoundsException",
+        "IndexOutOfBoundsException",
+    ),
 ];
 
 /// The class and its superclasses. Empty for one that is unknown.
@@ -88,11 +94,18 @@ impl Type {
     pub(crate) const DOUBLE: Self = Self::Primitive(Scalar::Double);
 
     pub(crate) fn named(name: &str) -> Option<Self> {
-        NAMES.iter().find(|known| known.0 == name).map(|known| known.1)
+        NAMES
+            .iter()
+            .find(|known| known.0 == name)
+            .map(|known| known.1)
     }
 
     pub(crate) fn scalar(self) -> Option<Scalar> {
-        if let Self::Primitive(scalar) | Self::Boxed(scalar) = self { Some(scalar) } else { None }
+        if let Self::Primitive(scalar) | Self::Boxed(scalar) = self {
+            Some(scalar)
+        } else {
+            None
+        }
     }
 
     pub(crate) fn is_primitive(self) -> bool {
@@ -125,18 +138,38 @@ impl Type {
 }
 
 /// Java's choice among overloads: without boxing if any fits so, and then the most specific.
-pub(crate) fn choose_overload<'a, T>(overloads: &'a [(Vec<Type>, T)], given: &[Type]) -> Option<&'a (Vec<Type>, T)> {
+pub(crate) fn choose_overload<'a, T>(
+    overloads: &'a [(Vec<Type>, T)],
+    given: &[Type],
+) -> Option<&'a (Vec<Type>, T)> {
     let fits = |given: &[Type], wanted: &[Type], may_box: bool| {
-        given.len() == wanted.len() && given.iter().zip(wanted).all(|(from, to)| from.converts_to(*to, may_box))
+        given.len() == wanted.len()
+            && given
+                .iter()
+                .zip(wanted)
+                .all(|(from, to)| from.converts_to(*to, may_box))
     };
     [false, true].into_iter().find_map(|may_box| {
-        let fitting = overloads.iter().filter(|overload| fits(given, &overload.0, may_box));
-        fitting.reduce(|best, next| if fits(&next.0, &best.0, false) { next } else { best })
+        let fitting = overloads
+            .iter()
+            .filter(|overload| fits(given, &overload.0, may_box));
+        fitting.reduce(|best, next| {
+            if fits(&next.0, &best.0, false) {
+                next
+            } else {
+                best
+            }
+        })
     })
 }
 
 impl fmt::Display for Type {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        out.write_str(NAMES.iter().find(|known| known.1 == *self).map_or("", |known| known.0))
+        out.write_str(
+            NAMES
+                .iter()
+                .find(|known| known.1 == *self)
+                .map_or("", |known| known.0),
+        )
     }
 }

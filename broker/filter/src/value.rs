@@ -31,7 +31,10 @@ pub(crate) enum Operator {
 }
 
 pub(crate) fn thrown(class: &'static str, text: impl ToString) -> Fault {
-    Fault::Thrown { class, text: text.to_string().chars().take(500).collect() }
+    Fault::Thrown {
+        class,
+        text: text.to_string().chars().take(500).collect(),
+    }
 }
 
 pub(crate) fn null_pointer() -> Fault {
@@ -51,7 +54,9 @@ impl Operator {
             "^" => Self::Bitwise(|a, b| a ^ b),
             "<<" => Self::Shift(|number, by, _| number << by),
             ">>" => Self::Shift(|number, by, _| number >> by),
-            ">>>" => Self::Shift(|number, by, bits| ((number as u64 & u64::MAX >> (64 - bits)) >> by) as i64),
+            ">>>" => Self::Shift(|number, by, bits| {
+                ((number as u64 & u64::MAX >> (64 - bits)) >> by) as i64
+            }),
             "==" => Self::Compare(|order| order.is_some_and(Ordering::is_eq)),
             "!=" => Self::Compare(|order| order.is_none_or(Ordering::is_ne)),
             "<" => Self::Compare(|order| order.is_some_and(Ordering::is_lt)),
@@ -65,15 +70,24 @@ impl Operator {
     /// Both sides have been cast to the type that it works in.
     pub(crate) fn apply(self, left: &Value, right: &Value) -> Result<Value, Fault> {
         let number = match (self, left) {
-            (Self::Compare(test), Value::Double(left)) => return Ok(test(left.partial_cmp(&right.double())).into()),
-            (Self::Compare(test), _) => return Ok(test(Some(left.long().cmp(&right.long()))).into()),
-            (Self::Arithmetic(_, apply), Value::Double(left)) => return Ok(apply(*left, right.double()).into()),
-            (Self::Arithmetic(apply, _), _) => {
-                apply(left.long(), right.long()).ok_or_else(|| thrown("ArithmeticException", "/ by zero"))?
+            (Self::Compare(test), Value::Double(left)) => {
+                return Ok(test(left.partial_cmp(&right.double())).into());
             }
+            (Self::Compare(test), _) => {
+                return Ok(test(Some(left.long().cmp(&right.long()))).into());
+            }
+            (Self::Arithmetic(_, apply), Value::Double(left)) => {
+                return Ok(apply(*left, right.double()).into());
+            }
+            (Self::Arithmetic(apply, _), _) => apply(left.long(), right.long())
+                .ok_or_else(|| thrown("ArithmeticException", "/ by zero"))?,
             (Self::Bitwise(apply), _) => apply(left.long(), right.long()),
             (Self::Shift(apply), _) => {
-                let bits = if matches!(left, Value::Long(_)) { 64 } else { 32 };
+                let bits = if matches!(left, Value::Long(_)) {
+                    64
+                } else {
+                    32
+                };
                 apply(left.long(), right.int() as u32 % bits, bits)
             }
         };
@@ -106,19 +120,35 @@ impl Value {
     }
 
     pub(crate) fn int(&self) -> i32 {
-        if let Self::Double(value) = *self { value as i32 } else { self.long() as i32 }
+        if let Self::Double(value) = *self {
+            value as i32
+        } else {
+            self.long() as i32
+        }
     }
 
     pub(crate) fn double(&self) -> f64 {
-        if let Self::Double(value) = *self { value } else { self.long() as f64 }
+        if let Self::Double(value) = *self {
+            value
+        } else {
+            self.long() as f64
+        }
     }
 
     pub(crate) fn text(&self) -> Result<&[u16], Fault> {
-        if let Self::Text(text) = self { Ok(text) } else { Err(null_pointer()) }
+        if let Self::Text(text) = self {
+            Ok(text)
+        } else {
+            Err(null_pointer())
+        }
     }
 
     pub(crate) fn text_or_empty(&self) -> &[u16] {
-        if let Self::Text(text) = self { text } else { &[] }
+        if let Self::Text(text) = self {
+            text
+        } else {
+            &[]
+        }
     }
 
     pub(crate) fn cast(&self, to: Scalar) -> Result<Self, Fault> {
@@ -136,8 +166,13 @@ impl Value {
     pub(crate) fn equals(&self, other: &Self) -> bool {
         match (self, other) {
             (Self::Text(a), Self::Text(b)) => a == b,
-            (Self::Double(a), Self::Double(b)) => a.to_bits() == b.to_bits() || (a.is_nan() && b.is_nan()),
-            _ => std::mem::discriminant(self) == std::mem::discriminant(other) && self.long() == other.long(),
+            (Self::Double(a), Self::Double(b)) => {
+                a.to_bits() == b.to_bits() || (a.is_nan() && b.is_nan())
+            }
+            _ => {
+                std::mem::discriminant(self) == std::mem::discriminant(other)
+                    && self.long() == other.long()
+            }
         }
     }
 
@@ -150,11 +185,19 @@ impl Value {
             Self::Opaque => "...".into(),
             Self::Boolean(value) => value.to_string(),
             Self::Int(_) | Self::Long(_) => self.long().to_string(),
-            Self::Double(value) if !value.is_finite() => value.to_string().replace("inf", "Infinity"),
-            Self::Double(value) if value == 0.0 || (1e-3..1e7).contains(&value.abs()) => format!("{value:?}"),
+            Self::Double(value) if !value.is_finite() => {
+                value.to_string().replace("inf", "Infinity")
+            }
+            Self::Double(value) if value == 0.0 || (1e-3..1e7).contains(&value.abs()) => {
+                format!("{value:?}")
+            }
             Self::Double(value) => {
                 let text = format!("{value:E}");
-                if text.contains('.') { text } else { text.replace('E', ".0E") }
+                if text.contains('.') {
+                    text
+                } else {
+                    text.replace('E', ".0E")
+                }
             }
         };
         text.encode_utf16().collect()

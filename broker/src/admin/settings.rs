@@ -13,9 +13,16 @@ impl Broker {
     pub(super) fn settings_text(&self) -> SettingsText {
         let version = String::from_utf8(json::to_vec(&self.settings_file.lock().1)).ok();
         // Like Java, leave out what is unset.
-        let text: String =
-            self.settings().print(0).split_inclusive('\n').filter(|line| !line.ends_with("=\n")).collect();
-        SettingsText { version, body: text.into_bytes() }
+        let text: String = self
+            .settings()
+            .print(0)
+            .split_inclusive('\n')
+            .filter(|line| !line.ends_with("=\n"))
+            .collect();
+        SettingsText {
+            version,
+            body: text.into_bytes(),
+        }
     }
 
     /// Applies all of `key=value` lines or none, and edits just those lines of the broker's file.
@@ -25,15 +32,30 @@ impl Broker {
         let mut settings = BrokerSettings::clone(&self.settings());
         let mut changed = Vec::new();
         for line in &lines {
-            if let (None, Ok([unknown])) =
-                (BrokerSettings::declaration(&line.key), settings.clone().apply(std::slice::from_ref(line)).as_deref())
-            {
-                let hint = unknown.text.split_once(';').map(|(_, hint)| format!(";{hint}")).unwrap_or_default();
-                return Err(Refusal::new(code::NO_PERMISSION, format!("{} is not a setting{hint}", line.key)));
+            if let (None, Ok([unknown])) = (
+                BrokerSettings::declaration(&line.key),
+                settings
+                    .clone()
+                    .apply(std::slice::from_ref(line))
+                    .as_deref(),
+            ) {
+                let hint = unknown
+                    .text
+                    .split_once(';')
+                    .map(|(_, hint)| format!(";{hint}"))
+                    .unwrap_or_default();
+                return Err(Refusal::new(
+                    code::NO_PERMISSION,
+                    format!("{} is not a setting{hint}", line.key),
+                ));
             }
-            let live = BrokerSettings::declaration(&line.key).filter(|declaration| declaration.flags & flag::LIVE != 0);
+            let live = BrokerSettings::declaration(&line.key)
+                .filter(|declaration| declaration.flags & flag::LIVE != 0);
             let not_live = || {
-                Refusal::new(code::NO_PERMISSION, format!("{} is not a setting that can change at run time", line.key))
+                Refusal::new(
+                    code::NO_PERMISSION,
+                    format!("{} is not a setting that can change at run time", line.key),
+                )
             };
             changed.push(live.ok_or_else(not_live)?);
         }
@@ -45,12 +67,17 @@ impl Broker {
                 clamped.text.split(';').next().unwrap_or_default()
             )));
         }
-        let changes: Vec<_> =
-            changed.iter().map(|declaration| (declaration.key, (declaration.get)(&settings))).collect();
+        let changes: Vec<_> = changed
+            .iter()
+            .map(|declaration| (declaration.key, (declaration.get)(&settings)))
+            .collect();
         if let Some(path) = path {
             let save = || {
                 let old = std::fs::read(&*path).map_err(files::at_path(path))?;
-                files::replace(path, &file::edit(&old, &changes).map_err(std::io::Error::other)?)
+                files::replace(
+                    path,
+                    &file::edit(&old, &changes).map_err(std::io::Error::other)?,
+                )
             };
             save().map_err(|error| Refusal::system(format!("nothing was changed: {error}")))?;
         }

@@ -31,7 +31,12 @@ impl Cut {
     fn key(&self, reader: &Reader<'_>) -> u64 {
         std::hash::BuildHasher::hash_one(
             self.settled.hasher(),
-            (reader.connection, reader.group, reader.topic, reader.queue_id),
+            (
+                reader.connection,
+                reader.group,
+                reader.topic,
+                reader.queue_id,
+            ),
         )
     }
 }
@@ -42,9 +47,20 @@ pub(crate) struct Corrections(Mutex<Option<Cut>>);
 impl Corrections {
     pub(super) fn begin(&self, store: &Store) {
         let queues = store.all_queues();
-        let ends =
-            queues.iter().map(|queue| ((queue.topic.to_string(), queue.id as i32), queue.range().end as i64)).collect();
-        *self.0.lock() = Some(Cut { until: Instant::now() + DURATION, ends, settled: HashSet::default() });
+        let ends = queues
+            .iter()
+            .map(|queue| {
+                (
+                    (queue.topic.to_string(), queue.id as i32),
+                    queue.range().end as i64,
+                )
+            })
+            .collect();
+        *self.0.lock() = Some(Cut {
+            until: Instant::now() + DURATION,
+            ends,
+            settled: HashSet::default(),
+        });
     }
 
     pub(super) fn end(&self) {
@@ -55,8 +71,16 @@ impl Corrections {
     pub(crate) fn correct(&self, reader: &Reader<'_>, offset: i64) -> Option<i64> {
         let mut state = self.0.lock();
         state.take_if(|cut| cut.until < Instant::now() || cut.settled.len() >= MAX_SETTLED);
-        let cut = state.as_ref().filter(|cut| !cut.settled.contains(&cut.key(reader)))?;
-        Some(cut.ends.get(&(reader.topic.into(), reader.queue_id)).copied().unwrap_or(0)).filter(|end| *end < offset)
+        let cut = state
+            .as_ref()
+            .filter(|cut| !cut.settled.contains(&cut.key(reader)))?;
+        Some(
+            cut.ends
+                .get(&(reader.topic.into(), reader.queue_id))
+                .copied()
+                .unwrap_or(0),
+        )
+        .filter(|end| *end < offset)
     }
 
     /// The reader has been told an offset by this master.

@@ -31,14 +31,30 @@ pub(crate) async fn serve(
     let hello = stream.take_greeting().await?;
     let is_other = hello.store != failover.identity.store;
     let link = failover
-        .lead(&broker.store, hello.epoch, |it| is_other.then(|| it.connect(hello.store, Instant::now())))
+        .lead(&broker.store, hello.epoch, |it| {
+            is_other.then(|| it.connect(hello.store, Instant::now()))
+        })
         .flatten();
     let history = failover.identity.history();
-    stream.put(&Welcome { history: link.map(|_| history.clone()) });
-    let Some(link) = link else { return stream.flush().await };
-    let mut feed = Feed { broker, failover, stream, link, epoch: hello.epoch, address, told: Told::default() };
+    stream.put(&Welcome {
+        history: link.map(|_| history.clone()),
+    });
+    let Some(link) = link else {
+        return stream.flush().await;
+    };
+    let mut feed = Feed {
+        broker,
+        failover,
+        stream,
+        link,
+        epoch: hello.epoch,
+        address,
+        told: Told::default(),
+    };
     let result = feed.run(&history).await;
-    failover.lead(&broker.store, hello.epoch, |leadership| leadership.disconnect(link));
+    failover.lead(&broker.store, hello.epoch, |leadership| {
+        leadership.disconnect(link)
+    });
     failover.report_now.send_replace(());
     result
 }
@@ -71,29 +87,50 @@ struct Feed<'a> {
 
 impl Feed<'_> {
     async fn run(&mut self, history: &History) -> Result<(), Failure> {
-        let Self { broker, failover, link, epoch, .. } = *self;
+        let Self {
+            broker,
+            failover,
+            link,
+            epoch,
+            ..
+        } = *self;
         let store = &broker.store;
 
         self.stream.flush().await?;
         let mut held = self.stream.take_offset().await?;
         if held > store.log_end() || (1..store.log_start()).contains(&held) {
-            return Err(
-                format!("its log ends at {held}, outside this one; empty its store to make it follow again").into()
-            );
+            return Err(format!(
+                "its log ends at {held}, outside this one; empty its store to make it follow again"
+            )
+            .into());
         }
         let (mut next, mut goal, mut asked) = (held.max(store.log_start()), store.log_end(), None);
         loop {
             let is_level = held >= goal;
             goal = if is_level { store.log_end() } else { goal };
-            let (position, now) = (Position { log_end: held, serial: self.told.serial }, Instant::now());
+            let (position, now) = (
+                Position {
+                    log_end: held,
+                    serial: self.told.serial,
+                },
+                Instant::now(),
+            );
             let led = failover.lead(store, epoch, |leadership| {
                 // Progress waits for the whole set, so a member must not be blamed for lacking it.
-                let is_caught_up = is_level && (self.told.has_progress || leadership.is_member(link));
+                let is_caught_up =
+                    is_level && (self.told.has_progress || leadership.is_member(link));
                 leadership
                     .acknowledge(link, position, is_caught_up, now)
-                    .then(|| (leadership.wish(now).map(|(version, _)| version), leadership.whole_at()))
+                    .then(|| {
+                        (
+                            leadership.wish(now).map(|(version, _)| version),
+                            leadership.whole_at(),
+                        )
+                    })
             });
-            let Some((wish, whole_at)) = led.flatten() else { return Ok(()) };
+            let Some((wish, whole_at)) = led.flatten() else {
+                return Ok(());
+            };
             if wish.is_some() && std::mem::replace(&mut asked, wish) != wish {
                 failover.report_now.send_replace(());
             }
@@ -104,15 +141,23 @@ impl Feed<'_> {
             let end = store.log_end().min(history.next_start(next));
             let changes = self.changes(held);
             self.told.visible_end = store.visible_end();
-            self.stream.put(&Notes { visible_end: self.told.visible_end, whole_at, changes });
-            next = self.stream.put_part(|out| master::write_frames(broker, next..end, out))?;
+            self.stream.put(&Notes {
+                visible_end: self.told.visible_end,
+                whole_at,
+                changes,
+            });
+            next = self
+                .stream
+                .put_part(|out| master::write_frames(broker, next..end, out))?;
             if failover.epoch() != epoch {
                 return Ok(());
             }
             self.stream.flush().await?;
             held = self.stream.take_offset().await?;
             if held > next {
-                return Err(format!("it reports log offset {held}, which it was never sent").into());
+                return Err(
+                    format!("it reports log offset {held}, which it was never sent").into(),
+                );
             }
         }
     }
@@ -122,9 +167,14 @@ impl Feed<'_> {
         let news = std::future::poll_fn(|cx| {
             store.wake_on_append(cx.waker());
             failover.on_news.add(cx.waker());
-            let has_news =
-                store.log_end() > next || failover.serial.load(SeqCst) > told.serial || failover.epoch() != self.epoch;
-            if has_news { Poll::Ready(()) } else { Poll::Pending }
+            let has_news = store.log_end() > next
+                || failover.serial.load(SeqCst) > told.serial
+                || failover.epoch() != self.epoch;
+            if has_news {
+                Poll::Ready(())
+            } else {
+                Poll::Pending
+            }
         });
         let is_owed = told.visible_end < next || told.unsent_progress.is_some();
         tokio::select! {
@@ -139,34 +189,48 @@ impl Feed<'_> {
         let serial = self.failover.serial.load(SeqCst);
         let is_awaited = std::mem::replace(&mut told.serial, serial) != serial;
         let is_due = told.unsent_progress.is_none()
-            && told.progress.as_ref().is_none_or(|it| is_awaited || it.0.elapsed() >= PROGRESS_INTERVAL);
+            && told
+                .progress
+                .as_ref()
+                .is_none_or(|it| is_awaited || it.0.elapsed() >= PROGRESS_INTERVAL);
         let (topics, groups) = (Some(broker.topics.version()), Some(broker.groups.version()));
         let is_held = |end: u64| end <= held.min(broker.store.visible_end());
         if !is_awaited
             && !is_due
             && (topics, groups) == (told.topics, told.groups)
-            && !told.unsent_progress.as_ref().is_some_and(|it| is_held(it.0))
+            && !told
+                .unsent_progress
+                .as_ref()
+                .is_some_and(|it| is_held(it.0))
         {
             return None;
         }
         if is_due {
             let (revision, delay) = (broker.offsets.revision(), broker.delay.table());
-            let last = told.progress.replace((Instant::now(), revision, delay.clone()));
+            let last = told
+                .progress
+                .replace((Instant::now(), revision, delay.clone()));
             if last.is_none_or(|last| (last.1, &last.2) != (revision, &delay)) {
                 let offsets = block_in_place(|| broker.offsets.table());
                 told.unsent_progress = Some((broker.store.log_end(), Progress { offsets, delay }));
             }
         }
-        let tombstones = broker.tombstones_for(GetTombstones { known: told.tombstones });
+        let tombstones = broker.tombstones_for(GetTombstones {
+            known: told.tombstones,
+        });
         let locks = broker.locks.lock().unless_known(told.locks);
         let changes = Changes {
             tombstones: tombstones.body,
             topics: (told.topics != topics).then(|| broker.topics.table()),
             groups: (told.groups != groups).then(|| broker.groups.table()),
             locks: locks.1,
-            progress: told.unsent_progress.take_if(|it| is_held(it.0)).map(|(_, progress)| progress),
+            progress: told
+                .unsent_progress
+                .take_if(|it| is_held(it.0))
+                .map(|(_, progress)| progress),
         };
-        (told.tombstones, told.topics, told.groups, told.locks) = (tombstones.revision, topics, groups, Some(locks.0));
+        (told.tombstones, told.topics, told.groups, told.locks) =
+            (tombstones.revision, topics, groups, Some(locks.0));
         told.has_progress |= changes.progress.is_some();
         Some(changes.into())
     }

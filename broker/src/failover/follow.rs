@@ -26,21 +26,39 @@ pub(super) async fn copy(
     master: &Replica,
 ) -> Result<Infallible, Failure> {
     let (store, identity) = (&broker.store, &failover.identity);
-    let mut stream =
-        Stream::new(tokio::time::timeout(CONNECT_TIMEOUT, TcpStream::connect(&master.stream_address)).await??)?;
-    stream.greet(&Hello { store: identity.store, epoch }).await?;
-    let masters = stream.take::<Welcome>().await?.history.ok_or_else(|| format!("it does not lead epoch {epoch}"))?;
+    let mut stream = Stream::new(
+        tokio::time::timeout(CONNECT_TIMEOUT, TcpStream::connect(&master.stream_address)).await??,
+    )?;
+    stream
+        .greet(&Hello {
+            store: identity.store,
+            epoch,
+        })
+        .await?;
+    let masters = stream
+        .take::<Welcome>()
+        .await?
+        .history
+        .ok_or_else(|| format!("it does not lead epoch {epoch}"))?;
     failover.change_course(|course| course.toward(&master.address));
     block_in_place(|| cut_to_shared(broker, failover, &masters))?;
-    let (mut intake, mut reporting, mut has_progress) = (Intake::new(store, None).await?, JoinSet::new(), false);
+    let (mut intake, mut reporting, mut has_progress) =
+        (Intake::new(store, None).await?, JoinSet::new(), false);
     let mut unapplied = Vec::new();
     loop {
         stream.out.extend(intake.report().to_be_bytes());
         stream.flush().await?;
-        let Notes { visible_end, whole_at, changes } = stream.take().await?;
+        let Notes {
+            visible_end,
+            whole_at,
+            changes,
+        } = stream.take().await?;
         let frames = stream.take_part().await?;
         // An empty log starts where the master's does, in the epoch that is there.
-        if let Some(start) = frames.first_chunk().filter(|_| store.log_start() == store.log_end()) {
+        if let Some(start) = frames
+            .first_chunk()
+            .filter(|_| store.log_start() == store.log_end())
+        {
             identity.save_history(store, masters.up_to(u64::from_be_bytes(*start)))?;
         }
         intake.take_frames(frames)?;
@@ -94,14 +112,24 @@ fn cut_to_shared(broker: &Broker, failover: &Failover, masters: &History) -> Res
         broker.delay.save(store)?;
         let copy = store.cut(shared)?;
         broker.clamp_progress()?;
-        tracing::warn!("cut {} bytes that the master does not have; a copy is in {}", end - shared, copy.display());
+        tracing::warn!(
+            "cut {} bytes that the master does not have; a copy is in {}",
+            end - shared,
+            copy.display()
+        );
     }
     Ok(identity.save_history(store, masters.up_to(shared))?)
 }
 
 /// Returns the commits that were made here while there was no master.
 fn apply(broker: &Broker, changes: Changes) -> Result<Vec<CommitOffset>, Failure> {
-    let Changes { tombstones, topics, groups, locks, progress } = changes;
+    let Changes {
+        tombstones,
+        topics,
+        groups,
+        locks,
+        progress,
+    } = changes;
     metadata::adopt_tombstones(broker, tombstones.as_ref())?;
     metadata::adopt(&broker.topics, topics);
     metadata::adopt(&broker.groups, groups);
@@ -109,7 +137,9 @@ fn apply(broker: &Broker, changes: Changes) -> Result<Vec<CommitOffset>, Failure
     if let Some(locks) = locks {
         broker.locks.lock().replace(locks);
     }
-    let Some(Progress { offsets, delay }) = progress else { return Ok(Vec::new()) };
+    let Some(Progress { offsets, delay }) = progress else {
+        return Ok(Vec::new());
+    };
     broker.delay.replace(delay);
     Ok(broker.offsets.overlay(&offsets))
 }
@@ -120,7 +150,10 @@ impl Course {
         match self {
             Self::Local => Self::Local,
             Self::Paused { .. } => Self::relayed(master),
-            Self::Relayed { until, .. } => Self::Relayed { to: master.into(), until: *until },
+            Self::Relayed { until, .. } => Self::Relayed {
+                to: master.into(),
+                until: *until,
+            },
         }
     }
 }

@@ -42,9 +42,16 @@ fn random() -> u64 {
 impl Identity {
     pub(super) fn open(store: &Store) -> io::Result<Self> {
         let (root, horizon) = (&store.config().root, store.transaction_horizon());
-        let mut saved: Saved = load_json(&path(store))?.unwrap_or_else(|| Saved { seed: random(), ..Saved::default() });
+        let mut saved: Saved = load_json(&path(store))?.unwrap_or_else(|| Saved {
+            seed: random(),
+            ..Saved::default()
+        });
         if saved.horizon != horizon {
-            saved = Saved { seed: saved.seed, horizon, ..Saved::default() };
+            saved = Saved {
+                seed: saved.seed,
+                horizon,
+                ..Saved::default()
+            };
         }
         saved.history = saved.history.up_to(store.log_end());
         let is_clean = std::mem::take(&mut saved.is_clean).into();
@@ -60,8 +67,18 @@ impl Identity {
 
     /// For a start with failover off: what is written now belongs to no epoch.
     pub(crate) fn retire(store: &Store) -> io::Result<()> {
-        let Some(Saved { seed, .. }) = load_json(&path(store))? else { return Ok(()) };
-        (0..2).try_for_each(|_| store.config().disk.save(&path(store), &Saved { seed, ..Saved::default() }))
+        let Some(Saved { seed, .. }) = load_json(&path(store))? else {
+            return Ok(());
+        };
+        (0..2).try_for_each(|_| {
+            store.config().disk.save(
+                &path(store),
+                &Saved {
+                    seed,
+                    ..Saved::default()
+                },
+            )
+        })
     }
 
     pub(super) fn history(&self) -> History {
@@ -73,7 +90,11 @@ impl Identity {
         let saved = self.saved.lock().clone();
         if history != saved.history {
             let saved = Saved { history, ..saved };
-            tokio::task::block_in_place(|| store.sync().and_then(|()| store.config().disk.save(&path(store), &saved)))?;
+            tokio::task::block_in_place(|| {
+                store
+                    .sync()
+                    .and_then(|()| store.config().disk.save(&path(store), &saved))
+            })?;
             *self.saved.lock() = saved;
         }
         Ok(())
@@ -81,9 +102,12 @@ impl Identity {
 
     /// Once the store is closed.
     pub(crate) fn close(&self, store: &Store) -> io::Result<()> {
-        store
-            .config()
-            .disk
-            .save(&path(store), &Saved { is_clean: self.is_clean.load(SeqCst), ..self.saved.lock().clone() })
+        store.config().disk.save(
+            &path(store),
+            &Saved {
+                is_clean: self.is_clean.load(SeqCst),
+                ..self.saved.lock().clone()
+            },
+        )
     }
 }

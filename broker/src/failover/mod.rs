@@ -85,17 +85,29 @@ impl Failover {
     }
 
     pub(crate) fn wake_all(&self) {
-        [&self.on_news, &self.on_verdict, &self.on_course].iter().for_each(|waiters| waiters.wake());
+        [&self.on_news, &self.on_verdict, &self.on_course]
+            .iter()
+            .for_each(|waiters| waiters.wake());
     }
 
     fn position(&self, store: &Store) -> Position {
-        Position { log_end: store.log_end(), serial: self.serial.load(SeqCst) }
+        Position {
+            log_end: store.log_end(),
+            serial: self.serial.load(SeqCst),
+        }
     }
 
     /// Changes the leadership of `epoch`, and then what readers see. None if that epoch is over.
-    fn lead<T>(&self, store: &Store, epoch: u64, change: impl FnOnce(&mut Leadership) -> T) -> Option<T> {
+    fn lead<T>(
+        &self,
+        store: &Store,
+        epoch: u64,
+        change: impl FnOnce(&mut Leadership) -> T,
+    ) -> Option<T> {
         let mut leading = self.leading.lock();
-        let leadership = leading.as_mut().filter(|it| it.epoch == epoch && self.epoch() == epoch)?;
+        let leadership = leading
+            .as_mut()
+            .filter(|it| it.epoch == epoch && self.epoch() == epoch)?;
         if leadership.visible_end().is_none() {
             // Nothing more is shown while the change may let a follower join.
             store.show_up_to(Some(0));
@@ -110,7 +122,12 @@ impl Failover {
 
     /// On what was written in `epoch`. None if that epoch ended first, so that it may or may not survive.
     pub(crate) fn verdict(&self, epoch: u64, position: Position) -> Option<Verdict> {
-        let verdict = self.leading.lock().as_ref().filter(|it| it.epoch == epoch)?.verdict(position);
+        let verdict = self
+            .leading
+            .lock()
+            .as_ref()
+            .filter(|it| it.epoch == epoch)?
+            .verdict(position);
         (verdict == Verdict::Replicated || self.epoch() == epoch).then_some(verdict)
     }
 
@@ -126,10 +143,13 @@ impl Failover {
                 verdict => Poll::Ready(verdict),
             }
         });
-        let settled = tokio::time::timeout(SETTLE_TIMEOUT, verdict).await.ok().flatten();
-        settled
-            .map(drop)
-            .ok_or_else(|| Refusal::system("the other replicas did not confirm this; ask the master again"))
+        let settled = tokio::time::timeout(SETTLE_TIMEOUT, verdict)
+            .await
+            .ok()
+            .flatten();
+        settled.map(drop).ok_or_else(|| {
+            Refusal::system("the other replicas did not confirm this; ask the master again")
+        })
     }
 }
 
@@ -141,6 +161,9 @@ impl Broker {
 
     pub(crate) fn is_of_lost_message(&self, transaction_id: Option<&str>, log_offset: u64) -> bool {
         let epoch = transaction_id.and_then(|id| id.strip_prefix("epoch-")?.parse::<u64>().ok());
-        self.failover.as_ref().zip(epoch).is_some_and(|(it, epoch)| it.identity.history().epoch_at(log_offset) != epoch)
+        self.failover
+            .as_ref()
+            .zip(epoch)
+            .is_some_and(|(it, epoch)| it.identity.history().epoch_at(log_offset) != epoch)
     }
 }

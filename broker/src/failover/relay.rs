@@ -37,11 +37,16 @@ pub(crate) enum Course {
 
 impl Course {
     pub(super) fn paused() -> Self {
-        Self::Paused { until: Instant::now() + MAX_PAUSE }
+        Self::Paused {
+            until: Instant::now() + MAX_PAUSE,
+        }
     }
 
     pub(super) fn relayed(to: &str) -> Self {
-        Self::Relayed { to: to.into(), until: Instant::now() + RELAY_TIME }
+        Self::Relayed {
+            to: to.into(),
+            until: Instant::now() + RELAY_TIME,
+        }
     }
 }
 
@@ -53,7 +58,11 @@ impl Failover {
 
     pub(super) fn course(&self) -> Course {
         match &*self.course.lock() {
-            Course::Paused { until } | Course::Relayed { until, .. } if *until <= Instant::now() => Course::Local,
+            Course::Paused { until } | Course::Relayed { until, .. }
+                if *until <= Instant::now() =>
+            {
+                Course::Local
+            }
             course => course.clone(),
         }
     }
@@ -128,7 +137,12 @@ impl Detour {
     }
 
     /// Call once the run's sends are stored. After an error the client's requests have an unknown fate.
-    pub(crate) fn poll(&mut self, failover: &Failover, cx: &mut Context<'_>, out: &mut Replies) -> io::Result<()> {
+    pub(crate) fn poll(
+        &mut self,
+        failover: &Failover,
+        cx: &mut Context<'_>,
+        out: &mut Replies,
+    ) -> io::Result<()> {
         self.admitted = None;
         if !self.waiting.is_empty() {
             failover.on_course.add(cx.waker());
@@ -137,8 +151,11 @@ impl Detour {
                 Course::Paused { until } => self.alarm.wake_by(Some(until), cx),
                 // An open connection stays, to keep the order: if its broker is no longer the master, it relays too.
                 Course::Relayed { to, .. } => {
-                    let connect = async move { tokio::time::timeout(CONNECT_TIMEOUT, TcpStream::connect(&*to)).await? };
-                    self.upstream.get_or_insert_with(|| Upstream::Connecting(Box::pin(connect)));
+                    let connect = async move {
+                        tokio::time::timeout(CONNECT_TIMEOUT, TcpStream::connect(&*to)).await?
+                    };
+                    self.upstream
+                        .get_or_insert_with(|| Upstream::Connecting(Box::pin(connect)));
                     self.unsent.append(&mut self.waiting);
                 }
             }
@@ -160,7 +177,9 @@ impl Detour {
             socket.set_nodelay(true)?;
             self.upstream = Some(Upstream::Open(socket));
         }
-        let Some(Upstream::Open(socket)) = &mut self.upstream else { return Poll::Pending };
+        let Some(Upstream::Open(socket)) = &mut self.upstream else {
+            return Poll::Pending;
+        };
         while !self.unsent.is_empty()
             && let Poll::Ready(count) = Pin::new(&mut *socket).poll_write(cx, &self.unsent)?
         {
@@ -168,7 +187,12 @@ impl Detour {
         }
         while out.has_room() {
             self.inbox.reserve(8 << 10);
-            if ready!(tokio_util::io::poll_read_buf(Pin::new(&mut *socket), cx, &mut self.inbox))? == 0 {
+            if ready!(tokio_util::io::poll_read_buf(
+                Pin::new(&mut *socket),
+                cx,
+                &mut self.inbox
+            ))? == 0
+            {
                 return Poll::Ready(Err(io::ErrorKind::UnexpectedEof.into()));
             }
             let mut whole = 0;

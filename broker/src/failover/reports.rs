@@ -20,8 +20,11 @@ const LEAST_PAUSE: Duration = Duration::from_millis(10);
 impl Failover {
     fn report(&self, broker: &Broker) -> Report {
         let (settings, roster_version) = (broker.settings(), self.roster.borrow().version);
-        let masters_wish =
-            self.lead(&broker.store, self.epoch(), |leadership| leadership.wish(Instant::now())).flatten();
+        let masters_wish = self
+            .lead(&broker.store, self.epoch(), |leadership| {
+                leadership.wish(Instant::now())
+            })
+            .flatten();
         Report {
             store: self.identity.store,
             run: self.identity.run,
@@ -40,7 +43,9 @@ impl Failover {
         self.roster.send_if_modified(|known| {
             let is_news = roster.supersedes(known);
             if is_news {
-                self.lead(&broker.store, roster.epoch, |leadership| leadership.adopt(&roster));
+                self.lead(&broker.store, roster.epoch, |leadership| {
+                    leadership.adopt(&roster)
+                });
                 *known = roster;
             }
             is_news
@@ -50,14 +55,20 @@ impl Failover {
 
 /// Runs until it is dropped.
 pub(crate) async fn run(broker: Arc<Broker>, address: String) {
-    let Some(failover) = &broker.failover else { return };
+    let Some(failover) = &broker.failover else {
+        return;
+    };
     let (pool, mut report_now) = (Pool::default(), failover.report_now.subscribe());
     let (mut known_version, mut last_error) = (-1, String::new());
     loop {
         report_now.mark_unchanged();
         let exchange = async {
             let body = serde_json::to_vec(&failover.report(&broker))?;
-            let request = ReportReplica { name: broker.name.clone(), known_version, body };
+            let request = ReportReplica {
+                name: broker.name.clone(),
+                known_version,
+                body,
+            };
             Ok::<Roster, super::stream::Failure>(serde_json::from_slice(
                 &pool.call_or_hang_up(&address, &request, TIMEOUT).await?,
             )?)
@@ -75,7 +86,11 @@ pub(crate) async fn run(broker: Arc<Broker>, address: String) {
             Err(error) => {
                 if std::mem::replace(&mut last_error, error.to_string()) != last_error {
                     let is_off = matches!(error.downcast_ref(), Some(CallError::Refused(refusal)) if refusal.code == NOT_SUPPORTED);
-                    let hint = if is_off { "; it needs enableControllerInNamesrv=true" } else { "" };
+                    let hint = if is_off {
+                        "; it needs enableControllerInNamesrv=true"
+                    } else {
+                        ""
+                    };
                     tracing::warn!("no word from the controller at {address}: {error}{hint}");
                 }
                 tokio::time::sleep(RETRY_PAUSE).await;

@@ -21,7 +21,9 @@ const QUIET_ATTEMPTS: u64 = 2;
 
 /// Runs until it is dropped. A master's own work ends at `stop`.
 pub(crate) async fn run(broker: Arc<Broker>, stop: CancellationToken) {
-    let Some(failover) = &broker.failover else { return };
+    let Some(failover) = &broker.failover else {
+        return;
+    };
     let (identity, mut rosters) = (&failover.identity, failover.roster.subscribe());
     loop {
         let roster = rosters.borrow_and_update().clone();
@@ -29,27 +31,37 @@ pub(crate) async fn run(broker: Arc<Broker>, stop: CancellationToken) {
         // A master cares only for the end of its epoch, and the others for addresses too.
         let is_over = |next: &Roster| {
             next.epoch != roster.epoch
-                || (duty != Duty::Lead && places(next, identity.store) != places(&roster, identity.store))
+                || (duty != Duty::Lead
+                    && places(next, identity.store) != places(&roster, identity.store))
         };
         let changed = async { rosters.wait_for(is_over).await.is_ok() };
         if duty == Duty::Lead {
             match failover.promote(&broker) {
                 Ok(()) => failover.reign(&broker, &stop, changed).await,
-                Err(error) => broker.store.fail(format!("cannot become the master: {error}")),
+                Err(error) => broker
+                    .store
+                    .fail(format!("cannot become the master: {error}")),
             }
             tokio::time::sleep(RETRY_PAUSE * u32::from(broker.store.failure().is_some())).await;
             continue;
         }
         broker.take_role(
             Role::Slave,
-            roster.replicas.get(&identity.store).map_or(BrokerSettings::UNASSIGNED_ID, |it| it.id),
+            roster
+                .replicas
+                .get(&identity.store)
+                .map_or(BrokerSettings::UNASSIGNED_ID, |it| it.id),
         );
-        let master = roster.replicas.get(&roster.master).filter(|_| matches!(duty, Duty::Follow(_)));
+        let master = roster
+            .replicas
+            .get(&roster.master)
+            .filter(|_| matches!(duty, Duty::Follow(_)));
         let work = async {
             for attempt in 1_u64.. {
                 let trouble = match master {
                     Some(master) => {
-                        let Err(error) = follow::copy(&broker, failover, roster.epoch, master).await;
+                        let Err(error) =
+                            follow::copy(&broker, failover, roster.epoch, master).await;
                         format!("not replicating from {}: {error}", master.address)
                     }
                     None => format!("no controller has named a master of {} yet", broker.name),
@@ -76,11 +88,17 @@ fn places(roster: &Roster, own: u64) -> [Option<&retrorocket_failover::Replica>;
 impl Failover {
     fn promote(&self, broker: &Broker) -> io::Result<()> {
         let (store, roster) = (&broker.store, self.roster.borrow().clone());
-        if roster.duty(self.identity.store, self.identity.run, &self.identity.history()) != Duty::Lead {
+        if roster.duty(
+            self.identity.store,
+            self.identity.run,
+            &self.identity.history(),
+        ) != Duty::Lead
+        {
             return Ok(());
         }
         let start = store.log_end();
-        self.identity.save_history(store, self.identity.history().begin(roster.epoch, start))?;
+        self.identity
+            .save_history(store, self.identity.history().begin(roster.epoch, start))?;
         self.identity.is_clean.store(true, SeqCst);
         block_in_place(|| {
             broker.clamp_progress()?;
@@ -99,7 +117,10 @@ impl Failover {
         broker.take_role(Role::SyncMaster, MASTER_ID);
         broker.replication.set_trouble(None);
         self.set_course(Course::Local);
-        tracing::info!("this broker is the master of epoch {}, from log offset {start}", roster.epoch);
+        tracing::info!(
+            "this broker is the master of epoch {}, from log offset {start}",
+            roster.epoch
+        );
         Ok(())
     }
 
@@ -112,11 +133,18 @@ impl Failover {
         workers.spawn(transactions::check_back(broker.clone(), stop.clone()));
         ended.await;
         // Only a handover is followed by relaying. After a partition, requests arrive that clients gave up on long ago.
-        self.set_course(if matches!(self.course(), Course::Paused { .. }) { Course::paused() } else { Course::Local });
+        self.set_course(if matches!(self.course(), Course::Paused { .. }) {
+            Course::paused()
+        } else {
+            Course::Local
+        });
         self.corrections.end();
         broker.store.follow();
         let leading = self.leading.lock();
-        tracing::info!("this broker is no longer the master: epoch {} is over", self.epoch.swap(0, SeqCst));
+        tracing::info!(
+            "this broker is no longer the master: epoch {} is over",
+            self.epoch.swap(0, SeqCst)
+        );
         drop(leading);
         self.wake_all();
         stop.cancel();
@@ -129,7 +157,11 @@ impl Broker {
         let _no_other_change = self.settings_file.lock();
         let settings = self.settings();
         if (settings.role, settings.id) != (role, id) || id == MASTER_ID {
-            *self.settings.write() = Arc::new(BrokerSettings { role, id, ..BrokerSettings::clone(&settings) });
+            *self.settings.write() = Arc::new(BrokerSettings {
+                role,
+                id,
+                ..BrokerSettings::clone(&settings)
+            });
             self.register_again();
         }
     }

@@ -67,7 +67,11 @@ pub(super) struct Stream {
 impl Stream {
     pub(super) fn new(socket: TcpStream) -> Result<Self, Failure> {
         socket.set_nodelay(true)?;
-        Ok(Self { socket: BufReader::with_capacity(32 << 10, socket), out: Vec::new(), input: Vec::new() })
+        Ok(Self {
+            socket: BufReader::with_capacity(32 << 10, socket),
+            out: Vec::new(),
+            input: Vec::new(),
+        })
     }
 
     pub(super) async fn greet(&mut self, hello: &Hello) -> Result<(), Failure> {
@@ -115,14 +119,21 @@ impl Stream {
         let read = async {
             let length = self.socket.read_u32().await?;
             self.input.clear();
-            let taken = (&mut self.socket).take(length.min(limit).into()).read_to_end(&mut self.input).await?;
+            let taken = (&mut self.socket)
+                .take(length.min(limit).into())
+                .read_to_end(&mut self.input)
+                .await?;
             if taken == length as usize {
                 Ok(())
             } else {
-                Err(Failure::from("the stream ended, or a part of it is too long"))
+                Err(Failure::from(
+                    "the stream ended, or a part of it is too long",
+                ))
             }
         };
-        tokio::time::timeout(SILENCE, read).await.map_err(|_| "the peer is silent")??;
+        tokio::time::timeout(SILENCE, read)
+            .await
+            .map_err(|_| "the peer is silent")??;
         Ok(&self.input)
     }
 

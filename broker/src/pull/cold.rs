@@ -34,19 +34,31 @@ pub(crate) struct DiskReaders {
 
 impl DiskReaders {
     pub(crate) fn new() -> io::Result<Self> {
-        let (mut builder, cores) =
-            (Builder::new_current_thread(), thread::available_parallelism().map_or(1, usize::from));
-        builder.thread_name("disk-reader").max_blocking_threads(2 * cores);
+        let (mut builder, cores) = (
+            Builder::new_current_thread(),
+            thread::available_parallelism().map_or(1, usize::from),
+        );
+        builder
+            .thread_name("disk-reader")
+            .max_blocking_threads(2 * cores);
         // Elsewhere this would slow the whole process.
         #[cfg(target_os = "linux")]
         builder.on_thread_start(|| _ = rustix::process::nice(NICENESS));
-        Ok(Self { threads: Some(builder.build()?), cores, pace: Mutex::default() })
+        Ok(Self {
+            threads: Some(builder.build()?),
+            cores,
+            pace: Mutex::default(),
+        })
     }
 
     /// `read` returns the length of what it read.
     fn paced(&self, log_end: u64, cpu_percent: u32, read: impl FnOnce() -> usize) {
         let (before, now) = (thread_cpu_time(), Instant::now());
-        let start = self.pace.lock().admit(log_end, self.cores as f64 * f64::from(cpu_percent) / 100.0, now);
+        let start = self.pace.lock().admit(
+            log_end,
+            self.cores as f64 * f64::from(cpu_percent) / 100.0,
+            now,
+        );
         thread::sleep(start - now);
         let bytes = read() as u64;
         let used = thread_cpu_time().saturating_sub(before);
@@ -55,13 +67,18 @@ impl DiskReaders {
 }
 
 fn thread_cpu_time() -> Duration {
-    clock_gettime(ClockId::ThreadCPUTime).try_into().unwrap_or_default()
+    clock_gettime(ClockId::ThreadCPUTime)
+        .try_into()
+        .unwrap_or_default()
 }
 
 impl Drop for DiskReaders {
     fn drop(&mut self) {
         // A plain drop would block, which an async caller may not. A stop has already waited for the reads.
-        self.threads.take().into_iter().for_each(Runtime::shutdown_background);
+        self.threads
+            .take()
+            .into_iter()
+            .for_each(Runtime::shutdown_background);
     }
 }
 
@@ -111,12 +128,22 @@ impl ColdPulls {
             pull.deadline = Instant::now();
             let resumed = pull.resume(&broker, &settings);
             let mut attempt = || {
-                pull.attempt(&broker, &settings, ReadMode::Blocking, &mut Vec::new(), &mut reply);
+                pull.attempt(
+                    &broker,
+                    &settings,
+                    ReadMode::Blocking,
+                    &mut Vec::new(),
+                    &mut reply,
+                );
                 reply.len()
             };
             match resumed {
                 Ok(()) if is_class => _ = attempt(),
-                Ok(()) => broker.disk_readers.paced(broker.store.log_end(), settings.cold_read_cpu_percent.0, attempt),
+                Ok(()) => broker.disk_readers.paced(
+                    broker.store.log_end(),
+                    settings.cold_read_cpu_percent.0,
+                    attempt,
+                ),
                 Err(refusal) => pull.reply_to.refuse(&mut reply, &refusal),
             }
             // The store must be free by the time a stop goes on.

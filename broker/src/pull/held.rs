@@ -49,16 +49,28 @@ pub(crate) struct HeldPulls {
 impl HeldPulls {
     pub(crate) fn new(broker: Arc<Broker>, connection: u64) -> Self {
         let (pulls, mailbox, alarm) = Default::default();
-        Self { broker, connection, pulls, serial: 0, mailbox, alarm, is_listed: false }
+        Self {
+            broker,
+            connection,
+            pulls,
+            serial: 0,
+            mailbox,
+            alarm,
+            is_listed: false,
+        }
     }
 
     /// Until its queue grows; or, given the visible end that it last saw, until more is visible.
     pub(crate) fn hold(&mut self, pull: Pull, visible_end: Option<u64>, out: &mut Vec<u8>) {
-        if self.pulls.len() >= MAX_PER_CONNECTION || self.broker.held_pulls.load(Relaxed) >= MAX_PER_BROKER {
+        if self.pulls.len() >= MAX_PER_CONNECTION
+            || self.broker.held_pulls.load(Relaxed) >= MAX_PER_BROKER
+        {
             let remark = format!(
                 "too many held pulls; the limits are {MAX_PER_CONNECTION} a connection and {MAX_PER_BROKER} in all"
             );
-            return pull.reply_to.refuse(out, &Refusal::new(code::SYSTEM_BUSY, remark));
+            return pull
+                .reply_to
+                .refuse(out, &Refusal::new(code::SYSTEM_BUSY, remark));
         }
         self.serial += 1;
         let key = (pull.deadline, self.serial);
@@ -90,17 +102,23 @@ impl HeldPulls {
         }
         self.mailbox.task.register(cx.waker());
         if !std::mem::replace(&mut self.is_listed, true) {
-            self.broker.holders.lock().insert(self.connection, cx.waker().clone());
+            self.broker
+                .holders
+                .lock()
+                .insert(self.connection, cx.waker().clone());
         }
         loop {
             let woken = self.mailbox.woken.lock().pop_front();
             let first = self.pulls.first_key_value().map(|(key, _)| *key);
-            let Some(key) = woken.or_else(|| first.filter(|key| key.0 <= Instant::now() || self.broker.is_stopping()))
-            else {
+            let Some(key) = woken.or_else(|| {
+                first.filter(|key| key.0 <= Instant::now() || self.broker.is_stopping())
+            }) else {
                 self.alarm.wake_by(first.map(|key| key.0), cx);
                 return None;
             };
-            let Some((mut pull, ticket)) = self.pulls.remove(&key) else { continue };
+            let Some((mut pull, ticket)) = self.pulls.remove(&key) else {
+                continue;
+            };
             self.broker.held_pulls.fetch_sub(1, Relaxed);
             if woken.is_none() {
                 pull.queue.unwatch(&ticket);
@@ -115,7 +133,9 @@ impl HeldPulls {
 
 impl Drop for HeldPulls {
     fn drop(&mut self) {
-        self.pulls.values().for_each(|(pull, ticket)| pull.queue.unwatch(ticket));
+        self.pulls
+            .values()
+            .for_each(|(pull, ticket)| pull.queue.unwatch(ticket));
         self.broker.held_pulls.fetch_sub(self.pulls.len(), Relaxed);
         self.broker.holders.lock().remove(&self.connection);
     }

@@ -96,11 +96,17 @@ impl Pull {
             _ if request.sys_flag & pull_flag::CLASS_FILTER != 0 => Filter::Class,
             0 => Filter::Groups(request.subscription_version),
             _ => {
-                let expression =
-                    Some(request.expression.as_deref().unwrap_or("")).filter(|it| it.len() <= MAX_EXPRESSION_BYTES);
-                let failed =
-                    || Refusal::new(code::SUBSCRIPTION_PARSE_FAILED, "parse the consumer's subscription failed");
-                Filter::Own(Arc::new(expression.and_then(TagFilter::parse).ok_or_else(failed)?))
+                let expression = Some(request.expression.as_deref().unwrap_or(""))
+                    .filter(|it| it.len() <= MAX_EXPRESSION_BYTES);
+                let failed = || {
+                    Refusal::new(
+                        code::SUBSCRIPTION_PARSE_FAILED,
+                        "parse the consumer's subscription failed",
+                    )
+                };
+                Filter::Own(Arc::new(
+                    expression.and_then(TagFilter::parse).ok_or_else(failed)?,
+                ))
             }
         };
         let asked = Duration::from_millis(request.hold_millis.max(0) as u64).min(MAX_HOLD);
@@ -111,17 +117,31 @@ impl Pull {
             queue: broker.store.queue(&request.topic, request.queue_id as u32),
             offset: request.queue_offset,
             max_messages: request.max_messages.max(1) as usize,
-            max_bytes: request.max_bytes.filter(|bytes| *bytes > 0).map_or(usize::MAX, |bytes| bytes as usize),
+            max_bytes: request
+                .max_bytes
+                .filter(|bytes| *bytes > 0)
+                .map_or(usize::MAX, |bytes| bytes as usize),
             filter,
             may_hold,
             deadline: Instant::now()
-                + if settings.long_polling { asked } else { settings.short_polling_time } * u32::from(may_hold),
+                + if settings.long_polling {
+                    asked
+                } else {
+                    settings.short_polling_time
+                } * u32::from(may_hold),
             connection: peer.id(),
         };
-        if request.sys_flag & pull_flag::COMMIT_OFFSET != 0 && !settings.is_slave() && pull.corrected(broker).is_none()
+        if request.sys_flag & pull_flag::COMMIT_OFFSET != 0
+            && !settings.is_slave()
+            && pull.corrected(broker).is_none()
         {
             pull.filter(broker)?;
-            broker.offsets.set(&request.topic, &request.group, request.queue_id, request.commit_offset)?;
+            broker.offsets.set(
+                &request.topic,
+                &request.group,
+                request.queue_id,
+                request.commit_offset,
+            )?;
         }
         Ok(pull)
     }
@@ -137,7 +157,11 @@ impl Pull {
 
     /// Where it is sent back to after a lossy failover.
     fn corrected(&self, broker: &Broker) -> Option<i64> {
-        broker.failover.as_ref()?.corrections.correct(&self.reader(), self.offset)
+        broker
+            .failover
+            .as_ref()?
+            .corrections
+            .correct(&self.reader(), self.offset)
     }
 
     /// Checks again what may have changed while the pull waited. It will not be held again.
@@ -155,25 +179,34 @@ impl Pull {
         };
         let unknown = |what: &str| match broker.grace.is_active() {
             true => Ok(Arc::default()),
-            false => {
-                Err(Refusal::new(code::SUBSCRIPTION_NOT_EXIST, format!("the consumer's {what} not exist")).with_faq(46))
-            }
+            false => Err(Refusal::new(
+                code::SUBSCRIPTION_NOT_EXIST,
+                format!("the consumer's {what} not exist"),
+            )
+            .with_faq(46)),
         };
         let (clients, name) = (broker.clients.lock(), &self.group.group_name);
-        let Some(group) = clients.consumers(name) else { return unknown("group info") };
+        let Some(group) = clients.consumers(name) else {
+            return unknown("group info");
+        };
         if group.is_broadcasting() && !self.group.consume_broadcast_enable {
             return Err(Refusal::new(
                 code::NO_PERMISSION,
                 format!("the consumer group[{name}] can not consume by broadcast way"),
             ));
         }
-        let Some(subscribed) = group.subscriptions.get(&*self.queue.topic) else { return unknown("subscription") };
+        let Some(subscribed) = group.subscriptions.get(&*self.queue.topic) else {
+            return unknown("subscription");
+        };
         check_expression_type(subscribed.subscription.expression_type.as_deref())?;
         match subscribed.subscription.sub_version >= version {
             true => Ok(subscribed.filter.clone()),
             // Another member's heartbeat arrived first.
             false if broker.grace.is_active() => Ok(Arc::default()),
-            false => Err(Refusal::new(code::SUBSCRIPTION_NOT_LATEST, "the consumer's subscription not latest")),
+            false => Err(Refusal::new(
+                code::SUBSCRIPTION_NOT_LATEST,
+                "the consumer's subscription not latest",
+            )),
         }
     }
 
@@ -195,18 +228,32 @@ impl Pull {
         let limits = self.limits(broker, settings, mode);
         let read = match self.filter {
             Filter::Class => self.read_sifted(broker, limits, mode, records),
-            _ => broker.store.read(&self.queue, self.offset as u64, &filter, limits, mode, records),
+            _ => broker.store.read(
+                &self.queue,
+                self.offset as u64,
+                &filter,
+                limits,
+                mode,
+                records,
+            ),
         };
         let corrected = self.corrected(broker);
         let found = match read {
             Ok(found) if corrected.is_some() => {
                 records.clear();
-                Found { status: ReadStatus::PastEnd, count: 0, next: corrected.unwrap_or_default() as u64, ..found }
+                Found {
+                    status: ReadStatus::PastEnd,
+                    count: 0,
+                    next: corrected.unwrap_or_default() as u64,
+                    ..found
+                }
             }
             Ok(found) if found.status == ReadStatus::Withheld && started < self.deadline => {
                 return Outcome::MustWaitToSee;
             }
-            Ok(found) if found.status == ReadStatus::AtEnd && self.may_hold => return Outcome::MustWait,
+            Ok(found) if found.status == ReadStatus::AtEnd && self.may_hold => {
+                return Outcome::MustWait;
+            }
             Ok(found) => found,
             Err(error) if error.kind() == ErrorKind::WouldBlock && mode == ReadMode::Cached => {
                 return Outcome::MustBlock;
@@ -219,7 +266,10 @@ impl Pull {
                 return self.refuse(&Refusal::system(error), out);
             }
         };
-        broker.failover.iter().for_each(|failover| failover.corrections.settle(&self.reader()));
+        broker
+            .failover
+            .iter()
+            .for_each(|failover| failover.corrections.settle(&self.reader()));
         let (code, remark, mut reply) = self.conclude(broker, settings, &found);
         let counts = Counts::call(found.count, records.len());
         reply.body = std::mem::take(records);
@@ -228,7 +278,13 @@ impl Pull {
         let (mut stats, now) = (broker.stats.lock(), Instant::now());
         let second = stats.second(now);
         stats.pulls.add(now - started, 1);
-        stats.count(Event::Get, &self.queue.topic, &self.group.group_name, second, counts);
+        stats.count(
+            Event::Get,
+            &self.queue.topic,
+            &self.group.group_name,
+            second,
+            counts,
+        );
         Outcome::Answered
     }
 
@@ -238,7 +294,11 @@ impl Pull {
     }
 
     fn limits(&self, broker: &Broker, settings: &BrokerSettings, mode: ReadMode) -> ReadLimits {
-        let bytes = if mode == ReadMode::Cached { settings.pull_bytes } else { settings.old_pull_bytes };
+        let bytes = if mode == ReadMode::Cached {
+            settings.pull_bytes
+        } else {
+            settings.old_pull_bytes
+        };
         ReadLimits {
             messages: self.max_messages.min(settings.pull_messages as usize),
             bytes: self.max_bytes.min(bytes as usize),
@@ -248,20 +308,39 @@ impl Pull {
         }
     }
 
-    fn conclude(&self, broker: &Broker, settings: &BrokerSettings, found: &Found) -> (i32, &'static str, Pulled) {
+    fn conclude(
+        &self,
+        broker: &Broker,
+        settings: &BrokerSettings,
+        found: &Found,
+    ) -> (i32, &'static str, Pulled) {
         let (min, max) = (found.range.start as i64, found.range.end as i64);
-        let status = if self.offset < 0 { ReadStatus::BeforeStart } else { found.status };
+        let status = if self.offset < 0 {
+            ReadStatus::BeforeStart
+        } else {
+            found.status
+        };
         let (mut code, remark, mut next_offset) = match status {
             ReadStatus::AtEnd if max == 0 => (code::PULL_NOT_FOUND, "NO_MESSAGE_IN_QUEUE", 0),
             _ if max == 0 => (code::PULL_OFFSET_MOVED, "NO_MESSAGE_IN_QUEUE", 0),
             ReadStatus::AtEnd => (code::PULL_NOT_FOUND, "OFFSET_OVERFLOW_ONE", max),
             ReadStatus::Withheld => (code::PULL_NOT_FOUND, "OFFSET_OVERFLOW_ONE", self.offset),
-            ReadStatus::PastEnd if broker.failover.is_some() => {
-                (code::PULL_OFFSET_MOVED, "OFFSET_OVERFLOW_BADLY", max.min(found.next as i64))
-            }
+            ReadStatus::PastEnd if broker.failover.is_some() => (
+                code::PULL_OFFSET_MOVED,
+                "OFFSET_OVERFLOW_BADLY",
+                max.min(found.next as i64),
+            ),
             ReadStatus::BeforeStart => (code::PULL_OFFSET_MOVED, "OFFSET_TOO_SMALL", min),
-            ReadStatus::PastEnd => (code::PULL_OFFSET_MOVED, "OFFSET_OVERFLOW_BADLY", if min == 0 { 0 } else { max }),
-            ReadStatus::NoMatch => (code::PULL_RETRY_IMMEDIATELY, "NO_MATCHED_MESSAGE", found.next as i64),
+            ReadStatus::PastEnd => (
+                code::PULL_OFFSET_MOVED,
+                "OFFSET_OVERFLOW_BADLY",
+                if min == 0 { 0 } else { max },
+            ),
+            ReadStatus::NoMatch => (
+                code::PULL_RETRY_IMMEDIATELY,
+                "NO_MATCHED_MESSAGE",
+                found.next as i64,
+            ),
             ReadStatus::Found => (code::SUCCESS, "FOUND", found.next as i64),
         };
         if code == code::PULL_OFFSET_MOVED {
@@ -272,9 +351,22 @@ impl Pull {
                 (code, next_offset) = (code::PULL_RETRY_IMMEDIATELY, next_offset.max(self.offset));
             }
         }
-        let suggested_broker_id =
-            if found.is_old { self.group.which_broker_when_consume_slowly } else { self.group.broker_id };
-        (code, remark, Pulled { suggested_broker_id, next_offset, max_offset: max, min_offset: min, body: Vec::new() })
+        let suggested_broker_id = if found.is_old {
+            self.group.which_broker_when_consume_slowly
+        } else {
+            self.group.broker_id
+        };
+        (
+            code,
+            remark,
+            Pulled {
+                suggested_broker_id,
+                next_offset,
+                max_offset: max,
+                min_offset: min,
+                body: Vec::new(),
+            },
+        )
     }
 
     /// On a slave, a consumer that is ahead would otherwise spin on "retry immediately" until the log arrives.
@@ -303,14 +395,21 @@ impl Pull {
             queue.id
         );
         let message_queue = broker.message_queue(&queue.topic, queue.id as i32);
-        let body =
-            json::to_vec(&Moved { consumer_group: group, message_queue, offset_new, offset_request: self.offset });
+        let body = json::to_vec(&Moved {
+            consumer_group: group,
+            message_queue,
+            offset_new,
+            offset_request: self.offset,
+        });
         let mut labels = Vec::new();
         [properties::TAGS, properties::KEYS]
             .iter()
             .for_each(|name| properties::push(&mut labels, name, group.as_bytes()));
         properties::push(&mut labels, properties::DELAY, b"0");
-        _ = broker.store.append_one(&Draft::new(OFFSET_MOVED_TOPIC, 0, broker.host, &body), &labels);
+        _ = broker.store.append_one(
+            &Draft::new(OFFSET_MOVED_TOPIC, 0, broker.host, &body),
+            &labels,
+        );
     }
 }
 
@@ -325,15 +424,23 @@ fn permitted(
         return Err(stopping());
     }
     if !settings.permits(perm::READ) {
-        return forbid(format!("the broker[{}] pulling message is forbidden", settings.client_host.0));
+        return forbid(format!(
+            "the broker[{}] pulling message is forbidden",
+            settings.client_host.0
+        ));
     }
     let group_config = broker.group(group)?;
     if !group_config.consume_enable {
         return forbid(format!("subscription group no permission, {group}"));
     }
-    let topic_config = broker.topics.get(topic).ok_or_else(|| topics::missing(topic))?;
+    let topic_config = broker
+        .topics
+        .get(topic)
+        .ok_or_else(|| topics::missing(topic))?;
     // Dead letters are closed to consumers by default, but an operator must be able to list them.
-    if topic_config.perm & perm::READ == 0 && !(group == TOOLS_GROUP && topic.starts_with(DEAD_LETTER_PREFIX)) {
+    if topic_config.perm & perm::READ == 0
+        && !(group == TOOLS_GROUP && topic.starts_with(DEAD_LETTER_PREFIX))
+    {
         return forbid(format!("the topic[{topic}] pulling message is forbidden"));
     }
     Ok((group_config, topic_config))

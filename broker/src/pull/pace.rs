@@ -26,11 +26,19 @@ impl Pace {
         let grown = log_end.saturating_sub(self.log_end.replace(log_end).unwrap_or(log_end));
         if grown > 0 {
             self.grew_at = Some(now);
-            self.credit_bytes = MAX_CREDIT_BYTES.min(self.credit_bytes + grown.min(MAX_CREDIT_BYTES) * CREDIT_FACTOR);
+            self.credit_bytes = MAX_CREDIT_BYTES
+                .min(self.credit_bytes + grown.min(MAX_CREDIT_BYTES) * CREDIT_FACTOR);
         }
-        let (owed, last) = (std::mem::take(&mut self.owed), self.next_start.unwrap_or(now));
+        let (owed, last) = (
+            std::mem::take(&mut self.owed),
+            self.next_start.unwrap_or(now),
+        );
         let is_busy = self.grew_at.is_some_and(|at| now - at < QUIET);
-        *self.next_start.insert(if is_busy { now.max(last + owed.div_f64(cores)) } else { now })
+        *self.next_start.insert(if is_busy {
+            now.max(last + owed.div_f64(cores))
+        } else {
+            now
+        })
     }
 
     pub(super) fn charge(&mut self, cpu_time: Duration, bytes: u64) {
@@ -51,7 +59,10 @@ fn reads_are_spaced_only_while_the_log_grows() {
     };
     assert_eq!([(5, 0), (5, 2)].map(&mut read), [0, 2]);
     // Reads that are asked for together queue up, and a slow disk has made the pause already.
-    assert_eq!([(6, 4), (6, 4), (6, 20), (6, 500)].map(&mut read), [10, 18, 26, 500]);
+    assert_eq!(
+        [(6, 4), (6, 4), (6, 20), (6, 500)].map(&mut read),
+        [10, 18, 26, 500]
+    );
     assert_eq!([(6, 1004), (6, 1005)].map(&mut read), [1004, 1005]);
     // 500 bytes stored pay for two reads.
     assert_eq!([(506, 1500); 4].map(&mut read), [1500, 1500, 1500, 1508]);

@@ -26,7 +26,10 @@ fn revision_of(value: impl Hash) -> Option<i64> {
     Some(foldhash::fast::FixedState::default().hash_one(value) as i64)
 }
 
-fn unless_known<T: Item>(catalog: &Catalog<T>, known: Option<i64>) -> (Option<i64>, Option<T::Table>) {
+fn unless_known<T: Item>(
+    catalog: &Catalog<T>,
+    known: Option<i64>,
+) -> (Option<i64>, Option<T::Table>) {
     let DataVersion { counter, time } = catalog.version();
     let revision = revision_of((counter, time));
     (revision, (revision != known).then(|| catalog.table()))
@@ -45,13 +48,25 @@ impl Broker {
 
     pub(crate) fn offsets_for(&self, request: GetAllOffsets) -> AllOffsets {
         let revision = Some(self.offsets.revision());
-        AllOffsets { revision, body: (revision != request.known).then(|| self.offsets.table()) }
+        AllOffsets {
+            revision,
+            body: (revision != request.known).then(|| self.offsets.table()),
+        }
     }
 
     pub(crate) fn tombstones_for(&self, request: GetTombstones) -> AllTombstones {
         let tombstones = self.store.tombstones();
-        let revision = revision_of(tombstones.topics.values().map(|it| (it.log_offset, it.time)).collect::<Vec<_>>());
-        AllTombstones { revision, body: (revision != request.known).then_some(tombstones) }
+        let revision = revision_of(
+            tombstones
+                .topics
+                .values()
+                .map(|it| (it.log_offset, it.time))
+                .collect::<Vec<_>>(),
+        );
+        AllTombstones {
+            revision,
+            body: (revision != request.known).then_some(tombstones),
+        }
     }
 }
 
@@ -69,9 +84,15 @@ pub(crate) async fn follow(broker: Arc<Broker>) {
     let (pool, mut known) = (Pool::default(), Known::default());
     loop {
         // A master with another history may also have come back without its topics, which this slave still serves.
-        let is_in_step =
-            broker.replication.is_confirmed.load(SeqCst) || broker.store.log_start() == broker.store.log_end();
-        let address = broker.replication.master.lock().requests.clone().filter(|_| is_in_step);
+        let is_in_step = broker.replication.is_confirmed.load(SeqCst)
+            || broker.store.log_start() == broker.store.log_end();
+        let address = broker
+            .replication
+            .master
+            .lock()
+            .requests
+            .clone()
+            .filter(|_| is_in_step);
         let mut pause = POLL_OURS;
         if let Some(address) = address
             && let Ok(master) = pool.peer(&address).await
@@ -87,10 +108,24 @@ pub(crate) async fn follow(broker: Arc<Broker>) {
 }
 
 async fn copy(broker: &Broker, master: &Peer, known: &mut Known) -> Result<(), Failure> {
-    let topics = master.call(&GetTopics { known: known.topics }, TIMEOUT).await?;
+    let topics = master
+        .call(
+            &GetTopics {
+                known: known.topics,
+            },
+            TIMEOUT,
+        )
+        .await?;
     // Deletions before the table that may hold the topic's next life.
     if topics.revision.is_some() {
-        let tombstones = master.call(&GetTombstones { known: known.tombstones }, TIMEOUT).await?;
+        let tombstones = master
+            .call(
+                &GetTombstones {
+                    known: known.tombstones,
+                },
+                TIMEOUT,
+            )
+            .await?;
         if adopt_tombstones(broker, tombstones.body.as_ref())? {
             known.offsets = None;
         }
@@ -99,24 +134,45 @@ async fn copy(broker: &Broker, master: &Peer, known: &mut Known) -> Result<(), F
     adopt::<TopicConfig>(&broker.topics, topics.body);
     known.topics = topics.revision;
 
-    let groups = master.call(&GetGroups { known: known.groups }, TIMEOUT).await?;
+    let groups = master
+        .call(
+            &GetGroups {
+                known: known.groups,
+            },
+            TIMEOUT,
+        )
+        .await?;
     adopt::<GroupConfig>(&broker.groups, groups.body);
     known.groups = groups.revision;
 
     let offsets = master
-        .call(&GetAllOffsets { known: known.offsets.filter(|_| !broker.offsets.has_unreported()) }, TIMEOUT)
+        .call(
+            &GetAllOffsets {
+                known: known.offsets.filter(|_| !broker.offsets.has_unreported()),
+            },
+            TIMEOUT,
+        )
         .await?;
-    for commit in offsets.body.map(|table| broker.offsets.overlay(&table)).unwrap_or_default() {
+    for commit in offsets
+        .body
+        .map(|table| broker.offsets.overlay(&table))
+        .unwrap_or_default()
+    {
         master.call(&commit, TIMEOUT).await?;
         broker.offsets.mark_reported(&commit);
     }
     known.offsets = offsets.revision;
-    broker.delay.replace(master.call(&GetDelayOffsets {}, TIMEOUT).await?);
+    broker
+        .delay
+        .replace(master.call(&GetDelayOffsets {}, TIMEOUT).await?);
     Ok(())
 }
 
 /// True if any was news.
-pub(crate) fn adopt_tombstones(broker: &Broker, tombstones: Option<&Tombstones>) -> std::io::Result<bool> {
+pub(crate) fn adopt_tombstones(
+    broker: &Broker,
+    tombstones: Option<&Tombstones>,
+) -> std::io::Result<bool> {
     let mut has_news = false;
     for (topic, tombstone) in tombstones.iter().flat_map(|it| &it.topics) {
         if block_in_place(|| broker.store.copy_tombstone(topic, tombstone))? {
@@ -128,7 +184,10 @@ pub(crate) fn adopt_tombstones(broker: &Broker, tombstones: Option<&Tombstones>)
 }
 
 pub(crate) fn adopt<T: Item>(catalog: &Catalog<T>, table: Option<T::Table>) {
-    if let Some(masters) = table.map(T::unpack).filter(|(version, _)| *version != catalog.version()) {
+    if let Some(masters) = table
+        .map(T::unpack)
+        .filter(|(version, _)| *version != catalog.version())
+    {
         block_in_place(|| catalog.replace(|_, _| masters));
     }
 }

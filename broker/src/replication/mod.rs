@@ -44,7 +44,10 @@ impl Replication {
     }
 
     pub(crate) fn has_slave_within(&self, end: u64, max_lag: u64) -> bool {
-        self.slaves.lock().values().any(|held| end.saturating_sub(*held) < max_lag)
+        self.slaves
+            .lock()
+            .values()
+            .any(|held| end.saturating_sub(*held) < max_lag)
     }
 
     pub(crate) fn slaves(&self) -> BTreeMap<SocketAddr, u64> {

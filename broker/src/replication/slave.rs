@@ -29,7 +29,10 @@ pub(crate) async fn follow(broker: Arc<Broker>) {
                 let Err(error) = copy(&broker, &address, known.requests.as_deref()).await;
                 format!("not replicating from {address}: {error}")
             }
-            None => format!("not replicating: no name server knows a master of {}", broker.name),
+            None => format!(
+                "not replicating: no name server knows a master of {}",
+                broker.name
+            ),
         };
         broker.replication.is_confirmed.store(false, SeqCst);
         broker.replication.set_trouble(Some(trouble));
@@ -37,19 +40,31 @@ pub(crate) async fn follow(broker: Arc<Broker>) {
     }
 }
 
-async fn copy(broker: &Broker, address: &str, request_address: Option<&str>) -> io::Result<std::convert::Infallible> {
+async fn copy(
+    broker: &Broker,
+    address: &str,
+    request_address: Option<&str>,
+) -> io::Result<std::convert::Infallible> {
     let mut intake = Intake::new(&broker.store, request_address).await?;
     let mut stream = timeout(CONNECT_TIMEOUT, TcpStream::connect(address)).await??;
     stream.set_nodelay(true)?;
-    let (mut input, mut heard, mut last_report) = (Vec::new(), Instant::now(), None::<(u64, Instant)>);
+    let (mut input, mut heard, mut last_report) =
+        (Vec::new(), Instant::now(), None::<(u64, Instant)>);
     loop {
         let (settings, report) = (broker.settings(), intake.report());
-        if last_report.is_none_or(|(last, when)| last != report || when.elapsed() >= settings.replication_heartbeat) {
+        if last_report.is_none_or(|(last, when)| {
+            last != report || when.elapsed() >= settings.replication_heartbeat
+        }) {
             timeout(settings.replication_timeout, stream.write_u64(report)).await??;
             last_report = Some((report, Instant::now()));
         }
         input.reserve(READ_BYTES);
-        match timeout(settings.replication_heartbeat.min(RETRY_PAUSE * 2), stream.read_buf(&mut input)).await {
+        match timeout(
+            settings.replication_heartbeat.min(RETRY_PAUSE * 2),
+            stream.read_buf(&mut input),
+        )
+        .await
+        {
             Ok(Ok(0)) => {
                 return Err(io::Error::other(
                     "the master closed the connection; if it refuses this slave, its log says why",
@@ -85,16 +100,32 @@ pub(crate) struct Intake<'a> {
 
 impl<'a> Intake<'a> {
     pub(crate) async fn new(store: &'a Store, request_address: Option<&str>) -> io::Result<Self> {
-        let mut intake = Self { store, start: 0, expected: None, unconfirmed: Vec::new(), partial: Vec::new() };
+        let mut intake = Self {
+            store,
+            start: 0,
+            expected: None,
+            unconfirmed: Vec::new(),
+            partial: Vec::new(),
+        };
         // To a Java master a report of 0 means "the last file only", so 1 stands in for it.
         if store.log_start() < store.log_end() {
             intake.start = store.last_record_offset().unwrap_or(store.log_end()).max(1);
             store.copy_log(intake.start, usize::MAX, &mut intake.unconfirmed)?;
         } else if let Some(address) = request_address {
-            let info = Pool::default().call(address, &GetRuntimeInfo {}, CONNECT_TIMEOUT).await;
-            let info =
-                info.map_err(|error| io::Error::other(format!("cannot ask {address} where its log starts: {error}")))?;
-            let offset = |key: &str| info.table.get(key).and_then(|text| text.parse::<u64>().ok()).unwrap_or(0);
+            let info = Pool::default()
+                .call(address, &GetRuntimeInfo {}, CONNECT_TIMEOUT)
+                .await;
+            let info = info.map_err(|error| {
+                io::Error::other(format!(
+                    "cannot ask {address} where its log starts: {error}"
+                ))
+            })?;
+            let offset = |key: &str| {
+                info.table
+                    .get(key)
+                    .and_then(|text| text.parse::<u64>().ok())
+                    .unwrap_or(0)
+            };
             intake.start = offset("commitLogMinOffset").max(offset("commitLogMaxOffset").min(1));
             // The byte that is skipped is the top of a record's length, and no record is that long.
             intake.partial.extend((intake.start == 1).then_some(0));
@@ -108,8 +139,13 @@ impl<'a> Intake<'a> {
     }
 
     pub(crate) fn report(&self) -> u64 {
-        let is_stored = self.unconfirmed.is_empty() && self.store.log_start() < self.store.log_end();
-        if is_stored { self.store.log_end() } else { self.start }
+        let is_stored =
+            self.unconfirmed.is_empty() && self.store.log_start() < self.store.log_end();
+        if is_stored {
+            self.store.log_end()
+        } else {
+            self.start
+        }
     }
 
     /// Returns how many bytes the whole frames took.
@@ -119,19 +155,31 @@ impl<'a> Intake<'a> {
             let offset = u64::from_be_bytes(std::array::from_fn(|at| head[at]));
             let length = u32::from_be_bytes(std::array::from_fn(|at| head[8 + at])) as usize;
             let file_bytes = self.store.config().log_file_bytes;
-            if offset >= 1 << 62 || length > MAX_FRAME_BYTES || offset % file_bytes + length as u64 > file_bytes {
+            if offset >= 1 << 62
+                || length > MAX_FRAME_BYTES
+                || offset % file_bytes + length as u64 > file_bytes
+            {
                 let cause = format!(
                     "a frame does not fit a log file; mapedFileSizeCommitLog is {file_bytes} here, and must be the master's"
                 );
                 return Err(io::Error::other(cause));
             }
-            let Some((bytes, after)) = after.split_at_checked(length) else { break };
+            let Some((bytes, after)) = after.split_at_checked(length) else {
+                break;
+            };
             self.take_frame(offset, bytes)?;
             rest = after;
         }
         let mut stored = 0;
-        while let Some(offset) = self.expected.map(|next| next - (self.partial.len() - stored) as u64) {
-            match self.store.append_copied(offset, &self.partial[stored..]).map_err(io::Error::other)? {
+        while let Some(offset) = self
+            .expected
+            .map(|next| next - (self.partial.len() - stored) as u64)
+        {
+            match self
+                .store
+                .append_copied(offset, &self.partial[stored..])
+                .map_err(io::Error::other)?
+            {
                 0 => break,
                 length => stored += length,
             }
@@ -143,11 +191,15 @@ impl<'a> Intake<'a> {
     fn take_frame(&mut self, offset: u64, bytes: &[u8]) -> io::Result<()> {
         let expected = self.expected.unwrap_or(offset);
         if offset != expected {
-            return Err(io::Error::other(format!("the master sent log offset {offset} where {expected} is due")));
+            return Err(io::Error::other(format!(
+                "the master sent log offset {offset} where {expected} is due"
+            )));
         }
         self.expected = Some(offset + bytes.len() as u64);
         let (known, new) = bytes.split_at(bytes.len().min(self.unconfirmed.len()));
-        if !self.unconfirmed.starts_with(known) || (bytes.is_empty() && !self.unconfirmed.is_empty()) {
+        if !self.unconfirmed.starts_with(known)
+            || (bytes.is_empty() && !self.unconfirmed.is_empty())
+        {
             return Err(io::Error::other(format!(
                 "the master does not have this slave's log at offset {}: it lost messages, or has already deleted them. \
                  Nothing was changed here. Promote this slave, or empty its store to follow the master again",

@@ -51,7 +51,10 @@ impl Sends {
         out: &mut Vec<u8>,
     ) {
         let first = self.batch.len();
-        match self.stager.stage(broker, settings, peer, frame, &mut self.batch) {
+        match self
+            .stager
+            .stage(broker, settings, peer, frame, &mut self.batch)
+        {
             Ok(staged) => self.staged.push(staged),
             Err(refusal) => {
                 self.batch.truncate(first);
@@ -75,18 +78,37 @@ impl Sends {
         if self.staged.is_empty() {
             return;
         }
-        let (started, epoch) = (Instant::now(), broker.failover.as_ref().map_or(0, Failover::epoch));
+        let (started, epoch) = (
+            Instant::now(),
+            broker.failover.as_ref().map_or(0, Failover::epoch),
+        );
         match broker.store.append(&mut self.batch) {
             Ok(end) => {
                 let now = Instant::now();
                 self.count(broker, started, now);
-                let receipts = self.staged.iter().filter(|staged| !staged.reply_to.is_one_way());
-                let receipts = receipts.map(|staged| (Receipt::new(staged, &self.batch, epoch), staged.waits));
-                self.receipts.give(broker, settings, Stored { end, epoch, at: now }, receipts, out);
+                let receipts = self
+                    .staged
+                    .iter()
+                    .filter(|staged| !staged.reply_to.is_one_way());
+                let receipts =
+                    receipts.map(|staged| (Receipt::new(staged, &self.batch, epoch), staged.waits));
+                self.receipts.give(
+                    broker,
+                    settings,
+                    Stored {
+                        end,
+                        epoch,
+                        at: now,
+                    },
+                    receipts,
+                    out,
+                );
             }
             Err(error) => {
                 let refusal = append_refusal(error);
-                self.staged.iter().for_each(|staged| staged.reply_to.refuse(out, &refusal));
+                self.staged
+                    .iter()
+                    .for_each(|staged| staged.reply_to.refuse(out, &refusal));
             }
         }
         self.staged.clear();
@@ -99,12 +121,19 @@ impl Sends {
         stats.appends.add(now - started, self.batch.len());
         for run in self.staged.chunk_by(|a, b| Arc::ptr_eq(&a.topic, &b.topic)) {
             let mut counts = Counts::default();
-            run.iter().for_each(|staged| counts.add(Counts::call(staged.items.len(), staged.bytes)));
+            run.iter()
+                .for_each(|staged| counts.add(Counts::call(staged.items.len(), staged.bytes)));
             stats.count(Event::Put, &run[0].topic.topic_name, "", second, counts);
         }
     }
 
-    pub(crate) fn poll(&mut self, broker: &Broker, settings: &BrokerSettings, cx: &mut Context<'_>, out: &mut Vec<u8>) {
+    pub(crate) fn poll(
+        &mut self,
+        broker: &Broker,
+        settings: &BrokerSettings,
+        cx: &mut Context<'_>,
+        out: &mut Vec<u8>,
+    ) {
         self.store(broker, settings, out);
         self.receipts.poll(broker, settings, cx, out);
     }

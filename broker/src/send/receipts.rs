@@ -41,7 +41,12 @@ impl Receipt {
     #[inline]
     pub(super) fn new(staged: &Staged, batch: &Batch, epoch: u64) -> Self {
         let prepared_in = (staged.is_prepared && epoch > 0).then_some(epoch);
-        let others = staged.items.clone().skip(1).map(|index| batch.placed(index).log_offset).collect();
+        let others = staged
+            .items
+            .clone()
+            .skip(1)
+            .map(|index| batch.placed(index).log_offset)
+            .collect();
         Self {
             reply_to: staged.reply_to,
             queue_id: staged.queue_id,
@@ -57,12 +62,24 @@ impl Receipt {
         (reply.queue_id, reply.queue_offset) = (self.queue_id, self.first.queue_offset as i64);
         reply.transaction_id = self.prepared_in.map(Broker::transaction_id);
         reply.message_id.clear();
-        MessageId { host: broker.host, log_offset: self.first.log_offset }.append_to(&mut reply.message_id);
+        MessageId {
+            host: broker.host,
+            log_offset: self.first.log_offset,
+        }
+        .append_to(&mut reply.message_id);
         for &log_offset in &self.others {
             reply.message_id.push(',');
-            MessageId { host: broker.host, log_offset }.append_to(&mut reply.message_id);
+            MessageId {
+                host: broker.host,
+                log_offset,
+            }
+            .append_to(&mut reply.message_id);
         }
-        let remark = if code == code::SYSTEM_ERROR { "the master changed before this send was confirmed" } else { "" };
+        let remark = if code == code::SYSTEM_ERROR {
+            "the master changed before this send was confirmed"
+        } else {
+            ""
+        };
         self.reply_to.send(out, code, remark, reply);
     }
 }
@@ -76,23 +93,38 @@ struct Wait {
 
 impl Wait {
     fn messages(&self) -> usize {
-        self.receipts.iter().map(|receipt| 1 + receipt.others.len()).sum()
+        self.receipts
+            .iter()
+            .map(|receipt| 1 + receipt.others.len())
+            .sum()
     }
 
     /// The response code, once there is one.
     fn outcome(&self, broker: &Broker, settings: &BrokerSettings, is_late: bool) -> Option<i32> {
         let Stored { end, epoch, .. } = self.stored;
         let needs_disk = settings.flush == FlushType::Sync && broker.store.synced_end() < end;
-        let (needs_slave, has_slave) =
-            match broker.failover.as_ref().map(|it| it.verdict(epoch, Position { log_end: end, serial: 0 })) {
-                None => (settings.role == Role::SyncMaster && broker.replication.acknowledged() < end, self.has_slave),
-                Some(Some(verdict)) => (verdict != Verdict::Replicated, verdict == Verdict::Pending),
-                Some(None) => return Some(code::SYSTEM_ERROR),
-            };
+        let (needs_slave, has_slave) = match broker.failover.as_ref().map(|it| {
+            it.verdict(
+                epoch,
+                Position {
+                    log_end: end,
+                    serial: 0,
+                },
+            )
+        }) {
+            None => (
+                settings.role == Role::SyncMaster && broker.replication.acknowledged() < end,
+                self.has_slave,
+            ),
+            Some(Some(verdict)) => (verdict != Verdict::Replicated, verdict == Verdict::Pending),
+            Some(None) => return Some(code::SYSTEM_ERROR),
+        };
         match (needs_disk, needs_slave) {
             (false, false) => Some(code::SUCCESS),
             // Codes 11 and 12 would let the sender believe that the disk has it.
-            (true, _) => (is_late || broker.store.failure().is_some()).then_some(code::FLUSH_DISK_TIMEOUT),
+            (true, _) => {
+                (is_late || broker.store.failure().is_some()).then_some(code::FLUSH_DISK_TIMEOUT)
+            }
             (false, true) if !has_slave => Some(code::SLAVE_NOT_AVAILABLE),
             (false, true) => is_late.then_some(code::FLUSH_SLAVE_TIMEOUT),
         }
@@ -117,8 +149,9 @@ impl Receipts {
         receipts: impl Iterator<Item = (Receipt, bool)>,
         out: &mut Vec<u8>,
     ) {
-        let has_wait =
-            settings.flush == FlushType::Sync || settings.role == Role::SyncMaster || broker.failover.is_some();
+        let has_wait = settings.flush == FlushType::Sync
+            || settings.role == Role::SyncMaster
+            || broker.failover.is_some();
         let mut waiting = Vec::new();
         for (receipt, waits) in receipts {
             match has_wait && (waits || broker.failover.is_some()) {
@@ -127,14 +160,27 @@ impl Receipts {
             }
         }
         if !waiting.is_empty() {
-            let has_slave = broker.replication.has_slave_within(stored.end, settings.max_slave_lag.into());
-            let wait = Wait { stored, deadline: stored.at + settings.durability_timeout, has_slave, receipts: waiting };
+            let has_slave = broker
+                .replication
+                .has_slave_within(stored.end, settings.max_slave_lag.into());
+            let wait = Wait {
+                stored,
+                deadline: stored.at + settings.durability_timeout,
+                has_slave,
+                receipts: waiting,
+            };
             self.waiting += wait.messages();
             self.waits.push_back(wait);
         }
     }
 
-    pub(super) fn poll(&mut self, broker: &Broker, settings: &BrokerSettings, cx: &mut Context<'_>, out: &mut Vec<u8>) {
+    pub(super) fn poll(
+        &mut self,
+        broker: &Broker,
+        settings: &BrokerSettings,
+        cx: &mut Context<'_>,
+        out: &mut Vec<u8>,
+    ) {
         if self.waits.is_empty() {
             return;
         }
@@ -143,18 +189,29 @@ impl Receipts {
         }
         match &broker.failover {
             Some(failover) => failover.on_verdict.add(cx.waker()),
-            None if self.waits.iter().any(|wait| wait.has_slave) => broker.replication.on_report.add(cx.waker()),
+            None if self.waits.iter().any(|wait| wait.has_slave) => {
+                broker.replication.on_report.add(cx.waker())
+            }
             None => {}
         }
         let now = Instant::now();
         self.waits.retain(|wait| {
-            let Some(code) = wait.outcome(broker, settings, now >= wait.deadline) else { return true };
-            wait.receipts.iter().for_each(|receipt| receipt.write(broker, code, &mut self.reply, out));
+            let Some(code) = wait.outcome(broker, settings, now >= wait.deadline) else {
+                return true;
+            };
+            wait.receipts
+                .iter()
+                .for_each(|receipt| receipt.write(broker, code, &mut self.reply, out));
             self.waiting -= wait.messages();
-            broker.stats.lock().durability_waits.add(now - wait.stored.at, wait.receipts.len());
+            broker
+                .stats
+                .lock()
+                .durability_waits
+                .add(now - wait.stored.at, wait.receipts.len());
             false
         });
-        self.alarm.wake_by(self.waits.front().map(|wait| wait.deadline), cx);
+        self.alarm
+            .wake_by(self.waits.front().map(|wait| wait.deadline), cx);
     }
 
     pub(super) fn is_full(&self) -> bool {

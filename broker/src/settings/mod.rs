@@ -10,7 +10,8 @@ use std::time::Duration;
 use retrorocket_remoting::net::guess_local_address;
 use retrorocket_remoting::settings;
 use retrorocket_remoting::settings::{
-    AllowList, Bounded, Host, LogFormat, LogLevel, NameServers, default_log_directory, in_home, java_property,
+    AllowList, Bounded, Host, LogFormat, LogLevel, NameServers, default_log_directory, in_home,
+    java_property,
 };
 use retrorocket_store::{Config, Disk, FlushPolicy, Tuning};
 pub(crate) use values::{DelayLevels, FlushType, Hours, Role};
@@ -214,8 +215,12 @@ settings! {
 
 /// The original takes its disk limits as system properties, as fractions.
 fn percent(name: &str, default: u32) -> String {
-    let fraction = java_property(&format!("rocketmq.broker.{name}")).and_then(|text| text.parse::<f64>().ok());
-    fraction.map_or(default, |fraction| (fraction * 100.0).round() as u32).clamp(1, 100).to_string()
+    let fraction =
+        java_property(&format!("rocketmq.broker.{name}")).and_then(|text| text.parse::<f64>().ok());
+    fraction
+        .map_or(default, |fraction| (fraction * 100.0).round() as u32)
+        .clamp(1, 100)
+        .to_string()
 }
 
 impl BrokerSettings {
@@ -231,7 +236,11 @@ impl BrokerSettings {
             index_slots: self.index_slots.0,
             index_entries: self.index_entries.0,
             index_enabled: self.index_enabled,
-            flush: if self.flush == FlushType::Sync { FlushPolicy::BeforeVisible } else { FlushPolicy::Background },
+            flush: if self.flush == FlushType::Sync {
+                FlushPolicy::BeforeVisible
+            } else {
+                FlushPolicy::Background
+            },
             is_replica: self.is_slave() || self.has_failover,
             delay_levels: self.delay_levels.millis.clone(),
             disk: Disk::default(),
@@ -242,7 +251,11 @@ impl BrokerSettings {
         let ratio = |percent: u32| f64::from(percent) / 100.0;
         Tuning {
             sync_interval: self.sync_interval,
-            sync_early_bytes: if self.sync_on_timer_only { u64::MAX } else { u64::from(self.sync_early_pages) * 4096 },
+            sync_early_bytes: if self.sync_on_timer_only {
+                u64::MAX
+            } else {
+                u64::from(self.sync_early_pages) * 4096
+            },
             drain_interval: self.drain_interval,
             retention_interval: self.retention_interval,
             keep_for: Duration::from_secs(u64::from(self.keep_hours) * 3600),
@@ -263,7 +276,11 @@ impl BrokerSettings {
     }
 
     pub fn allow_lists(&self) -> [&AllowList; 3] {
-        [&self.client_allow_list, &self.admin_allow_list, &self.replication_allow_list]
+        [
+            &self.client_allow_list,
+            &self.admin_allow_list,
+            &self.replication_allow_list,
+        ]
     }
 
     pub(crate) fn stream_address(&self) -> String {

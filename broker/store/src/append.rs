@@ -76,9 +76,17 @@ impl Writer {
     #[inline]
     fn note(&mut self, item: &Item, key_hashes: &[u32], store_time: i64) {
         let log_offset = item.placed.log_offset;
-        self.keys.extend(key_hashes[item.keys.clone()].iter().map(|&hash| Key { hash, log_offset, store_time }));
+        self.keys
+            .extend(key_hashes[item.keys.clone()].iter().map(|&hash| Key {
+                hash,
+                log_offset,
+                store_time,
+            }));
         self.transactions.note(item.role, log_offset);
-        self.last_record = Some(LastRecord { log_offset, store_time });
+        self.last_record = Some(LastRecord {
+            log_offset,
+            store_time,
+        });
     }
 
     pub(crate) fn is_behind(&self, factor: usize) -> bool {
@@ -94,10 +102,11 @@ impl Store {
     pub fn append(&self, batch: &mut Batch) -> Result<u64, AppendError> {
         let mut writer = self.lock_for_append()?;
         if writer.is_following {
-            return Err(AppendError::Unavailable("this broker is no longer the master".into()));
+            return Err(AppendError::Unavailable(
+                "this broker is no longer the master".into(),
+            ));
         }
-        let decides_again =
-            |item: &Item| matches!(item.role, Role::Decides(at) if !writer.transactions.open.contains(&at));
+        let decides_again = |item: &Item| matches!(item.role, Role::Decides(at) if !writer.transactions.open.contains(&at));
         if batch.items.iter().any(decides_again) {
             return Err(AppendError::Decided);
         }
@@ -105,8 +114,15 @@ impl Store {
         let end = self
             .write_batch(&mut writer, batch, store_time)
             .inspect_err(|_| {
-                for item in batch.items.iter().rev().filter(|item| item.placed.queue_offset != u64::MAX) {
-                    item.queue.iter().for_each(|queue| queue.next.store(item.placed.queue_offset, Relaxed));
+                for item in batch
+                    .items
+                    .iter()
+                    .rev()
+                    .filter(|item| item.placed.queue_offset != u64::MAX)
+                {
+                    item.queue
+                        .iter()
+                        .for_each(|queue| queue.next.store(item.placed.queue_offset, Relaxed));
                 }
                 writer.has_debris = true;
                 _ = self.clear_debris(&mut writer);
@@ -116,10 +132,12 @@ impl Store {
         for item in &batch.items {
             match (&item.queue, self.config.flush) {
                 (None, _) => {}
-                (Some(queue), FlushPolicy::Background) => writer.publish(queue, item.entry(store_time)),
-                (Some(queue), FlushPolicy::BeforeVisible) => {
-                    writer.unpublished.push_back((queue.clone(), item.entry(store_time)))
+                (Some(queue), FlushPolicy::Background) => {
+                    writer.publish(queue, item.entry(store_time))
                 }
+                (Some(queue), FlushPolicy::BeforeVisible) => writer
+                    .unpublished
+                    .push_back((queue.clone(), item.entry(store_time))),
             }
             writer.note(item, &batch.key_hashes, store_time);
         }
@@ -144,18 +162,23 @@ impl Store {
     fn lock_for_append(&self) -> Result<MutexGuard<'_, Writer>, AppendError> {
         let mut writer = self.writer.lock();
         if writer.is_behind(BACKLOG_FACTOR) || writer.drain_failed {
-            MutexGuard::unlocked(&mut writer, || self.catch_up()).map_err(|error| self.unwritable(error))?;
+            MutexGuard::unlocked(&mut writer, || self.catch_up())
+                .map_err(|error| self.unwritable(error))?;
         }
         if let Some(reason) = self.failure.get().or(writer.refusal.as_ref()) {
             return Err(AppendError::Unavailable(reason.clone()));
         }
-        self.clear_debris(&mut writer).map_err(|error| self.unwritable(error))?;
+        self.clear_debris(&mut writer)
+            .map_err(|error| self.unwritable(error))?;
         Ok(writer)
     }
 
     fn unwritable(&self, error: io::Error) -> AppendError {
         warn_throttled!("cannot store messages: {error}");
-        let usage = self.fullest_volume().map(|usage| format!("; {usage}")).unwrap_or_default();
+        let usage = self
+            .fullest_volume()
+            .map(|usage| format!("; {usage}"))
+            .unwrap_or_default();
         AppendError::Unavailable(format!("the store cannot write: {error}{usage}"))
     }
 
@@ -172,22 +195,47 @@ impl Store {
         Ok(())
     }
 
-    fn write_batch(&self, writer: &mut Writer, batch: &mut Batch, store_time: i64) -> io::Result<u64> {
+    fn write_batch(
+        &self,
+        writer: &mut Writer,
+        batch: &mut Batch,
+        store_time: i64,
+    ) -> io::Result<u64> {
         let mut offset = self.log_end();
         let mut file_end = self.log.segments.file_end(offset);
         // The bytes that are stamped and not yet written, which end at `offset`.
         let mut run = 0..0;
-        batch.items.iter_mut().for_each(|item| item.placed.queue_offset = u64::MAX);
+        batch
+            .items
+            .iter_mut()
+            .for_each(|item| item.placed.queue_offset = u64::MAX);
         for item in &mut batch.items {
             if offset + u64::from(item.length) + FILLER_BYTES > file_end {
                 self.write_log(writer, offset - run.len() as u64, &batch.bytes[run.clone()])?;
                 self.write_log(writer, offset, &log::filler(file_end - offset))?;
-                (run, offset, file_end) = (run.end..run.end, file_end, self.log.segments.file_end(file_end));
+                (run, offset, file_end) = (
+                    run.end..run.end,
+                    file_end,
+                    self.log.segments.file_end(file_end),
+                );
             }
-            let queue_offset = item.queue.as_ref().map_or(0, |queue| queue.next.load(Relaxed));
-            item.queue.iter().for_each(|queue| queue.next.store(queue_offset + 1, Relaxed));
-            item.placed = Placed { log_offset: offset, queue_offset };
-            record::stamp(&mut batch.bytes[run.end..], queue_offset, offset, store_time);
+            let queue_offset = item
+                .queue
+                .as_ref()
+                .map_or(0, |queue| queue.next.load(Relaxed));
+            item.queue
+                .iter()
+                .for_each(|queue| queue.next.store(queue_offset + 1, Relaxed));
+            item.placed = Placed {
+                log_offset: offset,
+                queue_offset,
+            };
+            record::stamp(
+                &mut batch.bytes[run.end..],
+                queue_offset,
+                offset,
+                store_time,
+            );
             run.end += item.length as usize;
             offset += u64::from(item.length);
         }
@@ -204,9 +252,17 @@ impl Store {
         }
         if !writer.files.contains(&offset) {
             segments.create(offset)?;
-            writer.files = if writer.files.is_empty() { start } else { writer.files.start }..segments.file_end(offset);
+            writer.files = if writer.files.is_empty() {
+                start
+            } else {
+                writer.files.start
+            }..segments.file_end(offset);
         }
-        writer.current.insert((start, segments.open(offset)?)).1.write(offset - start, bytes)
+        writer
+            .current
+            .insert((start, segments.open(offset)?))
+            .1
+            .write(offset - start, bytes)
     }
 
     fn finish_append(&self, mut writer: MutexGuard<'_, Writer>) {
@@ -215,7 +271,9 @@ impl Store {
         woken.into_iter().for_each(Waker::wake);
         self.on_append.wake();
         let unsynced = self.log_end().saturating_sub(self.synced_end());
-        if self.config.flush == FlushPolicy::BeforeVisible || unsynced >= self.tuning.read().sync_early_bytes {
+        if self.config.flush == FlushPolicy::BeforeVisible
+            || unsynced >= self.tuning.read().sync_early_bytes
+        {
             self.signals.sync.raise();
         }
         if is_behind {
@@ -234,9 +292,13 @@ impl Store {
                     length += record.bytes().len();
                     records.push(record);
                 }
-                Ok(Piece::Filler(rest)) if rest <= (bytes.len() - length) as u64 => length += rest as usize,
+                Ok(Piece::Filler(rest)) if rest <= (bytes.len() - length) as u64 => {
+                    length += rest as usize
+                }
                 Ok(_) => break,
-                Err(flaw) => return Err(AppendError::Illegal(format!("at log offset {at}, {flaw}"))),
+                Err(flaw) => {
+                    return Err(AppendError::Illegal(format!("at log offset {at}, {flaw}")));
+                }
             }
         }
         if length == 0 {
@@ -244,11 +306,19 @@ impl Store {
         }
         let mut writer = self.lock_for_append()?;
         if self.log_start() == self.log_end() && offset == self.log.segments.file_start(offset) {
-            self.log.segments.cut(&mut writer.files, 0).map_err(|error| self.unwritable(error))?;
+            self.log
+                .segments
+                .cut(&mut writer.files, 0)
+                .map_err(|error| self.unwritable(error))?;
             writer.current = None;
-            [&self.log.start, &self.log.end, &self.log.synced].iter().for_each(|mark| mark.store(offset, Release));
+            [&self.log.start, &self.log.end, &self.log.synced]
+                .iter()
+                .for_each(|mark| mark.store(offset, Release));
         } else if offset != self.log_end() {
-            return Err(AppendError::Illegal(format!("offset {offset} is not the log's end, {}", self.log_end())));
+            return Err(AppendError::Illegal(format!(
+                "offset {offset} is not the log's end, {}",
+                self.log_end()
+            )));
         }
         self.write_log(&mut writer, offset, &bytes[..length])
             .inspect_err(|_| writer.has_debris = true)
@@ -256,7 +326,9 @@ impl Store {
         self.extend_to(&writer, offset + length as u64);
         // The records are in the log now, and only a restart could file the rest of them.
         let mut key_hashes = Vec::new();
-        let filed = records.iter().try_for_each(|record| self.file_record(&mut writer, record, 0, 0, &mut key_hashes));
+        let filed = records
+            .iter()
+            .try_for_each(|record| self.file_record(&mut writer, record, 0, 0, &mut key_hashes));
         filed
             .inspect_err(|error| self.fail(format!("cannot update a queue: {error}")))
             .map_err(|error| self.unwritable(error))?;
@@ -276,19 +348,38 @@ impl Store {
     ) -> io::Result<()> {
         let (log_offset, queue_offset) = (record.log_offset(), record.queue_offset());
         key_hashes.clear();
-        let mut item =
-            self.describe(&stored_draft(record), record.bytes().len(), &Labels::of(record.properties), key_hashes);
-        item.placed = Placed { log_offset, queue_offset };
+        let mut item = self.describe(
+            &stored_draft(record),
+            record.bytes().len(),
+            &Labels::of(record.properties),
+            key_hashes,
+        );
+        item.placed = Placed {
+            log_offset,
+            queue_offset,
+        };
         if log_offset < index_from {
             item.keys = 0..0;
         }
         if self.is_deleted(record.topic, log_offset) {
-            (item.queue, item.role) = (None, if item.role == Role::Prepares { Role::None } else { item.role });
+            (item.queue, item.role) = (
+                None,
+                if item.role == Role::Prepares {
+                    Role::None
+                } else {
+                    item.role
+                },
+            );
         }
         writer.note(&item, key_hashes, record.store_time());
-        let Some(queue) = item.queue.as_ref().filter(|_| log_offset >= queue_from) else { return Ok(()) };
+        let Some(queue) = item.queue.as_ref().filter(|_| log_offset >= queue_from) else {
+            return Ok(());
+        };
         if queue_offset >= 1 << 56 {
-            return Err(unusable(format!("{}: the queue offset is impossible", self.log.place(log_offset))));
+            return Err(unusable(format!(
+                "{}: the queue offset is impossible",
+                self.log.place(log_offset)
+            )));
         }
         let (entry, next) = (item.entry(record.store_time()), queue.next.load(Relaxed));
         if queue_offset > next && queue_offset - next <= MAX_LOST_RUN && !queue.range().is_empty() {
@@ -298,7 +389,15 @@ impl Store {
                 queue.topic,
                 queue.id
             );
-            (next..queue_offset).for_each(|_| writer.publish(queue, Entry { tag: Entry::LOST, ..entry }));
+            (next..queue_offset).for_each(|_| {
+                writer.publish(
+                    queue,
+                    Entry {
+                        tag: Entry::LOST,
+                        ..entry
+                    },
+                )
+            });
         } else if queue_offset != next {
             queue.restart_at(queue_offset)?;
         }
@@ -309,6 +408,10 @@ impl Store {
 
     /// Where the last record starts. A replica compares from here to learn whether a master shares its history.
     pub fn last_record_offset(&self) -> Option<u64> {
-        self.writer.lock().last_record.map(|last| last.log_offset).filter(|offset| *offset >= self.log_start())
+        self.writer
+            .lock()
+            .last_record
+            .map(|last| last.log_offset)
+            .filter(|offset| *offset >= self.log_start())
     }
 }

@@ -54,7 +54,9 @@ impl Role {
     pub(crate) fn of(draft: &Draft<'_>) -> Self {
         // A committed message keeps its flag when it is retried, and then names offset 0 without meaning it.
         let is_retry = || {
-            [SCHEDULE_TOPIC, RETRY_PREFIX, DEAD_LETTER_PREFIX].iter().any(|it| draft.topic.starts_with(it.as_bytes()))
+            [SCHEDULE_TOPIC, RETRY_PREFIX, DEAD_LETTER_PREFIX]
+                .iter()
+                .any(|it| draft.topic.starts_with(it.as_bytes()))
         };
         match draft.sys_flag & sys_flag::TRANSACTION {
             0 => Self::None,
@@ -66,7 +68,10 @@ impl Role {
 }
 
 pub(crate) fn stored_draft<'a>(record: &Record<'a>) -> Draft<'a> {
-    Draft { prepared_offset: record.prepared_offset(), ..record.to_draft() }
+    Draft {
+        prepared_offset: record.prepared_offset(),
+        ..record.to_draft()
+    }
 }
 
 impl Item {
@@ -76,7 +81,11 @@ impl Item {
             Tag::Hash(hash) => hash.into(),
             Tag::DelayMillis(delay) => store_time.saturating_add(delay),
         };
-        Entry { log_offset: self.placed.log_offset, length: self.length, tag }
+        Entry {
+            log_offset: self.placed.log_offset,
+            length: self.length,
+            tag,
+        }
     }
 }
 
@@ -101,14 +110,19 @@ impl Batch {
     /// Forgets all records but the first `count`.
     pub fn truncate(&mut self, count: usize) {
         self.items.truncate(count);
-        self.bytes.truncate(self.items.iter().map(|item| item.length as usize).sum());
-        self.key_hashes.truncate(self.items.last().map_or(0, |item| item.keys.end));
+        self.bytes
+            .truncate(self.items.iter().map(|item| item.length as usize).sum());
+        self.key_hashes
+            .truncate(self.items.last().map_or(0, |item| item.keys.end));
     }
 }
 
 /// Whether properties end as a torn write leaves them. They have no checksum, so recovery has only this to go by.
 pub(crate) fn looks_torn(properties: &[u8]) -> bool {
-    properties.last() == Some(&0) || properties.chunks_exact(256).any(|chunk| chunk.iter().all(|&byte| byte == 0))
+    properties.last() == Some(&0)
+        || properties
+            .chunks_exact(256)
+            .any(|chunk| chunk.iter().all(|&byte| byte == 0))
 }
 
 impl Store {
@@ -128,10 +142,14 @@ impl Store {
     ) -> Result<(), AppendError> {
         let (length, limit) = (draft.length_with(properties), self.max_record_bytes());
         if length > limit {
-            return Err(AppendError::Illegal(format!("the record is {length} bytes long; a log file takes {limit}")));
+            return Err(AppendError::Illegal(format!(
+                "the record is {length} bytes long; a log file takes {limit}"
+            )));
         }
         if looks_torn(properties) {
-            return Err(AppendError::Illegal("the properties end in a NUL byte or hold a long run of them".into()));
+            return Err(AppendError::Illegal(
+                "the properties end in a NUL byte or hold a long run of them".into(),
+            ));
         }
         draft
             .write(properties, &mut batch.bytes)
@@ -150,16 +168,20 @@ impl Store {
         key_hashes: &mut Vec<u32>,
     ) -> Item {
         let state = draft.sys_flag & sys_flag::TRANSACTION;
-        let topic = queues::folder_name(draft.topic).filter(|_| matches!(state, 0 | sys_flag::COMMITTED));
+        let topic =
+            queues::folder_name(draft.topic).filter(|_| matches!(state, 0 | sys_flag::COMMITTED));
         let first_key = key_hashes.len();
         if self.config.index_enabled && state != sys_flag::ROLLED_BACK {
             key_hashes.extend(labels.keys().map(key_hasher(draft.topic)));
         }
         let levels = &self.config.delay_levels;
         let tag = match topic {
-            Some(SCHEDULE_TOPIC) => {
-                Tag::DelayMillis(*levels.get(draft.queue_id as usize).or(levels.last()).unwrap_or(&0))
-            }
+            Some(SCHEDULE_TOPIC) => Tag::DelayMillis(
+                *levels
+                    .get(draft.queue_id as usize)
+                    .or(levels.last())
+                    .unwrap_or(&0),
+            ),
             _ => Tag::Hash(tags::hash(labels.tag)),
         };
         Item {

@@ -11,14 +11,21 @@ use crate::Store;
 impl Store {
     pub fn is_deleted(&self, topic: &[u8], log_offset: u64) -> bool {
         let tombstones = self.tombstones.read();
-        let tombstone = std::str::from_utf8(topic).ok().and_then(|topic| tombstones.topics.get(topic));
+        let tombstone = std::str::from_utf8(topic)
+            .ok()
+            .and_then(|topic| tombstones.topics.get(topic));
         tombstone.is_some_and(|tombstone| log_offset < tombstone.log_offset)
     }
 
     /// The offset at which a queue's present life began.
     pub fn first_offset(&self, topic: &str, queue_id: u32) -> u64 {
         let tombstones = self.tombstones.read();
-        tombstones.topics.get(topic).and_then(|tombstone| tombstone.queue_ends.get(&queue_id)).copied().unwrap_or(0)
+        tombstones
+            .topics
+            .get(topic)
+            .and_then(|tombstone| tombstone.queue_ends.get(&queue_id))
+            .copied()
+            .unwrap_or(0)
     }
 
     pub fn tombstones(&self) -> Tombstones {
@@ -33,10 +40,21 @@ impl Store {
         let mut writer = self.writer.lock();
         // If a power loss could take the log below the tombstone, later messages would fall under it.
         self.sync_files(self.log_end())?;
-        let queue_ends = self.queues.of_topic(topic).iter().map(|queue| (queue.id, queue.next.load(Relaxed))).collect();
-        let tombstone = Tombstone { log_offset: self.log_end(), time: now_millis(), queue_ends };
+        let queue_ends = self
+            .queues
+            .of_topic(topic)
+            .iter()
+            .map(|queue| (queue.id, queue.next.load(Relaxed)))
+            .collect();
+        let tombstone = Tombstone {
+            log_offset: self.log_end(),
+            time: now_millis(),
+            queue_ends,
+        };
         self.save_tombstone(topic, &tombstone)?;
-        writer.unpublished.retain(|(queue, _)| *queue.topic != *topic);
+        writer
+            .unpublished
+            .retain(|(queue, _)| *queue.topic != *topic);
         self.bury(topic, &tombstone)
     }
 
@@ -54,7 +72,9 @@ impl Store {
 
     fn save_tombstone(&self, topic: &str, tombstone: &Tombstone) -> io::Result<()> {
         let mut tombstones = self.tombstones();
-        tombstones.topics.retain(|_, old| old.log_offset > self.log_start());
+        tombstones
+            .topics
+            .retain(|_, old| old.log_offset > self.log_start());
         tombstones.topics.insert(topic.into(), tombstone.clone());
         self.side.save_tombstones(&tombstones)?;
         *self.tombstones.write() = tombstones;
@@ -63,12 +83,20 @@ impl Store {
 
     /// Brings a topic's queues in line with its tombstone. A queue that has later entries keeps those.
     pub(crate) fn bury(&self, topic: &str, tombstone: &Tombstone) -> io::Result<()> {
-        tombstone.queue_ends.keys().for_each(|&id| drop(self.queues.get_or_add(topic, id)));
+        tombstone
+            .queue_ends
+            .keys()
+            .for_each(|&id| drop(self.queues.get_or_add(topic, id)));
         let queues = self.queues.of_topic(topic);
         // Every queue is hidden before any file is touched, in case that fails.
-        queues.iter().try_for_each(|queue| queue.hide_before(tombstone.log_offset))?;
+        queues
+            .iter()
+            .try_for_each(|queue| queue.hide_before(tombstone.log_offset))?;
         for queue in queues.iter().filter(|queue| queue.range().is_empty()) {
-            let end = tombstone.queue_ends.get(&queue.id).map_or(0, |end| *end.min(&(1 << 56)));
+            let end = tombstone
+                .queue_ends
+                .get(&queue.id)
+                .map_or(0, |end| *end.min(&(1 << 56)));
             // A re-created queue whose messages have all expired is further, and its last file holds its position.
             if queue.range().end <= end {
                 queue.restart_at(end)?;

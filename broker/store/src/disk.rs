@@ -61,7 +61,9 @@ impl From<SyncError> for io::Error {
 }
 
 fn open_to_sync(path: &Path) -> Result<Option<File>, SyncError> {
-    unless_missing(File::open(path)).map_err(at_path(path)).map_err(SyncError::NotTried)
+    unless_missing(File::open(path))
+        .map_err(at_path(path))
+        .map_err(SyncError::NotTried)
 }
 
 type Observer = dyn Fn(&Path, Change<'_>) -> io::Result<()> + Send + Sync;
@@ -80,9 +82,19 @@ pub(crate) fn unusable(text: String) -> io::Error {
 /// The names and paths in a folder, sorted. A missing folder is empty.
 pub(crate) fn list(folder: &Path) -> io::Result<Vec<(String, PathBuf)>> {
     let mut found = Vec::new();
-    for entry in unless_missing(fs::read_dir(folder)).map_err(at_path(folder))?.into_iter().flatten() {
+    for entry in unless_missing(fs::read_dir(folder))
+        .map_err(at_path(folder))?
+        .into_iter()
+        .flatten()
+    {
         let entry = entry.map_err(at_path(folder))?;
-        found.extend(entry.file_name().into_string().ok().map(|name| (name, entry.path())));
+        found.extend(
+            entry
+                .file_name()
+                .into_string()
+                .ok()
+                .map(|name| (name, entry.path())),
+        );
     }
     found.sort();
     Ok(found)
@@ -90,11 +102,21 @@ pub(crate) fn list(folder: &Path) -> io::Result<Vec<(String, PathBuf)>> {
 
 impl Disk {
     /// `observer` sees each change first, and fails it by returning an error.
-    pub fn observed(observer: impl Fn(&Path, Change<'_>) -> io::Result<()> + Send + Sync + 'static) -> Self {
-        Self { observer: Some(Arc::new(observer)), ..Self::default() }
+    pub fn observed(
+        observer: impl Fn(&Path, Change<'_>) -> io::Result<()> + Send + Sync + 'static,
+    ) -> Self {
+        Self {
+            observer: Some(Arc::new(observer)),
+            ..Self::default()
+        }
     }
 
-    fn change<T>(&self, path: &Path, change: Change<'_>, apply: impl FnOnce() -> io::Result<T>) -> io::Result<T> {
+    fn change<T>(
+        &self,
+        path: &Path,
+        change: Change<'_>,
+        apply: impl FnOnce() -> io::Result<T>,
+    ) -> io::Result<T> {
         self.observer
             .as_ref()
             .map_or(Ok(()), |observe| observe(path, change))
@@ -104,30 +126,57 @@ impl Disk {
 
     pub fn create(&self, path: &Path, length: u64) -> io::Result<DiskFile> {
         let file = self.change(path, Change::Create { length }, || {
-            let open = || File::options().read(true).write(true).create(true).truncate(true).open(path);
-            let file = open().or_else(|_| fs::create_dir_all(folder_of(path)).and_then(|()| open()))?;
+            let open = || {
+                File::options()
+                    .read(true)
+                    .write(true)
+                    .create(true)
+                    .truncate(true)
+                    .open(path)
+            };
+            let file =
+                open().or_else(|_| fs::create_dir_all(folder_of(path)).and_then(|()| open()))?;
             file.set_len(length).map(|()| file)
         })?;
-        Ok(DiskFile { disk: self.clone(), file, path: path.into(), map: OnceLock::new() })
+        Ok(DiskFile {
+            disk: self.clone(),
+            file,
+            path: path.into(),
+            map: OnceLock::new(),
+        })
     }
 
     /// Falls back to reading only, so that a backup or another user's store can be checked.
     pub(crate) fn open(&self, path: &Path) -> io::Result<DiskFile> {
-        let file = File::options().read(true).write(true).open(path).or_else(|error| match error.kind() {
-            ErrorKind::PermissionDenied | ErrorKind::ReadOnlyFilesystem => File::open(path),
-            _ => Err(error),
-        });
-        Ok(DiskFile { disk: self.clone(), file: file.map_err(at_path(path))?, path: path.into(), map: OnceLock::new() })
+        let file = File::options()
+            .read(true)
+            .write(true)
+            .open(path)
+            .or_else(|error| match error.kind() {
+                ErrorKind::PermissionDenied | ErrorKind::ReadOnlyFilesystem => File::open(path),
+                _ => Err(error),
+            });
+        Ok(DiskFile {
+            disk: self.clone(),
+            file: file.map_err(at_path(path))?,
+            path: path.into(),
+            map: OnceLock::new(),
+        })
     }
 
     /// Of a file or a folder. One that is gone needs no sync.
     pub fn sync(&self, path: &Path) -> Result<(), SyncError> {
-        let Some(file) = open_to_sync(path)? else { return Ok(()) };
-        self.change(path, Change::Sync, || file.sync_all()).map_err(SyncError::Failed)
+        let Some(file) = open_to_sync(path)? else {
+            return Ok(());
+        };
+        self.change(path, Change::Sync, || file.sync_all())
+            .map_err(SyncError::Failed)
     }
 
     pub fn remove(&self, path: &Path) -> io::Result<()> {
-        self.change(path, Change::Remove, || unless_missing(fs::remove_file(path)).map(drop))
+        self.change(path, Change::Remove, || {
+            unless_missing(fs::remove_file(path)).map(drop)
+        })
     }
 
     pub(crate) fn rename(&self, path: &Path, to: &Path) -> io::Result<()> {
@@ -156,8 +205,11 @@ impl Disk {
         #[cfg(target_os = "linux")]
         if paths.len() > SYNC_SINGLY {
             for folder in folders {
-                let Some(file) = open_to_sync(folder)? else { continue };
-                self.change(folder, Change::SyncVolume, || Ok(rustix::fs::syncfs(file)?)).map_err(SyncError::Failed)?;
+                let Some(file) = open_to_sync(folder)? else {
+                    continue;
+                };
+                self.change(folder, Change::SyncVolume, || Ok(rustix::fs::syncfs(file)?))
+                    .map_err(SyncError::Failed)?;
             }
             return Ok(());
         }
@@ -187,11 +239,16 @@ pub struct DiskFile {
 
 impl DiskFile {
     pub fn write(&self, at: u64, bytes: &[u8]) -> io::Result<()> {
-        self.disk.change(&self.path, Change::Write { at, bytes }, || self.file.write_all_at(bytes, at))
+        self.disk
+            .change(&self.path, Change::Write { at, bytes }, || {
+                self.file.write_all_at(bytes, at)
+            })
     }
 
     pub fn sync(&self) -> Result<(), SyncError> {
-        self.disk.change(&self.path, Change::Sync, || self.file.sync_data()).map_err(SyncError::Failed)
+        self.disk
+            .change(&self.path, Change::Sync, || self.file.sync_data())
+            .map_err(SyncError::Failed)
     }
 
     /// Zeroes the file from an offset to its end.
@@ -201,8 +258,13 @@ impl DiskFile {
             #[cfg(target_os = "linux")]
             {
                 use rustix::fs::{FallocateFlags as Flags, fallocate};
-                if fallocate(&self.file, Flags::PUNCH_HOLE | Flags::KEEP_SIZE, from, length.saturating_sub(from))
-                    .is_ok()
+                if fallocate(
+                    &self.file,
+                    Flags::PUNCH_HOLE | Flags::KEEP_SIZE,
+                    from,
+                    length.saturating_sub(from),
+                )
+                .is_ok()
                 {
                     return Ok(());
                 }
@@ -218,7 +280,9 @@ impl DiskFile {
     }
 
     pub(crate) fn read(&self, at: u64, buffer: &mut [u8]) -> io::Result<()> {
-        self.file.read_exact_at(buffer, at).map_err(at_path(&self.path))
+        self.file
+            .read_exact_at(buffer, at)
+            .map_err(at_path(&self.path))
     }
 
     /// Fails with `WouldBlock` if the bytes are not in memory, where the system can tell.
@@ -226,7 +290,12 @@ impl DiskFile {
         #[cfg(target_os = "linux")]
         {
             use rustix::io::{Errno, ReadWriteFlags, preadv2};
-            match preadv2(&self.file, &mut [io::IoSliceMut::new(buffer)], at, ReadWriteFlags::NOWAIT) {
+            match preadv2(
+                &self.file,
+                &mut [io::IoSliceMut::new(buffer)],
+                at,
+                ReadWriteFlags::NOWAIT,
+            ) {
                 Ok(count) if count == buffer.len() => return Ok(()),
                 Ok(_) | Err(Errno::AGAIN) => return Err(ErrorKind::WouldBlock.into()),
                 Err(_) => {}

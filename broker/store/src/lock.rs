@@ -24,7 +24,9 @@ impl Lock {
         let mut held = Vec::new();
         // The folders themselves, since two roots can share one log, and a stray file would confuse Java.
         for folder in [&config.root, &config.log_folder] {
-            let file = fs::create_dir_all(folder).and_then(|()| File::open(folder)).map_err(at_path(folder))?;
+            let file = fs::create_dir_all(folder)
+                .and_then(|()| File::open(folder))
+                .map_err(at_path(folder))?;
             if let Err(TryLockError::WouldBlock) = file.try_lock() {
                 return Err(in_use(folder, "another broker"));
             }
@@ -32,7 +34,11 @@ impl Lock {
         }
         // The lock that RocketMQ takes from 4.2 on.
         let path = config.root.join("lock");
-        let file = File::options().append(true).create(true).open(&path).map_err(at_path(&path))?;
+        let file = File::options()
+            .append(true)
+            .create(true)
+            .open(&path)
+            .map_err(at_path(&path))?;
         fcntl_lock(&file, FlockOperation::NonBlockingLockExclusive)
             .map_err(|_| in_use(&config.root, "another broker"))?;
         held.push(file);
@@ -42,7 +48,9 @@ impl Lock {
 
 /// Java 3.2.6 takes no lock, but it keeps its checkpoint file mapped. Only this host's visible processes are seen.
 pub(crate) fn refuse_if_java_runs(root: &Path) -> io::Result<()> {
-    let Ok(checkpoint) = root.join("checkpoint").canonicalize() else { return Ok(()) };
+    let Ok(checkpoint) = root.join("checkpoint").canonicalize() else {
+        return Ok(());
+    };
     let line_end = format!(" {}\n", checkpoint.display());
     for (process, folder) in disk::list(Path::new("/proc")).unwrap_or_default() {
         if fs::read_to_string(folder.join("maps")).is_ok_and(|maps| maps.contains(&line_end)) {
@@ -65,5 +73,8 @@ pub(crate) fn refuse_if_in_use(root: &Path) -> io::Result<()> {
 
 fn in_use(folder: &Path, user: &str) -> io::Error {
     let remedy = "Stop it, or give this broker its own storePathRootDir and storePathCommitLog";
-    io::Error::new(io::ErrorKind::ResourceBusy, format!("{} is in use by {user}. {remedy}", folder.display()))
+    io::Error::new(
+        io::ErrorKind::ResourceBusy,
+        format!("{} is in use by {user}. {remedy}", folder.display()),
+    )
 }

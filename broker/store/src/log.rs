@@ -56,14 +56,28 @@ pub(crate) fn filler(bytes_left: u64) -> [u8; 8] {
 
 impl Log {
     pub(crate) fn new(config: &Config) -> Self {
-        let family = Family::new(&config.disk, config.log_file_bytes, "mapedFileSizeCommitLog", OPEN_FILES);
+        let family = Family::new(
+            &config.disk,
+            config.log_file_bytes,
+            "mapedFileSizeCommitLog",
+            OPEN_FILES,
+        );
         let (start, end, synced, visible) = Default::default();
-        Self { segments: family.folder(config.log_folder.clone()), start, end, synced, visible }
+        Self {
+            segments: family.folder(config.log_folder.clone()),
+            start,
+            end,
+            synced,
+            visible,
+        }
     }
 
     pub(crate) fn place(&self, offset: u64) -> String {
         let within = offset % self.segments.file_bytes();
-        format!("{}, byte {within} (log offset {offset})", self.segments.path(offset).display())
+        format!(
+            "{}, byte {within} (log offset {offset})",
+            self.segments.path(offset).display()
+        )
     }
 
     /// Checks the record or filler that `bytes`, lying at `offset`, start with.
@@ -71,7 +85,11 @@ impl Log {
     pub(crate) fn piece<'a>(&self, offset: u64, bytes: &'a [u8]) -> Result<Piece<'a>, Flaw> {
         let left = self.segments.file_end(offset) - offset;
         let Some(head) = bytes.first_chunk().map(|head| u64::from_be_bytes(*head)) else {
-            return if left < FILLER_BYTES { Err(Flaw::Misfit) } else { Ok(Piece::Incomplete(8)) };
+            return if left < FILLER_BYTES {
+                Err(Flaw::Misfit)
+            } else {
+                Ok(Piece::Incomplete(8))
+            };
         };
         let (length, magic) = (head >> 32, head as u32);
         match magic {
@@ -79,7 +97,9 @@ impl Log {
             FILLER_MAGIC if length == left => return Ok(Piece::Filler(left)),
             FILLER_MAGIC => return Err(Flaw::Misfit),
             _ if magic >> 4 != record::MAGIC >> 4 => return Err(RecordError::Magic.into()),
-            _ if length + FILLER_BYTES > left || length > MAX_RECORD_BYTES => return Err(Flaw::Misfit),
+            _ if length + FILLER_BYTES > left || length > MAX_RECORD_BYTES => {
+                return Err(Flaw::Misfit);
+            }
             _ if length < OVERHEAD_BYTES as u64 => return Err(RecordError::Lengths.into()),
             _ if length > bytes.len() as u64 => return Ok(Piece::Incomplete(length as usize)),
             _ => {}
@@ -93,14 +113,27 @@ impl Log {
     }
 
     /// The checked record at `offset`, read into `buffer`.
-    pub(crate) fn record<'a>(&self, offset: u64, buffer: &'a mut Vec<u8>) -> io::Result<Option<Record<'a>>> {
-        let (file, within) = (self.segments.open(offset)?, offset % self.segments.file_bytes());
+    pub(crate) fn record<'a>(
+        &self,
+        offset: u64,
+        buffer: &'a mut Vec<u8>,
+    ) -> io::Result<Option<Record<'a>>> {
+        let (file, within) = (
+            self.segments.open(offset)?,
+            offset % self.segments.file_bytes(),
+        );
         buffer.clear();
         while let Ok(Piece::Incomplete(needed)) = self.piece(offset, buffer) {
             buffer.resize(needed, 0);
             file.read(within, buffer)?;
         }
-        Ok(if let Ok(Piece::Record(record)) = self.piece(offset, buffer) { Some(record) } else { None })
+        Ok(
+            if let Ok(Piece::Record(record)) = self.piece(offset, buffer) {
+                Some(record)
+            } else {
+                None
+            },
+        )
     }
 
     /// Visits the records that start in `range`, up to the first flaw.
@@ -121,10 +154,17 @@ impl Log {
                 Ok(Piece::Incomplete(needed)) => {
                     let left = self.segments.file_end(offset) - offset;
                     buffer.resize(left.min(needed.max(SCAN_BYTES) as u64) as usize, 0);
-                    self.segments.open(offset)?.read(offset % self.segments.file_bytes(), &mut buffer)?;
+                    self.segments
+                        .open(offset)?
+                        .read(offset % self.segments.file_bytes(), &mut buffer)?;
                     taken = 0;
                 }
-                Err(flaw) => return Ok(Stop { offset, flaw: Some(flaw) }),
+                Err(flaw) => {
+                    return Ok(Stop {
+                        offset,
+                        flaw: Some(flaw),
+                    });
+                }
             }
         }
         Ok(Stop { offset, flaw: None })
@@ -134,14 +174,26 @@ impl Log {
     pub(crate) fn search(&self, range: Range<u64>) -> io::Result<Option<(u64, i64)>> {
         let mut buffer = Vec::new();
         for start in self.segments.starts(range.clone()) {
-            let within = range.start.saturating_sub(start)..self.segments.file_bytes().min(range.end - start);
+            let within = range.start.saturating_sub(start)
+                ..self.segments.file_bytes().min(range.end - start);
             let found = self.segments.open(start)?.visit_data(within, |at, bytes| {
                 // A magic number may straddle two chunks, so at a chunk's end its first bytes are enough.
                 let magic = record::MAGIC.to_be_bytes();
-                let is_magic = |index: &usize| bytes[*index..].iter().zip(magic).all(|(byte, wanted)| *byte == wanted);
+                let is_magic = |index: &usize| {
+                    bytes[*index..]
+                        .iter()
+                        .zip(magic)
+                        .all(|(byte, wanted)| *byte == wanted)
+                };
                 for index in memchr::memchr_iter(magic[0], bytes).filter(is_magic) {
-                    let offset = (start + at + index as u64).checked_sub(4).filter(|offset| *offset >= range.start);
-                    if let Some(record) = offset.map(|offset| self.record(offset, &mut buffer)).transpose()?.flatten() {
+                    let offset = (start + at + index as u64)
+                        .checked_sub(4)
+                        .filter(|offset| *offset >= range.start);
+                    if let Some(record) = offset
+                        .map(|offset| self.record(offset, &mut buffer))
+                        .transpose()?
+                        .flatten()
+                    {
                         return Ok(Some((record.log_offset(), record.store_time())));
                     }
                 }

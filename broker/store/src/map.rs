@@ -22,12 +22,19 @@ impl Map {
     pub(crate) fn is_resident(&self, range: Range<usize>) -> bool {
         const PAGES: usize = 256;
         let page = rustix::param::page_size();
-        let Some(bytes) = self.0.get(range.start / page * page..range.end) else { return false };
+        let Some(bytes) = self.0.get(range.start / page * page..range.end) else {
+            return false;
+        };
         bytes.chunks(page * PAGES).all(|chunk| {
             let mut pages = [0u8; PAGES];
             // SAFETY: the chunk starts on a page of this map, and `pages` has a byte for each page of it.
-            let status = unsafe { libc::mincore(chunk.as_ptr() as _, chunk.len(), pages.as_mut_ptr().cast()) };
-            status == 0 && pages[..chunk.len().div_ceil(page)].iter().all(|state| state & 1 == 1)
+            let status = unsafe {
+                libc::mincore(chunk.as_ptr() as _, chunk.len(), pages.as_mut_ptr().cast())
+            };
+            status == 0
+                && pages[..chunk.len().div_ceil(page)]
+                    .iter()
+                    .all(|state| state & 1 == 1)
         })
     }
 }

@@ -24,7 +24,11 @@ pub(crate) struct Entry {
 
 impl Entry {
     /// Java's padding before a queue's first entry.
-    const BLANK: Self = Self { log_offset: 0, length: i32::MAX as u32, tag: 0 };
+    const BLANK: Self = Self {
+        log_offset: 0,
+        length: i32::MAX as u32,
+        tag: 0,
+    };
     /// The tag of an entry that stands in for a lost message. It repeats the next entry, which Java can read.
     pub(crate) const LOST: i64 = i64::MIN;
 
@@ -91,7 +95,15 @@ impl State {
 impl Queue {
     pub(crate) fn new(topic: Arc<str>, id: u32, segments: Segments) -> Self {
         let (next, warm_stretch, files, state) = Default::default();
-        Self { topic, id, next, warm_stretch, segments, files, state }
+        Self {
+            topic,
+            id,
+            next,
+            warm_stretch,
+            segments,
+            files,
+            state,
+        }
     }
 
     /// The offsets of the readable messages.
@@ -108,11 +120,16 @@ impl Queue {
     }
 
     pub fn unwatch(&self, waker: &Waker) {
-        self.state.lock().waiters.retain(|known| known.data() != waker.data());
+        self.state
+            .lock()
+            .waiters
+            .retain(|known| known.data() != waker.data());
     }
 
     pub(crate) fn holds(&self, offset: u64, record: &Record<'_>) -> bool {
-        record.queue_offset() == offset && record.queue_id() == self.id && record.topic == self.topic.as_bytes()
+        record.queue_offset() == offset
+            && record.queue_id() == self.id
+            && record.topic == self.topic.as_bytes()
     }
 
     /// Makes an entry readable. True if the queue now needs to be listed for a drain.
@@ -127,7 +144,13 @@ impl Queue {
     }
 
     /// Reads up to `count` entries from `from` into `out`, none if that is out of range. Returns the queue's range.
-    pub(crate) fn entries(&self, from: u64, count: u64, mode: ReadMode, out: &mut Vec<u8>) -> io::Result<Range<u64>> {
+    pub(crate) fn entries(
+        &self,
+        from: u64,
+        count: u64,
+        mode: ReadMode,
+        out: &mut Vec<u8>,
+    ) -> io::Result<Range<u64>> {
         out.clear();
         let state = self.state.lock();
         let range = state.range();
@@ -140,7 +163,8 @@ impl Queue {
         out.resize(on_disk, 0);
         out.extend_from_slice(&state.tail[in_tail(from)..in_tail(end)]);
         drop(state);
-        self.read_files(from, &mut out[..on_disk], mode).map(|()| range)
+        self.read_files(from, &mut out[..on_disk], mode)
+            .map(|()| range)
     }
 
     pub(crate) fn entry(&self, offset: u64) -> io::Result<Option<Entry>> {
@@ -156,7 +180,8 @@ impl Queue {
     fn read_files(&self, from: u64, mut buffer: &mut [u8], mode: ReadMode) -> io::Result<()> {
         let mut at = from * ENTRY_BYTES;
         while !buffer.is_empty() {
-            let (part, rest) = buffer.split_at_mut(buffer.len().min((self.segments.file_end(at) - at) as usize));
+            let (part, rest) =
+                buffer.split_at_mut(buffer.len().min((self.segments.file_end(at) - at) as usize));
             let (file, within) = (self.segments.open(at)?, at % self.segments.file_bytes());
             match mode {
                 ReadMode::Cached => file.read_cached(within, part)?,
@@ -188,17 +213,27 @@ impl Queue {
             let within = at % self.segments.file_bytes();
             if !files.contains(&at) {
                 self.segments.create(at)?;
-                self.segments.folder.ancestors().take(4).for_each(|folder| disk.sync_later(folder));
+                self.segments
+                    .folder
+                    .ancestors()
+                    .take(4)
+                    .for_each(|folder| disk.sync_later(folder));
                 if files.is_empty() {
-                    self.segments
-                        .open(at)?
-                        .write(0, &Entry::BLANK.to_bytes().repeat((within / ENTRY_BYTES) as usize))?;
+                    self.segments.open(at)?.write(
+                        0,
+                        &Entry::BLANK
+                            .to_bytes()
+                            .repeat((within / ENTRY_BYTES) as usize),
+                    )?;
                     files.start = at - within;
                 }
                 files.end = self.segments.file_end(at);
             }
-            let (part, rest) =
-                bytes.split_at(bytes.len().min((files.end.min(self.segments.file_end(at)) - at) as usize));
+            let (part, rest) = bytes.split_at(
+                bytes
+                    .len()
+                    .min((files.end.min(self.segments.file_end(at)) - at) as usize),
+            );
             let file = self.segments.open(at)?;
             file.write(within, part)?;
             disk.sync_later(&file.path);
@@ -217,7 +252,9 @@ impl Queue {
             self.read_files(from, pair, ReadMode::Blocking)?;
             // An entry that a power loss tore has lost its offset's leading bytes, and so falls out of order.
             let in_order = Entry::all(pair).is_sorted_by_key(|entry| entry.log_offset);
-            Ok(in_order && Entry::all(pair).all(|it| it.is_written() && (it.is_blank() || it.log_offset < log_limit)))
+            Ok(in_order
+                && Entry::all(pair)
+                    .all(|it| it.is_written() && (it.is_blank() || it.log_offset < log_limit)))
         })?;
         *self.files.lock() = files;
         self.set_range(first..end);
@@ -227,7 +264,10 @@ impl Queue {
     /// Ends the queue at the first unwritten entry of its last three files, as Java does after a crash.
     pub(crate) fn end_at_first_hole(&self) -> io::Result<()> {
         let (range, mut bytes) = (self.range(), Vec::new());
-        let from = range.end.saturating_sub(3 * self.segments.file_bytes() / ENTRY_BYTES).max(range.start);
+        let from = range
+            .end
+            .saturating_sub(3 * self.segments.file_bytes() / ENTRY_BYTES)
+            .max(range.start);
         for chunk in (from..range.end).step_by(8192) {
             self.entries(chunk, 8192, ReadMode::Blocking, &mut bytes)?;
             if let Some(hole) = Entry::all(&bytes).position(|entry| !entry.is_written()) {
@@ -249,9 +289,17 @@ impl Queue {
 
     /// The first offset whose record lies at or after `log_offset`.
     pub(crate) fn first_at(&self, log_offset: u64) -> io::Result<u64> {
-        let is_before = |offset| Ok(self.entry(offset)?.is_some_and(|it| it.is_blank() || it.log_offset < log_offset));
+        let is_before = |offset| {
+            Ok(self
+                .entry(offset)?
+                .is_some_and(|it| it.is_blank() || it.log_offset < log_offset))
+        };
         let range = self.range();
-        if is_before(range.start)? { partition_point(range, is_before) } else { Ok(range.start) }
+        if is_before(range.start)? {
+            partition_point(range, is_before)
+        } else {
+            Ok(range.start)
+        }
     }
 
     /// Makes `offset` the next message's. Earlier entries stay if they lead up to it, and otherwise all go.
@@ -260,10 +308,16 @@ impl Queue {
         let mut files = self.files.lock();
         let range = self.range();
         let keeps_some = range.start < offset && offset <= range.end;
-        self.set_range(if keeps_some { range.start..offset } else { offset..offset });
+        self.set_range(if keeps_some {
+            range.start..offset
+        } else {
+            offset..offset
+        });
         if keeps_some {
             self.segments.cut(&mut files, offset * ENTRY_BYTES)?;
-            self.segments.disk().sync_later(&self.segments.path(offset * ENTRY_BYTES));
+            self.segments
+                .disk()
+                .sync_later(&self.segments.path(offset * ENTRY_BYTES));
         } else if self.segments.folder.exists() {
             // If this fails, the next write starts afresh all the same.
             self.segments.cut(&mut std::mem::take(&mut files), 0)?;
@@ -284,7 +338,9 @@ impl Queue {
     /// Deletes the files that hold only hidden entries. The last one stays: it holds the queue's position.
     pub(crate) fn delete_hidden_files(&self) -> io::Result<()> {
         let (mut files, size) = (self.files.lock(), self.segments.file_bytes());
-        while files.start + size < files.end && files.start + size <= self.range().start * ENTRY_BYTES {
+        while files.start + size < files.end
+            && files.start + size <= self.range().start * ENTRY_BYTES
+        {
             self.segments.remove(files.start)?;
             files.start += size;
         }
@@ -299,7 +355,11 @@ pub(crate) fn partition_point(
 ) -> io::Result<u64> {
     while !range.is_empty() {
         let middle = range.start.midpoint(range.end);
-        range = if is_before(middle)? { middle + 1..range.end } else { range.start..middle };
+        range = if is_before(middle)? {
+            middle + 1..range.end
+        } else {
+            range.start..middle
+        };
     }
     Ok(range.start)
 }

@@ -43,7 +43,13 @@ pub struct ReadLimits {
 
 impl ReadLimits {
     pub fn new(messages: usize, bytes: usize) -> Self {
-        Self { messages, bytes, old_after: u64::MAX, old_messages: messages, old_bytes: bytes }
+        Self {
+            messages,
+            bytes,
+            old_after: u64::MAX,
+            old_messages: messages,
+            old_bytes: bytes,
+        }
     }
 }
 
@@ -96,7 +102,11 @@ impl Store {
         mode: ReadMode,
         out: &mut Vec<u8>,
     ) -> io::Result<Found> {
-        let wanted = if filter.takes_all() { MAX_EXAMINED.min(limits.messages.max(1) as u64) } else { MAX_EXAMINED };
+        let wanted = if filter.takes_all() {
+            MAX_EXAMINED.min(limits.messages.max(1) as u64)
+        } else {
+            MAX_EXAMINED
+        };
         let mut entries = Vec::new();
         let range = queue.entries(from, wanted, mode, &mut entries)?;
         let status = match from {
@@ -105,13 +115,23 @@ impl Store {
             _ if from > range.end => ReadStatus::PastEnd,
             _ => ReadStatus::NoMatch,
         };
-        let mut found = Found { status, count: 0, next: from, range, is_old: false };
+        let mut found = Found {
+            status,
+            count: 0,
+            next: from,
+            range,
+            is_old: false,
+        };
         let (log_end, first_byte) = (self.log_end(), out.len());
         let (cached_from, visible_end) = (self.cached_from(), self.visible_end());
         let (mut file, mut resident_to) = (None, 0);
         for (index, entry) in Entry::all(&entries).enumerate() {
             if (visible_end..log_end).contains(&entry.log_offset) {
-                found.status = if index == 0 { ReadStatus::Withheld } else { found.status };
+                found.status = if index == 0 {
+                    ReadStatus::Withheld
+                } else {
+                    found.status
+                };
                 break;
             }
             let is_old = log_end.saturating_sub(entry.log_offset) > limits.old_after;
@@ -119,18 +139,35 @@ impl Store {
                 true => (limits.old_messages, limits.old_bytes),
                 false => (limits.messages, limits.bytes),
             };
-            if found.count > 0 && (found.count >= messages || out.len() - first_byte + entry.length as usize > bytes) {
+            if found.count > 0
+                && (found.count >= messages
+                    || out.len() - first_byte + entry.length as usize > bytes)
+            {
                 break;
             }
             if entry.tag != Entry::LOST && filter.matches(entry.tag) {
-                let probe = mode == ReadMode::Cached && entry.log_offset < cached_from && entry.end() > resident_to;
+                let probe = mode == ReadMode::Cached
+                    && entry.log_offset < cached_from
+                    && entry.end() > resident_to;
                 if probe {
-                    let limit =
-                        self.log.segments.file_end(entry.log_offset).min(entry.log_offset.saturating_add(PROBE_BYTES));
-                    let near = Entry::all(&entries).skip(index).map(Entry::end).take_while(|end| *end <= limit);
+                    let limit = self
+                        .log
+                        .segments
+                        .file_end(entry.log_offset)
+                        .min(entry.log_offset.saturating_add(PROBE_BYTES));
+                    let near = Entry::all(&entries)
+                        .skip(index)
+                        .map(Entry::end)
+                        .take_while(|end| *end <= limit);
                     resident_to = near.fold(entry.end(), u64::max);
                 }
-                match self.mapped_record(queue, found.next, entry, probe.then_some(resident_to), &mut file) {
+                match self.mapped_record(
+                    queue,
+                    found.next,
+                    entry,
+                    probe.then_some(resident_to),
+                    &mut file,
+                ) {
                     Ok(record) => out.extend_from_slice(record.bytes()),
                     Err(_) if found.count > 0 => break,
                     Err(error) => return Err(error),
@@ -161,17 +198,26 @@ impl Store {
         if entry.end() > self.log_end() {
             return Err(damaged(&"its entry points past the log's end"));
         }
-        let (span, file) = match file.take().filter(|(span, _)| span.contains(&entry.log_offset)) {
+        let (span, file) = match file
+            .take()
+            .filter(|(span, _)| span.contains(&entry.log_offset))
+        {
             Some(same) => file.insert(same),
             None => {
                 let (segments, at) = (&self.log.segments, entry.log_offset);
-                file.insert((segments.file_start(at)..segments.file_end(at), segments.open(at)?))
+                file.insert((
+                    segments.file_start(at)..segments.file_end(at),
+                    segments.open(at)?,
+                ))
             }
         };
         let (map, within) = (file.map()?, |offset: u64| (offset - span.start) as usize);
         if let Some(end) = resident_to {
             // A file may end in a hole as long as a record, which is never in memory.
-            let written_to = span.end.saturating_sub(READ_AHEAD_BYTES / 4).min(self.cached_from());
+            let written_to = span
+                .end
+                .saturating_sub(READ_AHEAD_BYTES / 4)
+                .min(self.cached_from());
             let ahead = (end + READ_AHEAD_BYTES).min(written_to).max(end);
             let is_ahead_resident = || map.is_resident(within(ahead) - 1..within(ahead));
             let stretch = 1 + end / (READ_AHEAD_BYTES / 4);
@@ -182,7 +228,9 @@ impl Store {
             }
             queue.warm_stretch.store(stretch, Relaxed);
         }
-        let bytes = map.get(within(entry.log_offset)..within(entry.end())).unwrap_or_default();
+        let bytes = map
+            .get(within(entry.log_offset)..within(entry.end()))
+            .unwrap_or_default();
         let record = Record::parse(bytes)
             .and_then(|record| record.check_body().map(|()| record))
             .map_err(|cause| damaged(&cause))?;
@@ -193,20 +241,35 @@ impl Store {
     }
 
     /// The live record that starts at a log offset, read into `buffer`. The offset may come from anyone.
-    pub fn record_at<'a>(&self, offset: u64, buffer: &'a mut Vec<u8>) -> io::Result<Option<Record<'a>>> {
+    pub fn record_at<'a>(
+        &self,
+        offset: u64,
+        buffer: &'a mut Vec<u8>,
+    ) -> io::Result<Option<Record<'a>>> {
         let record = self.any_record_at(offset, buffer)?;
-        let Some(record) = record.filter(|record| !self.is_deleted(record.topic, offset)) else { return Ok(None) };
+        let Some(record) = record.filter(|record| !self.is_deleted(record.topic, offset)) else {
+            return Ok(None);
+        };
         if !record.is_queued() {
             return Ok(Some(record));
         }
         // A body can imitate a record, but no entry points at it.
         let queue = self.queues.find(&record.topic_name(), record.queue_id());
-        let entry = queue.map(|queue| queue.entry(record.queue_offset())).transpose()?.flatten();
-        Ok(entry.is_some_and(|entry| entry.log_offset == offset).then_some(record))
+        let entry = queue
+            .map(|queue| queue.entry(record.queue_offset()))
+            .transpose()?
+            .flatten();
+        Ok(entry
+            .is_some_and(|entry| entry.log_offset == offset)
+            .then_some(record))
     }
 
     /// Like `record_at`, but also one that was deleted, or that only looks like a record.
-    pub fn any_record_at<'a>(&self, offset: u64, buffer: &'a mut Vec<u8>) -> io::Result<Option<Record<'a>>> {
+    pub fn any_record_at<'a>(
+        &self,
+        offset: u64,
+        buffer: &'a mut Vec<u8>,
+    ) -> io::Result<Option<Record<'a>>> {
         if !(self.log_start()..self.log_end()).contains(&offset) {
             return Ok(None);
         }
@@ -219,13 +282,18 @@ impl Store {
         let (length, first) = (limit.min(end.saturating_sub(offset) as usize), out.len());
         if length > 0 {
             out.resize(first + length, 0);
-            self.log.segments.open(offset)?.read(offset % self.config.log_file_bytes, &mut out[first..])?;
+            self.log
+                .segments
+                .open(offset)?
+                .read(offset % self.config.log_file_bytes, &mut out[first..])?;
         }
         Ok(length)
     }
 
     pub fn store_time(&self, queue: &Queue, offset: u64) -> io::Result<Option<i64>> {
-        let Some(entry) = unless_missing(queue.entry(offset))?.flatten() else { return Ok(None) };
+        let Some(entry) = unless_missing(queue.entry(offset))?.flatten() else {
+            return Ok(None);
+        };
         self.store_time_at(entry.log_offset)
     }
 
@@ -233,12 +301,17 @@ impl Store {
     pub fn store_time_at(&self, log_offset: u64) -> io::Result<Option<i64>> {
         let mut head = Vec::new();
         unless_missing(self.copy_log(log_offset, 64, &mut head))?;
-        Ok(head.get(56..).and_then(|time| time.try_into().ok()).map(i64::from_be_bytes).filter(|time| *time != 0))
+        Ok(head
+            .get(56..)
+            .and_then(|time| time.try_into().ok())
+            .map(i64::from_be_bytes)
+            .filter(|time| *time != 0))
     }
 
     /// From here on the log can be read without waiting for the disk.
     pub fn cached_from(&self) -> u64 {
-        self.opened_at.max(self.log_end().saturating_sub(SURELY_CACHED_BYTES))
+        self.opened_at
+            .max(self.log_end().saturating_sub(SURELY_CACHED_BYTES))
     }
 
     /// When up to `count` messages of a schedule queue fall due.
@@ -250,12 +323,18 @@ impl Store {
 
     /// How far a message lies from the log's end.
     pub fn distance_from_end(&self, queue: &Queue, offset: u64) -> io::Result<Option<u64>> {
-        Ok(queue.entry(offset)?.map(|entry| self.log_end().saturating_sub(entry.log_offset)))
+        Ok(queue
+            .entry(offset)?
+            .map(|entry| self.log_end().saturating_sub(entry.log_offset)))
     }
 
     /// The first offset stored at or after `time`, or the queue's end.
     pub fn first_stored_at(&self, queue: &Queue, time: i64) -> io::Result<u64> {
-        partition_point(queue.range(), |offset| Ok(self.store_time(queue, offset)?.is_none_or(|stored| stored < time)))
+        partition_point(queue.range(), |offset| {
+            Ok(self
+                .store_time(queue, offset)?
+                .is_none_or(|stored| stored < time))
+        })
     }
 
     /// The newest records with `key`, in log order. Times are matched to the second, as in Java.
@@ -266,23 +345,36 @@ impl Store {
         times: RangeInclusive<i64>,
         limits: ReadLimits,
     ) -> io::Result<Vec<u8>> {
-        let chains = self.write_keys()?.chains(key_hasher(topic.as_bytes())(key.as_bytes()))?;
+        let chains = self
+            .write_keys()?
+            .chains(key_hasher(topic.as_bytes())(key.as_bytes()))?;
         let (earliest, latest) = (*times.start(), times.end().saturating_add(999));
-        let visible_end = if self.config.flush == FlushPolicy::BeforeVisible { self.synced_end() } else { u64::MAX }
-            .min(self.visible_end());
+        let visible_end = if self.config.flush == FlushPolicy::BeforeVisible {
+            self.synced_end()
+        } else {
+            u64::MAX
+        }
+        .min(self.visible_end());
         let (mut found, mut buffer, mut bytes) = (BTreeMap::new(), Vec::new(), 0);
-        for chain in chains.iter().filter(|chain| chain.head.last_time >= earliest && chain.head.first_time <= latest) {
+        for chain in chains
+            .iter()
+            .filter(|chain| chain.head.last_time >= earliest && chain.head.first_time <= latest)
+        {
             chain.walk(|offset, rough_time| {
                 if rough_time <= latest
                     && offset < visible_end
                     && let Some(record) = self.record_at(offset, &mut buffer)?
                     && record.topic == topic.as_bytes()
                     && (earliest..=latest).contains(&record.store_time())
-                    && Labels::of(record.properties).keys().any(|known| known == key.as_bytes())
-                    && !(record.transaction_state() == sys_flag::PREPARED && self.is_known_decided(offset))
+                    && Labels::of(record.properties)
+                        .keys()
+                        .any(|known| known == key.as_bytes())
+                    && !(record.transaction_state() == sys_flag::PREPARED
+                        && self.is_known_decided(offset))
                 {
                     bytes += record.bytes().len();
-                    if found.len() < limits.messages && (found.is_empty() || bytes <= limits.bytes) {
+                    if found.len() < limits.messages && (found.is_empty() || bytes <= limits.bytes)
+                    {
                         found.insert(offset, record.bytes().to_vec());
                     }
                 }
@@ -296,6 +388,10 @@ impl Store {
 
     /// The store time and log offset of the last record in the index.
     pub fn index_end(&self) -> (i64, u64) {
-        self.index.lock().heads.last().map_or((0, 0), |head| (head.last_time, head.last_offset))
+        self.index
+            .lock()
+            .heads
+            .last()
+            .map_or((0, 0), |head| (head.last_time, head.last_offset))
     }
 }

@@ -48,11 +48,20 @@ impl Store {
                 free_bytes: bytes(volume.f_bfree),
             })
         };
-        Ok([measure(&self.config.log_folder)?, measure(&self.queues.folder).or_else(|_| measure(&self.config.root))?])
+        Ok([
+            measure(&self.config.log_folder)?,
+            measure(&self.queues.folder).or_else(|_| measure(&self.config.root))?,
+        ])
     }
 
     pub fn fullest_volume(&self) -> io::Result<Usage> {
-        self.usage().map(|[log, queues]| if log.ratio() >= queues.ratio() { log } else { queues })
+        self.usage().map(|[log, queues]| {
+            if log.ratio() >= queues.ratio() {
+                log
+            } else {
+                queues
+            }
+        })
     }
 
     /// Why appends are refused just now.
@@ -64,7 +73,13 @@ impl Store {
     pub fn watch_space(&self) -> io::Result<()> {
         let (usage, limit) = (self.fullest_volume()?, self.tuning.read().refuse_ratio);
         let refusal = &mut self.writer.lock().refusal;
-        let refuses = usage.ratio() > limit - if refusal.is_some() { RESUME_MARGIN } else { 0.0 };
+        let refuses = usage.ratio()
+            > limit
+                - if refusal.is_some() {
+                    RESUME_MARGIN
+                } else {
+                    0.0
+                };
         let reason = refuses.then(|| {
             let (stop, resume) = (limit * 100.0, (limit - RESUME_MARGIN) * 100.0);
             format!("{usage}; writes stop above {stop:.0}% and resume at {resume:.0}%")
@@ -89,13 +104,25 @@ impl Store {
                 break;
             }
             let path = segments.path(start);
-            let modified = path.metadata().and_then(|file| file.modified()).map_err(at_path(&path))?;
-            let is_expired = SystemTime::from(&now).duration_since(modified).is_ok_and(|age| age > tuning.keep_for);
-            let is_time = tuning.delete_hours.contains(&now.hour()) || usage.ratio() > tuning.expire_ratio;
+            let modified = path
+                .metadata()
+                .and_then(|file| file.modified())
+                .map_err(at_path(&path))?;
+            let is_expired = SystemTime::from(&now)
+                .duration_since(modified)
+                .is_ok_and(|age| age > tuning.keep_for);
+            let is_time =
+                tuning.delete_hours.contains(&now.hour()) || usage.ratio() > tuning.expire_ratio;
             if is_expired && is_time {
                 tracing::info!("deleting {}, which has expired", path.display());
-            } else if tuning.force_ratio.is_some_and(|ratio| usage.ratio() > ratio) {
-                tracing::warn!("deleting {} before it expires, consumed or not: {usage}", path.display());
+            } else if tuning
+                .force_ratio
+                .is_some_and(|ratio| usage.ratio() > ratio)
+            {
+                tracing::warn!(
+                    "deleting {} before it expires, consumed or not: {usage}",
+                    path.display()
+                );
             } else {
                 break;
             }
@@ -115,7 +142,9 @@ impl Store {
         writer.transactions.open = writer.transactions.open.split_off(&end);
         drop(writer);
         self.synced(self.config.disk.sync(&self.config.log_folder))?;
-        queues.iter().try_for_each(|queue| queue.delete_hidden_files())?;
+        queues
+            .iter()
+            .try_for_each(|queue| queue.delete_hidden_files())?;
         self.index.lock().delete_before(end)
     }
 }

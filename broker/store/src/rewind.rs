@@ -20,7 +20,9 @@ impl Store {
     pub fn show_up_to(&self, end: Option<u64>) {
         let mut writer = self.writer.lock();
         writer.withholds = end.is_some();
-        self.log.visible.fetch_max(end.unwrap_or(u64::MAX).min(self.log_end()), Release);
+        self.log
+            .visible
+            .fetch_max(end.unwrap_or(u64::MAX).min(self.log_end()), Release);
         drop(writer);
         self.on_shown.wake();
     }
@@ -39,7 +41,11 @@ impl Store {
     /// The offset after a queue's last visible message.
     pub fn visible_queue_end(&self, queue: &Queue) -> io::Result<u64> {
         let (end, visible) = (queue.range().end, self.visible_end());
-        if visible >= self.log_end() { Ok(end) } else { queue.first_at(visible) }
+        if visible >= self.log_end() {
+            Ok(end)
+        } else {
+            queue.first_at(visible)
+        }
     }
 
     /// Once this returns, only a master's bytes are appended, and they wait to be shown.
@@ -57,8 +63,12 @@ impl Store {
 
     /// A deletion that lies past the end would swallow what is stored next.
     fn pull_back_tombstones(&self) -> io::Result<()> {
-        let (_writer, mut tombstones, end) = (self.writer.lock(), self.tombstones(), self.log_end());
-        tombstones.topics.values_mut().for_each(|tombstone| tombstone.log_offset = tombstone.log_offset.min(end));
+        let (_writer, mut tombstones, end) =
+            (self.writer.lock(), self.tombstones(), self.log_end());
+        tombstones
+            .topics
+            .values_mut()
+            .for_each(|tombstone| tombstone.log_offset = tombstone.log_offset.min(end));
         if tombstones != *self.tombstones.read() {
             self.side.save_tombstones(&tombstones)?;
             *self.tombstones.write() = tombstones;
@@ -72,20 +82,30 @@ impl Store {
         self.checkpoint()?;
         let (end, queues) = (self.log_end(), self.queues.all());
         if offset < self.log_start() {
-            return Err(unusable(format!("log offset {offset} has already been deleted here")));
+            return Err(unusable(format!(
+                "log offset {offset} has already been deleted here"
+            )));
         }
         let mut scan_from = self.log_start();
         for queue in &queues {
-            let last_kept = queue.entry(queue.first_at(offset)?.wrapping_sub(1))?.filter(|entry| !entry.is_blank());
+            let last_kept = queue
+                .entry(queue.first_at(offset)?.wrapping_sub(1))?
+                .filter(|entry| !entry.is_blank());
             scan_from = last_kept.map_or(scan_from, |entry| entry.log_offset.max(scan_from));
         }
         let (mut last_record, mut transactions) = (None, self.writer.lock().transactions.clone());
         let kept = self.log.scan(scan_from..offset, |record| {
-            last_record = Some(LastRecord { log_offset: record.log_offset(), store_time: record.store_time() });
+            last_record = Some(LastRecord {
+                log_offset: record.log_offset(),
+                store_time: record.store_time(),
+            });
             Ok(())
         })?;
         if kept.offset != offset {
-            return Err(unusable(format!("no record starts at {}", self.log.place(offset))));
+            return Err(unusable(format!(
+                "no record starts at {}",
+                self.log.place(offset)
+            )));
         }
         self.log.scan(offset..end, |record| {
             if let Role::Decides(prepared) = Role::of(&stored_draft(&record)) {
@@ -97,7 +117,11 @@ impl Store {
         let copy = self.keep_copy(offset..end)?;
 
         let (mut checkpointed, index) = (self.checkpointing.lock(), self.index.lock());
-        let (_draining, _syncing, mut writer) = (self.draining.lock(), self.syncing.lock(), self.writer.lock());
+        let (_draining, _syncing, mut writer) = (
+            self.draining.lock(),
+            self.syncing.lock(),
+            self.writer.lock(),
+        );
         let index = index.heads.last().cloned();
         let checkpoint = Checkpoint {
             format: FORMAT,
@@ -113,15 +137,23 @@ impl Store {
             self.side.save_checkpoint(&checkpoint, 0)?;
             queues.iter().try_for_each(|queue| {
                 let first_cut = queue.first_at(offset)?;
-                if first_cut < queue.range().end { queue.restart_at(first_cut) } else { Ok(()) }
+                if first_cut < queue.range().end {
+                    queue.restart_at(first_cut)
+                } else {
+                    Ok(())
+                }
             })
         };
         rewind().inspect_err(|error| self.fail(format!("cannot cut the log: {error}")))?;
         [&self.log.visible, &self.log.synced, &self.log.end]
             .iter()
             .for_each(|mark| _ = mark.fetch_min(offset, Release));
-        (*checkpointed, writer.last_record, writer.transactions, writer.has_debris) =
-            (offset, last_record, checkpoint.transactions, true);
+        (
+            *checkpointed,
+            writer.last_record,
+            writer.transactions,
+            writer.has_debris,
+        ) = (offset, last_record, checkpoint.transactions, true);
         self.clear_debris(&mut writer)?;
         drop(writer);
         self.pull_back_tombstones().map(|()| copy)

@@ -23,13 +23,29 @@ pub(crate) struct Family {
 }
 
 impl Family {
-    pub(crate) fn new(disk: &Disk, file_bytes: u64, size_key: &'static str, open_limit: usize) -> Arc<Self> {
+    pub(crate) fn new(
+        disk: &Disk,
+        file_bytes: u64,
+        size_key: &'static str,
+        open_limit: usize,
+    ) -> Arc<Self> {
         let (open, next_id) = Default::default();
-        Arc::new(Self { disk: disk.clone(), file_bytes, size_key, open_limit, open, next_id })
+        Arc::new(Self {
+            disk: disk.clone(),
+            file_bytes,
+            size_key,
+            open_limit,
+            open,
+            next_id,
+        })
     }
 
     pub(crate) fn folder(self: &Arc<Self>, folder: PathBuf) -> Segments {
-        Segments { folder, id: self.next_id.fetch_add(1, Relaxed), family: self.clone() }
+        Segments {
+            folder,
+            id: self.next_id.fetch_add(1, Relaxed),
+            family: self.clone(),
+        }
     }
 }
 
@@ -63,7 +79,11 @@ impl Segments {
     /// The starts of the files that `range` touches.
     pub(crate) fn starts(&self, range: Range<u64>) -> impl DoubleEndedIterator<Item = u64> + use<> {
         let size = self.file_bytes();
-        let files = if range.is_empty() { 0..0 } else { range.start / size..range.end.div_ceil(size) };
+        let files = if range.is_empty() {
+            0..0
+        } else {
+            range.start / size..range.end.div_ceil(size)
+        };
         files.map(move |file| file * size)
     }
 
@@ -71,7 +91,11 @@ impl Segments {
     pub(crate) fn survey(&self) -> io::Result<Range<u64>> {
         let mut files = Vec::new();
         for (name, path) in disk::list(&self.folder)? {
-            if let Some(start) = name.parse::<u64>().ok().filter(|start| name.len() == 20 && *start < 1 << 62) {
+            if let Some(start) = name
+                .parse::<u64>()
+                .ok()
+                .filter(|start| name.len() == 20 && *start < 1 << 62)
+            {
                 files.push((start, path.metadata().map_err(at_path(&path))?.len(), path));
             }
         }
@@ -108,7 +132,10 @@ impl Segments {
         // Opened under the lock, or a file that is being removed could be cached again.
         let file = Arc::new(self.disk().open(&self.path(offset))?);
         let evicted: Vec<_> = match open.len() >= self.family.open_limit {
-            true => open.extract_if(|_, _| true).take(self.family.open_limit / 8 + 1).collect(),
+            true => open
+                .extract_if(|_, _| true)
+                .take(self.family.open_limit / 8 + 1)
+                .collect(),
             false => Vec::new(),
         };
         open.insert(key, file.clone());
@@ -118,12 +145,18 @@ impl Segments {
     }
 
     pub(crate) fn create(&self, offset: u64) -> io::Result<()> {
-        self.disk().create(&self.path(offset), self.file_bytes()).map(drop)
+        self.disk()
+            .create(&self.path(offset), self.file_bytes())
+            .map(drop)
     }
 
     pub(crate) fn remove(&self, offset: u64) -> io::Result<()> {
         self.disk().remove(&self.path(offset))?;
-        let closed = self.family.open.lock().remove(&(self.id, self.file_start(offset)));
+        let closed = self
+            .family
+            .open
+            .lock()
+            .remove(&(self.id, self.file_start(offset)));
         drop(closed);
         Ok(())
     }

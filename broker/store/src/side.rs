@@ -67,7 +67,12 @@ pub(crate) struct Side {
 impl Side {
     pub(crate) fn new(config: &Config) -> Self {
         let root = config.root.clone();
-        Self { folder: root.join(SIDE_FOLDER), root, disk: config.disk.clone(), synced_file: Mutex::default() }
+        Self {
+            folder: root.join(SIDE_FOLDER),
+            root,
+            disk: config.disk.clone(),
+            synced_file: Mutex::default(),
+        }
     }
 
     fn read(path: &std::path::Path) -> io::Result<Option<Vec<u8>>> {
@@ -80,7 +85,9 @@ impl Side {
             format: u32,
         }
         let path = self.folder.join("checkpoint.json");
-        if let Some(Versioned { format }) = load_json(&path)?.filter(|found: &Versioned| found.format > FORMAT) {
+        if let Some(Versioned { format }) =
+            load_json(&path)?.filter(|found: &Versioned| found.format > FORMAT)
+        {
             let path = path.display();
             return Err(unusable(format!(
                 "{path} has format {format}, and this release reads up to {FORMAT}. Use a newer one"
@@ -90,19 +97,38 @@ impl Side {
     }
 
     /// `index_time` is that of the newest full index file.
-    pub(crate) fn save_checkpoint(&self, checkpoint: &Checkpoint, index_time: i64) -> io::Result<()> {
+    pub(crate) fn save_checkpoint(
+        &self,
+        checkpoint: &Checkpoint,
+        index_time: i64,
+    ) -> io::Result<()> {
         let path = self.root.join("checkpoint");
         let is_whole = path.metadata().is_ok_and(|found| found.len() >= 4096);
-        let file = if is_whole { self.disk.open(&path) } else { self.disk.create(&path, 4096) }?;
+        let file = if is_whole {
+            self.disk.open(&path)
+        } else {
+            self.disk.create(&path, 4096)
+        }?;
         let time = checkpoint.last_record.map_or(0, |last| last.store_time);
         let times = [time, time, index_time].map(i64::to_be_bytes);
-        file.write(0, &[times.as_flattened(), &[0; TIMES_COPY_AT - 24], times.as_flattened()].concat())?;
+        file.write(
+            0,
+            &[
+                times.as_flattened(),
+                &[0; TIMES_COPY_AT - 24],
+                times.as_flattened(),
+            ]
+            .concat(),
+        )?;
         file.sync()?;
-        self.disk.save(&self.folder.join("checkpoint.json"), checkpoint)
+        self.disk
+            .save(&self.folder.join("checkpoint.json"), checkpoint)
     }
 
     pub(crate) fn discard_checkpoint(&self) -> io::Result<()> {
-        ["checkpoint.json.bak", "checkpoint.json"].iter().try_for_each(|name| self.disk.remove(&self.folder.join(name)))
+        ["checkpoint.json.bak", "checkpoint.json"]
+            .iter()
+            .try_for_each(|name| self.disk.remove(&self.folder.join(name)))
     }
 
     pub(crate) fn java_checkpoint(&self) -> io::Result<JavaCheckpoint> {
@@ -110,7 +136,12 @@ impl Side {
         bytes.resize(TIMES_COPY_AT + 24, 0);
         let time = |at: usize| i64::from_be_bytes(std::array::from_fn(|index| bytes[at + index]));
         let written_by_java = bytes[..24] != bytes[TIMES_COPY_AT..];
-        Ok(JavaCheckpoint { log_time: time(0), queue_time: time(8), index_time: time(16), written_by_java })
+        Ok(JavaCheckpoint {
+            log_time: time(0),
+            queue_time: time(8),
+            index_time: time(16),
+            written_by_java,
+        })
     }
 
     pub(crate) fn tombstones(&self) -> io::Result<Tombstones> {
@@ -118,12 +149,19 @@ impl Side {
     }
 
     pub(crate) fn save_tombstones(&self, tombstones: &Tombstones) -> io::Result<()> {
-        self.disk.save(&self.folder.join("tombstones.json"), tombstones)
+        self.disk
+            .save(&self.folder.join("tombstones.json"), tombstones)
     }
 
     pub(crate) fn abort(&self) -> io::Result<Abort> {
         let content = Self::read(&self.root.join("abort"))?;
-        Ok(content.map_or(Abort::Absent, |content| if content == ABORT_MARK { Abort::Ours } else { Abort::Javas }))
+        Ok(content.map_or(Abort::Absent, |content| {
+            if content == ABORT_MARK {
+                Abort::Ours
+            } else {
+                Abort::Javas
+            }
+        }))
     }
 
     /// Marks the store as open. The mark appears whole or not at all.
@@ -143,9 +181,14 @@ impl Side {
 
     /// An offset that the log was synced to at least. It tells damage from a torn tail.
     pub(crate) fn synced_mark(&self) -> io::Result<u64> {
-        let bytes = Self::read(&self.folder.join("synced"))?.and_then(|bytes| bytes.try_into().ok());
+        let bytes =
+            Self::read(&self.folder.join("synced"))?.and_then(|bytes| bytes.try_into().ok());
         let both = bytes.map_or(0, u128::from_be_bytes);
-        Ok(if (both >> 64) as u64 == !(both as u64) { both as u64 } else { 0 })
+        Ok(if (both >> 64) as u64 == !(both as u64) {
+            both as u64
+        } else {
+            0
+        })
     }
 
     /// For a mark that may be lower than the last.

@@ -21,7 +21,11 @@ pub(crate) struct Transactions {
 
 impl Transactions {
     pub(crate) fn starting_at(log_end: u64) -> Self {
-        Self { horizon: log_end, known_from: log_end, open: BTreeSet::new() }
+        Self {
+            horizon: log_end,
+            known_from: log_end,
+            open: BTreeSet::new(),
+        }
     }
 
     #[inline]
@@ -45,7 +49,14 @@ impl Store {
 
     /// The log offsets of up to `limit` undecided messages, from `from` on.
     pub fn open_transactions(&self, from: u64, limit: usize) -> Vec<u64> {
-        self.writer.lock().transactions.open.range(from..).take(limit).copied().collect()
+        self.writer
+            .lock()
+            .transactions
+            .open
+            .range(from..)
+            .take(limit)
+            .copied()
+            .collect()
     }
 
     /// Whether it is known, without searching the log, if a message prepared at `log_offset` is decided.
@@ -65,7 +76,11 @@ impl Store {
     /// Reads the log from the file that holds `log_offset`, to learn which inherited transactions are open.
     pub fn learn_transactions(&self, log_offset: u64) -> io::Result<()> {
         let _one_at_a_time = self.learning.lock();
-        let from = self.log.segments.file_start(log_offset).max(self.log_start());
+        let from = self
+            .log
+            .segments
+            .file_start(log_offset)
+            .max(self.log_start());
         let known_from = self.writer.lock().transactions.known_from;
         if from >= known_from {
             return Ok(());
@@ -74,7 +89,8 @@ impl Store {
         let stop = self.log.scan(from..self.log_end(), |record| {
             let role = Role::of(&stored_draft(&record));
             if role != Role::Prepares
-                || (record.log_offset() < known_from && !self.is_deleted(record.topic, record.log_offset()))
+                || (record.log_offset() < known_from
+                    && !self.is_deleted(record.topic, record.log_offset()))
             {
                 learnt.note(role, record.log_offset());
             }

@@ -32,7 +32,9 @@ pub(crate) struct Signals {
 
 impl Signals {
     pub(crate) fn raise_all(&self) {
-        [&self.sync, &self.drain, &self.housekeeping].into_iter().for_each(Signal::raise);
+        [&self.sync, &self.drain, &self.housekeeping]
+            .into_iter()
+            .for_each(Signal::raise);
     }
 }
 
@@ -44,7 +46,10 @@ impl Store {
         self.sync_files(end)?;
         if self.config.flush == FlushPolicy::BeforeVisible {
             let mut writer = self.writer.lock();
-            while writer.unpublished.front().is_some_and(|(_, entry)| entry.log_offset < end)
+            while writer
+                .unpublished
+                .front()
+                .is_some_and(|(_, entry)| entry.log_offset < end)
                 && let Some((queue, entry)) = writer.unpublished.pop_front()
             {
                 writer.publish(&queue, entry);
@@ -141,14 +146,20 @@ impl Store {
         let mut index = self.index.lock();
         let mut writer = self.writer.lock();
         index.backlog.append(&mut writer.keys);
-        let (log_offset, last_record, transactions) = (self.log_end(), writer.last_record, writer.transactions.clone());
+        let (log_offset, last_record, transactions) = (
+            self.log_end(),
+            writer.last_record,
+            writer.transactions.clone(),
+        );
         drop(writer);
         index.write_backlog()?;
         if is_final {
             index.seal()?;
         }
         let (head, sealed) = index.heads.split_last().unzip();
-        let index_time = sealed.and_then(<[_]>::last).map_or(0, |head| head.last_time);
+        let index_time = sealed
+            .and_then(<[_]>::last)
+            .map_or(0, |head| head.last_time);
         let is_replica = self.config.is_replica;
         let checkpoint = Checkpoint {
             format: FORMAT,
@@ -189,7 +200,11 @@ pub struct Upkeep {
 
 impl Upkeep {
     pub fn start(store: &Arc<Store>) -> io::Result<Self> {
-        let mut upkeep = Self { store: store.clone(), stopping: Arc::default(), threads: Vec::new() };
+        let mut upkeep = Self {
+            store: store.clone(),
+            stopping: Arc::default(),
+            threads: Vec::new(),
+        };
         upkeep.repeat("log-sync", |store| {
             let interval = store.tuning.read().sync_interval;
             store.signals.sync.wait(interval);
@@ -202,8 +217,14 @@ impl Upkeep {
         upkeep.repeat("queue-writer", |store| {
             let interval = store.tuning.read().drain_interval;
             store.signals.drain.wait(interval);
-            [&store.on_append, &store.on_shown].iter().for_each(|waiters| waiters.wake());
-            if store.checkpointing.try_lock().is_some_and(|at| store.log_end() - *at >= CHECKPOINT_BYTES) {
+            [&store.on_append, &store.on_shown]
+                .iter()
+                .for_each(|waiters| waiters.wake());
+            if store
+                .checkpointing
+                .try_lock()
+                .is_some_and(|at| store.log_end() - *at >= CHECKPOINT_BYTES)
+            {
                 store.signals.housekeeping.raise();
             }
             store.catch_up()
@@ -211,7 +232,10 @@ impl Upkeep {
         let (mut retired_at, mut checkpointed_at) = (Instant::now(), Instant::now());
         upkeep.repeat("housekeeping", move |store| {
             let interval = store.tuning.read().retention_interval;
-            store.signals.housekeeping.wait(interval.min(CHECKPOINT_INTERVAL));
+            store
+                .signals
+                .housekeeping
+                .wait(interval.min(CHECKPOINT_INTERVAL));
             let (unsaved, mut result) = (store.log_end() - *store.checkpointing.lock(), Ok(()));
             if unsaved >= CHECKPOINT_BYTES
                 || (unsaved > 0 && checkpointed_at.elapsed() >= interval.min(CHECKPOINT_INTERVAL))
@@ -234,13 +258,14 @@ impl Upkeep {
         mut step: impl FnMut(&Store) -> io::Result<()> + Send + 'static,
     ) -> io::Result<()> {
         let (store, stopping) = (self.store.clone(), self.stopping.clone());
-        self.threads.push(thread::Builder::new().name(name.into()).spawn(move || {
-            while !stopping.load(Acquire) && store.failure().is_none() {
-                if let Err(error) = step(&store) {
-                    warn_throttled!("{name}: {error}");
+        self.threads
+            .push(thread::Builder::new().name(name.into()).spawn(move || {
+                while !stopping.load(Acquire) && store.failure().is_none() {
+                    if let Err(error) = step(&store) {
+                        warn_throttled!("{name}: {error}");
+                    }
                 }
-            }
-        })?);
+            })?);
         Ok(())
     }
 }
@@ -249,6 +274,8 @@ impl Drop for Upkeep {
     fn drop(&mut self) {
         self.stopping.store(true, Release);
         self.store.signals.raise_all();
-        self.threads.drain(..).for_each(|thread| drop(thread.join()));
+        self.threads
+            .drain(..)
+            .for_each(|thread| drop(thread.join()));
     }
 }

@@ -14,7 +14,12 @@ impl Waiters {
     pub fn add(&self, waker: &Waker) {
         let mut wakers = self.0.lock();
         // Only recent ones are compared: a repeat costs a spurious wake, and a full search would be quadratic.
-        if wakers.iter().rev().take(64).all(|known| known.data() != waker.data()) {
+        if wakers
+            .iter()
+            .rev()
+            .take(64)
+            .all(|known| known.data() != waker.data())
+        {
             wakers.push(waker.clone());
         }
     }
@@ -44,7 +49,8 @@ impl Signal {
     pub(crate) fn wait(&self, limit: Duration) {
         let mut guard = self.mutex.lock();
         if !self.raised.load(SeqCst) {
-            self.changed.wait_for(&mut guard, limit.max(Duration::from_millis(1)));
+            self.changed
+                .wait_for(&mut guard, limit.max(Duration::from_millis(1)));
         }
         self.raised.store(false, SeqCst);
     }

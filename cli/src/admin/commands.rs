@@ -92,7 +92,11 @@ pub(super) struct UpdateGroup {
     #[arg(short = 'i', long = "brokerId", default_value_t = 0)]
     pub(super) broker_id: i64,
     /// The same, for when it is far behind
-    #[arg(short = 'w', long = "whichBrokerWhenConsumeSlowly", default_value_t = 1)]
+    #[arg(
+        short = 'w',
+        long = "whichBrokerWhenConsumeSlowly",
+        default_value_t = 1
+    )]
     pub(super) slow_broker_id: i64,
 }
 

@@ -27,16 +27,26 @@ const QUEUE_FIGURES: [&str; 13] = [
 ];
 
 pub(super) fn backlog(queues: &[QueueProgress]) -> i64 {
-    queues.iter().map(|row| row.max_offset.saturating_sub(row.committed)).fold(0, i64::saturating_add)
+    queues
+        .iter()
+        .map(|row| row.max_offset.saturating_sub(row.committed))
+        .fold(0, i64::saturating_add)
 }
 
 fn connection_row(connection: &Connection) -> String {
-    format!("{:<32} {:<22} {:<8} {}", connection.client_id, connection.address, connection.language, connection.version)
+    format!(
+        "{:<32} {:<22} {:<8} {}",
+        connection.client_id, connection.address, connection.language, connection.version
+    )
 }
 
 impl Tool {
     /// As the first broker that has any sees them.
-    pub(super) async fn members(&self, brokers: &[BrokerAdmin], group: &str) -> Result<Option<(BrokerAdmin, Members)>> {
+    pub(super) async fn members(
+        &self,
+        brokers: &[BrokerAdmin],
+        group: &str,
+    ) -> Result<Option<(BrokerAdmin, Members)>> {
         for broker in brokers {
             if let Some(members) = broker.members(group).await? {
                 return Ok(Some((broker.clone(), members)));
@@ -52,7 +62,11 @@ impl Tool {
     }
 
     /// The queues, sorted, and the rate.
-    pub(super) async fn progress(&self, brokers: &[BrokerAdmin], group: &str) -> Result<(Vec<QueueProgress>, i64)> {
+    pub(super) async fn progress(
+        &self,
+        brokers: &[BrokerAdmin],
+        group: &str,
+    ) -> Result<(Vec<QueueProgress>, i64)> {
         let (mut queues, mut rate) = (Vec::new(), 0);
         for broker in brokers {
             let progress = broker.progress(group, None).await?;
@@ -64,7 +78,9 @@ impl Tool {
     }
 
     pub(super) async fn group_progress(&self, group: &str) -> Result<()> {
-        let (queues, rate) = self.progress(&self.brokers_of_group(group).await?, group).await?;
+        let (queues, rate) = self
+            .progress(&self.brokers_of_group(group).await?, group)
+            .await?;
         say!(
             self,
             "{:<32}  {:<32}  {:<4}  {:<20}  {:<20}  #Diff",
@@ -86,7 +102,11 @@ impl Tool {
                 row.committed
             );
         }
-        say!(self, "\nConsume TPS: {rate}\nDiff Total: {}", backlog(&queues));
+        say!(
+            self,
+            "\nConsume TPS: {rate}\nDiff Total: {}",
+            backlog(&queues)
+        );
         self.data(&json!({"queues": queues, "rate": rate, "backlog": backlog(&queues)}))
     }
 
@@ -95,9 +115,18 @@ impl Tool {
         for group in self.groups().await? {
             let brokers = self.brokers_of_group(&group).await?;
             let (queues, rate) = self.progress(&brokers, &group).await?;
-            rows.push((self.members(&brokers, &group).await?.map(|found| found.1), rate, backlog(&queues), group));
+            rows.push((
+                self.members(&brokers, &group).await?.map(|found| found.1),
+                rate,
+                backlog(&queues),
+                group,
+            ));
         }
-        let count = |members: &Option<Members>| members.as_ref().map_or(0, |members| members.connections.len());
+        let count = |members: &Option<Members>| {
+            members
+                .as_ref()
+                .map_or(0, |members| members.connections.len())
+        };
         rows.sort_by_key(|(members, _, backlog, _)| std::cmp::Reverse((count(members), *backlog)));
         say!(
             self,
@@ -110,8 +139,12 @@ impl Tool {
             "#TPS"
         );
         for (members, rate, backlog, group) in &rows {
-            let version =
-                members.iter().flat_map(|it| &it.connections).map(|it| it.version.as_str()).min().unwrap_or("OFFLINE");
+            let version = members
+                .iter()
+                .flat_map(|it| &it.connections)
+                .map(|it| it.version.as_str())
+                .min()
+                .unwrap_or("OFFLINE");
             let (kind, model) = match members {
                 Some(members) if members.consume_type == "CONSUME_ACTIVELY" => ("PULL", ""),
                 Some(members) => ("PUSH", members.model.as_str()),
@@ -133,7 +166,12 @@ impl Tool {
         }
         say!(self, "\nBelow is subscription:");
         for (subscription, number) in members.subscriptions.iter().zip(1..) {
-            say!(self, "{number:03}  Topic: {:<40} SubExpression: {}", subscription.topic, subscription.expression);
+            say!(
+                self,
+                "{number:03}  Topic: {:<40} SubExpression: {}",
+                subscription.topic,
+                subscription.expression
+            );
         }
         say!(
             self,
@@ -146,40 +184,76 @@ impl Tool {
     }
 
     pub(super) async fn producer_connections(&self, group: &str, topic: &str) -> Result<()> {
-        let connections =
-            self.brokers_of(topic).await?.first().context("the topic has no broker")?.producers(group).await?;
+        let connections = self
+            .brokers_of(topic)
+            .await?
+            .first()
+            .context("the topic has no broker")?
+            .producers(group)
+            .await?;
         for (connection, number) in connections.iter().zip(1..) {
             say!(self, "{number:04}  {}", connection_row(connection));
         }
         self.data(&connections)
     }
 
-    pub(super) async fn consumer_status(&self, group: &str, client_id: Option<String>, stacks: bool) -> Result<()> {
+    pub(super) async fn consumer_status(
+        &self,
+        group: &str,
+        client_id: Option<String>,
+        stacks: bool,
+    ) -> Result<()> {
         let (broker, members) = self.online(group).await?;
         if let Some(client_id) = client_id {
             let report = broker.consumer_report(group, &client_id, stacks).await?;
             say!(self, "{}", report_text(&report)?);
             return self.data(&report);
         }
-        let (folder, mut reports) = (retrorocket_remoting::now_millis().to_string(), BTreeMap::new());
-        for (Connection { client_id, version, .. }, number) in members.connections.iter().zip(1..) {
+        let (folder, mut reports) = (
+            retrorocket_remoting::now_millis().to_string(),
+            BTreeMap::new(),
+        );
+        for (
+            Connection {
+                client_id, version, ..
+            },
+            number,
+        ) in members.connections.iter().zip(1..)
+        {
             let report = broker.consumer_report(group, client_id, stacks).await?;
             // The id is the client's own text, and must not choose the path.
-            let path = format!("{folder}/{}", client_id.replace(['/', '\\', '\0'], "_").trim_start_matches('.'));
+            let path = format!(
+                "{folder}/{}",
+                client_id
+                    .replace(['/', '\\', '\0'], "_")
+                    .trim_start_matches('.')
+            );
             if !self.prints_json() {
                 std::fs::create_dir_all(&folder)?;
-                std::fs::write(&path, report_text(&report)?).with_context(|| format!("cannot write {path}"))?;
+                std::fs::write(&path, report_text(&report)?)
+                    .with_context(|| format!("cannot write {path}"))?;
             }
             say!(self, "{number:03}  {client_id:<40} {version:<20} {path}");
             reports.insert(client_id, report);
         }
         let all: Vec<_> = reports.values().collect();
-        if all.windows(2).any(|pair| pair[0].subscriptions != pair[1].subscriptions) {
-            say!(self, "\n\nWARN: Different subscription in the same group of consumer!!!");
+        if all
+            .windows(2)
+            .any(|pair| pair[0].subscriptions != pair[1].subscriptions)
+        {
+            say!(
+                self,
+                "\n\nWARN: Different subscription in the same group of consumer!!!"
+            );
         } else {
-            let mut owned: Vec<_> = all.iter().flat_map(|report| &report.queues).map(|row| &row.queue).collect();
+            let mut owned: Vec<_> = all
+                .iter()
+                .flat_map(|report| &report.queues)
+                .map(|row| &row.queue)
+                .collect();
             owned.sort();
-            let is_shared = members.model == "CLUSTERING" && owned.windows(2).any(|pair| pair[0] == pair[1]);
+            let is_shared =
+                members.model == "CLUSTERING" && owned.windows(2).any(|pair| pair[0] == pair[1]);
             say!(
                 self,
                 "\n\nSame subscription in the same group of consumer\n\n\nRebalance {}",
@@ -192,7 +266,10 @@ impl Tool {
 
 fn report_text(report: &ConsumerReport) -> Result<String> {
     let mut text = String::from("#Consumer Properties#\n");
-    report.properties.iter().try_for_each(|(key, value)| writeln!(text, "{key:<40}: {value}"))?;
+    report
+        .properties
+        .iter()
+        .try_for_each(|(key, value)| writeln!(text, "{key:<40}: {value}"))?;
     text += "\n\n#Consumer Subscription#\n";
     for (it, number) in report.subscriptions.iter().zip(1..) {
         writeln!(
@@ -201,7 +278,10 @@ fn report_text(report: &ConsumerReport) -> Result<String> {
             it.topic, it.is_class, it.expression
         )?;
     }
-    for (section, column) in [("Offset", "#Consumer Offset"), ("MQ Detail", "#ProcessQueueInfo")] {
+    for (section, column) in [
+        ("Offset", "#Consumer Offset"),
+        ("MQ Detail", "#ProcessQueueInfo"),
+    ] {
         writeln!(
             text,
             "\n\n#Consumer {section}#\n{:<32}  {:<32}  {:<4}  {column:<20}",
@@ -216,15 +296,29 @@ fn report_text(report: &ConsumerReport) -> Result<String> {
             let detail = || {
                 format!(
                     "ProcessQueueInfo [{}]",
-                    QUEUE_FIGURES.map(|name| format!("{name}={}", figure(name))).join(", ")
+                    QUEUE_FIGURES
+                        .map(|name| format!("{name}={}", figure(name)))
+                        .join(", ")
                 )
             };
-            let (queue, last) = (&row.queue, if section == "Offset" { figure("commitOffset") } else { detail() });
-            writeln!(text, "{:<32}  {:<32}  {:<4}  {last:<20}", queue.topic, queue.broker_name, queue.queue_id)?;
+            let (queue, last) = (
+                &row.queue,
+                if section == "Offset" {
+                    figure("commitOffset")
+                } else {
+                    detail()
+                },
+            );
+            writeln!(
+                text,
+                "{:<32}  {:<32}  {:<4}  {last:<20}",
+                queue.topic, queue.broker_name, queue.queue_id
+            )?;
         }
     }
-    let columns =
-        ["#Pull RT", "#Pull TPS", "#Consume RT", "#ConsumeOK TPS"].map(|name| format!("{name:>14}")).join(" ");
+    let columns = ["#Pull RT", "#Pull TPS", "#Consume RT", "#ConsumeOK TPS"]
+        .map(|name| format!("{name:>14}"))
+        .join(" ");
     writeln!(
         text,
         "\n\n#Consumer RT&TPS#\n{:<32}  {columns} {:>18} {:>25}",
@@ -232,10 +326,19 @@ fn report_text(report: &ConsumerReport) -> Result<String> {
     )?;
     for (topic, rates) in &report.rates {
         let rate = |name: &str| rates.get(name).copied().unwrap_or(0.0);
-        let first =
-            ["pullRT", "pullTPS", "consumeRT", "consumeOKTPS"].map(|name| format!("{:>14.2}", rate(name))).join(" ");
-        writeln!(text, "{topic:<32}  {first} {:>18.2} {:>25.0}", rate("consumeFailedTPS"), rate("consumeFailedMsgs"))?;
+        let first = ["pullRT", "pullTPS", "consumeRT", "consumeOKTPS"]
+            .map(|name| format!("{:>14.2}", rate(name)))
+            .join(" ");
+        writeln!(
+            text,
+            "{topic:<32}  {first} {:>18.2} {:>25.0}",
+            rate("consumeFailedTPS"),
+            rate("consumeFailedMsgs")
+        )?;
     }
-    report.stacks.iter().try_for_each(|stacks| write!(text, "\n\n#Consumer jstack#\n{stacks}"))?;
+    report
+        .stacks
+        .iter()
+        .try_for_each(|stacks| write!(text, "\n\n#Consumer jstack#\n{stacks}"))?;
     Ok(text)
 }

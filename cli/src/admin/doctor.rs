@@ -20,22 +20,33 @@ const MONITOR_INTERVAL: Duration = Duration::from_secs(60);
 
 /// The first, where there are several.
 pub(super) fn figure(status: &BTreeMap<String, String>, key: &str) -> f64 {
-    status.get(key).and_then(|text| text.split(' ').next()?.parse().ok()).unwrap_or(0.0)
+    status
+        .get(key)
+        .and_then(|text| text.split(' ').next()?.parse().ok())
+        .unwrap_or(0.0)
 }
 
 impl Tool {
     pub(super) async fn doctor(&self) -> Result<()> {
         let count = self.print_findings().await?;
-        ensure!(count == 0, "the doctor has {count} finding{}", if count == 1 { "" } else { "s" });
+        ensure!(
+            count == 0,
+            "the doctor has {count} finding{}",
+            if count == 1 { "" } else { "s" }
+        );
         say!(self, "No problems found.");
         Ok(())
     }
 
     pub(super) async fn findings(&self) -> Result<Vec<String>> {
         let brokers = self.admin.brokers().await?;
-        let mut findings = join_all(brokers.iter().map(|broker| self.examine(broker))).await.concat();
+        let mut findings = join_all(brokers.iter().map(|broker| self.examine(broker)))
+            .await
+            .concat();
         if brokers.is_empty() {
-            findings.push("no broker is registered; give each the name server with -n or namesrvAddr".into());
+            findings.push(
+                "no broker is registered; give each the name server with -n or namesrvAddr".into(),
+            );
         }
         Ok(findings)
     }
@@ -52,11 +63,15 @@ impl Tool {
     async fn examine(&self, broker: &Broker) -> Vec<String> {
         let (mut findings, mut master_end) = (Vec::new(), None);
         if broker.master().is_none() {
-            findings
-                .push(format!("{}: it has no master, so it takes no sends; start it, or promote a slave", broker.name));
+            findings.push(format!(
+                "{}: it has no master, so it takes no sends; start it, or promote a slave",
+                broker.name
+            ));
         }
         for (id, address) in &broker.addresses {
-            let mut found = |text: String| findings.push(format!("{} id {id} at {address}: {text}", broker.name));
+            let mut found = |text: String| {
+                findings.push(format!("{} id {id} at {address}: {text}", broker.name))
+            };
             let server = self.admin.at(address);
             let status = match server.status().await {
                 Ok(status) => status,
@@ -71,7 +86,8 @@ impl Tool {
                     continue;
                 }
             };
-            let fullest = figure(&status, "commitLogDiskRatio").max(figure(&status, "consumeQueueDiskRatio"));
+            let fullest =
+                figure(&status, "commitLogDiskRatio").max(figure(&status, "consumeQueueDiskRatio"));
             if fullest > FILLING_RATIO {
                 found(format!(
                     "its disk is {:.0}% full; by default unexpired messages are deleted above 85%, and sends refused above 90%",
@@ -83,7 +99,11 @@ impl Tool {
                 master_end = Some(end);
             } else if let Some(master_end) = master_end.filter(|master_end| end < *master_end) {
                 tokio::time::sleep(SLAVE_WATCH).await;
-                if server.status().await.is_ok_and(|later| figure(&later, "commitLogMaxOffset") == end) {
+                if server
+                    .status()
+                    .await
+                    .is_ok_and(|later| figure(&later, "commitLogMaxOffset") == end)
+                {
                     found(format!(
                         "it is {} bytes behind its master and not replicating; check the master's brokerIP2 and the port after listenPort",
                         master_end - end
@@ -94,7 +114,9 @@ impl Tool {
                 true => server.findings().await.map_err(Into::into),
                 false => self.examine_groups(address).await,
             };
-            own.unwrap_or_else(|error| vec![format!("it cannot be examined: {error}")]).into_iter().for_each(found);
+            own.unwrap_or_else(|error| vec![format!("it cannot be examined: {error}")])
+                .into_iter()
+                .for_each(found);
         }
         findings
     }
@@ -118,10 +140,22 @@ impl Tool {
                 ));
             }
             if distinct.len() > 1 {
-                let reports = join_all(distinct.iter().map(|id| server.consumer_report(&group.name, id, false))).await;
-                let wishes: Vec<_> = reports.into_iter().flatten().map(|report| report.subscriptions).collect();
+                let reports = join_all(
+                    distinct
+                        .iter()
+                        .map(|id| server.consumer_report(&group.name, id, false)),
+                )
+                .await;
+                let wishes: Vec<_> = reports
+                    .into_iter()
+                    .flatten()
+                    .map(|report| report.subscriptions)
+                    .collect();
                 if wishes.windows(2).any(|pair| pair[0] != pair[1]) {
-                    findings.push(format!("members of {} subscribe differently, so messages are skipped", group.name));
+                    findings.push(format!(
+                        "members of {} subscribe differently, so messages are skipped",
+                        group.name
+                    ));
                 }
             }
         }
@@ -129,7 +163,9 @@ impl Tool {
     }
 
     pub(super) async fn monitor(&self) -> Result<()> {
-        let name = TopicName { topic: OFFSET_MOVED_TOPIC.into() };
+        let name = TopicName {
+            topic: OFFSET_MOVED_TOPIC.into(),
+        };
         let moves = Print {
             name,
             charset: "UTF-8".into(),
@@ -140,8 +176,14 @@ impl Tool {
         };
         let report = async {
             loop {
-                say!(self, "{}", readable_time(retrorocket_remoting::now_millis()));
-                if let Err(error) = async { self.all_progress().await.and(self.print_findings().await) }.await {
+                say!(
+                    self,
+                    "{}",
+                    readable_time(retrorocket_remoting::now_millis())
+                );
+                if let Err(error) =
+                    async { self.all_progress().await.and(self.print_findings().await) }.await
+                {
                     eprintln!("error: {error:#}");
                 }
                 tokio::time::sleep(MONITOR_INTERVAL).await;

@@ -16,7 +16,8 @@ impl Tool {
         ensure!(
             !brokers.is_empty(),
             "no name server knows a broker{}",
-            name.map(|name| format!(" named {name}")).unwrap_or_default()
+            name.map(|name| format!(" named {name}"))
+                .unwrap_or_default()
         );
         Ok(brokers)
     }
@@ -38,19 +39,40 @@ impl Tool {
                 .values()
                 .map(async |address| Some((address, self.admin.at(address).status().await.ok()?)));
             let statuses: Vec<_> = join_all(asked).await.into_iter().flatten().collect();
-            let views = statuses.iter().rev().map(|it| &it.1).filter(|status| status.contains_key("failoverEpoch"));
-            let Some(view) = views.max_by_key(|status| figure(status, "failoverEpoch") as u64) else { continue };
-            let (epoch, master) =
-                (figure(view, "failoverEpoch") as u64, view.get("failoverMaster").map_or("", String::as_str));
-            let listed = |key: &str| Vec::from_iter(view.get(key).iter().flat_map(|list| list.split_terminator(';')));
+            let views = statuses
+                .iter()
+                .rev()
+                .map(|it| &it.1)
+                .filter(|status| status.contains_key("failoverEpoch"));
+            let Some(view) = views.max_by_key(|status| figure(status, "failoverEpoch") as u64)
+            else {
+                continue;
+            };
+            let (epoch, master) = (
+                figure(view, "failoverEpoch") as u64,
+                view.get("failoverMaster").map_or("", String::as_str),
+            );
+            let listed = |key: &str| {
+                Vec::from_iter(
+                    view.get(key)
+                        .iter()
+                        .flat_map(|list| list.split_terminator(';')),
+                )
+            };
             let in_sync = listed("failoverInSync");
             let end_of = |address: &str| {
-                statuses.iter().find(|it| it.0 == address).map(|it| figure(&it.1, "commitLogMaxOffset") as u64)
+                statuses
+                    .iter()
+                    .find(|it| it.0 == address)
+                    .map(|it| figure(&it.1, "commitLogMaxOffset") as u64)
             };
             let mut replicas = Vec::new();
-            for address in std::collections::BTreeSet::from_iter([listed("failoverReplicas"), in_sync.clone()].concat())
-            {
-                let lag = end_of(master).zip(end_of(address)).map(|(masters, own)| masters.saturating_sub(own));
+            for address in std::collections::BTreeSet::from_iter(
+                [listed("failoverReplicas"), in_sync.clone()].concat(),
+            ) {
+                let lag = end_of(master)
+                    .zip(end_of(address))
+                    .map(|(masters, own)| masters.saturating_sub(own));
                 let role = if end_of(address).is_none() {
                     "unreachable"
                 } else if address == master {
@@ -58,20 +80,34 @@ impl Tool {
                 } else {
                     "slave"
                 };
-                let (is_in_sync, shown_lag) =
-                    (in_sync.contains(&address), lag.map(|lag| lag.to_string()).unwrap_or_default());
-                say!(self, "{:<24}  {epoch:<6}  {address:<22}  {role:<11}  {is_in_sync:<8}  {shown_lag}", broker.name);
+                let (is_in_sync, shown_lag) = (
+                    in_sync.contains(&address),
+                    lag.map(|lag| lag.to_string()).unwrap_or_default(),
+                );
+                say!(
+                    self,
+                    "{:<24}  {epoch:<6}  {address:<22}  {role:<11}  {is_in_sync:<8}  {shown_lag}",
+                    broker.name
+                );
                 replicas.push(json!({"address": address, "role": role, "lagBytes": lag}));
             }
             described.push(
                 json!({"name": broker.name, "epoch": epoch, "master": master, "inSync": in_sync, "replicas": replicas}),
             );
         }
-        ensure!(!described.is_empty(), "no broker that answers has enableControllerMode=true");
+        ensure!(
+            !described.is_empty(),
+            "no broker that answers has enableControllerMode=true"
+        );
         self.data(&described)
     }
 
-    pub(super) async fn elect_master(&self, name: &str, to: Option<&str>, force: bool) -> Result<()> {
+    pub(super) async fn elect_master(
+        &self,
+        name: &str,
+        to: Option<&str>,
+        force: bool,
+    ) -> Result<()> {
         let broker = self.brokers_named(Some(name)).await?.remove(0);
         match to.filter(|_| force) {
             Some(address) => {
@@ -87,10 +123,17 @@ impl Tool {
                         "{name} has no master to hand over; with --force, a replica takes over and the rest is lost"
                     )
                 };
-                self.admin.at(broker.master().with_context(absent)?).hand_over(to).await?;
+                self.admin
+                    .at(broker.master().with_context(absent)?)
+                    .hand_over(to)
+                    .await?;
             }
         }
-        say!(self, "The master of {name} is now {}.", to.unwrap_or("another replica"));
+        say!(
+            self,
+            "The master of {name} is now {}.",
+            to.unwrap_or("another replica")
+        );
         Ok(())
     }
 }

@@ -8,7 +8,9 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 use futures_util::future::try_join_all;
-use retrorocket_client::{Cursor, Durability, ErrorKind, Message, MessageQueue, Position, Received};
+use retrorocket_client::{
+    Cursor, Durability, ErrorKind, Message, MessageQueue, Position, Received,
+};
 use retrorocket_remoting::names::{self, TOOLS_GROUP};
 use retrorocket_remoting::{code, tags};
 use serde_json::json;
@@ -24,14 +26,23 @@ const FOLLOW_WAIT: Duration = Duration::from_secs(15);
 /// In the order of a Java hash map. A Java consumer adds its queue's range.
 fn properties_text(message: &Received, range: Option<&Range<u64>>) -> String {
     let mut pairs: Vec<_> = message.properties().collect();
-    let bounds = range.into_iter().flat_map(|range| [("MIN_OFFSET", range.start), ("MAX_OFFSET", range.end)]);
+    let bounds = range
+        .into_iter()
+        .flat_map(|range| [("MIN_OFFSET", range.start), ("MAX_OFFSET", range.end)]);
     pairs.extend(bounds.map(|(name, offset)| (name.into(), offset.to_string().into())));
     let buckets = (pairs.len() * 4).div_ceil(3).next_power_of_two().max(16) as u32;
     pairs.sort_by_key(|(name, _)| {
         let hash = tags::hash(name.as_bytes()) as u32;
         (hash ^ hash >> 16) % buckets
     });
-    format!("{{{}}}", pairs.iter().map(|(name, value)| format!("{name}={value}")).collect::<Vec<_>>().join(", "))
+    format!(
+        "{{{}}}",
+        pairs
+            .iter()
+            .map(|(name, value)| format!("{name}={value}"))
+            .collect::<Vec<_>>()
+            .join(", ")
+    )
 }
 
 pub(super) fn original_line(message: &Received, range: &Range<u64>, body: &str) -> String {
@@ -60,8 +71,14 @@ pub(super) fn original_line(message: &Received, range: &Range<u64>, body: &str) 
 }
 
 pub(super) fn short_line(message: &Received, body: &str) -> String {
-    let (queue, stored) = (message.queue(), readable_time(message.record().store_time()));
-    let (tag, keys) = (message.tag().unwrap_or_default(), message.property("KEYS").unwrap_or_default());
+    let (queue, stored) = (
+        message.queue(),
+        readable_time(message.record().store_time()),
+    );
+    let (tag, keys) = (
+        message.tag().unwrap_or_default(),
+        message.property("KEYS").unwrap_or_default(),
+    );
     format!(
         "{stored}  {}  {}/{}/{}  [{tag}] [{keys}]  {body}",
         message.id(),
@@ -75,25 +92,39 @@ impl Tool {
     pub(super) async fn show_message(&self, message: &Received) -> Result<()> {
         let (record, path) = (message.record(), format!("{BODY_FOLDER}/{}", message.id()));
         let mut tracks = Vec::new();
-        for group in self.groups_of(&message.queue().topic).await.unwrap_or_default() {
-            let track = self
-                .track(message, &group)
-                .await
-                .map_or_else(|error| ("UNKNOW_EXCEPTION", Some(error.to_string())), |track| (track, None));
+        for group in self
+            .groups_of(&message.queue().topic)
+            .await
+            .unwrap_or_default()
+        {
+            let track = self.track(message, &group).await.map_or_else(
+                |error| ("UNKNOW_EXCEPTION", Some(error.to_string())),
+                |track| (track, None),
+            );
             tracks.push((group, track));
         }
         if self.prints_json() {
-            let tracks: serde_json::Map<_, _> =
-                tracks.into_iter().map(|(group, (track, _))| (group, track.into())).collect();
+            let tracks: serde_json::Map<_, _> = tracks
+                .into_iter()
+                .map(|(group, (track, _))| (group, track.into()))
+                .collect();
             return self.data(&json!({"message": describe(&record), "groups": tracks}));
         }
         // The folder is everyone's, so never write through a link, and let nobody else read the body.
         let save = || {
             fs::create_dir_all(BODY_FOLDER)?;
             _ = fs::remove_file(&path);
-            File::options().write(true).create_new(true).mode(0o600).open(&path)?.write_all(message.body())
+            File::options()
+                .write(true)
+                .create_new(true)
+                .mode(0o600)
+                .open(&path)?
+                .write_all(message.body())
         };
-        let saved = save().map_or_else(|error| format!("(cannot write {path}: {error})"), |()| path.clone());
+        let saved = save().map_or_else(
+            |error| format!("(cannot write {path}: {error})"),
+            |()| path.clone(),
+        );
         let bracketed = |name: &str| format!("[{}]", message.property(name).unwrap_or("null"));
         for (label, value) in [
             ("Topic:", record.topic_name().into()),
@@ -113,7 +144,15 @@ impl Tool {
         ] {
             say!(self, "{label:<20} {value}");
         }
-        say!(self, "\n\n{}", if tracks.is_empty() { "WARN: No Consumer" } else { "" });
+        say!(
+            self,
+            "\n\n{}",
+            if tracks.is_empty() {
+                "WARN: No Consumer"
+            } else {
+                ""
+            }
+        );
         for (group, (track, cause)) in tracks {
             say!(
                 self,
@@ -125,15 +164,25 @@ impl Tool {
     }
 
     pub(super) async fn has_passed(&self, message: &Received, group: &str) -> Result<bool> {
-        let (broker, queue) = (self.admin.at(&message.record().id().host.to_string()), message.queue());
+        let (broker, queue) = (
+            self.admin.at(&message.record().id().host.to_string()),
+            message.queue(),
+        );
         let progress = broker.progress(group, Some(&queue.topic)).await?.queues;
-        Ok(progress.iter().any(|row| row.queue.queue_id == queue.queue_id && row.committed > message.offset() as i64))
+        Ok(progress.iter().any(|row| {
+            row.queue.queue_id == queue.queue_id && row.committed > message.offset() as i64
+        }))
     }
 
     pub(super) async fn track(&self, message: &Received, group: &str) -> Result<&'static str> {
-        let (broker, queue) = (self.admin.at(&message.record().id().host.to_string()), message.queue());
-        let members =
-            broker.members(group).await?.with_context(|| format!("the consumer group[{group}] not online"))?;
+        let (broker, queue) = (
+            self.admin.at(&message.record().id().host.to_string()),
+            message.queue(),
+        );
+        let members = broker
+            .members(group)
+            .await?
+            .with_context(|| format!("the consumer group[{group}] not online"))?;
         if members.consume_type == "CONSUME_ACTIVELY" {
             return Ok("SUBSCRIBED_BUT_PULL");
         }
@@ -145,7 +194,9 @@ impl Tool {
             .filter_map(|it| tags::split(&it.expression));
         Ok(match () {
             () if !is_passed => "SUBSCRIBED_AND_NOT_CONSUME_YET",
-            () if tag_lists.any(|mut tags| tags.all(|tag| message.tag() != Some(tag))) => "SUBSCRIBED_BUT_FILTERD",
+            () if tag_lists.any(|mut tags| tags.all(|tag| message.tag() != Some(tag))) => {
+                "SUBSCRIBED_BUT_FILTERD"
+            }
             () => "SUBSCRIBED_AND_CONSUMED",
         })
     }
@@ -153,9 +204,17 @@ impl Tool {
     pub(super) async fn show_at(&self, queue: &MessageQueue, offset: u64) -> Result<()> {
         let mut cursor = self.client.cursor(TOOLS_GROUP, queue, "*").await?;
         cursor.seek(Position::Offset(offset)).await?;
-        match cursor.pull(Duration::ZERO).await?.first().filter(|message| message.offset() == offset) {
+        match cursor
+            .pull(Duration::ZERO)
+            .await?
+            .first()
+            .filter(|message| message.offset() == offset)
+        {
             Some(message) => self.show_message(message).await,
-            None => bail!("there is no message {offset}; the queue holds {:?}", cursor.range().await?),
+            None => bail!(
+                "there is no message {offset}; the queue holds {:?}",
+                cursor.range().await?
+            ),
         }
     }
 
@@ -178,12 +237,29 @@ impl Tool {
         for broker in self.brokers_of(topic).await? {
             messages.extend(broker.find_by_key(topic, key).await?);
         }
-        ensure!(!messages.is_empty(), "{topic} has no message with the key {key}");
-        say!(self, "{:<50} {:>4} {:>40}", "#Message ID", "#QID", "#Offset");
+        ensure!(
+            !messages.is_empty(),
+            "{topic} has no message with the key {key}"
+        );
+        say!(
+            self,
+            "{:<50} {:>4} {:>40}",
+            "#Message ID",
+            "#QID",
+            "#Offset"
+        );
         for message in &messages {
-            say!(self, "{:<50} {:>4} {:>40}", message.id(), message.queue().queue_id, message.offset());
+            say!(
+                self,
+                "{:<50} {:>4} {:>40}",
+                message.id(),
+                message.queue().queue_id,
+                message.offset()
+            );
         }
-        self.data(&Vec::from_iter(messages.iter().map(|message| describe(&message.record()))))
+        self.data(&Vec::from_iter(
+            messages.iter().map(|message| describe(&message.record())),
+        ))
     }
 
     /// With `--json`, one object a line.
@@ -194,15 +270,35 @@ impl Tool {
     ) -> Result<()> {
         let charset = encoding_rs::Encoding::for_label(print.charset.as_bytes())
             .with_context(|| format!("{} is no known charset", print.charset))?;
-        let is_early =
-            |message: &Received| print.begin.as_ref().is_some_and(|begin| message.stored_at() < begin.system());
-        let is_late = |message: &Received| print.end.as_ref().is_some_and(|end| message.stored_at() > end.system());
+        let is_early = |message: &Received| {
+            print
+                .begin
+                .as_ref()
+                .is_some_and(|begin| message.stored_at() < begin.system())
+        };
+        let is_late = |message: &Received| {
+            print
+                .end
+                .as_ref()
+                .is_some_and(|end| message.stored_at() > end.system())
+        };
         let print_on = async |cursor: &mut Cursor, wait: Duration| {
             let range = cursor.range().await?;
             while cursor.offset() < range.end || !wait.is_zero() {
                 let messages = cursor.pull(wait).await?;
-                for message in messages.iter().filter(|message| !is_early(message) && !is_late(message)) {
-                    say!(self, "{}", line(message, &range, &charset.decode_without_bom_handling(message.body()).0));
+                for message in messages
+                    .iter()
+                    .filter(|message| !is_early(message) && !is_late(message))
+                {
+                    say!(
+                        self,
+                        "{}",
+                        line(
+                            message,
+                            &range,
+                            &charset.decode_without_bom_handling(message.body()).0
+                        )
+                    );
                     self.data(&describe(&message.record()))?;
                 }
                 if messages.last().map_or(wait.is_zero(), is_late) {
@@ -212,14 +308,31 @@ impl Tool {
             anyhow::Ok(())
         };
         let (queues, mut cursors) = (self.client.queues(&print.name.topic).await?, Vec::new());
-        ensure!(!queues.is_empty(), "{} has no readable queue; see its perm in topicRoute", print.name.topic);
+        ensure!(
+            !queues.is_empty(),
+            "{} has no readable queue; see its perm in topicRoute",
+            print.name.topic
+        );
         for queue in &queues {
             let mut cursor = self.client.cursor(TOOLS_GROUP, queue, &print.tags).await?;
-            cursor.seek(print.begin.as_ref().map_or(Position::First, |begin| Position::Time(begin.system()))).await?;
+            cursor
+                .seek(
+                    print
+                        .begin
+                        .as_ref()
+                        .map_or(Position::First, |begin| Position::Time(begin.system())),
+                )
+                .await?;
             print_on(&mut cursor, Duration::ZERO).await?;
             cursors.extend(print.follow.then_some(cursor));
         }
-        try_join_all(cursors.iter_mut().map(|cursor| print_on(cursor, FOLLOW_WAIT))).await.map(drop)
+        try_join_all(
+            cursors
+                .iter_mut()
+                .map(|cursor| print_on(cursor, FOLLOW_WAIT)),
+        )
+        .await
+        .map(drop)
     }
 
     pub(super) async fn send(
@@ -229,17 +342,35 @@ impl Tool {
         tag: Option<String>,
         keys: Option<String>,
     ) -> Result<()> {
-        let message =
-            keys.iter().flat_map(|keys| keys.split_whitespace()).fold(Message::new(topic, body), Message::key);
-        let receipt = self.client.producer("mqadmin")?.send(message.tag(tag.unwrap_or_default())).await?;
+        let message = keys
+            .iter()
+            .flat_map(|keys| keys.split_whitespace())
+            .fold(Message::new(topic, body), Message::key);
+        let receipt = self
+            .client
+            .producer("mqadmin")?
+            .send(message.tag(tag.unwrap_or_default()))
+            .await?;
         let status = match receipt.durability {
             Durability::AsConfigured => "SEND_OK",
             Durability::DiskTimedOut => "FLUSH_DISK_TIMEOUT",
             Durability::NoSlave => "SLAVE_NOT_AVAILABLE",
             _ => "FLUSH_SLAVE_TIMEOUT",
         };
-        say!(self, "{:<32}  {:<4}  {:<20}    #MsgId", "#Broker Name", "#QID", "#Send Result");
-        say!(self, "{:<32}  {:<4}  {status:<20}    {}", receipt.queue.broker_name, receipt.queue.queue_id, receipt.id);
+        say!(
+            self,
+            "{:<32}  {:<4}  {:<20}    #MsgId",
+            "#Broker Name",
+            "#QID",
+            "#Send Result"
+        );
+        say!(
+            self,
+            "{:<32}  {:<4}  {status:<20}    {}",
+            receipt.queue.broker_name,
+            receipt.queue.queue_id,
+            receipt.id
+        );
         self.data(&json!({"queue": receipt.queue, "offset": receipt.offset, "status": status, "msgId": receipt.id}))
     }
 
@@ -253,7 +384,14 @@ impl Tool {
             route => route?.brokers,
         };
         for broker in brokers {
-            let mut cursor = self.client.cursor(TOOLS_GROUP, &MessageQueue::new(&topic, &broker.name, 0), "*").await?;
+            let mut cursor = self
+                .client
+                .cursor(
+                    TOOLS_GROUP,
+                    &MessageQueue::new(&topic, &broker.name, 0),
+                    "*",
+                )
+                .await?;
             // A message that fails again comes back here, and must not be resent in the same run.
             let end = cursor.range().await?.end;
             while cursor.offset() < end {
@@ -265,19 +403,30 @@ impl Tool {
                 })?;
                 for message in batch.iter().filter(|message| message.offset() < end) {
                     if resend {
-                        let master =
-                            self.admin.at(broker.master().with_context(|| format!("{} has no master", broker.name))?);
+                        let master = self.admin.at(broker
+                            .master()
+                            .with_context(|| format!("{} has no master", broker.name))?);
                         master.resend_dead_letter(group, message).await?;
-                        master.set_offset(TOOLS_GROUP, &topic, 0, message.offset() as i64 + 1).await?;
+                        master
+                            .set_offset(TOOLS_GROUP, &topic, 0, message.offset() as i64 + 1)
+                            .await?;
                     }
                     let origin = message.property("RETRY_TOPIC").unwrap_or_default();
-                    say!(self, "{origin}  {}", short_line(message, &String::from_utf8_lossy(message.body())));
+                    say!(
+                        self,
+                        "{origin}  {}",
+                        short_line(message, &String::from_utf8_lossy(message.body()))
+                    );
                     self.data(&describe(&message.record()))?;
                     count += 1;
                 }
             }
         }
-        say!(self, "Dead letters{}: {count}", if resend { " resent" } else { "" });
+        say!(
+            self,
+            "Dead letters{}: {count}",
+            if resend { " resent" } else { "" }
+        );
         Ok(())
     }
 
@@ -286,7 +435,14 @@ impl Tool {
         for address in self.masters(target).await? {
             open.extend(self.admin.at(&address).open_transactions(inherited).await?);
         }
-        say!(self, "{:<32}  {:<23}  {:<24}  {:<24}  #Keys", "#Message ID", "#Prepared", "#Topic", "#Producer Group");
+        say!(
+            self,
+            "{:<32}  {:<23}  {:<24}  {:<24}  #Keys",
+            "#Message ID",
+            "#Prepared",
+            "#Topic",
+            "#Producer Group"
+        );
         for it in &open {
             say!(
                 self,

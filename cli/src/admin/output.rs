@@ -28,7 +28,11 @@ pub(super) enum Output {
 
 impl Output {
     pub(super) fn into_kept(self) -> String {
-        if let Self::Kept(text) = self { text.into_inner() } else { String::new() }
+        if let Self::Kept(text) = self {
+            text.into_inner()
+        } else {
+            String::new()
+        }
     }
 }
 
@@ -49,8 +53,14 @@ impl super::Tool {
         let mut stdout = io::stdout().lock();
         // Bodies, keys and client ids are other people's text, and must not steer a terminal.
         let is_command = |c: char| c.is_control() && !matches!(c, '\n' | '\t' | '\r');
-        let text = if stdout.is_terminal() { text.replace(is_command, "\u{FFFD}") } else { text.into() };
-        stdout.write_all(text.as_bytes()).and_then(|()| stdout.flush())
+        let text = if stdout.is_terminal() {
+            text.replace(is_command, "\u{FFFD}")
+        } else {
+            text.into()
+        };
+        stdout
+            .write_all(text.as_bytes())
+            .and_then(|()| stdout.flush())
     }
 
     /// Prints a line of JSON, only with `--json`.
@@ -64,7 +74,9 @@ impl super::Tool {
 
 pub(super) fn local_time(millis: i64, format: &str) -> String {
     let time = jiff::Timestamp::from_millisecond(millis).unwrap_or_default();
-    time.to_zoned(TimeZone::system()).strftime(format).to_string()
+    time.to_zoned(TimeZone::system())
+        .strftime(format)
+        .to_string()
 }
 
 pub(super) fn readable_time(millis: i64) -> String {
@@ -94,14 +106,27 @@ impl FromStr for Time {
                 .ok()?
                 .to_zoned(TimeZone::system())
                 .ok()?;
-            u64::try_from(time.timestamp().as_millisecond() + i64::from(millis.parse::<u16>().ok()?)).ok()
+            u64::try_from(
+                time.timestamp().as_millisecond() + i64::from(millis.parse::<u16>().ok()?),
+            )
+            .ok()
         };
         let iso = || {
-            let time = text.parse::<jiff::civil::DateTime>().ok()?.to_zoned(TimeZone::system()).ok()?;
+            let time = text
+                .parse::<jiff::civil::DateTime>()
+                .ok()?
+                .to_zoned(TimeZone::system())
+                .ok()?;
             u64::try_from(time.timestamp().as_millisecond()).ok()
         };
-        let millis =
-            if text == "now" { Some(now_millis() as u64) } else { text.parse().ok().or_else(local).or_else(iso) };
-        Ok(Self { text: text.into(), millis: millis.ok_or("write milliseconds, yyyy-MM-dd#HH:mm:ss:SSS, or now")? })
+        let millis = if text == "now" {
+            Some(now_millis() as u64)
+        } else {
+            text.parse().ok().or_else(local).or_else(iso)
+        };
+        Ok(Self {
+            text: text.into(),
+            millis: millis.ok_or("write milliseconds, yyyy-MM-dd#HH:mm:ss:SSS, or now")?,
+        })
     }
 }

@@ -17,11 +17,20 @@ impl Handler for Floor {
 }
 
 pub(super) fn serve(address: &str) -> Result<()> {
-    let address: SocketAddr = address.parse().context("the floor needs an IP address and a port")?;
+    let address: SocketAddr = address
+        .parse()
+        .context("the floor needs an IP address and a port")?;
     tokio::runtime::Runtime::new()?.block_on(async {
-        let server = Server::new(Limits { connections: 50_000, files: 0, idle: Duration::ZERO });
+        let server = Server::new(Limits {
+            connections: 50_000,
+            files: 0,
+            idle: Duration::ZERO,
+        });
         server.listen(net::bind(Some(address.ip()), address.port())?, |_| {
-            Some(Floor(Sent { message_id: "0".repeat(32), ..Sent::default() }))
+            Some(Floor(Sent {
+                message_id: "0".repeat(32),
+                ..Sent::default()
+            }))
         });
         println!("The floor boot success.");
         std::future::pending().await

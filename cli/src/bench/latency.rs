@@ -17,13 +17,23 @@ pub(super) async fn run(bench: &Bench, broker: &Peer) -> Result<Outcome> {
     let queues = bench.queue_names();
     let mut next = queue_ends(broker, &queues).await?;
     let ask = |out: &mut Vec<u8>, index: usize, offset| {
-        frame::write_request(out, index as i32, false, &wire::pull_request(&queues[index], offset, HOLD_MILLIS));
+        frame::write_request(
+            out,
+            index as i32,
+            false,
+            &wire::pull_request(&queues[index], offset, HOLD_MILLIS),
+        );
     };
     let mut consumer = Wire::connect(&bench.address).await?;
-    next.iter().enumerate().for_each(|(index, offset)| ask(&mut consumer.out, index, *offset));
+    next.iter()
+        .enumerate()
+        .for_each(|(index, offset)| ask(&mut consumer.out, index, *offset));
     let (mut producer, mut socket) = Wire::connect(&bench.address).await?.with_writer()?;
 
-    let (total, started) = (bench.seconds * u64::from(bench.rate), Instant::now() + Duration::from_millis(200));
+    let (total, started) = (
+        bench.seconds * u64::from(bench.rate),
+        Instant::now() + Duration::from_millis(200),
+    );
     let interval = 1.0 / f64::from(bench.rate);
     let due = move |number: u64| started + Duration::from_secs_f64(interval * number as f64);
     // Its own thread, since a runtime's timers are only good to a millisecond.
@@ -33,12 +43,19 @@ pub(super) async fn run(bench: &Bench, broker: &Peer) -> Result<Outcome> {
         rustix::thread::set_current_timer_slack(std::num::NonZeroU64::new(1))?;
         for number in 0..total {
             let mut out = Vec::new();
-            sender.write(&mut out, number as i32, &targets[number as usize % targets.len()], number);
+            sender.write(
+                &mut out,
+                number as i32,
+                &targets[number as usize % targets.len()],
+                number,
+            );
             std::thread::sleep(due(number).saturating_duration_since(Instant::now()));
             let mut rest = &out[..];
             while !rest.is_empty() {
                 match socket.write(rest) {
-                    Err(error) if error.kind() == std::io::ErrorKind::WouldBlock => std::thread::yield_now(),
+                    Err(error) if error.kind() == std::io::ErrorKind::WouldBlock => {
+                        std::thread::yield_now()
+                    }
                     written => rest = &rest[written?..],
                 }
             }
@@ -51,7 +68,11 @@ pub(super) async fn run(bench: &Bench, broker: &Peer) -> Result<Outcome> {
         while answers.count < total {
             producer
                 .turn(|answer, _| {
-                    ensure!(answer.code == code::SUCCESS, "a send failed with {}", wire::describe(answer));
+                    ensure!(
+                        answer.code == code::SUCCESS,
+                        "a send failed with {}",
+                        wire::describe(answer)
+                    );
                     answers.count += 1;
                     answers.sample(due(answer.opaque as u32 as u64).elapsed());
                     Ok(())
@@ -69,7 +90,9 @@ pub(super) async fn run(bench: &Bench, broker: &Peer) -> Result<Outcome> {
                         "a pull failed with {}",
                         wire::describe(answer)
                     );
-                    let next = next.get_mut(answer.opaque as usize).context("an answer to no request")?;
+                    let next = next
+                        .get_mut(answer.opaque as usize)
+                        .context("an answer to no request")?;
                     wire::check_records(answer.body, next, |record| {
                         deliveries.count += 1;
                         deliveries.sample(due(wire::number_of(record).min(total)).elapsed());
@@ -82,5 +105,8 @@ pub(super) async fn run(bench: &Bench, broker: &Peer) -> Result<Outcome> {
         anyhow::Ok(())
     };
     tokio::try_join!(consume, hear_answers, async { pacer.await? })?;
-    Ok(Outcome { delivery_micros: Percentiles::of(deliveries.samples), ..Outcome::sum(vec![answers], started) })
+    Ok(Outcome {
+        delivery_micros: Percentiles::of(deliveries.samples),
+        ..Outcome::sum(vec![answers], started)
+    })
 }

@@ -92,8 +92,15 @@ impl Percentiles {
     /// Of times in nanoseconds.
     fn of(mut samples: Vec<u32>) -> Option<Self> {
         samples.sort_unstable();
-        let at = |percent: usize| samples.get(samples.len() * percent / 100).map(|nanos| f64::from(*nanos) / 1000.0);
-        Some(Self { p50: at(50)?, p99: at(99)? })
+        let at = |percent: usize| {
+            samples
+                .get(samples.len() * percent / 100)
+                .map(|nanos| f64::from(*nanos) / 1000.0)
+        };
+        Some(Self {
+            p50: at(50)?,
+            p99: at(99)?,
+        })
     }
 }
 
@@ -105,7 +112,8 @@ impl Outcome {
 
     fn sample(&mut self, took: Duration) {
         if self.samples.len() < 4 << 20 {
-            self.samples.push(took.as_nanos().try_into().unwrap_or(u32::MAX));
+            self.samples
+                .push(took.as_nanos().try_into().unwrap_or(u32::MAX));
         }
     }
 
@@ -133,27 +141,42 @@ impl Bench {
         if self.workload == Workload::Floor {
             return floor::serve(&self.address);
         }
-        let bar =
-            ProgressBar::new(self.seconds).with_style(ProgressStyle::with_template("{spinner} {elapsed} of {len}s")?);
+        let bar = ProgressBar::new(self.seconds).with_style(ProgressStyle::with_template(
+            "{spinner} {elapsed} of {len}s",
+        )?);
         bar.enable_steady_tick(Duration::from_millis(500));
-        let outcome = tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
-            let pool = Pool::default();
-            let server = pool.peer(&self.address).await.with_context(|| self.address.clone())?;
-            match self.workload {
-                Workload::Send => send::run(&self, &server).await,
-                Workload::Pull => pull::run(&self, &server).await,
-                Workload::Latency => latency::run(&self, &server).await,
-                _ => send::routes(&self, &server).await,
-            }
-        });
+        let outcome = tokio::runtime::Builder::new_current_thread()
+            .enable_all()
+            .build()?
+            .block_on(async {
+                let pool = Pool::default();
+                let server = pool
+                    .peer(&self.address)
+                    .await
+                    .with_context(|| self.address.clone())?;
+                match self.workload {
+                    Workload::Send => send::run(&self, &server).await,
+                    Workload::Pull => pull::run(&self, &server).await,
+                    Workload::Latency => latency::run(&self, &server).await,
+                    _ => send::routes(&self, &server).await,
+                }
+            });
         bar.finish_and_clear();
         let outcome = outcome?;
         if self.json {
             println!("{}", serde_json::to_string(&outcome)?);
         } else {
-            println!("{} done, {:.0} a second, {} errors", outcome.count, outcome.per_second, outcome.errors);
-            for (what, times) in [("answer", &outcome.answer_micros), ("delivery", &outcome.delivery_micros)] {
-                times.iter().for_each(|Percentiles { p50, p99 }| println!("{what}: p50 {p50:.0} µs, p99 {p99:.0} µs"));
+            println!(
+                "{} done, {:.0} a second, {} errors",
+                outcome.count, outcome.per_second, outcome.errors
+            );
+            for (what, times) in [
+                ("answer", &outcome.answer_micros),
+                ("delivery", &outcome.delivery_micros),
+            ] {
+                times.iter().for_each(|Percentiles { p50, p99 }| {
+                    println!("{what}: p50 {p50:.0} µs, p99 {p99:.0} µs")
+                });
             }
         }
         ensure!(
@@ -171,7 +194,9 @@ impl Bench {
 
     /// Consecutive queues belong to different topics, which is the harder case for a broker.
     fn queue_names(&self) -> Vec<QueueName> {
-        (0..self.queues as i32).flat_map(|id| self.topic_names().map(move |topic| (topic, id))).collect()
+        (0..self.queues as i32)
+            .flat_map(|id| self.topic_names().map(move |topic| (topic, id)))
+            .collect()
     }
 
     async fn create_topics(&self, broker: &Peer) -> Result<()> {
@@ -186,7 +211,10 @@ impl Bench {
                 sys_flag: Some(0),
                 order: Some(false),
             };
-            broker.call(&request, TIMEOUT).await.with_context(|| format!("cannot create {}", request.topic))?;
+            broker
+                .call(&request, TIMEOUT)
+                .await
+                .with_context(|| format!("cannot create {}", request.topic))?;
         }
         Ok(())
     }
@@ -200,7 +228,13 @@ async fn queue_ends(broker: &Peer, queues: &[QueueName]) -> Result<Vec<i64>> {
     let mut ends = Vec::new();
     for chunk in queues.chunks(256) {
         let ask = |(topic, queue_id): &QueueName| {
-            broker.exchange(&GetMaxOffset { topic: topic.clone(), queue_id: *queue_id }, TIMEOUT)
+            broker.exchange(
+                &GetMaxOffset {
+                    topic: topic.clone(),
+                    queue_id: *queue_id,
+                },
+                TIMEOUT,
+            )
         };
         for answer in chunk.iter().map(ask).collect::<Vec<_>>() {
             ends.push(answer.finish().await?.1.offset);

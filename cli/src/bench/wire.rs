@@ -22,26 +22,44 @@ pub(super) struct Wire {
 
 impl Wire {
     pub(super) async fn connect(address: &str) -> Result<Self> {
-        let stream = TcpStream::connect(address).await.with_context(|| format!("cannot connect to {address}"))?;
+        let stream = TcpStream::connect(address)
+            .await
+            .with_context(|| format!("cannot connect to {address}"))?;
         stream.set_nodelay(true)?;
-        Ok(Self { stream, input: Vec::with_capacity(256 << 10), out: Vec::new() })
+        Ok(Self {
+            stream,
+            input: Vec::with_capacity(256 << 10),
+            out: Vec::new(),
+        })
     }
 
     /// Adds a second handle to the socket, for another thread to write to.
     pub(super) fn with_writer(self) -> Result<(Self, std::net::TcpStream)> {
         let socket = self.stream.into_std()?;
-        Ok((Self { stream: TcpStream::from_std(socket.try_clone()?)?, ..self }, socket))
+        Ok((
+            Self {
+                stream: TcpStream::from_std(socket.try_clone()?)?,
+                ..self
+            },
+            socket,
+        ))
     }
 
     /// Writes what is queued, reads once, and shows `visit` each response. It may queue more.
-    pub(super) async fn turn(&mut self, mut visit: impl FnMut(&Frame<'_>, &mut Vec<u8>) -> Result<()>) -> Result<()> {
+    pub(super) async fn turn(
+        &mut self,
+        mut visit: impl FnMut(&Frame<'_>, &mut Vec<u8>) -> Result<()>,
+    ) -> Result<()> {
         let exchange = async {
             self.stream.write_all(&self.out).await?;
             self.out.clear();
             self.stream.read_buf(&mut self.input).await
         };
         ensure!(
-            tokio::time::timeout(TIMEOUT, exchange).await.context("the server is silent")?? > 0,
+            tokio::time::timeout(TIMEOUT, exchange)
+                .await
+                .context("the server is silent")??
+                > 0,
             "the server closed the connection"
         );
         let mut taken = 0;
@@ -79,10 +97,19 @@ impl Sender {
         }
     }
 
-    pub(super) fn write(&mut self, out: &mut Vec<u8>, opaque: i32, (topic, queue_id): &QueueName, number: u64) {
+    pub(super) fn write(
+        &mut self,
+        out: &mut Vec<u8>,
+        opaque: i32,
+        (topic, queue_id): &QueueName,
+        number: u64,
+    ) {
         self.body[..8].copy_from_slice(&number.to_be_bytes());
         self.properties.clear();
-        _ = write!(self.properties, "KEYS\x01order-{number:x}\x02WAIT\x01true\x02TAGS\x01TagA\x02");
+        _ = write!(
+            self.properties,
+            "KEYS\x01order-{number:x}\x02WAIT\x01true\x02TAGS\x01TagA\x02"
+        );
         let send = SendMessage {
             producer_group: Some(Text::plain(b"bench")),
             topic: topic.into(),
@@ -101,17 +128,29 @@ impl Sender {
 }
 
 pub(super) fn number_of(record: &Record<'_>) -> u64 {
-    record.body.first_chunk().map_or(0, |bytes| u64::from_be_bytes(*bytes))
+    record
+        .body
+        .first_chunk()
+        .map_or(0, |bytes| u64::from_be_bytes(*bytes))
 }
 
-pub(super) fn pull_request((topic, queue_id): &QueueName, queue_offset: i64, hold_millis: i64) -> PullMessage<'_> {
+pub(super) fn pull_request(
+    (topic, queue_id): &QueueName,
+    queue_offset: i64,
+    hold_millis: i64,
+) -> PullMessage<'_> {
     PullMessage {
         group: TOOLS_GROUP.into(),
         topic: topic.into(),
         queue_id: *queue_id,
         queue_offset,
         max_messages: 32,
-        sys_flag: pull_flag::HAS_SUBSCRIPTION | if hold_millis > 0 { pull_flag::MAY_HOLD } else { 0 },
+        sys_flag: pull_flag::HAS_SUBSCRIPTION
+            | if hold_millis > 0 {
+                pull_flag::MAY_HOLD
+            } else {
+                0
+            },
         hold_millis,
         expression: Some("*".into()),
         ..PullMessage::default()
@@ -119,11 +158,19 @@ pub(super) fn pull_request((topic, queue_id): &QueueName, queue_offset: i64, hol
 }
 
 /// Visits a reply's records, which must be whole and numbered from `next`. Leaves `next` after the last.
-pub(super) fn check_records(body: &[u8], next: &mut i64, mut visit: impl FnMut(&Record<'_>)) -> Result<()> {
+pub(super) fn check_records(
+    body: &[u8],
+    next: &mut i64,
+    mut visit: impl FnMut(&Record<'_>),
+) -> Result<()> {
     for record in Record::all(body) {
         let record = record?;
         record.check_body()?;
-        ensure!(record.queue_offset() == *next as u64, "got offset {} in place of {next}", record.queue_offset());
+        ensure!(
+            record.queue_offset() == *next as u64,
+            "got offset {} in place of {next}",
+            record.queue_offset()
+        );
         *next += 1;
         visit(&record);
     }

@@ -13,30 +13,54 @@ fn print(role: &str, content: &[u8]) -> (Option<i32>, HashMap<String, String>, S
     let site = Site::default();
     fs::write(site.path().join("f"), content).unwrap();
     let (status, stdout, stderr) = Process::run(&mut site.retrorocket(&[role, "-c", "f", "-p"]));
-    (status, file::parse(stdout.as_bytes()).unwrap().into_iter().map(|line| (line.key, line.value)).collect(), stderr)
+    (
+        status,
+        file::parse(stdout.as_bytes())
+            .unwrap()
+            .into_iter()
+            .map(|line| (line.key, line.value))
+            .collect(),
+        stderr,
+    )
 }
 
 #[test]
 fn each_sample_gives_what_is_expected() {
-    let samples =
-        fs::read_dir(repository().join("cli/tests/fixtures/properties")).unwrap().map(|entry| entry.unwrap().path());
-    let samples: Vec<_> =
-        samples.filter(|path| path.extension().is_some_and(|it| it == "conf" || it == "properties")).collect();
+    let samples = fs::read_dir(repository().join("cli/tests/fixtures/properties"))
+        .unwrap()
+        .map(|entry| entry.unwrap().path());
+    let samples: Vec<_> = samples
+        .filter(|path| {
+            path.extension()
+                .is_some_and(|it| it == "conf" || it == "properties")
+        })
+        .collect();
     assert_eq!(samples.len(), 15);
     for path in samples {
         let name = path.file_name().unwrap().to_string_lossy();
-        let (status, values, stderr) = print(name.split('-').next().unwrap(), &fs::read(&path).unwrap());
-        for expected in fs::read_to_string(path.with_extension("expect")).unwrap().lines() {
+        let (status, values, stderr) =
+            print(name.split('-').next().unwrap(), &fs::read(&path).unwrap());
+        for expected in fs::read_to_string(path.with_extension("expect"))
+            .unwrap()
+            .lines()
+        {
             match (expected.split_once(": "), expected.split_once('=')) {
                 (Some(("warn", key)), _) => assert!(
                     status == Some(0) && stderr.contains(&format!("warning: {key}:")),
                     "{name}: {key}: {stderr}"
                 ),
                 (Some(("error", key)), _) => {
-                    assert!(status == Some(253) && stderr.contains(key), "{name}: {key}: {stderr}")
+                    assert!(
+                        status == Some(253) && stderr.contains(key),
+                        "{name}: {key}: {stderr}"
+                    )
                 }
                 (_, Some((key, value))) => {
-                    assert_eq!(values.get(key).map(String::as_str), Some(value), "{name}: {key}: {stderr}")
+                    assert_eq!(
+                        values.get(key).map(String::as_str),
+                        Some(value),
+                        "{name}: {key}: {stderr}"
+                    )
                 }
                 _ => panic!("{name}: {expected}"),
             }
@@ -46,7 +70,10 @@ fn each_sample_gives_what_is_expected() {
 
 #[test]
 fn one_value_in_many_spellings() {
-    let utf_16: Vec<u8> = "\u{FEFF}brokerName=甲😀\r\n".encode_utf16().flat_map(u16::to_le_bytes).collect();
+    let utf_16: Vec<u8> = "\u{FEFF}brokerName=甲😀\r\n"
+        .encode_utf16()
+        .flat_map(u16::to_le_bytes)
+        .collect();
     let spellings = [
         "brokerName=甲😀",
         "# D:\\users\nbrokerName : 甲😀\r",
@@ -55,10 +82,23 @@ fn one_value_in_many_spellings() {
         "brokerName=甲\\\n  😀\u{A0}\n\u{1A}",
         "brokerName=old\n\tbrokerName 甲😀\u{3000}# note",
     ];
-    for content in spellings.map(str::as_bytes).into_iter().chain([&utf_16[..]]) {
-        assert_eq!(print("broker", content).1["brokerName"], "甲😀", "{:?}", String::from_utf8_lossy(content));
+    for content in spellings
+        .map(str::as_bytes)
+        .into_iter()
+        .chain([&utf_16[..]])
+    {
+        assert_eq!(
+            print("broker", content).1["brokerName"],
+            "甲😀",
+            "{:?}",
+            String::from_utf8_lossy(content)
+        );
     }
-    assert!(print("broker", b"flushDiskTyp=SYNC_FLUSH").2.contains("did you mean flushDiskType?"));
+    assert!(
+        print("broker", b"flushDiskTyp=SYNC_FLUSH")
+            .2
+            .contains("did you mean flushDiskType?")
+    );
 }
 
 #[test]
@@ -68,7 +108,10 @@ fn the_shipped_samples_raise_no_warning() {
         .flat_map(|entry| fs::read_dir(entry.unwrap().path()).into_iter().flatten());
     let files: Vec<_> = folders
         .map(|entry| entry.unwrap().path())
-        .chain(["broker", "container", "namesrv"].map(|name| repository().join(format!("conf/{name}.properties"))))
+        .chain(
+            ["broker", "container", "namesrv"]
+                .map(|name| repository().join(format!("conf/{name}.properties"))),
+        )
         .collect();
     assert!(files.len() > 10);
     for path in files {
@@ -79,7 +122,10 @@ fn the_shipped_samples_raise_no_warning() {
         };
         let (status, _, stderr) = print(role, &fs::read(&path).unwrap());
         assert!(
-            status == Some(0) && stderr.lines().all(|line| line.contains("brokerIP1: not set")),
+            status == Some(0)
+                && stderr
+                    .lines()
+                    .all(|line| line.contains("brokerIP1: not set")),
             "{path:?}: {stderr}"
         );
     }
@@ -99,5 +145,8 @@ fn the_manual_has_the_declared_settings() {
     if std::env::var_os("RETROROCKET_UPDATE_DOCS").is_some() {
         return fs::write(path, expected).unwrap();
     }
-    assert!(page == expected, "docs/configuration.md is out of date; run this test with RETROROCKET_UPDATE_DOCS=1");
+    assert!(
+        page == expected,
+        "docs/configuration.md is out of date; run this test with RETROROCKET_UPDATE_DOCS=1"
+    );
 }

@@ -8,16 +8,25 @@ use rustix::process::{Pid, Resource, Rlimit, prlimit};
 #[test]
 fn idle_connections_leave_the_store_its_descriptors() {
     let site = Site::default();
-    let mut broker = site.broker(Kind::Ours, "", "flushDiskType=SYNC_FLUSH\nmapedFileSizeCommitLog=4096");
+    let mut broker = site.broker(
+        Kind::Ours,
+        "",
+        "flushDiskType=SYNC_FLUSH\nmapedFileSizeCommitLog=4096",
+    );
     broker.process.stop();
     let mut command = site.command("sh");
-    command.args(["-c", r#"ulimit -n 512 && exec "$1" broker -c "$2""#, "sh"]).arg(binary()).arg(&broker.file);
+    command
+        .args(["-c", r#"ulimit -n 512 && exec "$1" broker -c "$2""#, "sh"])
+        .arg(binary())
+        .arg(&broker.file);
     broker.process = Process::spawn("broker", &mut command);
     broker.process.wait_for_lines("boot success", 1);
 
     let mut wire = broker.wire();
     wire.create_topic("T", 1);
-    let _idle: Vec<TcpStream> = (0..600).map(|_| TcpStream::connect(&broker.address).unwrap()).collect();
+    let _idle: Vec<TcpStream> = (0..600)
+        .map(|_| TcpStream::connect(&broker.address).unwrap())
+        .collect();
     broker.process.wait_for_log("raise `ulimit -n`");
     // Each of these sends starts a new log file.
     for _ in 0..5 {
@@ -29,7 +38,11 @@ fn idle_connections_leave_the_store_its_descriptors() {
 #[test]
 fn a_sync_that_found_no_descriptor_is_tried_again() {
     let site = Site::default();
-    let mut broker = site.broker(Kind::Ours, "", "cleanResourceInterval=100\nflushIntervalConsumeQueue=50");
+    let mut broker = site.broker(
+        Kind::Ours,
+        "",
+        "cleanResourceInterval=100\nflushIntervalConsumeQueue=50",
+    );
     let mut wire = broker.wire();
     wire.send("T", "", "before").ok();
     let queue_file = broker.root.join("consumequeue/T/0/00000000000000000000");
@@ -37,7 +50,15 @@ fn a_sync_that_found_no_descriptor_is_tried_again() {
 
     let pid = Pid::from_raw(broker.process.id() as i32);
     let usual = rustix::process::getrlimit(Resource::Nofile);
-    let usual = prlimit(pid, Resource::Nofile, Rlimit { current: Some(3), ..usual }).unwrap();
+    let usual = prlimit(
+        pid,
+        Resource::Nofile,
+        Rlimit {
+            current: Some(3),
+            ..usual
+        },
+    )
+    .unwrap();
     wire.send("T", "", "during").ok();
     broker.process.wait_for_log("Too many open files");
     prlimit(pid, Resource::Nofile, usual).unwrap();

@@ -5,7 +5,10 @@ use retrorocket_remoting::bodies::{ConsumerIds, CorrectionOffsets};
 use serde_json::{Value, json};
 
 fn members(wire: &mut Wire) -> Vec<String> {
-    wire.call(38, json!({"consumerGroup": "readers"}), b"").ok().json::<ConsumerIds>().consumer_id_list
+    wire.call(38, json!({"consumerGroup": "readers"}), b"")
+        .ok()
+        .json::<ConsumerIds>()
+        .consumer_id_list
 }
 
 #[test]
@@ -15,18 +18,37 @@ fn d3_d4_d25_offsets_are_copied_compared_and_kept() {
     let mut wire = broker.wire();
     (0..5).for_each(|_| drop(wire.send("T", "", "x").ok()));
     wire.commit("a", "T", 3);
-    wire.call(314, json!({"srcGroup": "a", "destGroup": "b", "offline": true}), b"").ok();
+    wire.call(
+        314,
+        json!({"srcGroup": "a", "destGroup": "b", "offline": true}),
+        b"",
+    )
+    .ok();
     wire.commit("a", "T", 1);
     for (fields, lowest) in [
-        (json!({"topic": "T", "compareGroup": "b", "filterGroups": "a"}), 3),
-        (json!({"topic": "T", "compareGroup": "a", "filterGroups": "a"}), i64::MAX),
+        (
+            json!({"topic": "T", "compareGroup": "b", "filterGroups": "a"}),
+            3,
+        ),
+        (
+            json!({"topic": "T", "compareGroup": "a", "filterGroups": "a"}),
+            i64::MAX,
+        ),
     ] {
-        assert_eq!(wire.call(308, fields, b"").json::<CorrectionOffsets>().correction_offsets[&0], lowest);
+        assert_eq!(
+            wire.call(308, fields, b"")
+                .json::<CorrectionOffsets>()
+                .correction_offsets[&0],
+            lowest
+        );
     }
     wire.call(306, Value::Null, b"").ok();
     broker.process.stop();
     broker.restart(&site, Kind::Ours);
-    assert_eq!(["a", "b"].map(|group| broker.wire().committed(group, "T")), [1, 3]);
+    assert_eq!(
+        ["a", "b"].map(|group| broker.wire().committed(group, "T")),
+        [1, 3]
+    );
 }
 
 #[test]
@@ -63,7 +85,9 @@ fn a_clean_restart_keeps_members_locks_and_pulls_going() {
     let [mut a, mut b] = [(); 2].map(|()| broker.wire());
     let lock = |wire: &mut Wire, client: &str| {
         let body = json!({"clientId": client, "consumerGroup": "readers", "mqSet": [{"topic": "T", "brokerName": "broker-a", "queueId": 0}]});
-        String::from_utf8(wire.call(41, Value::Null, body.to_string().as_bytes()).body).unwrap().contains("queueId")
+        String::from_utf8(wire.call(41, Value::Null, body.to_string().as_bytes()).body)
+            .unwrap()
+            .contains("queueId")
     };
     a.send("T", "TAGS=A", "one").ok();
     a.join("a", "readers", "T", "A").ok();
@@ -76,9 +100,22 @@ fn a_clean_restart_keeps_members_locks_and_pulls_going() {
 
     broker.restart(&site, Kind::Ours);
     let mut wire = broker.wire();
-    assert_eq!(wire.call(11, Wire::pull_fields("T", 0, json!({"sysFlag": 0, "subVersion": 1})), b"").bodies(), ["one"]);
+    assert_eq!(
+        wire.call(
+            11,
+            Wire::pull_fields("T", 0, json!({"sysFlag": 0, "subVersion": 1})),
+            b""
+        )
+        .bodies(),
+        ["one"]
+    );
     wire.join("c", "readers", "T", "A").ok();
-    wire.call(35, json!({"clientID": "c", "consumerGroup": "readers"}), b"").ok();
+    wire.call(
+        35,
+        json!({"clientID": "c", "consumerGroup": "readers"}),
+        b"",
+    )
+    .ok();
     assert_eq!(members(&mut wire), ["a", "b"]);
     assert!(!lock(&mut wire, "b"));
 }

@@ -20,7 +20,12 @@ fn a_malformed_frame_closes_only_its_connection() {
     let site = Site::default();
     let (name_server, broker) = site.single(Kind::Ours, "");
     let framed = |header: &[u8]| {
-        [&(header.len() as u32 + 4).to_be_bytes(), &(header.len() as u32).to_be_bytes(), header].concat()
+        [
+            &(header.len() as u32 + 4).to_be_bytes(),
+            &(header.len() as u32).to_be_bytes(),
+            header,
+        ]
+        .concat()
     };
     let nested = [&b"{\"code\":34,\"x\":"[..], &[b'['; 200_000]].concat();
     let inputs = [
@@ -40,9 +45,20 @@ fn a_malformed_frame_closes_only_its_connection() {
         }
         assert_eq!(bystander.call(9999, Value::Null, b"").code, 3);
     }
-    broker.wire().call(34, Value::Null, &nested).assert_refused(1, "malformed");
+    broker
+        .wire()
+        .call(34, Value::Null, &nested)
+        .assert_refused(1, "malformed");
     broker.process.wait_for_log("speaks HTTP");
-    assert!(broker.process.stderr().matches("closed the connection").count() < 60, "repeated lines are not limited");
+    assert!(
+        broker
+            .process
+            .stderr()
+            .matches("closed the connection")
+            .count()
+            < 60,
+        "repeated lines are not limited"
+    );
 }
 
 #[test]
@@ -51,9 +67,16 @@ fn a_peer_that_never_reads_is_no_longer_read() {
     let broker = site.broker(Kind::Ours, "", "");
     let mut wire = broker.wire();
     (0..8).for_each(|_| drop(wire.send("T", "", &"x".repeat(30_000)).ok()));
-    let pulls = wire.frame(11, 0, &Wire::pull_fields("T", 0, Value::Null), b"").repeat(1000);
-    wire.stream.set_write_timeout(Some(Duration::from_secs(1))).unwrap();
-    assert!((0..1000).any(|_| wire.stream.write_all(&pulls).is_err()), "240 GB of replies were accepted");
+    let pulls = wire
+        .frame(11, 0, &Wire::pull_fields("T", 0, Value::Null), b"")
+        .repeat(1000);
+    wire.stream
+        .set_write_timeout(Some(Duration::from_secs(1)))
+        .unwrap();
+    assert!(
+        (0..1000).any(|_| wire.stream.write_all(&pulls).is_err()),
+        "240 GB of replies were accepted"
+    );
     assert_serves_within(&broker, 48);
 }
 
@@ -62,7 +85,12 @@ fn a_flood_of_large_sends_takes_bounded_memory() {
     let site = Site::default();
     let broker = site.broker(Kind::Ours, "", "flushDiskType=SYNC_FLUSH");
     let mut wire = broker.wire();
-    let send = wire.frame(310, 2, &Wire::send_fields("T", "", Value::Null), &[7; 32 << 10]);
+    let send = wire.frame(
+        310,
+        2,
+        &Wire::send_fields("T", "", Value::Null),
+        &[7; 32 << 10],
+    );
     for round in 0..8000 {
         wire.stream.write_all(&send).unwrap();
         if round % 1000 == 0 {
@@ -75,7 +103,14 @@ fn a_flood_of_large_sends_takes_bounded_memory() {
 #[test]
 fn idle_connections_and_declared_lengths_take_little() {
     let limit = getrlimit(Resource::Nofile);
-    setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit }).unwrap();
+    setrlimit(
+        Resource::Nofile,
+        Rlimit {
+            current: limit.maximum,
+            ..limit
+        },
+    )
+    .unwrap();
     let site = Site::default();
     let broker = site.broker(Kind::Ours, "", "maxConnections=10001");
     let mut connections = Vec::new();
@@ -89,7 +124,13 @@ fn idle_connections_and_declared_lengths_take_little() {
     }
     let mut last = broker.wire();
     last.send("T", "", "x").ok();
-    assert_eq!(TcpStream::connect(&broker.address).unwrap().read(&mut [0]).unwrap(), 0);
+    assert_eq!(
+        TcpStream::connect(&broker.address)
+            .unwrap()
+            .read(&mut [0])
+            .unwrap(),
+        0
+    );
     broker.process.wait_for_log("maxConnections");
     assert!(broker.process.memory_kib("RssAnon") < 128 << 10);
 }
@@ -100,8 +141,16 @@ fn held_pulls_are_limited() {
     let broker = site.broker(Kind::Ours, "", "");
     let mut wire = broker.wire();
     wire.create_topic("T", 1);
-    let pull = wire.frame(11, 0, &Wire::pull_fields("T", 0, json!({"sysFlag": 6})), b"");
+    let pull = wire.frame(
+        11,
+        0,
+        &Wire::pull_fields("T", 0, json!({"sysFlag": 6})),
+        b"",
+    );
     wire.stream.write_all(&pull.repeat(32_769)).unwrap();
-    wire.read().unwrap().1.assert_refused(2, "too many held pulls");
+    wire.read()
+        .unwrap()
+        .1
+        .assert_refused(2, "too many held pulls");
     assert_serves_within(&broker, 48);
 }

@@ -11,17 +11,25 @@ const SMALL_FILES: &str = "mapedFileSizeCommitLog=4096";
 const SLAVE: &str = "brokerRole=SLAVE\nbrokerId=1\nmapedFileSizeCommitLog=4096";
 
 fn pair(site: &Site) -> (NameServer, Broker, Broker) {
-    let (name_server, master) =
-        site.single(Kind::Ours, &format!("brokerRole=SYNC_MASTER\n{SMALL_FILES}\nsyncFlushTimeout=60000"));
+    let (name_server, master) = site.single(
+        Kind::Ours,
+        &format!("brokerRole=SYNC_MASTER\n{SMALL_FILES}\nsyncFlushTimeout=60000"),
+    );
     let slave = site.broker(Kind::Ours, &name_server.address, SLAVE);
-    wait_until("the slave", || master.wire().send("Probe", "", "x").code == 0);
+    wait_until("the slave", || {
+        master.wire().send("Probe", "", "x").code == 0
+    });
     (name_server, master, slave)
 }
 
 fn await_bodies(broker: &Broker, topic: &str, bodies: &[impl AsRef<str>]) {
     let mut wire = broker.wire();
     wait_until("the slave to have it all", || {
-        wire.pull(topic, 0).code != 17 && wire.read_all(topic).iter().eq(bodies.iter().map(AsRef::as_ref))
+        wire.pull(topic, 0).code != 17
+            && wire
+                .read_all(topic)
+                .iter()
+                .eq(bodies.iter().map(AsRef::as_ref))
     });
 }
 
@@ -29,8 +37,13 @@ fn await_bodies(broker: &Broker, topic: &str, bodies: &[impl AsRef<str>]) {
 fn a_new_slave_gets_all_history_and_then_every_change() {
     let site = Site::default();
     let (name_server, master) = site.single(Kind::Ours, SMALL_FILES);
-    let (mut wire, bodies) = (master.wire(), Vec::from_iter((0..200).map(|number| format!("m{number}"))));
-    bodies.iter().for_each(|body| drop(wire.send("T", &format!("KEYS={body}"), body).ok()));
+    let (mut wire, bodies) = (
+        master.wire(),
+        Vec::from_iter((0..200).map(|number| format!("m{number}"))),
+    );
+    bodies
+        .iter()
+        .for_each(|body| drop(wire.send("T", &format!("KEYS={body}"), body).ok()));
     wire.commit("readers", "T", 7);
     let slave = site.broker(Kind::Ours, &name_server.address, SLAVE);
     await_bodies(&slave, "T", &bodies);
@@ -50,7 +63,11 @@ fn a_new_slave_gets_all_history_and_then_every_change() {
 #[test]
 fn success_needs_a_slave_that_holds_the_message() {
     let site = Site::default();
-    let master = site.broker(Kind::Ours, "", "brokerRole=SYNC_MASTER\nflushDiskType=SYNC_FLUSH");
+    let master = site.broker(
+        Kind::Ours,
+        "",
+        "brokerRole=SYNC_MASTER\nflushDiskType=SYNC_FLUSH",
+    );
     let mut wire = master.wire();
     let mut silent = TcpStream::connect(("127.0.0.1", master.port + 1)).unwrap();
     assert_eq!(wire.send("T", "", "a connection is no slave").code, 11);
@@ -70,7 +87,9 @@ fn what_was_acknowledged_is_on_the_slave_and_progress_there_survives() {
     master.wire().create_topic("T", 1);
     await_bodies(&slave, "T", &[""; 0]);
     let bodies = ["a", "b", "c"];
-    bodies.iter().for_each(|body| drop(master.wire().send("T", "", body).ok()));
+    bodies
+        .iter()
+        .for_each(|body| drop(master.wire().send("T", "", body).ok()));
     master.wire().commit("readers", "T", 1);
     wait_until("the offset", || slave.wire().committed("readers", "T") == 1);
     master.process.kill();
@@ -81,7 +100,9 @@ fn what_was_acknowledged_is_on_the_slave_and_progress_there_survives() {
     slave.process.stop();
     slave.restart(&site, Kind::Ours);
     master.restart(&site, Kind::Ours);
-    wait_until("the master to hear", || master.wire().committed("readers", "T") == 3);
+    wait_until("the master to hear", || {
+        master.wire().committed("readers", "T") == 3
+    });
     assert_eq!(slave.wire().committed("readers", "T"), 3);
 }
 
@@ -121,10 +142,29 @@ fn a_master_that_returns_empty_never_corrupts_its_slave() {
 fn a_slave_neither_stores_nor_acknowledges_garbage() {
     let site = Site::default();
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-    let slave = site.broker(Kind::Ours, "", &format!("{SLAVE}\nhaMasterAddress={}", listener.local_addr().unwrap()));
-    for (length, cause) in [(200u32, "magic number is wrong"), (5000, "mapedFileSizeCommitLog")] {
+    let slave = site.broker(
+        Kind::Ours,
+        "",
+        &format!(
+            "{SLAVE}\nhaMasterAddress={}",
+            listener.local_addr().unwrap()
+        ),
+    );
+    for (length, cause) in [
+        (200u32, "magic number is wrong"),
+        (5000, "mapedFileSizeCommitLog"),
+    ] {
         let (mut stream, mut reports) = (listener.accept().unwrap().0, Vec::new());
-        stream.write_all(&[&[0; 8][..], &length.to_be_bytes(), &vec![7; length as usize]].concat()).unwrap();
+        stream
+            .write_all(
+                &[
+                    &[0; 8][..],
+                    &length.to_be_bytes(),
+                    &vec![7; length as usize],
+                ]
+                .concat(),
+            )
+            .unwrap();
         _ = stream.read_to_end(&mut reports);
         assert!(reports.iter().all(|byte| *byte == 0));
         slave.process.wait_for_log(cause);
@@ -140,6 +180,8 @@ fn a_frozen_master_leaves_the_routes_and_returns() {
     // A Java broker's lease would outlast the harness's patience.
     name_server.wire().await_route("Probe", &["broker-a:1"]);
     master.process.signal(Signal::CONT);
-    name_server.wire().await_route("Probe", &["broker-a:0", "broker-a:1"]);
+    name_server
+        .wire()
+        .await_route("Probe", &["broker-a:0", "broker-a:1"]);
     assert_eq!(master.wire().call(28, Value::Null, b"").code, 0);
 }

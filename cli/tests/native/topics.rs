@@ -5,7 +5,9 @@ use retrorocket_remoting::bodies::{Route, TopicConfig, TopicStats, TopicTable};
 use serde_json::{Value, json};
 
 fn topics(wire: &mut Wire) -> std::collections::BTreeMap<String, TopicConfig> {
-    wire.call(21, Value::Null, b"").json::<TopicTable>().topic_config_table
+    wire.call(21, Value::Null, b"")
+        .json::<TopicTable>()
+        .topic_config_table
 }
 
 #[test]
@@ -16,13 +18,20 @@ fn d6_the_brokers_permission_masks_only_the_routes() {
     wire.put_topic("Closed", 1, json!({"perm": 2})).ok();
     let before = topics(&mut wire);
     for (permission, routed) in [(4, [0, 5]), (6, [2, 7])] {
-        wire.call(25, Value::Null, format!("brokerPermission={permission}").as_bytes()).ok();
+        wire.call(
+            25,
+            Value::Null,
+            format!("brokerPermission={permission}").as_bytes(),
+        )
+        .ok();
         let mut perm = |topic| {
             Some(routes.call(105, json!({"topic": topic}), b""))
                 .filter(|it| it.code == 0)
                 .map(|it| it.json::<Route>().queue_datas[0].perm)
         };
-        wait_until("the routes to follow", || [perm("Closed"), perm("TBW102")] == routed.map(Some));
+        wait_until("the routes to follow", || {
+            [perm("Closed"), perm("TBW102")] == routed.map(Some)
+        });
         assert_eq!(topics(&mut wire), before);
     }
 }
@@ -33,15 +42,31 @@ fn d8_a_refused_name_creates_nothing() {
     let mut broker = site.broker(Kind::Ours, "", "");
     let mut wire = broker.wire();
     let before = topics(&mut wire);
-    for name in ["../out", "a/b", "a b", "主题", "", "SCHEDULE_TOPIC_XXXX", &"t".repeat(128)] {
+    for name in [
+        "../out",
+        "a/b",
+        "a b",
+        "主题",
+        "",
+        "SCHEDULE_TOPIC_XXXX",
+        &"t".repeat(128),
+    ] {
         assert_ne!(wire.send(name, "", "x").code, 0, "{name}");
         assert_ne!(wire.put_topic(name, 1, Value::Null).code, 0, "{name}");
     }
-    wire.put_topic("Huge", 1 << 20, Value::Null).assert_refused(1, "16384");
-    wire.join("client", "../group", "T", "*").assert_refused(1, "group name");
+    wire.put_topic("Huge", 1 << 20, Value::Null)
+        .assert_refused(1, "16384");
+    wire.join("client", "../group", "T", "*")
+        .assert_refused(1, "group name");
     assert_eq!(topics(&mut wire), before);
     broker.process.stop();
-    assert_eq!(std::fs::read_dir(broker.root.join("consumequeue")).into_iter().flatten().count(), 0);
+    assert_eq!(
+        std::fs::read_dir(broker.root.join("consumequeue"))
+            .into_iter()
+            .flatten()
+            .count(),
+        0
+    );
 }
 
 #[test]
@@ -49,10 +74,18 @@ fn d23_d24_the_order_flag_stays_and_drained_queues_are_shown() {
     let site = Site::default();
     let broker = site.broker(Kind::Ours, "", "");
     let mut wire = broker.wire();
-    wire.put_topic("T", 4, json!({"writeQueueNums": 1, "order": true})).ok();
+    wire.put_topic("T", 4, json!({"writeQueueNums": 1, "order": true}))
+        .ok();
     assert!(topics(&mut wire)["T"].order);
-    assert_eq!(wire.call(202, json!({"topic": "T"}), b"").json::<TopicStats>().offset_table.len(), 4);
-    wire.call(223, json!({"topic": "T", "group": "away"}), b"").assert_refused(1, "No Any Consumer online");
+    assert_eq!(
+        wire.call(202, json!({"topic": "T"}), b"")
+            .json::<TopicStats>()
+            .offset_table
+            .len(),
+        4
+    );
+    wire.call(223, json!({"topic": "T", "group": "away"}), b"")
+        .assert_refused(1, "No Any Consumer online");
 }
 
 #[test]
@@ -66,7 +99,11 @@ fn d27_the_setting_alone_decides_on_auto_creation() {
     for template in ["TBW102", "DefaultCluster", "broker-a"] {
         broker
             .wire()
-            .call(310, Wire::send_fields("Late", "", json!({"c": template})), b"x")
+            .call(
+                310,
+                Wire::send_fields("Late", "", json!({"c": template})),
+                b"x",
+            )
             .assert_refused(17, "not exist");
     }
 }
@@ -105,7 +142,11 @@ fn a_deleted_topic_never_comes_back() {
         assert_eq!(wire.read_all("T"), ["new", "new, delayed"], "{step}");
         assert_eq!(wire.find("T", "k").bodies(), ["new"], "{step}");
         assert_eq!(wire.committed("readers", "T"), first, "{step}");
-        assert_eq!(wire.call(33, json!({"offset": old.log_offset()}), b"").code, 1, "{step}");
+        assert_eq!(
+            wire.call(33, json!({"offset": old.log_offset()}), b"").code,
+            1,
+            "{step}"
+        );
     }
 }
 
@@ -114,11 +155,22 @@ fn routes_and_values_outlive_a_name_server() {
     let site = Site::default();
     let (mut name_server, mut broker) = site.single(Kind::Ours, "");
     broker.wire().create_topic("T", 1);
-    name_server.wire().call(100, json!({"namespace": "n", "key": "k", "value": "值"}), b"").ok();
+    name_server
+        .wire()
+        .call(
+            100,
+            json!({"namespace": "n", "key": "k", "value": "值"}),
+            b"",
+        )
+        .ok();
     name_server.process.kill();
     name_server.restart(&site, Kind::Ours);
     let mut wire = name_server.wire();
-    assert_eq!(wire.call(101, json!({"namespace": "n", "key": "k"}), b"").fields["value"], "值");
+    assert_eq!(
+        wire.call(101, json!({"namespace": "n", "key": "k"}), b"")
+            .fields["value"],
+        "值"
+    );
     wire.await_route("T", &["broker-a:0"]);
     broker.process.stop();
     assert!(wire.routed("T").is_empty());

@@ -10,7 +10,8 @@ fn d2_the_first_decision_wins_even_after_a_crash() {
     let site = Site::default();
     let mut broker = site.broker(Kind::Ours, "", "");
     let mut wire = broker.wire();
-    let [kept, dropped, open] = ["kept", "dropped", "open"].map(|body| wire.prepare("T", body).log_offset());
+    let [kept, dropped, open] =
+        ["kept", "dropped", "open"].map(|body| wire.prepare("T", body).log_offset());
     wire.decide(kept, 8).ok();
     wire.decide(dropped, 12).ok();
     broker.process.kill();
@@ -26,7 +27,11 @@ fn d2_the_first_decision_wins_even_after_a_crash() {
 #[test]
 fn d2_a_silent_producer_is_asked_a_bounded_number_of_times() {
     let site = Site::default();
-    let broker = site.broker(Kind::Ours, "", &format!("{QUICK_CHECKS}\ntransactionCheckMax=3"));
+    let broker = site.broker(
+        Kind::Ours,
+        "",
+        &format!("{QUICK_CHECKS}\ntransactionCheckMax=3"),
+    );
     let mut wire = broker.wire();
     let prepared = wire.prepare("T", "undecided");
     for _ in 0..3 {
@@ -52,10 +57,22 @@ fn inherited_transactions_are_left_to_an_operator() {
 
     let mut wire = broker.wire();
     let new = wire.prepare("T", "recent");
-    assert_eq!(wire.request_with(39).number("commitLogOffset"), new.log_offset());
-    let list = site.admin(&name_server.address, "listTransactions -c DefaultCluster --inherited --json");
+    assert_eq!(
+        wire.request_with(39).number("commitLogOffset"),
+        new.log_offset()
+    );
+    let list = site.admin(
+        &name_server.address,
+        "listTransactions -c DefaultCluster --inherited --json",
+    );
     let list: Vec<Value> = serde_json::from_str(&list).unwrap();
-    assert_eq!(Vec::from_iter(list.iter().map(|open| &open["keys"])), ["abandoned", "recent"]);
-    site.admin(&name_server.address, &format!("settleTransaction -i {} --commit", old.fields["msgId"]));
+    assert_eq!(
+        Vec::from_iter(list.iter().map(|open| &open["keys"])),
+        ["abandoned", "recent"]
+    );
+    site.admin(
+        &name_server.address,
+        &format!("settleTransaction -i {} --commit", old.fields["msgId"]),
+    );
     assert_eq!(wire.read_all("T"), ["abandoned"]);
 }

@@ -232,11 +232,16 @@ impl Broker {
 
     /// The master's address, or else a slave's.
     pub fn any(&self) -> Option<&str> {
-        self.master().or_else(|| self.addresses.values().next().map(String::as_str))
+        self.master()
+            .or_else(|| self.addresses.values().next().map(String::as_str))
     }
 
     pub(super) fn of(data: bodies::BrokerData) -> Self {
-        Self { name: data.broker_name, cluster: data.cluster, addresses: data.broker_addrs }
+        Self {
+            name: data.broker_name,
+            cluster: data.cluster,
+            addresses: data.broker_addrs,
+        }
     }
 }
 
@@ -308,7 +313,11 @@ impl Subscription {
     pub(super) fn all(subscriptions: impl IntoIterator<Item = bodies::Subscription>) -> Vec<Self> {
         let mut all: Vec<_> = subscriptions
             .into_iter()
-            .map(|it| Self { topic: it.topic, expression: it.sub_string, is_class: it.class_filter_mode })
+            .map(|it| Self {
+                topic: it.topic,
+                expression: it.sub_string,
+                is_class: it.class_filter_mode,
+            })
             .collect();
         all.sort_by(|a, b| a.topic.cmp(&b.topic));
         all
@@ -318,10 +327,16 @@ impl Subscription {
 impl ConsumerReport {
     pub(super) fn of(info: bodies::RunningInfo) -> Self {
         /// A flat body's fields under their wire names.
-        fn figures<T>(body: &impl serde::Serialize, convert: impl Fn(&str) -> T) -> BTreeMap<String, T> {
+        fn figures<T>(
+            body: &impl serde::Serialize,
+            convert: impl Fn(&str) -> T,
+        ) -> BTreeMap<String, T> {
             use retrorocket_remoting::json::{from_slice, to_vec};
             let fields: BTreeMap<String, String> = from_slice(&to_vec(body)).unwrap_or_default();
-            fields.into_iter().map(|(name, text)| (name, convert(&text))).collect()
+            fields
+                .into_iter()
+                .map(|(name, text)| (name, convert(&text)))
+                .collect()
         }
         let whole = |text: &str| text.parse().unwrap_or(i64::from(text == "true"));
         Self {
@@ -330,7 +345,10 @@ impl ConsumerReport {
             queues: info
                 .mq_table
                 .into_iter()
-                .map(|(queue, state)| QueueReport { queue, figures: figures(&state, whole) })
+                .map(|(queue, state)| QueueReport {
+                    queue,
+                    figures: figures(&state, whole),
+                })
                 .collect(),
             rates: info
                 .status_table

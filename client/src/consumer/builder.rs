@@ -107,12 +107,14 @@ impl ConsumerBuilder {
         }
         for (topic, tags) in std::mem::take(&mut self.subscriptions) {
             names::check_topic(&topic).map_err(Error::invalid)?;
-            self.subscriptions.insert(self.client.qualify(&topic), checked_expression(&tags)?);
+            self.subscriptions
+                .insert(self.client.qualify(&topic), checked_expression(&tags)?);
         }
         let file = match &self.offset_file {
             Some(path) => Some(Arc::new(OffsetFile::open(path.clone()).await?)),
             None => {
-                self.subscriptions.insert(names::retry_topic(&self.group), "*".into());
+                self.subscriptions
+                    .insert(names::retry_topic(&self.group), "*".into());
                 None
             }
         };
@@ -130,10 +132,17 @@ impl ConsumerBuilder {
         });
         let for_connections = shared.clone();
         let pool = Pool::new(move |peer| Inbound::new(for_connections.clone(), peer.clone()));
-        let (links, stop) = (Arc::new(Links::new(&shared.options.client, pool)), CancellationToken::new());
+        let (links, stop) = (
+            Arc::new(Links::new(&shared.options.client, pool)),
+            CancellationToken::new(),
+        );
         let guard = stop.clone().drop_guard();
         let mut coordinator = Coordinator::new(shared.clone(), links, file, stop);
         coordinator.join().await?;
-        Ok(Consumer { shared, coordinator: tokio::spawn(coordinator.run()), stop: guard })
+        Ok(Consumer {
+            shared,
+            coordinator: tokio::spawn(coordinator.run()),
+            stop: guard,
+        })
     }
 }

@@ -5,7 +5,9 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use futures_util::future::join_all;
-use retrorocket_remoting::bodies::{ConsumerData, Heartbeat, MessageModel, StartPolicy, Subscription};
+use retrorocket_remoting::bodies::{
+    ConsumerData, Heartbeat, MessageModel, StartPolicy, Subscription,
+};
 use retrorocket_remoting::names::RETRY_PREFIX;
 use retrorocket_remoting::requests::{ListConsumerIds, UnregisterClient};
 use tokio::sync::oneshot;
@@ -51,7 +53,11 @@ impl Shared {
     }
 
     pub(super) fn model(&self) -> MessageModel {
-        if self.options.offset_file.is_some() { MessageModel::Broadcasting } else { MessageModel::Clustering }
+        if self.options.offset_file.is_some() {
+            MessageModel::Broadcasting
+        } else {
+            MessageModel::Clustering
+        }
     }
 }
 
@@ -73,8 +79,11 @@ impl Coordinator {
             subscription_data_set: shared.subscriptions(),
             ..ConsumerData::default()
         };
-        let heartbeat =
-            Heartbeat { client_id: links.client_id.clone(), consumer_data_set: vec![consumer], ..Heartbeat::default() };
+        let heartbeat = Heartbeat {
+            client_id: links.client_id.clone(),
+            consumer_data_set: vec![consumer],
+            ..Heartbeat::default()
+        };
         Self {
             shared,
             links,
@@ -88,7 +97,13 @@ impl Coordinator {
     }
 
     pub(super) async fn join(&mut self) -> Result<(), Error> {
-        for topic in self.shared.options.subscriptions.keys().filter(|topic| !topic.starts_with(RETRY_PREFIX)) {
+        for topic in self
+            .shared
+            .options
+            .subscriptions
+            .keys()
+            .filter(|topic| !topic.starts_with(RETRY_PREFIX))
+        {
             match self.links.client.routes.refresh(topic).await {
                 Ok(route) => self.first_queues.extend(route.readable.iter().cloned()),
                 Err(error) if error.kind() == ErrorKind::UnknownTopic => {}
@@ -104,11 +119,15 @@ impl Coordinator {
         let (shared, stop) = (self.shared.clone(), self.stop.clone());
         let coordinate = async {
             loop {
-                let is_asked = tokio::time::timeout(TICK, shared.rebalance.notified()).await.is_ok();
+                let is_asked = tokio::time::timeout(TICK, shared.rebalance.notified())
+                    .await
+                    .is_ok();
                 // A released queue may be ours again, and a reset waits for its worker.
                 let count = self.workers.len();
                 self.workers.retain(|_, worker| !worker.task.is_finished());
-                let is_due = self.balanced_at.is_none_or(|last| last.elapsed() >= REBALANCE_INTERVAL);
+                let is_due = self
+                    .balanced_at
+                    .is_none_or(|last| last.elapsed() >= REBALANCE_INTERVAL);
                 if self.greet().await || is_asked || is_due || self.workers.len() < count {
                     self.rebalance().await;
                 }
@@ -116,18 +135,41 @@ impl Coordinator {
         };
         stop.run_until_cancelled(coordinate).await;
 
-        let results = join_all(std::mem::take(&mut self.workers).into_values().map(|worker| worker.task)).await;
-        let (client_id, consumer_group) = (Some(self.links.client_id.clone()), Some(shared.options.group.clone()));
-        let farewell = UnregisterClient { client_id, consumer_group, producer_group: None };
-        join_all(self.links.greeted().iter().map(|address| self.links.call(address, &farewell))).await;
+        let results = join_all(
+            std::mem::take(&mut self.workers)
+                .into_values()
+                .map(|worker| worker.task),
+        )
+        .await;
+        let (client_id, consumer_group) = (
+            Some(self.links.client_id.clone()),
+            Some(shared.options.group.clone()),
+        );
+        let farewell = UnregisterClient {
+            client_id,
+            consumer_group,
+            producer_group: None,
+        };
+        join_all(
+            self.links
+                .greeted()
+                .iter()
+                .map(|address| self.links.call(address, &farewell)),
+        )
+        .await;
         results.into_iter().flatten().collect()
     }
 
     async fn greet(&self) -> bool {
-        let routes =
-            self.shared.options.subscriptions.keys().filter_map(|topic| self.links.client.routes.cached(topic));
-        let addresses =
-            routes.flat_map(|route| route.brokers.clone()).flat_map(|broker| broker.broker_addrs.into_values());
+        let routes = self
+            .shared
+            .options
+            .subscriptions
+            .keys()
+            .filter_map(|topic| self.links.client.routes.cached(topic));
+        let addresses = routes
+            .flat_map(|route| route.brokers.clone())
+            .flat_map(|broker| broker.broker_addrs.into_values());
         self.links.greet(addresses.collect(), &self.heartbeat).await
     }
 
@@ -141,17 +183,25 @@ impl Coordinator {
                 Err(error) => {
                     is_complete = false;
                     // The retry topic comes into being with our first heartbeat.
-                    if !(error.kind() == ErrorKind::UnknownTopic && topic.starts_with(RETRY_PREFIX)) {
+                    if !(error.kind() == ErrorKind::UnknownTopic && topic.starts_with(RETRY_PREFIX))
+                    {
                         shared.report(error);
                     }
                     continue;
                 }
             };
-            let is_kept =
-                |queue: &MessageQueue| queue.topic != *topic || (own.contains(queue) && !resets.contains(queue));
-            self.workers.iter().filter(|(queue, _)| !is_kept(queue)).for_each(|(_, worker)| worker.release.cancel());
+            let is_kept = |queue: &MessageQueue| {
+                queue.topic != *topic || (own.contains(queue) && !resets.contains(queue))
+            };
+            self.workers
+                .iter()
+                .filter(|(queue, _)| !is_kept(queue))
+                .for_each(|(_, worker)| worker.release.cancel());
             // Another member applies the resets of its own queues.
-            shared.resets.lock().retain(|queue, _| queue.topic != *topic || own.contains(queue));
+            shared
+                .resets
+                .lock()
+                .retain(|queue, _| queue.topic != *topic || own.contains(queue));
             for queue in own {
                 if !self.workers.contains_key(&queue) {
                     started.push(self.start_worker(queue, expression));
@@ -172,16 +222,31 @@ impl Coordinator {
             return Ok(route.readable.clone());
         }
         self.greet().await;
-        Ok(self.shared.options.allocation.share(&route.readable, self.members(&route).await?, &self.links.client_id))
+        Ok(self.shared.options.allocation.share(
+            &route.readable,
+            self.members(&route).await?,
+            &self.links.client_id,
+        ))
     }
 
     async fn members(&self, route: &TopicRoute) -> Result<Vec<String>, Error> {
-        let mut addresses: Vec<&String> =
-            route.brokers.iter().flat_map(|broker| broker.broker_addrs.values()).collect();
+        let mut addresses: Vec<&String> = route
+            .brokers
+            .iter()
+            .flat_map(|broker| broker.broker_addrs.values())
+            .collect();
         addresses.sort_by_key(|address| self.links.is_avoided(address));
         let mut result = Err(Error::new(ErrorKind::NoMaster, "the topic has no broker"));
         for address in addresses {
-            result = self.links.call(address, &ListConsumerIds { group: self.shared.options.group.clone() }).await;
+            result = self
+                .links
+                .call(
+                    address,
+                    &ListConsumerIds {
+                        group: self.shared.options.group.clone(),
+                    },
+                )
+                .await;
             if result.is_ok() {
                 break;
             }
@@ -200,12 +265,22 @@ impl Coordinator {
             },
             file: self.file.clone(),
             expression: expression.into(),
-            start: if self.first_queues.contains(&queue) { self.shared.options.start } else { Position::First },
+            start: if self.first_queues.contains(&queue) {
+                self.shared.options.start
+            } else {
+                Position::First
+            },
             release: release.clone(),
             consumer_stop: self.stop.clone(),
         };
         let reset = self.shared.resets.lock().remove(&queue);
-        self.workers.insert(queue, Running { release, task: tokio::spawn(worker.run(reset, on_placed)) });
+        self.workers.insert(
+            queue,
+            Running {
+                release,
+                task: tokio::spawn(worker.run(reset, on_placed)),
+            },
+        );
         placed
     }
 }

@@ -30,7 +30,11 @@ pub struct Delivery {
 
 impl Delivery {
     pub(super) fn new(message: Received, settlements: &Settlements) -> Self {
-        Self { message, settlements: settlements.clone(), verdict: Verdict::Dropped }
+        Self {
+            message,
+            settlements: settlements.clone(),
+            verdict: Verdict::Dropped,
+        }
     }
 
     pub(super) fn is_from(&self, settlements: &Settlements) -> bool {

@@ -3,12 +3,16 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use retrorocket_remoting::bodies::{ConsumeType, ConsumerStatus, DirectResult, RunningInfo, enum_name};
+use retrorocket_remoting::bodies::{
+    ConsumeType, ConsumerStatus, DirectResult, RunningInfo, enum_name,
+};
 use retrorocket_remoting::code::Refusal;
 use retrorocket_remoting::frame::Frame;
 use retrorocket_remoting::message::{Decode, Request};
 use retrorocket_remoting::net::{Handler, Peer, Replies};
-use retrorocket_remoting::requests::{ApplyOffsets, ConsumeDirectly, GetRunningInfo, MembersChanged, ReportOffsets};
+use retrorocket_remoting::requests::{
+    ApplyOffsets, ConsumeDirectly, GetRunningInfo, MembersChanged, ReportOffsets,
+};
 use retrorocket_remoting::{json, serve};
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
@@ -29,23 +33,42 @@ pub(super) struct Inbound {
 
 impl Inbound {
     pub(super) fn new(shared: Arc<Shared>, broker: Peer) -> Self {
-        Self { shared, broker, direct: JoinSet::new() }
+        Self {
+            shared,
+            broker,
+            direct: JoinSet::new(),
+        }
     }
 
     fn running_info(&self) -> RunningInfo {
         let (shared, options) = (&self.shared, &self.shared.options);
         let properties = [
             ("PROP_CONSUME_TYPE", enum_name(ConsumeType::Push)),
-            ("PROP_CONSUMER_START_TIMESTAMP", shared.started_millis.to_string()),
+            (
+                "PROP_CONSUMER_START_TIMESTAMP",
+                shared.started_millis.to_string(),
+            ),
             ("PROP_CONSUMEORDERLY", options.is_orderly.to_string()),
-            ("PROP_CLIENT_VERSION", concat!("retrorocket-client ", env!("CARGO_PKG_VERSION")).into()),
-            ("PROP_NAMESERVER_ADDR", options.client.routes.name_servers.join(";") + ";"),
+            (
+                "PROP_CLIENT_VERSION",
+                concat!("retrorocket-client ", env!("CARGO_PKG_VERSION")).into(),
+            ),
+            (
+                "PROP_NAMESERVER_ADDR",
+                options.client.routes.name_servers.join(";") + ";",
+            ),
             ("consumerGroup", options.group.clone()),
             ("messageModel", enum_name(shared.model())),
-            ("allocateMessageQueueStrategy", format!("{:?}", options.allocation)),
+            (
+                "allocateMessageQueueStrategy",
+                format!("{:?}", options.allocation),
+            ),
             ("pullThresholdForQueue", options.max_messages.to_string()),
         ];
-        let properties = properties.into_iter().map(|(name, value)| (name.into(), value)).collect();
+        let properties = properties
+            .into_iter()
+            .map(|(name, value)| (name.into(), value))
+            .collect();
         RunningInfo {
             mq_table: shared.states.lock().clone(),
             properties,
@@ -62,18 +85,33 @@ impl Inbound {
             &request.broker_name.unwrap_or_default(),
             request.body,
         );
-        let message = messages.map_err(Refusal::system)?.pop().ok_or_else(|| Refusal::system("there is no message"))?;
+        let message = messages
+            .map_err(Refusal::system)?
+            .pop()
+            .ok_or_else(|| Refusal::system("there is no message"))?;
         while self.direct.try_join_next().is_some() {}
         if self.direct.len() >= MAX_DIRECT {
-            return Err(Refusal::system("the consumer is busy with other such requests"));
+            return Err(Refusal::system(
+                "the consumer is busy with other such requests",
+            ));
         }
         let ((settlements, mut verdicts), started) = (mpsc::unbounded_channel(), Instant::now());
-        self.shared.inbox.lock().push_front(Delivery::new(message, &settlements));
+        self.shared
+            .inbox
+            .lock()
+            .push_front(Delivery::new(message, &settlements));
         self.shared.reader.wake();
-        let (broker, reply_to, shared) = (self.broker.clone(), frame.reply_to(), self.shared.clone());
+        let (broker, reply_to, shared) =
+            (self.broker.clone(), frame.reply_to(), self.shared.clone());
         self.direct.spawn(async move {
-            let verdict = tokio::time::timeout(DIRECT_TIMEOUT, verdicts.recv()).await.ok().flatten();
-            shared.inbox.lock().retain(|delivery| !delivery.is_from(&settlements));
+            let verdict = tokio::time::timeout(DIRECT_TIMEOUT, verdicts.recv())
+                .await
+                .ok()
+                .flatten();
+            shared
+                .inbox
+                .lock()
+                .retain(|delivery| !delivery.is_from(&settlements));
             let result = DirectResult {
                 auto_commit: true,
                 consume_result: if verdict.is_some_and(|(_, it)| it == Verdict::Done) {
@@ -95,7 +133,9 @@ impl Inbound {
 impl Handler for Inbound {
     fn request(&mut self, frame: &Frame<'_>, out: &mut Replies) {
         if frame.code == ConsumeDirectly::CODE {
-            return self.consume_directly(frame).unwrap_or_else(|refusal| frame.reply_to().refuse(out, &refusal));
+            return self
+                .consume_directly(frame)
+                .unwrap_or_else(|refusal| frame.reply_to().refuse(out, &refusal));
         }
         let shared = &self.shared;
         serve!(frame, out, |request| {

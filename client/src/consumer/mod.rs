@@ -115,7 +115,12 @@ impl Consumer {
 
     /// The queues that it reads just now, its retry topic's included.
     pub fn queues(&self) -> Vec<MessageQueue> {
-        self.shared.states.lock().keys().map(|queue| self.shared.options.client.plain_queue(queue)).collect()
+        self.shared
+            .states
+            .lock()
+            .keys()
+            .map(|queue| self.shared.options.client.plain_queue(queue))
+            .collect()
     }
 
     /// Stops reading, waits up to 10 s for the deliveries that are still held, commits, and leaves the group.
@@ -123,7 +128,10 @@ impl Consumer {
     pub async fn drain(self) -> Result<(), Error> {
         drop(self.stop);
         self.coordinator.await.unwrap_or_else(|cause| {
-            Err(Error::new(ErrorKind::Connection, format!("the consumer was abandoned: {cause}")))
+            Err(Error::new(
+                ErrorKind::Connection,
+                format!("the consumer was abandoned: {cause}"),
+            ))
         })
     }
 
@@ -155,13 +163,20 @@ impl Consumer {
                 Some(_) = running.join_next() => continue,
                 delivery = self.recv(), if running.len() < concurrency.max(1) => delivery,
             };
-            let work = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| handler(Received::clone(&delivery))));
+            let work = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| {
+                handler(Received::clone(&delivery))
+            }));
             running.spawn(async move {
-                let Ok(work) = work else { return delivery.retry() };
+                let Ok(work) = work else {
+                    return delivery.retry();
+                };
                 match std::panic::AssertUnwindSafe(work).catch_unwind().await {
                     Ok(Ok(())) => return delivery.ack(),
                     Ok(Err(error)) => {
-                        retrorocket_remoting::warn_throttled!("message {} will be retried: {error}", delivery.id())
+                        retrorocket_remoting::warn_throttled!(
+                            "message {} will be retried: {error}",
+                            delivery.id()
+                        )
                     }
                     Err(_) => {}
                 }
@@ -181,6 +196,8 @@ impl Stream for Consumer {
 
 impl fmt::Debug for Consumer {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        out.debug_struct("Consumer").field("group", &self.shared.options.group).finish_non_exhaustive()
+        out.debug_struct("Consumer")
+            .field("group", &self.shared.options.group)
+            .finish_non_exhaustive()
     }
 }

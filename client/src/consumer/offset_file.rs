@@ -17,8 +17,12 @@ pub(super) struct OffsetFile {
     saved: Mutex<QueueOffsets>,
 }
 
-async fn blocking<T: Send + 'static>(work: impl FnOnce() -> io::Result<T> + Send + 'static) -> Result<T, Error> {
-    let result = tokio::task::spawn_blocking(work).await.unwrap_or_else(|cause| Err(cause.into()));
+async fn blocking<T: Send + 'static>(
+    work: impl FnOnce() -> io::Result<T> + Send + 'static,
+) -> Result<T, Error> {
+    let result = tokio::task::spawn_blocking(work)
+        .await
+        .unwrap_or_else(|cause| Err(cause.into()));
     result.map_err(|cause| Error::new(ErrorKind::Storage, cause))
 }
 
@@ -28,17 +32,32 @@ impl OffsetFile {
         blocking(move || {
             let offsets: QueueOffsets = files::load_json(&path)?.unwrap_or_default();
             files::replace(&path, &json::to_vec(&offsets))?;
-            Ok(Self { path, current: Mutex::new(offsets.clone()), saved: Mutex::new(offsets) })
+            Ok(Self {
+                path,
+                current: Mutex::new(offsets.clone()),
+                saved: Mutex::new(offsets),
+            })
         })
         .await
     }
 
     pub(super) fn get(&self, queue: &MessageQueue) -> Option<u64> {
-        self.current.lock().offset_table.get(queue).and_then(|offset| u64::try_from(*offset).ok())
+        self.current
+            .lock()
+            .offset_table
+            .get(queue)
+            .and_then(|offset| u64::try_from(*offset).ok())
     }
 
-    pub(super) async fn commit(self: Arc<Self>, queue: &MessageQueue, offset: u64) -> Result<(), Error> {
-        self.current.lock().offset_table.insert(queue.clone(), offset as i64);
+    pub(super) async fn commit(
+        self: Arc<Self>,
+        queue: &MessageQueue,
+        offset: u64,
+    ) -> Result<(), Error> {
+        self.current
+            .lock()
+            .offset_table
+            .insert(queue.clone(), offset as i64);
         blocking(move || {
             let mut saved = self.saved.lock();
             let current = self.current.lock().clone();

@@ -71,7 +71,10 @@ impl Worker {
             Some(file) => file.get(&self.calls.queue),
             None => self.calls.committed().await?,
         };
-        let offset = self.calls.locate(forced.or(stored).map_or(self.start, Position::Offset)).await?;
+        let offset = self
+            .calls
+            .locate(forced.or(stored).map_or(self.start, Position::Offset))
+            .await?;
         if stored != Some(offset) {
             self.commit(offset).await?;
         }
@@ -79,11 +82,18 @@ impl Worker {
     }
 
     /// `forced` overrides the stored offset.
-    pub(super) async fn run(self, mut forced: Option<u64>, on_placed: oneshot::Sender<()>) -> Result<(), Error> {
+    pub(super) async fn run(
+        self,
+        mut forced: Option<u64>,
+        on_placed: oneshot::Sender<()>,
+    ) -> Result<(), Error> {
         let (mut on_placed, mut result) = (Some(on_placed), Ok(()));
         while !self.release.is_cancelled() {
             let locked_at = Instant::now();
-            let placed = self.place(forced).await.inspect_err(|error| self.shared.report(error.clone()));
+            let placed = self
+                .place(forced)
+                .await
+                .inspect_err(|error| self.shared.report(error.clone()));
             let Ok(Some(offset)) = placed else {
                 on_placed.take();
                 self.release.run_until_cancelled(sleep(PAUSE)).await;
@@ -164,10 +174,15 @@ impl<'a> Reading<'a> {
 
     /// Everything below this is done with.
     fn safe_offset(&self) -> u64 {
-        self.unfinished.first_key_value().map_or(self.next, |(offset, _)| *offset)
+        self.unfinished
+            .first_key_value()
+            .map_or(self.next, |(offset, _)| *offset)
     }
 
-    async fn run(&mut self, mut verdicts: mpsc::UnboundedReceiver<(Received, Verdict)>) -> Result<(), Error> {
+    async fn run(
+        &mut self,
+        mut verdicts: mpsc::UnboundedReceiver<(Received, Verdict)>,
+    ) -> Result<(), Error> {
         let (worker, mut heard) = (self.worker, Vec::new());
         let mut ticks = tokio::time::interval(TICK);
         ticks.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
@@ -192,17 +207,20 @@ impl<'a> Reading<'a> {
 
     /// An orderly queue is not handed to another member while one of its messages is still being handled.
     fn is_over(&self) -> bool {
-        let may_abandon = !self.worker.shared.options.is_orderly || self.worker.consumer_stop.is_cancelled();
+        let may_abandon =
+            !self.worker.shared.options.is_orderly || self.worker.consumer_stop.is_cancelled();
         self.ending_since.is_some_and(|since| {
-            (self.outstanding == 0 && !self.is_committing) || (may_abandon && since.elapsed() >= RELEASE_WAIT)
+            (self.outstanding == 0 && !self.is_committing)
+                || (may_abandon && since.elapsed() >= RELEASE_WAIT)
         })
     }
 
     fn end(&mut self) {
         self.ending_since.get_or_insert_with(Instant::now);
         let mut inbox = self.worker.shared.inbox.lock();
-        let (own, others) =
-            std::mem::take(&mut *inbox).into_iter().partition(|delivery| delivery.is_from(&self.settlements));
+        let (own, others) = std::mem::take(&mut *inbox)
+            .into_iter()
+            .partition(|delivery| delivery.is_from(&self.settlements));
         *inbox = others;
         VecDeque::into_iter(own).for_each(|delivery: Delivery| delivery.settle(Verdict::Withdrawn));
     }
@@ -232,12 +250,19 @@ impl<'a> Reading<'a> {
         if !deliveries.is_empty() {
             worker.shared.deliver(deliveries);
         }
-        if !self.is_pulling && self.unfinished.len() < options.max_messages && self.unfinished_bytes < options.max_bytes
+        if !self.is_pulling
+            && self.unfinished.len() < options.max_messages
+            && self.unfinished_bytes < options.max_bytes
         {
             let (broker_id, offset) = (self.broker_id, self.next);
             (self.is_pulling, self.state.last_pull_timestamp) = (true, now_millis());
             self.chores.push(Box::pin(async move {
-                Chore::Pulled(worker.calls.pull(broker_id, offset, &worker.expression, HOLD).await)
+                Chore::Pulled(
+                    worker
+                        .calls
+                        .pull(broker_id, offset, &worker.expression, HOLD)
+                        .await,
+                )
             }));
         }
     }
@@ -310,7 +335,8 @@ impl<'a> Reading<'a> {
                 result.map_or_else(|error| shared.report(error), |()| self.committed = offset);
             }
             Chore::Locked(asked, Ok(true)) => {
-                (self.locked_at, self.state.last_lock_timestamp) = (asked.max(self.locked_at), now_millis())
+                (self.locked_at, self.state.last_lock_timestamp) =
+                    (asked.max(self.locked_at), now_millis())
             }
             Chore::Locked(_, Ok(false)) => self.lose_lock(),
             Chore::Locked(_, Err(error)) => shared.report(error),
@@ -336,7 +362,10 @@ impl<'a> Reading<'a> {
         for decoded in pull.messages {
             let (Ok(message) | Err((message, _))) = &decoded;
             self.unfinished_bytes += message.weight();
-            self.unfinished_bytes -= self.unfinished.insert(message.offset(), message.weight()).unwrap_or(0);
+            self.unfinished_bytes -= self
+                .unfinished
+                .insert(message.offset(), message.weight())
+                .unwrap_or(0);
             self.ready.push_back(decoded);
         }
     }
@@ -348,12 +377,16 @@ impl<'a> Reading<'a> {
             if age >= TRUST_LOCK_FOR {
                 self.lose_lock();
             } else if age >= RENEW_LOCK_AFTER {
-                self.chores.push(Box::pin(async move { Chore::Locked(asked, worker.calls.lock().await) }));
+                self.chores.push(Box::pin(async move {
+                    Chore::Locked(asked, worker.calls.lock().await)
+                }));
             }
         }
         if offset != self.committed && !self.is_committing && !self.is_lock_lost {
             (self.is_committing, self.state.last_consume_timestamp) = (true, now_millis());
-            self.chores.push(Box::pin(async move { Chore::Committed(offset, worker.commit(offset).await) }));
+            self.chores.push(Box::pin(async move {
+                Chore::Committed(offset, worker.commit(offset).await)
+            }));
         }
         self.publish();
     }
@@ -370,6 +403,10 @@ impl<'a> Reading<'a> {
             dropped: self.ending_since.is_some(),
             ..self.state.clone()
         };
-        self.worker.shared.states.lock().insert(self.worker.calls.queue.clone(), state);
+        self.worker
+            .shared
+            .states
+            .lock()
+            .insert(self.worker.calls.queue.clone(), state);
     }
 }

@@ -29,29 +29,55 @@ scenarios::for_each!(tests);
 async fn a_successor_is_asked_about_what_was_left_undecided() {
     let (_server, client) = start("transactionTimeOut=0\ntransactionCheckInterval=100").await;
     let member = filled(&client, "T", &[]).await;
-    let crashed = client.transactional_producer("payments", |_| async { Decision::Unknown }).unwrap();
+    let crashed = client
+        .transactional_producer("payments", |_| async { Decision::Unknown })
+        .unwrap();
     for body in ["unpaid", "paid"] {
         drop(crashed.prepare(Message::new("T", body)).await.unwrap());
     }
     drop(crashed);
-    let check =
-        |message: Received| async move { if message.body() == "paid" { Decision::Commit } else { Decision::Rollback } };
+    let check = |message: Received| async move {
+        if message.body() == "paid" {
+            Decision::Commit
+        } else {
+            Decision::Rollback
+        }
+    };
     let successor = client.transactional_producer("payments", check).unwrap();
     successor.announce("T").await.unwrap();
-    assert_eq!(next(&mut member.start().await.unwrap()).await.body(), "paid");
+    assert_eq!(
+        next(&mut member.start().await.unwrap()).await.body(),
+        "paid"
+    );
 }
 
 #[tokio::test]
 async fn a_new_group_starts_where_it_is_told() {
     let (_server, client) = start("").await;
     drop(filled(&client, "T", &["old"]).await);
-    let (producer, stored) = (client.producer("p").unwrap(), retrorocket_remoting::now_millis());
+    let (producer, stored) = (
+        client.producer("p").unwrap(),
+        retrorocket_remoting::now_millis(),
+    );
     eventually(async || retrorocket_remoting::now_millis() > stored).await;
     let between = SystemTime::now();
     producer.send(Message::new("T", "middle")).await.unwrap();
     let mut consumers = Vec::new();
-    for (group, position) in [("old", Position::First), ("middle", Position::Time(between)), ("new", Position::Last)] {
-        consumers.push((group, client.consumer(group).subscribe("T", "*").start_from(position).start().await.unwrap()));
+    for (group, position) in [
+        ("old", Position::First),
+        ("middle", Position::Time(between)),
+        ("new", Position::Last),
+    ] {
+        consumers.push((
+            group,
+            client
+                .consumer(group)
+                .subscribe("T", "*")
+                .start_from(position)
+                .start()
+                .await
+                .unwrap(),
+        ));
     }
     producer.send(Message::new("T", "new")).await.unwrap();
     for (body, mut consumer) in consumers {
@@ -63,7 +89,9 @@ async fn a_new_group_starts_where_it_is_told() {
 async fn an_idle_application_holds_back_the_pulls() {
     let (_server, client) = start("").await;
     drop(filled(&client, "T", &["x"; 200]).await);
-    let broker = client.admin().at(client.admin().brokers().await.unwrap()[0].master().unwrap());
+    let broker = client
+        .admin()
+        .at(client.admin().brokers().await.unwrap()[0].master().unwrap());
     for (group, messages, bytes) in [("by-count", 1, usize::MAX), ("by-bytes", usize::MAX, 1)] {
         let _consumer = client
             .consumer(group)
@@ -73,7 +101,14 @@ async fn an_idle_application_holds_back_the_pulls() {
             .start()
             .await
             .unwrap();
-        let id = broker.members(group).await.unwrap().unwrap().connections.remove(0).client_id;
+        let id = broker
+            .members(group)
+            .await
+            .unwrap()
+            .unwrap()
+            .connections
+            .remove(0)
+            .client_id;
         let mut cached = 0;
         eventually(async || {
             cached = broker
@@ -101,6 +136,11 @@ async fn a_dead_name_server_is_passed_over_or_named() {
     let error = Client::connect(&dead).await.unwrap_err();
     assert!(error.kind() == ErrorKind::NameServerUnreachable && error.to_string().contains(&dead));
     for _ in 0..8 {
-        Client::connect(format!("{dead};{}", server.name_server())).await.unwrap().queues("TBW102").await.unwrap();
+        Client::connect(format!("{dead};{}", server.name_server()))
+            .await
+            .unwrap()
+            .queues("TBW102")
+            .await
+            .unwrap();
     }
 }

@@ -12,7 +12,13 @@ use retrorocket_remoting::properties;
 use serde_json::{Value, json};
 
 /// Times, and the spellings that we add for later clients.
-const IGNORED_KEYS: [&str; 5] = ["dataVersion", "clientAddr", "consumeTps", "cluster", "brokerAddr"];
+const IGNORED_KEYS: [&str; 5] = [
+    "dataVersion",
+    "clientAddr",
+    "consumeTps",
+    "cluster",
+    "brokerAddr",
+];
 
 fn pick<T: Copy>(rng: &mut Rng, among: &[T]) -> T {
     among[rng.usize(..among.len())]
@@ -20,9 +26,11 @@ fn pick<T: Copy>(rng: &mut Rng, among: &[T]) -> T {
 
 /// Not by our own reader, which could hide what it also gets wrong in writing.
 fn read_fastjson(body: &[u8]) -> Value {
-    static BARE_KEY: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"([{,])(-?\d+|\{[^{}]*\}):").unwrap());
-    let text = BARE_KEY
-        .replace_all(std::str::from_utf8(body).unwrap(), |key: &Captures<'_>| format!("{}{}:", &key[1], json!(key[2])));
+    static BARE_KEY: LazyLock<Regex> =
+        LazyLock::new(|| Regex::new(r"([{,])(-?\d+|\{[^{}]*\}):").unwrap());
+    let text = BARE_KEY.replace_all(std::str::from_utf8(body).unwrap(), |key: &Captures<'_>| {
+        format!("{}{}:", &key[1], json!(key[2]))
+    });
     serde_json::from_str(&text).unwrap()
 }
 
@@ -40,25 +48,45 @@ fn normalised(value: Value) -> Value {
             // The original lists a delay level from when it first looks at it.
             fields.retain(|key, value| key != "18" || *value != 0);
             fields.retain(|key, _| !IGNORED_KEYS.contains(&&**key) && !key.ends_with("StampStr"));
-            let key = |key: String| serde_json::from_str::<Value>(&key).map_or(key, |key| key.to_string());
-            fields.into_iter().map(|(name, value)| (key(name), normalised(value))).collect()
+            let key = |key: String| {
+                serde_json::from_str::<Value>(&key).map_or(key, |key| key.to_string())
+            };
+            fields
+                .into_iter()
+                .map(|(name, value)| (key(name), normalised(value)))
+                .collect()
         }
-        Value::Number(time) if time.as_i64().is_some_and(|it| (1 << 40..1 << 50).contains(&it)) => "a time".into(),
+        Value::Number(time)
+            if time
+                .as_i64()
+                .is_some_and(|it| (1 << 40..1 << 50).contains(&it)) =>
+        {
+            "a time".into()
+        }
         other => other,
     }
 }
 
 fn comparable(mut answer: Answer) -> Value {
-    answer.fields.retain(|name, _| name != "revision" && !name.starts_with("indexLastUpdate"));
-    answer.fields.entry("msgId".into()).and_modify(|id| *id = id[16..].into());
+    answer
+        .fields
+        .retain(|name, _| name != "revision" && !name.starts_with("indexLastUpdate"));
+    answer
+        .fields
+        .entry("msgId".into())
+        .and_modify(|id| *id = id[16..].into());
     let body: Value = match answer.body.first() {
         Some(b'{') => normalised(read_fastjson(&answer.body)),
         _ => answer
             .records()
             .iter()
             .map(|it| {
-                let pairs = properties::pairs(it.properties)
-                    .map(|(name, value)| (String::from_utf8_lossy(name).into_owned(), String::from_utf8_lossy(value)));
+                let pairs = properties::pairs(it.properties).map(|(name, value)| {
+                    (
+                        String::from_utf8_lossy(name).into_owned(),
+                        String::from_utf8_lossy(value),
+                    )
+                });
                 json!([
                     it.log_offset(),
                     it.queue_offset(),
@@ -96,8 +124,14 @@ impl Twins {
     }
 
     fn compare(&mut self, code: i32, fields: Value, body: Value, patience: Duration) -> Answer {
-        let (bytes, started) =
-            (if body.is_null() { Vec::new() } else { body.to_string().into_bytes() }, Instant::now());
+        let (bytes, started) = (
+            if body.is_null() {
+                Vec::new()
+            } else {
+                body.to_string().into_bytes()
+            },
+            Instant::now(),
+        );
         let answer = self.ours.call(code, fields.clone(), &bytes);
         let ours = comparable(answer.clone());
         loop {
@@ -119,11 +153,25 @@ fn seeds() -> std::ops::Range<u64> {
 }
 
 fn broker_step(twins: &mut Twins, rng: &mut Rng, stored: &mut Vec<i64>) {
-    let (topic, group) = (format!("T{}-{}", twins.seed, rng.u8(..5)), format!("g{}-{}", twins.seed, rng.u8(..3)));
-    let (queue_id, client, key) = (rng.i32(0..5), pick(rng, &["c0", "c1"]), format!("k{}", rng.u8(..40)));
+    let (topic, group) = (
+        format!("T{}-{}", twins.seed, rng.u8(..5)),
+        format!("g{}-{}", twins.seed, rng.u8(..3)),
+    );
+    let (queue_id, client, key) = (
+        rng.i32(0..5),
+        pick(rng, &["c0", "c1"]),
+        format!("k{}", rng.u8(..40)),
+    );
     let place = json!({"topic": topic, "queueId": queue_id, "consumerGroup": group, "group": group, "groupName": group, "producerGroup": group});
     let with = |extra: Value| {
-        Value::from_iter(place.as_object().unwrap().clone().into_iter().chain(extra.as_object().unwrap().clone()))
+        Value::from_iter(
+            place
+                .as_object()
+                .unwrap()
+                .clone()
+                .into_iter()
+                .chain(extra.as_object().unwrap().clone()),
+        )
     };
     let is_known = twins.ours.call(202, place.clone(), b"").code == 0;
     let expression = pick(rng, &["*", "A", "A || 乙", "none", "||"]);
@@ -183,9 +231,17 @@ fn broker_step(twins: &mut Twins, rng: &mut Rng, stored: &mut Vec<i64>) {
 fn brokers_answer_alike() {
     let site = Site::default();
     let brokers = [Kind::Ours, Kind::Java].map(|kind| site.broker(kind, "", ""));
-    let mut twins = Twins { ours: brokers[0].wire(), original: brokers[1].wire(), seed: 0 };
+    let mut twins = Twins {
+        ours: brokers[0].wire(),
+        original: brokers[1].wire(),
+        seed: 0,
+    };
     // D10.
-    twins.change(310, Wire::send_fields("BenchmarkTest", "", Value::Null), 0.into());
+    twins.change(
+        310,
+        Wire::send_fields("BenchmarkTest", "", Value::Null),
+        0.into(),
+    );
     for seed in seeds() {
         twins.seed = seed;
         let (mut rng, mut stored) = (Rng::with_seed(seed), Vec::new());
@@ -196,7 +252,10 @@ fn brokers_answer_alike() {
 
 fn name_server_step(twins: &mut Twins, rng: &mut Rng) {
     let (broker, id, topic) = (rng.u8(..3), rng.u8(..2), format!("T{}", rng.u8(..4)));
-    let (namespace, value) = (pick(rng, &["ORDER_TOPIC_CONFIG", "space", "other"]), pick(rng, &["b0:4", "值"]));
+    let (namespace, value) = (
+        pick(rng, &["ORDER_TOPIC_CONFIG", "space", "other"]),
+        pick(rng, &["b0:4", "值"]),
+    );
     let fields = json!({"clusterName": null, "cluster": format!("c{}", broker % 2), "brokerName": format!("b{broker}"), "brokerId": id,
         "brokerAddr": format!("127.0.0.1:{broker}{id}"), "haServerAddr": format!("127.0.0.1:1{broker}{id}"), "topic": topic,
         "namespace": namespace, "key": topic, "value": value});
@@ -222,13 +281,26 @@ fn name_server_step(twins: &mut Twins, rng: &mut Rng) {
         3 => drop(twins.change(104, of_broker, Value::Null)),
         4 => drop(twins.change(pick(rng, &[100, 100, 102, 205, 216]), fields, Value::Null)),
         5 => {
-            twins.change(218, json!({"namespace": namespace, "key": value}), Value::Null);
+            twins.change(
+                218,
+                json!({"namespace": namespace, "key": value}),
+                Value::Null,
+            );
             twins.change(100, fields, Value::Null);
-            twins.change(217, json!({"namespace": namespace, "key": value}), Value::Null);
+            twins.change(
+                217,
+                json!({"namespace": namespace, "key": value}),
+                Value::Null,
+            );
         }
-        _ => {
-            drop(twins.change(pick(rng, &[101, 105, 105, 106, 206, 219, 224, 304, 311, 312, 313]), fields, Value::Null))
-        }
+        _ => drop(twins.change(
+            pick(
+                rng,
+                &[101, 105, 105, 106, 206, 219, 224, 304, 311, 312, 313],
+            ),
+            fields,
+            Value::Null,
+        )),
     }
 }
 
@@ -236,7 +308,11 @@ fn name_server_step(twins: &mut Twins, rng: &mut Rng) {
 fn name_servers_answer_alike() {
     let site = Site::default();
     let servers = [Kind::Ours, Kind::Java].map(|kind| site.name_server(kind));
-    let mut twins = Twins { ours: servers[0].wire(), original: servers[1].wire(), seed: 0 };
+    let mut twins = Twins {
+        ours: servers[0].wire(),
+        original: servers[1].wire(),
+        seed: 0,
+    };
     for seed in seeds() {
         twins.seed = seed;
         let mut rng = Rng::with_seed(seed);

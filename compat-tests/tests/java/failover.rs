@@ -9,7 +9,9 @@ fn start(site: &Site) -> (Replicas, usize, Driver) {
     let set = Replicas::start(site, 3, 3, "");
     let master = set.await_in_sync(3);
     set.brokers[master].wire().create_topic("T", 2);
-    set.name_servers.iter().for_each(|it| wait_until("the route", || it.wire().routed("T").len() == 3));
+    set.name_servers
+        .iter()
+        .for_each(|it| wait_until("the route", || it.wire().routed("T").len() == 3));
     let mut app = Driver::start(site, &set.list);
     app.run("consume group=g topic=T orderly=true");
     app.run("stream topic=T prefix=m");
@@ -20,7 +22,10 @@ fn start(site: &Site) -> (Replicas, usize, Driver) {
 /// With no partition to delay one, even the sends that failed are stored in order.
 fn check_deliveries(app: Driver) {
     let kept = promises::check(&mut [app]);
-    assert!(kept.iter().is_sorted_by_key(|((queue, _), body)| (*queue, body[1..].parse::<u64>().unwrap())));
+    assert!(
+        kept.iter()
+            .is_sorted_by_key(|((queue, _), body)| (*queue, body[1..].parse::<u64>().unwrap()))
+    );
 }
 
 #[test]
@@ -46,7 +51,9 @@ fn a_killed_and_then_a_frozen_master_lose_nothing() {
 fn a_handover_and_a_rolling_restart_fail_no_send() {
     let site = Site::default();
     let (mut set, first, app) = start(&site);
-    wait_until("the handover", || site.try_admin(&set.list, "electMaster -b broker-a").0 == Some(0));
+    wait_until("the handover", || {
+        site.try_admin(&set.list, "electMaster -b broker-a").0 == Some(0)
+    });
     let second = set.await_master_other_than(first);
     for name_server in &mut set.name_servers {
         assert!(name_server.process.stop().success());
@@ -69,6 +76,7 @@ fn the_conformance_scenarios_pass() {
     let site = Site::default();
     let set = Replicas::start(&site, 3, 3, "");
     set.await_in_sync(3);
-    let (status, stdout, _) = Process::run(&mut site.java("original", &["Suite", &set.list, "report.xml"]));
+    let (status, stdout, _) =
+        Process::run(&mut site.java("original", &["Suite", &set.list, "report.xml"]));
     assert_eq!(status, Some(0), "{stdout}");
 }

@@ -53,20 +53,38 @@ fn masked(line: &str, printed: &str) -> Vec<String> {
     let trace =
         Regex::new(r"com\.alibaba\S+Exception: CODE: \d+  DESC: |\nFor more information.*\)|, spentTimeMills=\d+")
             .unwrap();
-    let printed = trace.replace_all(printed, "").replace("V3_2_6_SNAPSHOT", "V3_2_6         ");
-    let printed = Regex::new(varying).unwrap().replace_all(&printed, |found: &Captures<'_>| "*".repeat(found[0].len()));
+    let printed = trace
+        .replace_all(printed, "")
+        .replace("V3_2_6_SNAPSHOT", "V3_2_6         ");
+    let printed = Regex::new(varying)
+        .unwrap()
+        .replace_all(&printed, |found: &Captures<'_>| "*".repeat(found[0].len()));
     let mut rows: Vec<String> = printed.lines().map(|row| row.trim_end().into()).collect();
     match line.split(' ').next().unwrap() {
         // A young Java broker's counters are still empty.
         "statsAll" | "clusterList" => {
-            rows = rows.iter().map(|row| Regex::new(r" +\d+\b").unwrap().replace_all(row, " N").into()).collect()
+            rows = rows
+                .iter()
+                .map(|row| {
+                    Regex::new(r" +\d+\b")
+                        .unwrap()
+                        .replace_all(row, " N")
+                        .into()
+                })
+                .collect()
         }
         // Properties come in hash order, and some are objects' addresses.
         "consumerStatus" => rows.retain(|row| !row.contains("  : ")),
         _ => {}
     }
-    if line.starts_with("topicList") || line.starts_with("statsAll") || line.starts_with("consumerConnection") {
-        rows = rows.iter().map(|row| row.trim_start_matches(char::is_numeric).into()).collect();
+    if line.starts_with("topicList")
+        || line.starts_with("statsAll")
+        || line.starts_with("consumerConnection")
+    {
+        rows = rows
+            .iter()
+            .map(|row| row.trim_start_matches(char::is_numeric).into())
+            .collect();
         rows.sort();
     }
     rows
@@ -76,23 +94,52 @@ fn transcript(servers: Kind, tool: Kind) -> Vec<Vec<String>> {
     let site = Site::default();
     let (name_server, broker) = site.single(servers, "");
     let (mut wire, mut routes, list) = (broker.wire(), name_server.wire(), &name_server.address);
-    wire.send("BenchmarkTest", "", "the original cannot read the time of its first record").ok();
+    wire.send(
+        "BenchmarkTest",
+        "",
+        "the original cannot read the time of its first record",
+    )
+    .ok();
     wire.create_topic("T", 1);
-    let sent = [0, 1, 2].map(|number| wire.send("T", &format!("KEYS=k{number};TAGS=A"), &format!("m{number}")).ok());
+    let sent = [0, 1, 2].map(|number| {
+        wire.send(
+            "T",
+            &format!("KEYS=k{number};TAGS=A"),
+            &format!("m{number}"),
+        )
+        .ok()
+    });
     wire.join("producer", "away", "T", "*").ok();
-    wire.call(35, serde_json::json!({"clientID": "producer", "consumerGroup": "away"}), b"").ok();
+    wire.call(
+        35,
+        serde_json::json!({"clientID": "producer", "consumerGroup": "away"}),
+        b"",
+    )
+    .ok();
     wire.commit("away", "T", 2);
     wire.join("producer", "live", "T", "*").ok();
-    wire.call(35, serde_json::json!({"clientID": "producer", "consumerGroup": "live"}), b"").ok();
-    ["T", "%RETRY%live"].iter().for_each(|topic| routes.await_route(topic, &["broker-a:0"]));
+    wire.call(
+        35,
+        serde_json::json!({"clientID": "producer", "consumerGroup": "live"}),
+        b"",
+    )
+    .ok();
+    ["T", "%RETRY%live"]
+        .iter()
+        .for_each(|topic| routes.await_route(topic, &["broker-a:0"]));
     let mut app = Driver::start(&site, list);
     app.run("consume group=live topic=T");
     let offsets = |wire: &mut retrorocket_compat_tests::Wire| {
         String::from_utf8(wire.call(43, serde_json::Value::Null, b"").body).unwrap()
     };
-    wait_until("the commits", || wire.committed("live", "T") == 3 && offsets(&mut wire).contains("%RETRY%live@live"));
+    wait_until("the commits", || {
+        wire.committed("live", "T") == 3 && offsets(&mut wire).contains("%RETRY%live@live")
+    });
     let members = wire.call(38, serde_json::json!({"consumerGroup": "live"}), b"");
-    let client = members.json::<retrorocket_remoting::bodies::ConsumerIds>().consumer_id_list.remove(0);
+    let client = members
+        .json::<retrorocket_remoting::bodies::ConsumerIds>()
+        .consumer_id_list
+        .remove(0);
 
     let run = |line: &str| {
         let filled = line
@@ -100,14 +147,25 @@ fn transcript(servers: Kind, tool: Kind) -> Vec<Vec<String>> {
             .replace("{client}", &client)
             .replace("{id}", &sent[1].fields["msgId"]);
         wire.join("producer", "away", "T", "*").ok();
-        wire.call(35, serde_json::json!({"clientID": "producer", "consumerGroup": "away"}), b"").ok();
+        wire.call(
+            35,
+            serde_json::json!({"clientID": "producer", "consumerGroup": "away"}),
+            b"",
+        )
+        .ok();
         if tool == Kind::Ours {
             return masked(line, &site.admin(list, &filled));
         }
-        let mut java = site.java("original", &["com.alibaba.rocketmq.tools.command.MQAdminStartup"]);
+        let mut java = site.java(
+            "original",
+            &["com.alibaba.rocketmq.tools.command.MQAdminStartup"],
+        );
         let (_, stdout, stderr) = Process::run(java.args(filled.split(' ')).args(["-n", list]));
         // It prints that it found no earlier order, and goes on.
-        assert!(!stderr.contains("Exception") || line.ends_with("-o true"), "{line} on {servers:?}: {stderr}");
+        assert!(
+            !stderr.contains("Exception") || line.ends_with("-o true"),
+            "{line} on {servers:?}: {stderr}"
+        );
         masked(line, &stdout)
     };
     LINES.lines().map(run).collect()
@@ -115,8 +173,12 @@ fn transcript(servers: Kind, tool: Kind) -> Vec<Vec<String>> {
 
 #[test]
 fn every_subcommand_prints_what_the_original_prints() {
-    let pairs =
-        [(Kind::Java, Kind::Java), (Kind::Ours, Kind::Java), (Kind::Java, Kind::Ours), (Kind::Ours, Kind::Ours)];
+    let pairs = [
+        (Kind::Java, Kind::Java),
+        (Kind::Ours, Kind::Java),
+        (Kind::Java, Kind::Ours),
+        (Kind::Ours, Kind::Ours),
+    ];
     let transcripts = pairs
         .map(|(servers, tool)| std::thread::spawn(move || transcript(servers, tool)))
         .map(|run| run.join().unwrap());
@@ -150,16 +212,26 @@ fn the_remaining_subcommands_work_in_ours() {
         wire.send("T", "", "x").ok();
         wire.join("client", "source", "T", "*").ok();
         wire.commit("source", "T", 1);
-        ["T", "%RETRY%source"].iter().for_each(|topic| name_server.wire().await_route(topic, &["broker-a:0"]));
-        site.admin(&name_server.address, "cloneGroupOffset -s source -d copy -t T");
+        ["T", "%RETRY%source"]
+            .iter()
+            .for_each(|topic| name_server.wire().await_route(topic, &["broker-a:0"]));
+        site.admin(
+            &name_server.address,
+            "cloneGroupOffset -s source -d copy -t T",
+        );
         assert_eq!(wire.committed("copy", "T"), 1);
-        let mut monitor =
-            Process::spawn("monitor", &mut site.retrorocket(&["admin", "startMonitoring", "-n", &name_server.address]));
+        let mut monitor = Process::spawn(
+            "monitor",
+            &mut site.retrorocket(&["admin", "startMonitoring", "-n", &name_server.address]),
+        );
         monitor.wait_for_lines("source", 1);
         broker.process.kill();
         let root = broker.root.display();
         assert_eq!(
-            site.admin("", &format!("checkMsg -p {root}/commitlog -s 8388608 -l {root} -z 60000")),
+            site.admin(
+                "",
+                &format!("checkMsg -p {root}/commitlog -s 8388608 -l {root} -z 60000")
+            ),
             "travel ok\n"
         );
     }

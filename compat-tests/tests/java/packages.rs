@@ -8,15 +8,25 @@ use retrorocket_compat_tests::{Driver, Process, Site, binary, repository};
 fn each_package_serves_a_java_client() {
     let site = Site::default();
     let run = |script: &str| {
-        let (status, _, stderr) =
-            Process::run(site.command("sh").args(["-ec", script]).env("PREBUILT", binary()).env("ROOT", repository()));
+        let (status, _, stderr) = Process::run(
+            site.command("sh")
+                .args(["-ec", script])
+                .env("PREBUILT", binary())
+                .env("ROOT", repository()),
+        );
         assert_eq!(status, Some(0), "{stderr}");
     };
     run(
         r#""$ROOT/cli/package/build" out; mkdir tar; tar -xf out/*.tar.gz -C tar --strip-components 1; dpkg-deb -x out/*.deb deb"#,
     );
-    for (programs, files) in [("tar/bin", "tar/conf"), ("deb/usr/bin", "deb/etc/retrorocket")] {
-        let ([name_server, broker], home) = ([site.port(), site.port()], site.path().join(files).join("home"));
+    for (programs, files) in [
+        ("tar/bin", "tar/conf"),
+        ("deb/usr/bin", "deb/etc/retrorocket"),
+    ] {
+        let ([name_server, broker], home) = (
+            [site.port(), site.port()],
+            site.path().join(files).join("home"),
+        );
         let list = format!("127.0.0.1:{name_server}");
         let _servers = [("namesrv", name_server), ("broker", broker)].map(|(server, port)| {
             let file = site.path().join(format!("{files}/{server}.properties"));

@@ -13,11 +13,17 @@ fn place(event: &Event) -> (i64, i64) {
 }
 
 fn deliveries(apps: &[Driver], group: &str) -> Vec<Event> {
-    apps.iter().flat_map(|app| app.events("GOT")).filter(|got| got["group"] == group).collect()
+    apps.iter()
+        .flat_map(|app| app.events("GOT"))
+        .filter(|got| got["group"] == group)
+        .collect()
 }
 
 fn acknowledged(app: &Driver) -> Vec<Event> {
-    app.events("SENT").into_iter().filter(|sent| sent["topic"] == "T" && sent["status"] == "SEND_OK").collect()
+    app.events("SENT")
+        .into_iter()
+        .filter(|sent| sent["topic"] == "T" && sent["status"] == "SEND_OK")
+        .collect()
 }
 
 #[track_caller]
@@ -41,17 +47,45 @@ pub(crate) fn check(apps: &mut [Driver]) -> BTreeMap<(i64, i64), String> {
     let (sent, mut seen) = (acknowledged(&apps[0]), deliveries(apps, "g"));
     apps[0].run("consume group=afterwards topic=T");
     await_places(apps, "afterwards", &seen);
-    let kept = BTreeMap::from_iter(deliveries(apps, "afterwards").iter().map(|got| (place(got), got["body"].clone())));
-    sent.iter().for_each(|sent| assert_eq!(kept.get(&place(sent)), Some(&sent["body"]), "lost: {sent:?}"));
-    seen.iter().for_each(|got| assert_eq!(kept.get(&place(got)), Some(&got["body"]), "withdrawn: {got:?}"));
+    let kept = BTreeMap::from_iter(
+        deliveries(apps, "afterwards")
+            .iter()
+            .map(|got| (place(got), got["body"].clone())),
+    );
+    sent.iter().for_each(|sent| {
+        assert_eq!(
+            kept.get(&place(sent)),
+            Some(&sent["body"]),
+            "lost: {sent:?}"
+        )
+    });
+    seen.iter().for_each(|got| {
+        assert_eq!(
+            kept.get(&place(got)),
+            Some(&got["body"]),
+            "withdrawn: {got:?}"
+        )
+    });
 
     seen.sort_by_key(|got| number(got, "from"));
     for queue in BTreeSet::from_iter(kept.keys().map(|place| place.0)) {
-        assert!(sent.iter().map(place).filter(|place| place.0 == queue).is_sorted(), "stored out of order");
+        assert!(
+            sent.iter()
+                .map(place)
+                .filter(|place| place.0 == queue)
+                .is_sorted(),
+            "stored out of order"
+        );
         let (mut next, mut busy_until) = (0, i64::MIN);
         for got in seen.iter().filter(|got| place(got).0 == queue) {
-            assert!(place(got).1 <= next, "delivered before offset {next}: {got:?}");
-            assert!(number(got, "from") >= busy_until, "delivered to two owners at once: {got:?}");
+            assert!(
+                place(got).1 <= next,
+                "delivered before offset {next}: {got:?}"
+            );
+            assert!(
+                number(got, "from") >= busy_until,
+                "delivered to two owners at once: {got:?}"
+            );
             (next, busy_until) = (next.max(place(got).1 + 1), number(got, "until"));
         }
     }

@@ -70,10 +70,17 @@ pub struct Controller {
 
 impl Controller {
     /// `peers` are the names and addresses of all controllers, this one included. Needs a multi-threaded runtime.
-    pub async fn start(folder: &Path, own_name: &str, peers: &BTreeMap<String, String>) -> io::Result<Self> {
+    pub async fn start(
+        folder: &Path,
+        own_name: &str,
+        peers: &BTreeMap<String, String>,
+    ) -> io::Result<Self> {
         let id = |name: &str| u64::from(crc32fast::hash(name.as_bytes()));
         let storage = Storage::open(folder)?;
-        let (listed, stored) = (BTreeSet::from_iter(peers.keys().map(|name| id(name))), storage.voters());
+        let (listed, stored) = (
+            BTreeSet::from_iter(peers.keys().map(|name| id(name))),
+            storage.voters(),
+        );
         if !stored.is_empty() && stored != listed {
             return Err(io::Error::other(format!(
                 "{} belongs to a controller with other peers. Restore controllerDLegerPeers, or empty this folder on every \
@@ -94,11 +101,30 @@ impl Controller {
             enable_pre_vote: Some(true),
             ..Config::default()
         };
-        let network = network::Network::new(peers.iter().map(|(name, address)| (id(name), address.clone())).collect());
-        let others: Vec<_> = peers.keys().filter(|name| *name != own_name).map(|name| network.link(id(name))).collect();
-        let raft = Raft::new(id(own_name), config.into(), network, storage.clone(), storage.clone()).await;
+        let network = network::Network::new(
+            peers
+                .iter()
+                .map(|(name, address)| (id(name), address.clone()))
+                .collect(),
+        );
+        let others: Vec<_> = peers
+            .keys()
+            .filter(|name| *name != own_name)
+            .map(|name| network.link(id(name)))
+            .collect();
+        let raft = Raft::new(
+            id(own_name),
+            config.into(),
+            network,
+            storage.clone(),
+            storage.clone(),
+        )
+        .await;
         let raft = raft.map_err(io::Error::other)?;
-        let members: BTreeMap<u64, BasicNode> = peers.keys().map(|name| (id(name), BasicNode::new(name))).collect();
+        let members: BTreeMap<u64, BasicNode> = peers
+            .keys()
+            .map(|name| (id(name), BasicNode::new(name)))
+            .collect();
         let gate = Gate::new(is_refilling);
         let shared = Arc::new(Shared {
             raft,
@@ -113,7 +139,14 @@ impl Controller {
             async move {
                 let work = async {
                     if is_refilling {
-                        rejoin::rejoin(&shared.raft, &shared.storage, &shared.gate, &others, members).await?;
+                        rejoin::rejoin(
+                            &shared.raft,
+                            &shared.storage,
+                            &shared.gate,
+                            &others,
+                            members,
+                        )
+                        .await?;
                     }
                     decide(shared.clone()).await;
                     io::Result::Ok(())
@@ -125,7 +158,10 @@ impl Controller {
                 _ = shared.failure.set(reason);
             }
         };
-        Ok(Self { _deciding: AbortOnDropHandle::new(tokio::spawn(run)).into(), shared })
+        Ok(Self {
+            _deciding: AbortOnDropHandle::new(tokio::spawn(run)).into(),
+            shared,
+        })
     }
 
     /// Serves one connection's requests to the controller.
@@ -151,7 +187,12 @@ impl Controller {
         );
         for (name, roster) in self.shared.storage.rosters() {
             let labels = [("broker", &*name)];
-            page.gauge("retrorocket_controller_epoch", "Rises with each election.", &labels, roster.epoch as f64);
+            page.gauge(
+                "retrorocket_controller_epoch",
+                "Rises with each election.",
+                &labels,
+                roster.epoch as f64,
+            );
             page.gauge(
                 "retrorocket_controller_in_sync",
                 "Replicas in sync, the master included.",
@@ -184,24 +225,38 @@ async fn decide(shared: Arc<Shared>) {
         _ = tokio::time::timeout(TICK, shared.news.notified()).await;
         let now = Instant::now();
         if now - std::mem::replace(&mut last_tick, now) > FROZEN_AFTER {
-            shared.electors.lock().values_mut().for_each(|elector| elector.wake_up(now));
+            shared
+                .electors
+                .lock()
+                .values_mut()
+                .for_each(|elector| elector.wake_up(now));
         }
         if !shared.raft.is_leader() {
             continue;
         }
         let decide = |(name, elector): (&String, &Elector)| {
-            Some(Replacement { roster: elector.decide(&shared.storage.roster(name), now)?, name: name.clone() })
+            Some(Replacement {
+                roster: elector.decide(&shared.storage.roster(name), now)?,
+                name: name.clone(),
+            })
         };
-        let replacements: Vec<Replacement> = shared.electors.lock().iter().filter_map(decide).collect();
+        let replacements: Vec<Replacement> =
+            shared.electors.lock().iter().filter_map(decide).collect();
         // A leader that has lost its quorum must not pile up decisions, which would commit long after they were right.
         let commit = async {
-            shared.raft.ensure_linearizable(openraft::ReadPolicy::ReadIndex).await.ok()?;
+            shared
+                .raft
+                .ensure_linearizable(openraft::ReadPolicy::ReadIndex)
+                .await
+                .ok()?;
             for replacement in &replacements {
                 shared.raft.client_write(replacement.clone()).await.ok()?;
             }
             Some(())
         };
-        if !replacements.is_empty() && tokio::time::timeout(COMMIT_TIMEOUT, commit).await == Ok(Some(())) {
+        if !replacements.is_empty()
+            && tokio::time::timeout(COMMIT_TIMEOUT, commit).await == Ok(Some(()))
+        {
             shared.news.notify_one();
         }
     }

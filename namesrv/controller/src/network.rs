@@ -5,7 +5,9 @@ use std::sync::Arc;
 
 use openraft::errors::{RPCError, ReplicationClosed, StreamingError, Unreachable};
 use openraft::network::{RPCOption, RaftNetworkFactory, v2::RaftNetworkV2};
-use openraft::raft::{AppendEntriesRequest, AppendEntriesResponse, SnapshotResponse, VoteRequest, VoteResponse};
+use openraft::raft::{
+    AppendEntriesRequest, AppendEntriesResponse, SnapshotResponse, VoteRequest, VoteResponse,
+};
 use openraft::type_config::alias::{SnapshotMetaOf, SnapshotOf, VoteOf};
 use openraft::{BasicNode, Snapshot};
 use retrorocket_remoting::code::Refusal;
@@ -32,24 +34,34 @@ pub(crate) async fn answer(shared: &Shared, call: &[u8]) -> Result<Vec<u8>, Refu
     fn encode(result: Result<impl Serialize, impl ToString>) -> Result<Vec<u8>, Refusal> {
         serde_json::to_vec(&result.map_err(Refusal::system)?).map_err(Refusal::system)
     }
-    let Shared { raft, gate, storage, .. } = shared;
+    let Shared {
+        raft,
+        gate,
+        storage,
+        ..
+    } = shared;
     let call = serde_json::from_slice(call).map_err(Refusal::system)?;
     let is_admitted = match &call {
-        Call::Append(AppendEntriesRequest { vote, .. }) | Call::Snapshot(vote, ..) => gate.admits_leader(vote),
+        Call::Append(AppendEntriesRequest { vote, .. }) | Call::Snapshot(vote, ..) => {
+            gate.admits_leader(vote)
+        }
         Call::PreVote(request) | Call::Vote(request) => gate.admits_candidate(request),
         Call::Progress => true,
     };
     if !is_admitted {
-        return Err(Refusal::system("its folder is empty, and it has not caught up with the other controllers"));
+        return Err(Refusal::system(
+            "its folder is empty, and it has not caught up with the other controllers",
+        ));
     }
     match call {
         Call::Progress => encode(Progress::of(storage)),
         Call::Append(request) => encode(raft.append_entries(request).await),
         Call::PreVote(request) => encode(raft.pre_vote(request).await),
         Call::Vote(request) => encode(raft.vote(request).await),
-        Call::Snapshot(vote, meta, snapshot) => {
-            encode(raft.install_full_snapshot(vote, Snapshot { meta, snapshot }).await)
-        }
+        Call::Snapshot(vote, meta, snapshot) => encode(
+            raft.install_full_snapshot(vote, Snapshot { meta, snapshot })
+                .await,
+        ),
     }
 }
 
@@ -61,11 +73,17 @@ pub(crate) struct Network {
 
 impl Network {
     pub(crate) fn new(addresses: BTreeMap<u64, String>) -> Self {
-        Self { addresses, pool: Arc::default() }
+        Self {
+            addresses,
+            pool: Arc::default(),
+        }
     }
 
     pub(crate) fn link(&self, target: u64) -> Link {
-        Link { address: self.addresses.get(&target).cloned().unwrap_or_default(), pool: self.pool.clone() }
+        Link {
+            address: self.addresses.get(&target).cloned().unwrap_or_default(),
+            pool: self.pool.clone(),
+        }
     }
 }
 
@@ -85,17 +103,28 @@ pub(crate) struct Link {
 impl Link {
     /// None if that controller does not answer.
     pub(crate) async fn progress(&self) -> Option<Progress> {
-        self.call(Call::Progress, &RPCOption::new(crate::COMMIT_TIMEOUT)).await.ok()
+        self.call(Call::Progress, &RPCOption::new(crate::COMMIT_TIMEOUT))
+            .await
+            .ok()
     }
 
-    async fn call<T: DeserializeOwned>(&self, call: Call, option: &RPCOption) -> Result<T, Unreachable<Types>> {
+    async fn call<T: DeserializeOwned>(
+        &self,
+        call: Call,
+        option: &RPCOption,
+    ) -> Result<T, Unreachable<Types>> {
         let body = serde_json::to_vec(&call).map_err(|error| Unreachable::new(&error))?;
         let reply = self
             .pool
-            .call_or_hang_up(&self.address, &CallRaft { body }, option.hard_ttl().max(crate::COMMIT_TIMEOUT))
+            .call_or_hang_up(
+                &self.address,
+                &CallRaft { body },
+                option.hard_ttl().max(crate::COMMIT_TIMEOUT),
+            )
             .await;
-        let reply = reply
-            .inspect_err(|error| retrorocket_remoting::warn_throttled!("the controller at {}: {error}", self.address));
+        let reply = reply.inspect_err(|error| {
+            retrorocket_remoting::warn_throttled!("the controller at {}: {error}", self.address)
+        });
         serde_json::from_slice(&reply.map_err(|error| Unreachable::new(&error))?)
             .map_err(|error| Unreachable::new(&error))
     }
@@ -135,6 +164,11 @@ impl RaftNetworkV2<Types> for Link {
         _: impl Future<Output = ReplicationClosed> + Send + 'static,
         option: RPCOption,
     ) -> Result<SnapshotResponse<Types>, StreamingError<Types>> {
-        Ok(self.call(Call::Snapshot(vote, snapshot.meta, snapshot.snapshot), &option).await?)
+        Ok(self
+            .call(
+                Call::Snapshot(vote, snapshot.meta, snapshot.snapshot),
+                &option,
+            )
+            .await?)
     }
 }

@@ -35,7 +35,11 @@ pub(crate) struct Progress {
 
 impl Progress {
     pub(crate) fn of(storage: &Storage) -> io::Result<Self> {
-        Ok(Self { vote: storage.vote()?, last_log_id: storage.last_log_id()?, is_refilling: storage.is_refilling()? })
+        Ok(Self {
+            vote: storage.vote()?,
+            last_log_id: storage.last_log_id()?,
+            is_refilling: storage.is_refilling()?,
+        })
     }
 
     /// Entry 0 is the list of members, which each founder writes for itself.
@@ -57,10 +61,15 @@ fn decide(answers: &[Progress], controllers: usize) -> Decision {
     if answers.len() + 1 == controllers && !answers.iter().any(Progress::has_seen_a_leader) {
         return Decision::Found;
     }
-    let intact: Vec<&Progress> = answers.iter().filter(|answer| !answer.is_refilling).collect();
+    let intact: Vec<&Progress> = answers
+        .iter()
+        .filter(|answer| !answer.is_refilling)
+        .collect();
     // With this many, every majority that this controller was once part of has a member among them.
     let majority = controllers / 2 + 1;
-    if intact.len() < controllers - majority + 1 || !intact.iter().any(|answer| answer.has_seen_a_leader()) {
+    if intact.len() < controllers - majority + 1
+        || !intact.iter().any(|answer| answer.has_seen_a_leader())
+    {
         return Decision::Wait;
     }
     let mut furthest = Progress::default();
@@ -84,7 +93,11 @@ pub(crate) struct Gate(Mutex<Stage>);
 
 impl Gate {
     pub(crate) fn new(is_refilling: bool) -> Self {
-        Self(Mutex::new(if is_refilling { Stage::Asking } else { Stage::Member }))
+        Self(Mutex::new(if is_refilling {
+            Stage::Asking
+        } else {
+            Stage::Member
+        }))
     }
 
     pub(crate) fn admits_leader(&self, vote: &VoteOf<Types>) -> bool {
@@ -116,7 +129,9 @@ pub(crate) async fn rejoin(
 ) -> io::Result<()> {
     match ask_until_settled(others).await {
         Some(furthest) => {
-            tracing::info!("this controller's folder was empty; it is being refilled by the others");
+            tracing::info!(
+                "this controller's folder was empty; it is being refilled by the others"
+            );
             *gate.0.lock() = Stage::Refilling(furthest);
             loop {
                 let own = Progress::of(storage)?;
@@ -142,7 +157,11 @@ pub(crate) async fn rejoin(
 async fn ask_until_settled(others: &[Link]) -> Option<Progress> {
     let mut attempts = 0;
     loop {
-        let answers: Vec<Progress> = join_all(others.iter().map(Link::progress)).await.into_iter().flatten().collect();
+        let answers: Vec<Progress> = join_all(others.iter().map(Link::progress))
+            .await
+            .into_iter()
+            .flatten()
+            .collect();
         match decide(&answers, others.len() + 1) {
             Decision::Found => return None,
             Decision::Refill(furthest) => return Some(furthest),
@@ -165,11 +184,19 @@ mod tests {
 
     use super::*;
 
-    const NEW: Progress = Progress { vote: None, last_log_id: None, is_refilling: true };
+    const NEW: Progress = Progress {
+        vote: None,
+        last_log_id: None,
+        is_refilling: true,
+    };
 
     fn intact(term: u64, index: u64) -> Progress {
         let vote = Some(openraft::Vote::new_committed(term, 1));
-        Progress { vote, last_log_id: Some(log_id::<Types>(term, 1, index)), is_refilling: false }
+        Progress {
+            vote,
+            last_log_id: Some(log_id::<Types>(term, 1, index)),
+            is_refilling: false,
+        }
     }
 
     #[test]
@@ -187,11 +214,14 @@ mod tests {
 
     #[test]
     fn a_refilling_controller_turns_away_stale_leaders_and_candidates() {
-        let Decision::Refill(furthest) = decide(&[intact(1, 5), intact(2, 9)], 3) else { panic!("no refill") };
+        let Decision::Refill(furthest) = decide(&[intact(1, 5), intact(2, 9)], 3) else {
+            panic!("no refill")
+        };
         let gate = Gate(Mutex::new(Stage::Refilling(furthest)));
         assert!(!gate.admits_leader(&intact(1, 5).vote.unwrap()));
         assert!(gate.admits_leader(&intact(2, 9).vote.unwrap()));
-        let candidate = |progress: Progress| VoteRequest::new(openraft::Vote::new(3, 2), progress.last_log_id);
+        let candidate =
+            |progress: Progress| VoteRequest::new(openraft::Vote::new(3, 2), progress.last_log_id);
         assert!(!gate.admits_candidate(&candidate(intact(1, 5))));
         assert!(gate.admits_candidate(&candidate(intact(2, 9))));
     }

@@ -30,11 +30,20 @@ pub(crate) struct Session {
 
 impl Session {
     pub(crate) fn new(shared: Arc<Shared>, connection: u64) -> Self {
-        Self { shared, connection, has_reported: false, answers: JoinSet::new() }
+        Self {
+            shared,
+            connection,
+            has_reported: false,
+            answers: JoinSet::new(),
+        }
     }
 
     fn hear(&mut self, frame: &Frame<'_>) -> Result<(), Refusal> {
-        let ReportReplica { name, known_version, body } = ReportReplica::decode(frame)?;
+        let ReportReplica {
+            name,
+            known_version,
+            body,
+        } = ReportReplica::decode(frame)?;
         let mut electors = self.shared.electors.lock();
         if body.len() > MAX_REPORT_BYTES
             || name.len() > MAX_NAME_BYTES
@@ -50,11 +59,21 @@ impl Session {
             self.shared.news.notify_one();
         }
         let now = Instant::now();
-        electors.entry(name.clone()).or_insert_with(|| Elector::new(now)).hear(report, self.connection, now);
+        electors
+            .entry(name.clone())
+            .or_insert_with(|| Elector::new(now))
+            .hear(report, self.connection, now);
         let (storage, reply_to) = (self.shared.storage.clone(), frame.reply_to());
         self.answers.spawn(async move {
-            _ = tokio::time::timeout(HOLD, storage.version_other_than(&name, known_version as u64)).await;
-            (reply_to, serde_json::to_vec(&storage.roster(&name)).map_err(Refusal::system))
+            _ = tokio::time::timeout(
+                HOLD,
+                storage.version_other_than(&name, known_version as u64),
+            )
+            .await;
+            (
+                reply_to,
+                serde_json::to_vec(&storage.roster(&name)).map_err(Refusal::system),
+            )
         });
         Ok(())
     }
@@ -64,10 +83,13 @@ impl Handler for Session {
     fn request(&mut self, frame: &Frame<'_>, out: &mut Replies) {
         let reply_to = frame.reply_to();
         match frame.code {
-            ReportReplica::CODE => self.hear(frame).unwrap_or_else(|refusal| reply_to.refuse(out, &refusal)),
+            ReportReplica::CODE => self
+                .hear(frame)
+                .unwrap_or_else(|refusal| reply_to.refuse(out, &refusal)),
             CallRaft::CODE => {
                 let (shared, call) = (self.shared.clone(), frame.body.to_vec());
-                self.answers.spawn(async move { (reply_to, network::answer(&shared, &call).await) });
+                self.answers
+                    .spawn(async move { (reply_to, network::answer(&shared, &call).await) });
             }
             other => reply_to.refuse(out, &Refusal::unsupported(other)),
         }
@@ -75,7 +97,9 @@ impl Handler for Session {
 
     fn poll(&mut self, cx: &mut Context<'_>, out: &mut Replies) {
         while let Poll::Ready(Some(answer)) = self.answers.poll_join_next(cx) {
-            answer.into_iter().for_each(|(reply_to, result)| reply_to.answer(out, result));
+            answer
+                .into_iter()
+                .for_each(|(reply_to, result)| reply_to.answer(out, result));
         }
     }
 
@@ -87,7 +111,11 @@ impl Handler for Session {
 impl Drop for Session {
     fn drop(&mut self) {
         if self.has_reported {
-            self.shared.electors.lock().values_mut().for_each(|elector| elector.disconnect(self.connection));
+            self.shared
+                .electors
+                .lock()
+                .values_mut()
+                .for_each(|elector| elector.disconnect(self.connection));
             self.shared.news.notify_one();
         }
     }

@@ -9,7 +9,9 @@ use std::sync::Arc;
 
 use futures_util::{Stream, TryStreamExt};
 use openraft::storage::{EntryResponder, IOFlushed, LogState, RaftLogStorage, RaftStateMachine};
-use openraft::type_config::alias::{EntryOf, LogIdOf, SnapshotMetaOf, SnapshotOf, StoredMembershipOf, VoteOf};
+use openraft::type_config::alias::{
+    EntryOf, LogIdOf, SnapshotMetaOf, SnapshotOf, StoredMembershipOf, VoteOf,
+};
 use openraft::{EntryPayload, RaftLogReader, RaftSnapshotBuilder, Snapshot};
 use redb::{Database, ReadableDatabase, ReadableTable, TableDefinition, WriteTransaction};
 use retrorocket_failover::Roster;
@@ -41,12 +43,19 @@ pub(crate) struct Storage {
 }
 
 fn put(transaction: &WriteTransaction, key: &str, value: &impl Serialize) -> Result<(), Failure> {
-    transaction.open_table(VALUES)?.insert(key, &*serde_json::to_vec(value)?)?;
+    transaction
+        .open_table(VALUES)?
+        .insert(key, &*serde_json::to_vec(value)?)?;
     Ok(())
 }
 
-fn remove_entries(transaction: &WriteTransaction, range: (Bound<u64>, Bound<u64>)) -> Result<(), Failure> {
-    Ok(transaction.open_table(LOG)?.retain_in(range, |_, _| false)?)
+fn remove_entries(
+    transaction: &WriteTransaction,
+    range: (Bound<u64>, Bound<u64>),
+) -> Result<(), Failure> {
+    Ok(transaction
+        .open_table(LOG)?
+        .retain_in(range, |_, _| false)?)
 }
 
 impl Storage {
@@ -54,10 +63,19 @@ impl Storage {
         let path = folder.join("controller.redb");
         let open = || {
             std::fs::create_dir_all(folder)?;
-            let database = Database::builder().set_cache_size(CACHE_BYTES).create(&path).map_err(io::Error::other)?;
-            let storage = Self { database: database.into(), state: watch::Sender::default() };
+            let database = Database::builder()
+                .set_cache_size(CACHE_BYTES)
+                .create(&path)
+                .map_err(io::Error::other)?;
+            let storage = Self {
+                database: database.into(),
+                state: watch::Sender::default(),
+            };
             storage.write(|transaction| {
-                Ok(transaction.open_table(LOG).and(transaction.open_table(VALUES)).map(drop)?)
+                Ok(transaction
+                    .open_table(LOG)
+                    .and(transaction.open_table(VALUES))
+                    .map(drop)?)
             })?;
             match storage.get::<u32>("format")? {
                 None => storage.write(|transaction| {
@@ -65,15 +83,24 @@ impl Storage {
                     put(transaction, "refilling", &true)
                 })?,
                 Some(FORMAT) => {}
-                Some(other) => return Err(io::Error::other(format!("it has format {other}; use a newer release"))),
+                Some(other) => {
+                    return Err(io::Error::other(format!(
+                        "it has format {other}; use a newer release"
+                    )));
+                }
             }
-            storage.state.send_replace(storage.get("state")?.unwrap_or_default());
+            storage
+                .state
+                .send_replace(storage.get("state")?.unwrap_or_default());
             Ok(storage)
         };
         open().map_err(at_path(&path))
     }
 
-    fn write(&self, change: impl FnOnce(&WriteTransaction) -> Result<(), Failure>) -> io::Result<()> {
+    fn write(
+        &self,
+        change: impl FnOnce(&WriteTransaction) -> Result<(), Failure>,
+    ) -> io::Result<()> {
         let commit = || -> Result<(), Failure> {
             let transaction = self.database.begin_write()?;
             change(&transaction)?;
@@ -82,13 +109,20 @@ impl Storage {
         tokio::task::block_in_place(commit).map_err(io::Error::other)
     }
 
-    fn read<T>(&self, read: impl FnOnce(redb::ReadTransaction) -> Result<T, Failure>) -> io::Result<T> {
+    fn read<T>(
+        &self,
+        read: impl FnOnce(redb::ReadTransaction) -> Result<T, Failure>,
+    ) -> io::Result<T> {
         read(self.database.begin_read().map_err(io::Error::other)?).map_err(io::Error::other)
     }
 
     fn get<T: DeserializeOwned>(&self, key: &str) -> io::Result<Option<T>> {
         self.read(|it| {
-            Ok(it.open_table(VALUES)?.get(key)?.map(|found| serde_json::from_slice(found.value())).transpose()?)
+            Ok(it
+                .open_table(VALUES)?
+                .get(key)?
+                .map(|found| serde_json::from_slice(found.value()))
+                .transpose()?)
         })
     }
 
@@ -107,13 +141,22 @@ impl Storage {
 
     pub(crate) fn last_log_id(&self) -> io::Result<Option<LogIdOf<Types>>> {
         let last: Option<EntryOf<Types>> = self.read(|it| {
-            Ok(it.open_table(LOG)?.last()?.map(|last| serde_json::from_slice(last.1.value())).transpose()?)
+            Ok(it
+                .open_table(LOG)?
+                .last()?
+                .map(|last| serde_json::from_slice(last.1.value()))
+                .transpose()?)
         })?;
         Ok(last.map(|entry| entry.log_id).or(self.get("purged")?))
     }
 
     pub(crate) fn roster(&self, name: &str) -> Roster {
-        self.state.borrow().rosters.get(name).cloned().unwrap_or_default()
+        self.state
+            .borrow()
+            .rosters
+            .get(name)
+            .cloned()
+            .unwrap_or_default()
     }
 
     pub(crate) fn rosters(&self) -> Rosters {
@@ -121,11 +164,21 @@ impl Storage {
     }
 
     pub(crate) async fn version_other_than(&self, name: &str, known: u64) {
-        _ = self.state.subscribe().wait_for(|state| state.rosters.get(name).map_or(0, |it| it.version) != known).await;
+        _ = self
+            .state
+            .subscribe()
+            .wait_for(|state| state.rosters.get(name).map_or(0, |it| it.version) != known)
+            .await;
     }
 
     pub(crate) fn voters(&self) -> BTreeSet<u64> {
-        self.state.borrow().meta.last_membership.membership().voter_ids().collect()
+        self.state
+            .borrow()
+            .meta
+            .last_membership
+            .membership()
+            .voter_ids()
+            .collect()
     }
 }
 
@@ -136,7 +189,10 @@ impl RaftLogReader<Types> for Storage {
     ) -> io::Result<Vec<EntryOf<Types>>> {
         let range = (range.start_bound().cloned(), range.end_bound().cloned());
         self.read(|it| {
-            it.open_table(LOG)?.range(range)?.map(|entry| Ok(serde_json::from_slice(entry?.1.value())?)).collect()
+            it.open_table(LOG)?
+                .range(range)?
+                .map(|entry| Ok(serde_json::from_slice(entry?.1.value())?))
+                .collect()
         })
     }
 
@@ -149,7 +205,10 @@ impl RaftLogStorage<Types> for Storage {
     type LogReader = Self;
 
     async fn get_log_state(&mut self) -> io::Result<LogState<Types>> {
-        Ok(LogState { last_purged_log_id: self.get("purged")?, last_log_id: self.last_log_id()? })
+        Ok(LogState {
+            last_purged_log_id: self.get("purged")?,
+            last_log_id: self.last_log_id()?,
+        })
     }
 
     async fn get_log_reader(&mut self) -> Self {
@@ -167,9 +226,11 @@ impl RaftLogStorage<Types> for Storage {
     ) -> io::Result<()> {
         self.write(|transaction| {
             let mut log = transaction.open_table(LOG)?;
-            entries
-                .into_iter()
-                .try_for_each(|entry| Ok(log.insert(entry.log_id.index, &*serde_json::to_vec(&entry)?).map(drop)?))
+            entries.into_iter().try_for_each(|entry| {
+                Ok(log
+                    .insert(entry.log_id.index, &*serde_json::to_vec(&entry)?)
+                    .map(drop)?)
+            })
         })?;
         flushed.io_completed(Ok(()));
         Ok(())
@@ -182,7 +243,10 @@ impl RaftLogStorage<Types> for Storage {
 
     async fn purge(&mut self, last: LogIdOf<Types>) -> io::Result<()> {
         self.write(|it| {
-            put(it, "purged", &last).and(remove_entries(it, (Bound::Unbounded, Bound::Included(last.index))))
+            put(it, "purged", &last).and(remove_entries(
+                it,
+                (Bound::Unbounded, Bound::Included(last.index)),
+            ))
         })
     }
 }
@@ -193,7 +257,10 @@ impl RaftSnapshotBuilder<Types> for Storage {
     async fn build_snapshot(&mut self) -> io::Result<SnapshotOf<Types, Rosters>> {
         let state = self.state.borrow().clone();
         self.write(|transaction| put(transaction, "snapshot", &state))?;
-        Ok(Snapshot { meta: state.meta, snapshot: state.rosters })
+        Ok(Snapshot {
+            meta: state.meta,
+            snapshot: state.rosters,
+        })
     }
 }
 
@@ -201,7 +268,9 @@ impl RaftStateMachine<Types> for Storage {
     type SnapshotData = Rosters;
     type SnapshotBuilder = Self;
 
-    async fn applied_state(&mut self) -> io::Result<(Option<LogIdOf<Types>>, StoredMembershipOf<Types>)> {
+    async fn applied_state(
+        &mut self,
+    ) -> io::Result<(Option<LogIdOf<Types>>, StoredMembershipOf<Types>)> {
         let meta = self.state.borrow().meta.clone();
         Ok((meta.last_log_id, meta.last_membership))
     }
@@ -216,7 +285,8 @@ impl RaftStateMachine<Types> for Storage {
             match entry.payload {
                 EntryPayload::Normal(replacement) => replace(&mut state.rosters, replacement),
                 EntryPayload::Membership(members) => {
-                    state.meta.last_membership = StoredMembershipOf::<Types>::new(Some(entry.log_id), members)
+                    state.meta.last_membership =
+                        StoredMembershipOf::<Types>::new(Some(entry.log_id), members)
                 }
                 EntryPayload::Blank => {}
             }
@@ -224,7 +294,9 @@ impl RaftStateMachine<Types> for Storage {
         }
         self.write(|transaction| put(transaction, "state", &state))?;
         self.state.send_replace(state);
-        responders.into_iter().for_each(|responder| responder.send(()));
+        responders
+            .into_iter()
+            .for_each(|responder| responder.send(()));
         Ok(())
     }
 
@@ -232,15 +304,27 @@ impl RaftStateMachine<Types> for Storage {
         self.clone()
     }
 
-    async fn install_snapshot(&mut self, meta: &SnapshotMetaOf<Types>, rosters: Rosters) -> io::Result<()> {
-        let state = State { meta: meta.clone(), rosters };
-        self.write(|transaction| put(transaction, "snapshot", &state).and(put(transaction, "state", &state)))?;
+    async fn install_snapshot(
+        &mut self,
+        meta: &SnapshotMetaOf<Types>,
+        rosters: Rosters,
+    ) -> io::Result<()> {
+        let state = State {
+            meta: meta.clone(),
+            rosters,
+        };
+        self.write(|transaction| {
+            put(transaction, "snapshot", &state).and(put(transaction, "state", &state))
+        })?;
         self.state.send_replace(state);
         Ok(())
     }
 
     async fn get_current_snapshot(&mut self) -> io::Result<Option<SnapshotOf<Types, Rosters>>> {
-        Ok(self.get("snapshot")?.map(|state: State| Snapshot { meta: state.meta, snapshot: state.rosters }))
+        Ok(self.get("snapshot")?.map(|state: State| Snapshot {
+            meta: state.meta,
+            snapshot: state.rosters,
+        }))
     }
 }
 
@@ -248,9 +332,18 @@ fn replace(rosters: &mut Rosters, Replacement { name, roster }: Replacement) {
     let known = rosters.entry(name.clone()).or_default();
     if roster.version == known.version + 1 {
         if (roster.epoch, &roster.in_sync) != (known.epoch, &known.in_sync) {
-            let address = |store| roster.replicas.get(store).map_or("a lost store", |replica| &replica.address);
+            let address = |store| {
+                roster
+                    .replicas
+                    .get(store)
+                    .map_or("a lost store", |replica| &replica.address)
+            };
             let in_sync: Vec<&str> = roster.in_sync.iter().map(address).collect();
-            tracing::info!("{name}: epoch {}, master {}, in sync {in_sync:?}", roster.epoch, address(&roster.master));
+            tracing::info!(
+                "{name}: epoch {}, master {}, in sync {in_sync:?}",
+                roster.epoch,
+                address(&roster.master)
+            );
         }
         *known = roster;
     }

@@ -22,7 +22,10 @@ impl Position {
     }
 
     fn each(self, other: Self, pick: fn(u64, u64) -> u64) -> Self {
-        Self { log_end: pick(self.log_end, other.log_end), serial: pick(self.serial, other.serial) }
+        Self {
+            log_end: pick(self.log_end, other.log_end),
+            serial: pick(self.serial, other.serial),
+        }
     }
 }
 
@@ -67,8 +70,17 @@ pub struct Leadership {
 impl Leadership {
     /// `start` is where the epoch begins in the log.
     pub fn new(roster: &Roster, start: u64, now: Instant) -> Self {
-        let awaited =
-            |store: &StoreId| (*store, Follower { link: None, position: None, caught_up_at: now, is_joining: false });
+        let awaited = |store: &StoreId| {
+            (
+                *store,
+                Follower {
+                    link: None,
+                    position: None,
+                    caught_up_at: now,
+                    is_joining: false,
+                },
+            )
+        };
         Self {
             epoch: roster.epoch,
             own_store: roster.master,
@@ -76,7 +88,12 @@ impl Leadership {
             version: roster.version,
             in_sync: roster.in_sync.clone(),
             proposal: None,
-            followers: roster.in_sync.iter().filter(|store| **store != roster.master).map(awaited).collect(),
+            followers: roster
+                .in_sync
+                .iter()
+                .filter(|store| **store != roster.master)
+                .map(awaited)
+                .collect(),
             links: 0,
             held: Position::default(),
             replicated: Position::default(),
@@ -85,7 +102,8 @@ impl Leadership {
 
     pub fn adopt(&mut self, roster: &Roster) {
         if roster.epoch == self.epoch && roster.version > self.version {
-            (self.version, self.in_sync, self.proposal) = (roster.version, roster.in_sync.clone(), None);
+            (self.version, self.in_sync, self.proposal) =
+                (roster.version, roster.in_sync.clone(), None);
             self.advance();
         }
     }
@@ -94,20 +112,44 @@ impl Leadership {
         self.links += 1;
         let link = Link(store, self.links);
         // Reconnecting is no way to stay in the set.
-        let caught_up_at = self.followers.get(&store).map_or(now, |known| known.caught_up_at);
-        self.followers.insert(store, Follower { link: Some(link), position: None, caught_up_at, is_joining: false });
+        let caught_up_at = self
+            .followers
+            .get(&store)
+            .map_or(now, |known| known.caught_up_at);
+        self.followers.insert(
+            store,
+            Follower {
+                link: Some(link),
+                position: None,
+                caught_up_at,
+                is_joining: false,
+            },
+        );
         link
     }
 
     pub fn disconnect(&mut self, link: Link) {
-        self.followers.retain(|_, follower| follower.link != Some(link));
+        self.followers
+            .retain(|_, follower| follower.link != Some(link));
         self.advance();
     }
 
     /// `is_caught_up` if it has all that the master had when it last was. False if a later link has displaced this one.
     #[must_use]
-    pub fn acknowledge(&mut self, link: Link, position: Position, is_caught_up: bool, now: Instant) -> bool {
-        let Some(follower) = self.followers.get_mut(&link.0).filter(|it| it.link == Some(link)) else { return false };
+    pub fn acknowledge(
+        &mut self,
+        link: Link,
+        position: Position,
+        is_caught_up: bool,
+        now: Instant,
+    ) -> bool {
+        let Some(follower) = self
+            .followers
+            .get_mut(&link.0)
+            .filter(|it| it.link == Some(link))
+        else {
+            return false;
+        };
         follower.position = Some(position).filter(|position| position.log_end >= self.start);
         if is_caught_up {
             (follower.caught_up_at, follower.is_joining) = (now, true);
@@ -121,7 +163,11 @@ impl Leadership {
     }
 
     fn awaited(&self) -> impl Iterator<Item = &StoreId> {
-        let joining = self.followers.iter().filter(|(_, follower)| follower.is_joining).map(|(store, _)| store);
+        let joining = self
+            .followers
+            .iter()
+            .filter(|(_, follower)| follower.is_joining)
+            .map(|(store, _)| store);
         self.in_sync
             .iter()
             .chain(self.proposal.iter().flatten())
@@ -130,7 +176,9 @@ impl Leadership {
     }
 
     fn advance(&mut self) {
-        let positions = self.awaited().map(|store| self.position_of(*store).unwrap_or_default());
+        let positions = self
+            .awaited()
+            .map(|store| self.position_of(*store).unwrap_or_default());
         if let Some(least) = positions.reduce(|least, next| least.each(next, u64::min)) {
             self.held = self.held.each(least, u64::max);
             if self.in_sync.len() >= 2 {
@@ -168,24 +216,40 @@ impl Leadership {
 
     /// The member that could take over with nothing lost.
     pub fn successor(&self, wanted: Option<StoreId>, own: Position) -> Option<StoreId> {
-        let mut members = self.in_sync.iter().copied().filter(|store| wanted.is_none_or(|wanted| wanted == *store));
+        let mut members = self
+            .in_sync
+            .iter()
+            .copied()
+            .filter(|store| wanted.is_none_or(|wanted| wanted == *store));
         members.find(|store| self.replicated.covers(own) && self.position_of(*store).is_some())
     }
 
     /// The set that the controller should be asked for. It is asked for until a later roster arrives.
     pub fn wish(&mut self, now: Instant) -> Option<(u64, Wish)> {
         let keeps_up = |follower: &Follower| now - follower.caught_up_at < MAX_LAG;
-        self.followers.values_mut().for_each(|follower| follower.is_joining &= keeps_up(follower));
+        self.followers
+            .values_mut()
+            .for_each(|follower| follower.is_joining &= keeps_up(follower));
         self.advance();
         let belongs = |(store, follower): &(&StoreId, &Follower)| {
-            let is_level = follower.is_joining && follower.position.is_some_and(|position| position.covers(self.held));
+            let is_level = follower.is_joining
+                && follower
+                    .position
+                    .is_some_and(|position| position.covers(self.held));
             keeps_up(follower) && (self.in_sync.contains(store) || is_level)
         };
-        let wanted: BTreeSet<StoreId> =
-            self.followers.iter().filter(belongs).map(|it| *it.0).chain([self.own_store]).collect();
+        let wanted: BTreeSet<StoreId> = self
+            .followers
+            .iter()
+            .filter(belongs)
+            .map(|it| *it.0)
+            .chain([self.own_store])
+            .collect();
         if wanted != self.in_sync {
             self.proposal.get_or_insert(wanted);
         }
-        self.proposal.clone().map(|set| (self.version, Wish::InSync(set)))
+        self.proposal
+            .clone()
+            .map(|set| (self.version, Wish::InSync(set)))
     }
 }

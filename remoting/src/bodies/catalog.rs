@@ -26,7 +26,10 @@ pub struct DataVersion {
 
 impl DataVersion {
     pub fn next(self) -> Self {
-        Self { counter: self.counter.wrapping_add(1), time: crate::now_millis() }
+        Self {
+            counter: self.counter.wrapping_add(1),
+            time: crate::now_millis(),
+        }
     }
 }
 
@@ -41,13 +44,20 @@ struct WireVersion {
 
 impl From<WireVersion> for DataVersion {
     fn from(wire: WireVersion) -> Self {
-        Self { counter: wire.counter, time: wire.timestamp.max(wire.timestatmp) }
+        Self {
+            counter: wire.counter,
+            time: wire.timestamp.max(wire.timestatmp),
+        }
     }
 }
 
 impl From<DataVersion> for WireVersion {
     fn from(version: DataVersion) -> Self {
-        Self { counter: version.counter, timestamp: version.time, timestatmp: version.time }
+        Self {
+            counter: version.counter,
+            timestamp: version.time,
+            timestatmp: version.time,
+        }
     }
 }
 
@@ -129,8 +139,18 @@ impl Default for TopicConfig {
 impl fmt::Display for TopicConfig {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         let bits = [(perm::READ, 'R'), (perm::WRITE, 'W'), (perm::INHERIT, 'X')];
-        let perm: String = bits.iter().map(|&(bit, letter)| if self.perm & bit == 0 { '-' } else { letter }).collect();
-        let Self { topic_name, read_queue_nums, write_queue_nums, topic_sys_flag, order, .. } = self;
+        let perm: String = bits
+            .iter()
+            .map(|&(bit, letter)| if self.perm & bit == 0 { '-' } else { letter })
+            .collect();
+        let Self {
+            topic_name,
+            read_queue_nums,
+            write_queue_nums,
+            topic_sys_flag,
+            order,
+            ..
+        } = self;
         write!(
             out,
             "TopicConfig [topicName={topic_name}, readQueueNums={read_queue_nums}, writeQueueNums={write_queue_nums}, \

@@ -38,11 +38,16 @@ impl Language {
     ];
 
     pub(crate) fn from_ordinal(ordinal: u8) -> Self {
-        Self::BY_ORDINAL.get(usize::from(ordinal)).map_or(Self::Other, |known| known.0)
+        Self::BY_ORDINAL
+            .get(usize::from(ordinal))
+            .map_or(Self::Other, |known| known.0)
     }
 
     pub(crate) fn from_name(name: &[u8]) -> Self {
-        Self::BY_ORDINAL.iter().find(|known| known.1.as_bytes() == name).map_or(Self::Other, |known| known.0)
+        Self::BY_ORDINAL
+            .iter()
+            .find(|known| known.1.as_bytes() == name)
+            .map_or(Self::Other, |known| known.0)
     }
 }
 
@@ -77,7 +82,10 @@ pub enum StartPolicy {
 
 /// The wire's name for an enum value.
 pub fn enum_name(value: impl Serialize) -> String {
-    serde_json::to_value(value).ok().and_then(|name| name.as_str().map(String::from)).unwrap_or_default()
+    serde_json::to_value(value)
+        .ok()
+        .and_then(|name| name.as_str().map(String::from))
+        .unwrap_or_default()
 }
 
 bodies! {
@@ -187,10 +195,22 @@ bodies! {
 
 impl Subscription {
     pub fn new(topic: &str, expression: &str, version: i64) -> Self {
-        let tags_set: Vec<String> = tags::split(expression).into_iter().flatten().map(String::from).collect();
+        let tags_set: Vec<String> = tags::split(expression)
+            .into_iter()
+            .flatten()
+            .map(String::from)
+            .collect();
         Self {
-            code_set: tags_set.iter().map(|tag| tags::hash(tag.as_bytes()).into()).collect(),
-            sub_string: if expression.is_empty() { "*" } else { expression }.into(),
+            code_set: tags_set
+                .iter()
+                .map(|tag| tags::hash(tag.as_bytes()).into())
+                .collect(),
+            sub_string: if expression.is_empty() {
+                "*"
+            } else {
+                expression
+            }
+            .into(),
             sub_version: version,
             tags_set,
             topic: topic.into(),

@@ -73,32 +73,44 @@ bodies! {
 
 impl GroupProgress {
     pub fn backlog(&self) -> i64 {
-        let backlogs =
-            self.offset_table.values().map(|queue| queue.broker_offset.saturating_sub(queue.consumer_offset));
+        let backlogs = self
+            .offset_table
+            .values()
+            .map(|queue| queue.broker_offset.saturating_sub(queue.consumer_offset));
         backlogs.fold(0, i64::saturating_add)
     }
 }
 
-fn nested_object_keys<S: Serializer>(map: &BTreeMap<String, OffsetsByQueue>, serializer: S) -> Result<S::Ok, S::Error> {
+fn nested_object_keys<S: Serializer>(
+    map: &BTreeMap<String, OffsetsByQueue>,
+    serializer: S,
+) -> Result<S::Ok, S::Error> {
     #[derive(Serialize)]
     struct Inner<'a>(#[serde(serialize_with = "object_keys")] &'a OffsetsByQueue);
     serializer.collect_map(map.iter().map(|(client, offsets)| (client, Inner(offsets))))
 }
 
 /// After an offset clone Java writes `{"$ref":"$.offsetTable.T@G"}` in place of the copy.
-fn resolve_references<'de, D: Deserializer<'de>>(deserializer: D) -> Result<OffsetsByKey, D::Error> {
+fn resolve_references<'de, D: Deserializer<'de>>(
+    deserializer: D,
+) -> Result<OffsetsByKey, D::Error> {
     let raw = BTreeMap::<String, BTreeMap<String, String>>::deserialize(deserializer)?;
     let resolve = |entry: &BTreeMap<String, String>| {
         let entry = match entry.get("$ref") {
             Some(path) => raw.get(path.strip_prefix("$.offsetTable.")?)?,
             None => entry,
         };
-        entry.iter().map(|(queue, offset)| Some((queue.parse().ok()?, offset.parse().ok()?))).collect()
+        entry
+            .iter()
+            .map(|(queue, offset)| Some((queue.parse().ok()?, offset.parse().ok()?)))
+            .collect()
     };
     raw.iter()
         .map(|(key, entry)| match resolve(entry) {
             Some(offsets) => Ok((key.clone(), offsets)),
-            None => Err(D::Error::custom(format_args!("the offsets of {key} are not numbers"))),
+            None => Err(D::Error::custom(format_args!(
+                "the offsets of {key} are not numbers"
+            ))),
         })
         .collect()
 }

@@ -24,7 +24,11 @@ pub struct MessageQueue {
 impl MessageQueue {
     /// Names a queue. Nothing checks that it exists.
     pub fn new(topic: impl Into<String>, broker_name: impl Into<String>, queue_id: i32) -> Self {
-        Self { topic: topic.into(), broker_name: broker_name.into(), queue_id }
+        Self {
+            topic: topic.into(),
+            broker_name: broker_name.into(),
+            queue_id,
+        }
     }
 }
 
@@ -83,12 +87,16 @@ impl BrokerData {
 
     /// The master, or else a slave.
     pub fn any(&self) -> Option<&str> {
-        self.master().or_else(|| self.broker_addrs.values().next().map(String::as_str))
+        self.master()
+            .or_else(|| self.broker_addrs.values().next().map(String::as_str))
     }
 }
 
 impl FromIterator<String> for TopicList {
     fn from_iter<I: IntoIterator<Item = String>>(topics: I) -> Self {
-        Self { broker_addr: None, topic_list: topics.into_iter().collect() }
+        Self {
+            broker_addr: None,
+            topic_list: topics.into_iter().collect(),
+        }
     }
 }

@@ -52,7 +52,11 @@ impl<'a> Frame<'a> {
     }
 
     pub fn field(&self, name: &str) -> Option<Text<'a>> {
-        self.fields.iter().rev().find(|(key, _)| *key == name.as_bytes()).map(|(_, value)| *value)
+        self.fields
+            .iter()
+            .rev()
+            .find(|(key, _)| *key == name.as_bytes())
+            .map(|(_, value)| *value)
     }
 }
 
@@ -61,10 +65,18 @@ pub fn version_name(ordinal: i32) -> String {
     match ordinal {
         // From 3.0.1 on each release follows its snapshot.
         16..=139 => {
-            let series = [1..=15, 0..=9, 0..=9, 1..=9, 1..=9, 1..=9].into_iter().enumerate();
-            let mut releases = series.flat_map(|(minor, patches)| patches.map(move |patch| (minor, patch)));
-            let (minor, patch) = releases.nth((ordinal as usize - 16) / 2).unwrap_or_default();
-            format!("V3_{minor}_{patch}{}", if ordinal % 2 == 0 { "_SNAPSHOT" } else { "" })
+            let series = [1..=15, 0..=9, 0..=9, 1..=9, 1..=9, 1..=9]
+                .into_iter()
+                .enumerate();
+            let mut releases =
+                series.flat_map(|(minor, patches)| patches.map(move |patch| (minor, patch)));
+            let (minor, patch) = releases
+                .nth((ordinal as usize - 16) / 2)
+                .unwrap_or_default();
+            format!(
+                "V3_{minor}_{patch}{}",
+                if ordinal % 2 == 0 { "_SNAPSHOT" } else { "" }
+            )
         }
         140.. => "HigherVersion".into(),
         _ => "V3_0_0_SNAPSHOT".into(),
@@ -73,6 +85,11 @@ pub fn version_name(ordinal: i32) -> String {
 
 #[test]
 fn version_names() {
-    let names = [28, 37, 62, 78, 79, 115, 137, 409].map(version_name).join(" ");
-    assert_eq!(names, "V3_0_7_SNAPSHOT V3_0_11 V3_1_8_SNAPSHOT V3_2_6_SNAPSHOT V3_2_6 V3_4_6 V3_5_8 HigherVersion");
+    let names = [28, 37, 62, 78, 79, 115, 137, 409]
+        .map(version_name)
+        .join(" ");
+    assert_eq!(
+        names,
+        "V3_0_7_SNAPSHOT V3_0_11 V3_1_8_SNAPSHOT V3_2_6_SNAPSHOT V3_2_6 V3_4_6 V3_5_8 HigherVersion"
+    );
 }

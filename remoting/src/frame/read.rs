@@ -9,7 +9,9 @@ const MAX_FIELDS: usize = 128;
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 pub enum FrameError {
-    #[error("the peer speaks {0}, which this port does not offer; it serves the RocketMQ remoting protocol")]
+    #[error(
+        "the peer speaks {0}, which this port does not offer; it serves the RocketMQ remoting protocol"
+    )]
     OtherProtocol(&'static str),
     #[error("a frame declares {0} bytes; the range is 4 to {MAX_FRAME_BYTES}")]
     Length(u32),
@@ -22,7 +24,9 @@ pub enum FrameError {
 /// The whole length of the frame that `buffer` starts with, once that is known.
 #[inline]
 pub fn length(buffer: &[u8]) -> Result<Option<usize>, FrameError> {
-    let Some(prefix) = buffer.first_chunk::<4>() else { return Ok(None) };
+    let Some(prefix) = buffer.first_chunk::<4>() else {
+        return Ok(None);
+    };
     let declared = u32::from_be_bytes(*prefix);
     if (4..=MAX_FRAME_BYTES - 4).contains(&(declared as usize)) {
         return Ok(Some(declared as usize + 4));
@@ -39,21 +43,36 @@ impl<'a> Frame<'a> {
     /// Reads exactly one frame, length prefix included.
     #[inline]
     pub fn parse(bytes: &'a [u8]) -> Result<Self, FrameError> {
-        let Some((&[_, _, _, _, encoding, high, middle, low], rest)) = bytes.split_first_chunk() else {
+        let Some((&[_, _, _, _, encoding, high, middle, low], rest)) = bytes.split_first_chunk()
+        else {
             return Err(FrameError::Header("its length is missing"));
         };
         let (header, body) = rest
             .split_at_checked(u32::from_be_bytes([0, high, middle, low]) as usize)
             .ok_or(FrameError::Header("it is longer than the frame"))?;
-        let mut frame = Frame { body, bytes, ..Frame::default() };
+        let mut frame = Frame {
+            body,
+            bytes,
+            ..Frame::default()
+        };
         match encoding {
             0 if frame.read_javas_json(header).is_some() => {}
             0 => {
-                frame = Frame { body, bytes, ..Frame::default() };
+                frame = Frame {
+                    body,
+                    bytes,
+                    ..Frame::default()
+                };
                 frame.read_json(header)?;
             }
-            1 => frame.read_binary(header).ok_or(FrameError::Header("a binary field overruns it"))?,
-            _ => return Err(FrameError::Header("its encoding is neither JSON nor binary")),
+            1 => frame
+                .read_binary(header)
+                .ok_or(FrameError::Header("a binary field overruns it"))?,
+            _ => {
+                return Err(FrameError::Header(
+                    "its encoding is neither JSON nor binary",
+                ));
+            }
         }
         Ok(frame)
     }
@@ -76,7 +95,8 @@ impl<'a> Frame<'a> {
             }
         }
         self.flag = skip(rest, b",\"flag\":").and_then(|()| take_digits(rest))?;
-        self.opaque = skip(rest, b",\"language\":\"JAVA\",\"opaque\":").and_then(|()| take_digits(rest))?;
+        self.opaque =
+            skip(rest, b",\"language\":\"JAVA\",\"opaque\":").and_then(|()| take_digits(rest))?;
         if skip(rest, b",\"remark\":\"").is_some() {
             self.remark = take_string(rest)?;
         }
@@ -95,7 +115,9 @@ impl<'a> Frame<'a> {
                 self.read_json_fields(&mut lexer)?;
                 continue;
             }
-            let Some(value) = lexer.value()? else { continue };
+            let Some(value) = lexer.value()? else {
+                continue;
+            };
             let number = match key {
                 b"code" => &mut self.code,
                 b"flag" => &mut self.flag,
@@ -153,7 +175,10 @@ impl<'a> Frame<'a> {
 
 #[inline(always)]
 fn skip<const N: usize>(input: &mut &[u8], literal: &[u8; N]) -> Option<()> {
-    *input = input.split_first_chunk().filter(|(start, _)| *start == literal)?.1;
+    *input = input
+        .split_first_chunk()
+        .filter(|(start, _)| *start == literal)?
+        .1;
     Some(())
 }
 
@@ -161,7 +186,10 @@ fn skip<const N: usize>(input: &mut &[u8], literal: &[u8; N]) -> Option<()> {
 fn take_digits(input: &mut &[u8]) -> Option<i32> {
     let (length, mut value) = (input.len(), 0i32);
     while let [digit @ b'0'..=b'9', rest @ ..] = *input {
-        (value, *input) = (value.checked_mul(10)?.checked_add((digit - b'0').into())?, rest);
+        (value, *input) = (
+            value.checked_mul(10)?.checked_add((digit - b'0').into())?,
+            rest,
+        );
     }
     (input.len() < length).then_some(value)
 }

@@ -14,7 +14,11 @@ pub struct ReplyTo {
 
 impl Frame<'_> {
     pub fn reply_to(&self) -> ReplyTo {
-        ReplyTo { opaque: self.opaque, encoding: self.encoding, one_way: self.is_one_way() }
+        ReplyTo {
+            opaque: self.opaque,
+            encoding: self.encoding,
+            one_way: self.is_one_way(),
+        }
     }
 }
 
@@ -26,7 +30,17 @@ impl ReplyTo {
     #[inline]
     pub fn send(self, out: &mut Vec<u8>, code: i32, remark: &str, reply: &impl Encode) {
         if !self.one_way {
-            write(out, Head { code, flag: RESPONSE, opaque: self.opaque, encoding: self.encoding, remark }, reply);
+            write(
+                out,
+                Head {
+                    code,
+                    flag: RESPONSE,
+                    opaque: self.opaque,
+                    encoding: self.encoding,
+                    remark,
+                },
+                reply,
+            );
         }
     }
 
@@ -45,7 +59,17 @@ impl ReplyTo {
 /// Requests are always JSON, which every version reads.
 pub fn write_request<R: Request>(out: &mut Vec<u8>, opaque: i32, one_way: bool, request: &R) {
     let flag = if one_way { ONE_WAY } else { 0 };
-    write(out, Head { code: R::CODE, flag, opaque, encoding: Encoding::Json, remark: "" }, request);
+    write(
+        out,
+        Head {
+            code: R::CODE,
+            flag,
+            opaque,
+            encoding: Encoding::Json,
+            remark: "",
+        },
+        request,
+    );
 }
 
 struct Head<'a> {
@@ -75,7 +99,10 @@ fn write_json(out: &mut Vec<u8>, head: &Head<'_>, message: &impl Encode) {
     out.extend_from_slice(b"{\"code\":");
     write_integer(out, head.code);
     out.extend_from_slice(b",\"extFields\":{");
-    message.write_fields(&mut FieldWriter { out, encoding: Encoding::Json });
+    message.write_fields(&mut FieldWriter {
+        out,
+        encoding: Encoding::Json,
+    });
     out.pop_if(|last| *last == b',');
     out.extend_from_slice(b"},\"flag\":");
     out.push(b'0' + head.flag as u8);
@@ -98,7 +125,12 @@ fn write_binary(out: &mut Vec<u8>, head: &Head<'_>, message: &impl Encode) {
     out.extend_from_slice(&head.opaque.to_be_bytes());
     out.extend_from_slice(&head.flag.to_be_bytes());
     length_prefixed(out, |out| out.extend_from_slice(head.remark.as_bytes()));
-    length_prefixed(out, |out| message.write_fields(&mut FieldWriter { out, encoding: Encoding::Binary }));
+    length_prefixed(out, |out| {
+        message.write_fields(&mut FieldWriter {
+            out,
+            encoding: Encoding::Binary,
+        })
+    });
 }
 
 #[inline]
@@ -149,9 +181,15 @@ impl FieldWriter<'_> {
     }
 
     #[inline]
-    fn put(&mut self, name: &str, value: &[u8], write_json_value: impl FnOnce(&mut Vec<u8>, &[u8])) {
+    fn put(
+        &mut self,
+        name: &str,
+        value: &[u8],
+        write_json_value: impl FnOnce(&mut Vec<u8>, &[u8]),
+    ) {
         if self.encoding == Encoding::Binary {
-            self.out.extend_from_slice(&(name.len() as u16).to_be_bytes());
+            self.out
+                .extend_from_slice(&(name.len() as u16).to_be_bytes());
             self.out.extend_from_slice(name.as_bytes());
             return length_prefixed(self.out, |out| out.extend_from_slice(value));
         }

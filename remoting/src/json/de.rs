@@ -9,7 +9,10 @@ use super::lexer::Lexer;
 const MAX_ITEMS: usize = 2_000_000;
 
 pub fn from_slice<T: DeserializeOwned>(input: &[u8]) -> Result<T, JsonError> {
-    let mut reader = Reader { lexer: Lexer::new(input), items: 0 };
+    let mut reader = Reader {
+        lexer: Lexer::new(input),
+        items: 0,
+    };
     let value = T::deserialize(&mut reader)?;
     reader.lexer.finish()?;
     Ok(value)
@@ -22,14 +25,28 @@ struct Reader<'a> {
 
 impl<'a> Reader<'a> {
     fn float(&mut self) -> Result<f64, JsonError> {
-        let Some(text) = self.lexer.value()? else { return Ok(0.0) };
-        text.to_str().parse().map_err(|_| self.lexer.error("expected a number"))
+        let Some(text) = self.lexer.value()? else {
+            return Ok(0.0);
+        };
+        text.to_str()
+            .parse()
+            .map_err(|_| self.lexer.error("expected a number"))
     }
 
     fn integer(&mut self) -> Result<i64, JsonError> {
-        let Some(text) = self.lexer.value()? else { return Ok(0) };
-        let truncated = || text.to_str().parse::<f64>().ok().filter(|float| float.abs() < 9e18).map(|f| f as i64);
-        text.to_i64().or_else(truncated).ok_or_else(|| self.lexer.error("expected an integer"))
+        let Some(text) = self.lexer.value()? else {
+            return Ok(0);
+        };
+        let truncated = || {
+            text.to_str()
+                .parse::<f64>()
+                .ok()
+                .filter(|float| float.abs() < 9e18)
+                .map(|f| f as i64)
+        };
+        text.to_i64()
+            .or_else(truncated)
+            .ok_or_else(|| self.lexer.error("expected an integer"))
     }
 
     /// Null reads as an empty collection.
@@ -38,7 +55,11 @@ impl<'a> Reader<'a> {
         if !done {
             self.lexer.open(opening)?;
         }
-        Ok(Items { reader: self, closing, done })
+        Ok(Items {
+            reader: self,
+            closing,
+            done,
+        })
     }
 }
 
@@ -58,7 +79,10 @@ impl<'de> de::Deserializer<'de> for &mut Reader<'de> {
     }
 
     fn deserialize_bool<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, JsonError> {
-        visitor.visit_bool(matches!(self.lexer.value()?.unwrap_or_default().raw(), b"true" | b"1"))
+        visitor.visit_bool(matches!(
+            self.lexer.value()?.unwrap_or_default().raw(),
+            b"true" | b"1"
+        ))
     }
 
     fn deserialize_i64<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, JsonError> {
@@ -70,7 +94,11 @@ impl<'de> de::Deserializer<'de> for &mut Reader<'de> {
     }
 
     fn deserialize_option<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, JsonError> {
-        if self.lexer.eat_null() { visitor.visit_none() } else { visitor.visit_some(self) }
+        if self.lexer.eat_null() {
+            visitor.visit_none()
+        } else {
+            visitor.visit_some(self)
+        }
     }
 
     fn deserialize_seq<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, JsonError> {
@@ -96,7 +124,13 @@ impl<'de> de::Deserializer<'de> for &mut Reader<'de> {
         _variants: &[&str],
         visitor: V,
     ) -> Result<V::Value, JsonError> {
-        visitor.visit_enum(self.lexer.value()?.unwrap_or_default().to_str().into_deserializer())
+        visitor.visit_enum(
+            self.lexer
+                .value()?
+                .unwrap_or_default()
+                .to_str()
+                .into_deserializer(),
+        )
     }
 
     read_as!(deserialize_i64: deserialize_i8 deserialize_i16 deserialize_i32);
@@ -117,14 +151,19 @@ struct Items<'r, 'a> {
 impl<'de> de::SeqAccess<'de> for Items<'_, 'de> {
     type Error = JsonError;
 
-    fn next_element_seed<T: DeserializeSeed<'de>>(&mut self, seed: T) -> Result<Option<T::Value>, JsonError> {
+    fn next_element_seed<T: DeserializeSeed<'de>>(
+        &mut self,
+        seed: T,
+    ) -> Result<Option<T::Value>, JsonError> {
         self.done = self.done || !self.reader.lexer.has_next(self.closing);
         if self.done {
             return Ok(None);
         }
         self.reader.items += 1;
         if self.reader.items > MAX_ITEMS {
-            return Err(JsonError::custom(format_args!("more than {MAX_ITEMS} items")));
+            return Err(JsonError::custom(format_args!(
+                "more than {MAX_ITEMS} items"
+            )));
         }
         seed.deserialize(&mut *self.reader).map(Some)
     }
@@ -133,7 +172,10 @@ impl<'de> de::SeqAccess<'de> for Items<'_, 'de> {
 impl<'de> de::MapAccess<'de> for Items<'_, 'de> {
     type Error = JsonError;
 
-    fn next_key_seed<K: DeserializeSeed<'de>>(&mut self, seed: K) -> Result<Option<K::Value>, JsonError> {
+    fn next_key_seed<K: DeserializeSeed<'de>>(
+        &mut self,
+        seed: K,
+    ) -> Result<Option<K::Value>, JsonError> {
         de::SeqAccess::next_element_seed(self, seed)
     }
 

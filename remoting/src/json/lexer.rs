@@ -15,7 +15,10 @@ pub struct Text<'a> {
 
 impl<'a> Text<'a> {
     pub const fn plain(raw: &'a [u8]) -> Self {
-        Self { raw, escaped: false }
+        Self {
+            raw,
+            escaped: false,
+        }
     }
 
     pub(crate) fn raw(self) -> &'a [u8] {
@@ -43,7 +46,11 @@ impl<'a> Text<'a> {
     pub fn to_i64(self) -> Option<i64> {
         // Eighteen digits cannot overflow.
         if (1..=18).contains(&self.raw.len()) && self.raw.iter().all(u8::is_ascii_digit) {
-            return Some(self.raw.iter().fold(0, |value, digit| value * 10 + i64::from(digit - b'0')));
+            return Some(
+                self.raw
+                    .iter()
+                    .fold(0, |value, digit| value * 10 + i64::from(digit - b'0')),
+            );
         }
         self.to_str().parse().ok()
     }
@@ -71,10 +78,14 @@ fn unescape<'a>(input: &'a [u8], out: &mut Vec<u8>) -> &'a [u8] {
             return rest;
         }
         [b'u', rest @ ..] => match hex(rest, 4) {
-            Some((high @ 0xD800..0xDC00, rest)) => match rest.strip_prefix(b"\\u").and_then(|rest| hex(rest, 4)) {
-                Some((low @ 0xDC00..0xE000, rest)) => (0x10000 + ((high - 0xD800) << 10) + (low - 0xDC00), rest),
-                _ => (high, rest),
-            },
+            Some((high @ 0xD800..0xDC00, rest)) => {
+                match rest.strip_prefix(b"\\u").and_then(|rest| hex(rest, 4)) {
+                    Some((low @ 0xDC00..0xE000, rest)) => {
+                        (0x10000 + ((high - 0xD800) << 10) + (low - 0xDC00), rest)
+                    }
+                    _ => (high, rest),
+                }
+            }
             other => other.unwrap_or((b'?'.into(), rest)),
         },
         [b'x', rest @ ..] => hex(rest, 2).unwrap_or((b'?'.into(), rest)),
@@ -93,13 +104,20 @@ fn unescape<'a>(input: &'a [u8], out: &mut Vec<u8>) -> &'a [u8] {
         }
     };
     // Java's encoder also writes `?` for half a surrogate pair.
-    out.extend_from_slice(char::from_u32(point).unwrap_or('?').encode_utf8(&mut [0; 4]).as_bytes());
+    out.extend_from_slice(
+        char::from_u32(point)
+            .unwrap_or('?')
+            .encode_utf8(&mut [0; 4])
+            .as_bytes(),
+    );
     rest
 }
 
 fn hex(input: &[u8], digits: usize) -> Option<(u32, &[u8])> {
     let (digits, rest) = input.split_at_checked(digits)?;
-    let value = digits.iter().try_fold(0, |value, &digit| Some(value * 16 + char::from(digit).to_digit(16)?))?;
+    let value = digits.iter().try_fold(0, |value, &digit| {
+        Some(value * 16 + char::from(digit).to_digit(16)?)
+    })?;
     Some((value, rest))
 }
 
@@ -115,7 +133,10 @@ pub(crate) fn take_string<'a>(input: &mut &'a [u8]) -> Option<Text<'a>> {
             let zeroed = word ^ (ONES * u64::from(byte));
             zeroed.wrapping_sub(ONES) & !zeroed & (ONES << 7)
         };
-        let (quote, backslash) = (find(b'"').trailing_zeros() as usize / 8, find(b'\\').trailing_zeros() as usize / 8);
+        let (quote, backslash) = (
+            find(b'"').trailing_zeros() as usize / 8,
+            find(b'\\').trailing_zeros() as usize / 8,
+        );
         if quote < backslash {
             let raw = &input[..at + quote];
             *input = &input[at + quote + 1..];
@@ -134,7 +155,11 @@ pub(crate) struct Lexer<'a> {
 
 impl<'a> Lexer<'a> {
     pub(crate) fn new(input: &'a [u8]) -> Self {
-        Self { input, at: 0, depth: 0 }
+        Self {
+            input,
+            at: 0,
+            depth: 0,
+        }
     }
 
     #[cold]
@@ -161,7 +186,11 @@ impl<'a> Lexer<'a> {
 
     #[inline]
     pub(crate) fn expect(&mut self, byte: u8) -> Result<(), JsonError> {
-        if self.eat(byte) { Ok(()) } else { Err(self.error(&format!("expected `{}`", char::from(byte)))) }
+        if self.eat(byte) {
+            Ok(())
+        } else {
+            Err(self.error(&format!("expected `{}`", char::from(byte))))
+        }
     }
 
     pub(crate) fn open(&mut self, bracket: u8) -> Result<(), JsonError> {
@@ -203,7 +232,10 @@ impl<'a> Lexer<'a> {
         while let Some(&byte) = self.input.get(at) {
             if byte == quote {
                 self.at = at + 1;
-                return Ok(Text { raw: &self.input[start..at], escaped });
+                return Ok(Text {
+                    raw: &self.input[start..at],
+                    escaped,
+                });
             }
             if byte == b'\\' {
                 escaped = true;
@@ -216,7 +248,9 @@ impl<'a> Lexer<'a> {
 
     fn word(&mut self) -> Result<Text<'a>, JsonError> {
         let rest = &self.input[self.at..];
-        let in_word = |byte: &&u8| byte.is_ascii_alphanumeric() || matches!(byte, b'-' | b'+' | b'.' | b'_' | b'$');
+        let in_word = |byte: &&u8| {
+            byte.is_ascii_alphanumeric() || matches!(byte, b'-' | b'+' | b'.' | b'_' | b'$')
+        };
         let length = rest.iter().take_while(in_word).count();
         if length == 0 {
             return Err(self.error("expected a value"));
@@ -250,6 +284,7 @@ impl<'a> Lexer<'a> {
     }
 
     pub(crate) fn finish(&mut self) -> Result<(), JsonError> {
-        self.peek().map_or(Ok(()), |_| Err(self.error("text after the document")))
+        self.peek()
+            .map_or(Ok(()), |_| Err(self.error("text after the document")))
     }
 }

@@ -28,9 +28,13 @@ mod tests {
 
     #[test]
     fn object_keys_are_read_and_written() {
-        let text = br#"{"offsetTable":{{"topic":"t","brokerName":"b","queueId":1}:9223372036854775807}}"#;
+        let text =
+            br#"{"offsetTable":{{"topic":"t","brokerName":"b","queueId":1}:9223372036854775807}}"#;
         let read: QueueOffsets = from_slice(text).unwrap();
-        assert_eq!(read.offset_table, BTreeMap::from([(MessageQueue::new("t", "b", 1), i64::MAX)]));
+        assert_eq!(
+            read.offset_table,
+            BTreeMap::from([(MessageQueue::new("t", "b", 1), i64::MAX)])
+        );
         assert_eq!(to_vec(&read), text);
     }
 
@@ -41,16 +45,24 @@ mod tests {
             "subscriptionDataSet":[{"codeSet":["7",1.5],"subVersion":null,"classFilterMode":"true"}],}]}"#;
         let heartbeat: Heartbeat = from_slice(text).unwrap();
         let consumer = &heartbeat.consumer_data_set[0];
-        assert_eq!((heartbeat.client_id.as_str(), consumer.consume_from_where), ("a", StartPolicy::Last));
+        assert_eq!(
+            (heartbeat.client_id.as_str(), consumer.consume_from_where),
+            ("a", StartPolicy::Last)
+        );
         assert_eq!(consumer.subscription_data_set[0].code_set, [7, 1]);
         assert!(consumer.subscription_data_set[0].class_filter_mode);
     }
 
     #[test]
     fn a_reference_reads_as_a_copy() {
-        let table: OffsetTable =
-            from_slice(br#"{"offsetTable":{"T@A":{"$ref":"$.offsetTable.T@G"},"T@G":{0:45,1:30}}}"#).unwrap();
-        assert_eq!(table.offset_table["T@A"], BTreeMap::from([(0, 45), (1, 30)]));
+        let table: OffsetTable = from_slice(
+            br#"{"offsetTable":{"T@A":{"$ref":"$.offsetTable.T@G"},"T@G":{0:45,1:30}}}"#,
+        )
+        .unwrap();
+        assert_eq!(
+            table.offset_table["T@A"],
+            BTreeMap::from([(0, 45), (1, 30)])
+        );
     }
 
     #[test]
@@ -63,8 +75,15 @@ mod tests {
     #[test]
     fn bad_documents_are_errors() {
         let deep = format!("{{\"x\":{}", "[".repeat(100_000));
-        for (text, cause) in [(deep.as_str(), "nested"), ("", "expected"), ("{} x", "after"), ("{\"a", "string")] {
-            let error = from_slice::<Heartbeat>(text.as_bytes()).unwrap_err().to_string();
+        for (text, cause) in [
+            (deep.as_str(), "nested"),
+            ("", "expected"),
+            ("{} x", "after"),
+            ("{\"a", "string"),
+        ] {
+            let error = from_slice::<Heartbeat>(text.as_bytes())
+                .unwrap_err()
+                .to_string();
             assert!(error.contains(cause), "{error}");
         }
     }

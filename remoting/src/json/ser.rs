@@ -40,7 +40,11 @@ pub fn object_keys<K: Serialize, V: Serialize, S: Serializer>(
 struct Dialect;
 
 impl serde_json::ser::Formatter for Dialect {
-    fn write_string_fragment<W: Write + ?Sized>(&mut self, out: &mut W, fragment: &str) -> io::Result<()> {
+    fn write_string_fragment<W: Write + ?Sized>(
+        &mut self,
+        out: &mut W,
+        fragment: &str,
+    ) -> io::Result<()> {
         if fragment.is_ascii() {
             return out.write_all(fragment.as_bytes());
         }
@@ -50,7 +54,11 @@ impl serde_json::ser::Formatter for Dialect {
         })
     }
 
-    fn write_byte_array<W: Write + ?Sized>(&mut self, out: &mut W, rendered: &[u8]) -> io::Result<()> {
+    fn write_byte_array<W: Write + ?Sized>(
+        &mut self,
+        out: &mut W,
+        rendered: &[u8],
+    ) -> io::Result<()> {
         out.write_all(rendered)
     }
 }

@@ -41,7 +41,10 @@ pub(super) struct Budget {
 
 impl Budget {
     pub(super) fn new(limit: usize) -> Arc<Self> {
-        Arc::new(Self { used: AtomicUsize::new(0), limit })
+        Arc::new(Self {
+            used: AtomicUsize::new(0),
+            limit,
+        })
     }
 
     fn is_spent(&self) -> bool {
@@ -108,7 +111,13 @@ pub(super) struct Connection<H> {
 }
 
 impl<H: Handler> Connection<H> {
-    pub(super) fn new(stream: TcpStream, peer: Peer, handler: H, budget: Arc<Budget>, idle_limit: Duration) -> Self {
+    pub(super) fn new(
+        stream: TcpStream,
+        peer: Peer,
+        handler: H,
+        budget: Arc<Budget>,
+        idle_limit: Duration,
+    ) -> Self {
         _ = stream.set_nodelay(true);
         Self {
             stream,
@@ -117,7 +126,11 @@ impl<H: Handler> Connection<H> {
             input: Vec::new(),
             input_ended: false,
             read_bytes: RATION_BYTES / 2,
-            out: Replies { bytes: Vec::new(), written: 0, limit: WRITE_BYTES },
+            out: Replies {
+                bytes: Vec::new(),
+                written: 0,
+                limit: WRITE_BYTES,
+            },
             budget,
             charged: 0,
             idle_limit,
@@ -129,9 +142,14 @@ impl<H: Handler> Connection<H> {
     }
 
     pub(super) async fn run(mut self) {
-        let ending = std::future::poll_fn(|cx| self.poll(cx).map_or_else(Poll::Ready, |()| Poll::Pending)).await;
+        let ending =
+            std::future::poll_fn(|cx| self.poll(cx).map_or_else(Poll::Ready, |()| Poll::Pending))
+                .await;
         if let Ending::Frame(_) | Ending::Stalled(_) = ending {
-            warn_throttled!("closed the connection with {}: {ending}", self.peer.address());
+            warn_throttled!(
+                "closed the connection with {}: {ending}",
+                self.peer.address()
+            );
         }
     }
 
@@ -144,7 +162,10 @@ impl<H: Handler> Connection<H> {
             self.out.limit = if rationed { RATION_BYTES } else { WRITE_BYTES };
             let handled = self.handle_frames();
             self.handler.poll(cx, &mut self.out);
-            if !self.peer.take_outbox(self.out.has_room().then_some(&mut self.out.bytes)) {
+            if !self
+                .peer
+                .take_outbox(self.out.has_room().then_some(&mut self.out.bytes))
+            {
                 return Err(Ending::Closed);
             }
             let was_full = !self.out.has_room();
@@ -209,11 +230,19 @@ impl<H: Handler> Connection<H> {
 
     /// True if anything new arrived, the end of the stream included.
     fn read(&mut self, cx: &mut Context<'_>, rationed: bool) -> io::Result<bool> {
-        if (rationed && self.input.len() >= RATION_BYTES) || self.stream.poll_read_ready(cx)?.is_pending() {
+        if (rationed && self.input.len() >= RATION_BYTES)
+            || self.stream.poll_read_ready(cx)?.is_pending()
+        {
             return Ok(false);
         }
-        self.input.reserve(if rationed { RATION_BYTES - self.input.len() } else { self.read_bytes });
-        let Poll::Ready(count) = tokio_util::io::poll_read_buf(Pin::new(&mut self.stream), cx, &mut self.input)? else {
+        self.input.reserve(if rationed {
+            RATION_BYTES - self.input.len()
+        } else {
+            self.read_bytes
+        });
+        let Poll::Ready(count) =
+            tokio_util::io::poll_read_buf(Pin::new(&mut self.stream), cx, &mut self.input)?
+        else {
             return Ok(false);
         };
         if count >= self.read_bytes {
@@ -233,8 +262,15 @@ impl<H: Handler> Connection<H> {
         }
         while self.timer.as_mut().poll(cx).is_ready() {
             let buffered = self.input.len() + self.out.len();
-            self.stalled_ticks = if buffered == 0 { 0 } else { self.stalled_ticks + 1 };
-            if self.stalled_ticks > STALL_TICKS && buffered > RATION_BYTES * 2 && self.budget.is_spent() {
+            self.stalled_ticks = if buffered == 0 {
+                0
+            } else {
+                self.stalled_ticks + 1
+            };
+            if self.stalled_ticks > STALL_TICKS
+                && buffered > RATION_BYTES * 2
+                && self.budget.is_spent()
+            {
                 return Err(Ending::Stalled(buffered));
             }
             let quiet = !std::mem::take(&mut self.moved_bytes);
@@ -251,7 +287,9 @@ impl<H: Handler> Connection<H> {
             if self.resting && self.handler.hangs_up_when_quiet() {
                 return Err(Ending::Closed);
             }
-            self.timer.as_mut().reset(Instant::now() + if self.resting { self.idle_limit } else { TICK });
+            self.timer
+                .as_mut()
+                .reset(Instant::now() + if self.resting { self.idle_limit } else { TICK });
         }
         Ok(())
     }
@@ -259,7 +297,9 @@ impl<H: Handler> Connection<H> {
     fn charge(&mut self) {
         let held = self.input.capacity() + self.out.capacity();
         if held != self.charged {
-            self.budget.used.fetch_add(held.wrapping_sub(self.charged), Relaxed);
+            self.budget
+                .used
+                .fetch_add(held.wrapping_sub(self.charged), Relaxed);
             self.charged = held;
         }
     }

@@ -37,17 +37,28 @@ pub struct Limits {
 /// Listens on one address, or on all if none is given. The error names the address.
 pub fn bind(address: Option<IpAddr>, port: u16) -> io::Result<TcpListener> {
     let listen = |ip: IpAddr| {
-        let socket = if ip.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+        let socket = if ip.is_ipv4() {
+            TcpSocket::new_v4()
+        } else {
+            TcpSocket::new_v6()
+        }?;
         socket.set_reuseaddr(true)?;
         socket.bind(SocketAddr::new(ip, port))?;
         socket.listen(4096)
     };
     let ip = address.unwrap_or(Ipv4Addr::UNSPECIFIED.into());
     // Like Java, serve both families where the host has both and one socket can.
-    let dual_stack = std::fs::read("/proc/sys/net/ipv6/bindv6only").is_ok_and(|only| only.starts_with(b"0"));
-    let both = (address.is_none() && dual_stack).then(|| listen(Ipv6Addr::UNSPECIFIED.into()).ok()).flatten();
-    both.map_or_else(|| listen(ip), Ok)
-        .map_err(|error| io::Error::new(error.kind(), format!("cannot listen on {ip}:{port}: {error}")))
+    let dual_stack =
+        std::fs::read("/proc/sys/net/ipv6/bindv6only").is_ok_and(|only| only.starts_with(b"0"));
+    let both = (address.is_none() && dual_stack)
+        .then(|| listen(Ipv6Addr::UNSPECIFIED.into()).ok())
+        .flatten();
+    both.map_or_else(|| listen(ip), Ok).map_err(|error| {
+        io::Error::new(
+            error.kind(),
+            format!("cannot listen on {ip}:{port}: {error}"),
+        )
+    })
 }
 
 /// The next connection. A failure, such as running out of descriptors, is logged and waited out.
@@ -88,7 +99,11 @@ impl Server {
     }
 
     /// Serves each connection with the handler that `open` makes, and drops those it makes none for.
-    pub fn listen<H: Handler>(&self, listener: TcpListener, open: impl Fn(&Peer) -> Option<H> + Send + 'static) {
+    pub fn listen<H: Handler>(
+        &self,
+        listener: TcpListener,
+        open: impl Fn(&Peer) -> Option<H> + Send + 'static,
+    ) {
         let server = self.clone();
         self.listeners.spawn(async move {
             while let Some((stream, address)) = server.stop_accepting.run_until_cancelled(accept(&listener)).await {

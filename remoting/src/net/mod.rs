@@ -43,7 +43,9 @@ pub struct NoRequests;
 
 impl Handler for NoRequests {
     fn request(&mut self, frame: &Frame<'_>, out: &mut Replies) {
-        frame.reply_to().refuse(out, &Refusal::unsupported(frame.code));
+        frame
+            .reply_to()
+            .refuse(out, &Refusal::unsupported(frame.code));
     }
 }
 
@@ -51,7 +53,10 @@ impl Handler for NoRequests {
 pub fn guess_local_address() -> Ipv4Addr {
     let interfaces = if_addrs::get_if_addrs().unwrap_or_default();
     let mut found = Ipv4Addr::LOCALHOST;
-    for interface in interfaces.iter().filter(|interface| !interface.is_loopback()) {
+    for interface in interfaces
+        .iter()
+        .filter(|interface| !interface.is_loopback())
+    {
         if let IpAddr::V4(address) = interface.ip() {
             found = address;
             if address.octets()[..2] != [192, 168] {

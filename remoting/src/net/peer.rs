@@ -88,8 +88,17 @@ impl Peer {
 
     /// Ends the connection, failing the calls in flight.
     pub fn close(&self) {
-        let dropped = std::mem::replace(&mut *self.0.calls.lock(), Calls { closed: true, ..Calls::default() });
-        dropped.waiting.into_values().for_each(|(_, on_response)| on_response(Err(CallError::Closed)));
+        let dropped = std::mem::replace(
+            &mut *self.0.calls.lock(),
+            Calls {
+                closed: true,
+                ..Calls::default()
+            },
+        );
+        dropped
+            .waiting
+            .into_values()
+            .for_each(|(_, on_response)| on_response(Err(CallError::Closed)));
         self.0.closed.cancel();
         self.0.task.wake();
     }
@@ -105,15 +114,28 @@ impl Peer {
         self.0.task.wake();
     }
 
-    pub async fn call<R: Request>(&self, request: &R, timeout: Duration) -> Result<R::Reply, CallError> {
-        self.exchange(request, timeout).finish().await.map(|(_, reply)| reply)
+    pub async fn call<R: Request>(
+        &self,
+        request: &R,
+        timeout: Duration,
+    ) -> Result<R::Reply, CallError> {
+        self.exchange(request, timeout)
+            .finish()
+            .await
+            .map(|(_, reply)| reply)
     }
 
     /// Queues the request at once, so calls leave in the order made. Resolves to the response code and the reply.
     pub fn exchange<R: Request>(&self, request: &R, timeout: Duration) -> Exchange<R::Reply> {
         let (sender, receiver) = oneshot::channel();
         let opaque = self.call_then(request, move |answer| _ = sender.send(answer));
-        Exchange { peer: self.clone(), opaque, receiver, timeout, started: tokio::time::Instant::now() }
+        Exchange {
+            peer: self.clone(),
+            opaque,
+            receiver,
+            timeout,
+            started: tokio::time::Instant::now(),
+        }
     }
 
     /// Like `exchange`, without a task or a timer: `then` runs once, mostly on the connection's task. The caller
@@ -124,19 +146,33 @@ impl Peer {
         then: impl FnOnce(Result<(i32, R::Reply), CallError>) + Send + 'static,
     ) -> Option<i32> {
         let outcomes = R::OUTCOMES;
-        let mut on_response =
-            Some::<OnResponse>(Box::new(move |frame| then(frame.and_then(|frame| read_reply(frame, outcomes)))));
+        let mut on_response = Some::<OnResponse>(Box::new(move |frame| {
+            then(frame.and_then(|frame| read_reply(frame, outcomes)))
+        }));
         let queued = self.enqueue(request, &mut on_response);
-        queued.map_err(|error| on_response.map(|on_response| on_response(Err(error)))).ok()
+        queued
+            .map_err(|error| on_response.map(|on_response| on_response(Err(error))))
+            .ok()
     }
 
     pub fn time_out_calls(&self, timeout: Duration) {
         let now = Instant::now();
-        let late: Vec<_> = self.0.calls.lock().waiting.extract_if(|_, (made, _)| now - *made >= timeout).collect();
-        late.into_iter().for_each(|(_, (_, on_response))| on_response(Err(CallError::Timeout(timeout))));
+        let late: Vec<_> = self
+            .0
+            .calls
+            .lock()
+            .waiting
+            .extract_if(|_, (made, _)| now - *made >= timeout)
+            .collect();
+        late.into_iter()
+            .for_each(|(_, (_, on_response))| on_response(Err(CallError::Timeout(timeout))));
     }
 
-    fn enqueue<R: Request>(&self, request: &R, on_response: &mut Option<OnResponse>) -> Result<i32, CallError> {
+    fn enqueue<R: Request>(
+        &self,
+        request: &R,
+        on_response: &mut Option<OnResponse>,
+    ) -> Result<i32, CallError> {
         let mut calls = self.0.calls.lock();
         if calls.closed {
             return Err(CallError::Closed);
@@ -148,7 +184,11 @@ impl Peer {
         calls.last_opaque = opaque;
         let was_empty = calls.outbox.is_empty();
         frame::write_request(&mut calls.outbox, opaque, on_response.is_none(), request);
-        calls.waiting.extend(on_response.take().map(|on_response| (opaque, (Instant::now(), on_response))));
+        calls.waiting.extend(
+            on_response
+                .take()
+                .map(|on_response| (opaque, (Instant::now(), on_response))),
+        );
         drop(calls);
         if was_empty {
             self.0.task.wake();
@@ -184,11 +224,20 @@ impl fmt::Debug for Peer {
     }
 }
 
-fn read_reply<T: for<'a> Decode<'a>>(frame: &Frame<'_>, outcomes: &[i32]) -> Result<(i32, T), CallError> {
+fn read_reply<T: for<'a> Decode<'a>>(
+    frame: &Frame<'_>,
+    outcomes: &[i32],
+) -> Result<(i32, T), CallError> {
     if frame.code != code::SUCCESS && !outcomes.contains(&frame.code) {
-        return Err(CallError::Refused(Refusal::new(frame.code, frame.remark.to_str())));
+        return Err(CallError::Refused(Refusal::new(
+            frame.code,
+            frame.remark.to_str(),
+        )));
     }
-    Ok((frame.code, T::decode(frame).map_err(|refusal| CallError::Malformed(refusal.remark))?))
+    Ok((
+        frame.code,
+        T::decode(frame).map_err(|refusal| CallError::Malformed(refusal.remark))?,
+    ))
 }
 
 /// A call in flight. Dropping it forgets the call.

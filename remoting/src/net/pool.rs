@@ -40,33 +40,59 @@ impl Pool {
             let handler = open(&peer);
             tokio::spawn(Connection::new(stream, peer, handler, budget.clone(), IDLE_LIMIT).run());
         };
-        Self { attempts: Mutex::default(), start: Box::new(start) }
+        Self {
+            attempts: Mutex::default(),
+            start: Box::new(start),
+        }
     }
 
     /// The connection to `address`, if one is open.
     pub fn open_peer(&self, address: &str) -> Option<Peer> {
-        self.attempts.lock().get(address)?.get()?.as_ref().ok().filter(|peer| !peer.is_closed()).cloned()
+        self.attempts
+            .lock()
+            .get(address)?
+            .get()?
+            .as_ref()
+            .ok()
+            .filter(|peer| !peer.is_closed())
+            .cloned()
     }
 
     pub fn open_peers(&self) -> Vec<Peer> {
-        self.attempts.lock().values().filter_map(|attempt| attempt.get()?.clone().ok()).collect()
+        self.attempts
+            .lock()
+            .values()
+            .filter_map(|attempt| attempt.get()?.clone().ok())
+            .collect()
     }
 
     pub async fn peer(&self, address: &str) -> Result<Peer, CallError> {
         let attempt = {
             let mut attempts = self.attempts.lock();
-            let is_over =
-                |attempt: &Attempt| attempt.get().is_some_and(|peer| peer.as_ref().map_or(true, Peer::is_closed));
+            let is_over = |attempt: &Attempt| {
+                attempt
+                    .get()
+                    .is_some_and(|peer| peer.as_ref().map_or(true, Peer::is_closed))
+            };
             if attempts.get(address).is_none_or(is_over) {
                 attempts.insert(address.into(), Attempt::default());
             }
             attempts[address].clone()
         };
-        let connect = || async { self.connect(address).await.map_err(|error| CallError::Connect(Arc::new(error))) };
+        let connect = || async {
+            self.connect(address)
+                .await
+                .map_err(|error| CallError::Connect(Arc::new(error)))
+        };
         attempt.get_or_init(connect).await.clone()
     }
 
-    pub async fn call<R: Request>(&self, address: &str, request: &R, timeout: Duration) -> Result<R::Reply, CallError> {
+    pub async fn call<R: Request>(
+        &self,
+        address: &str,
+        request: &R,
+        timeout: Duration,
+    ) -> Result<R::Reply, CallError> {
         self.peer(address).await?.call(request, timeout).await
     }
 
@@ -87,7 +113,10 @@ impl Pool {
 
     async fn connect(&self, address: &str) -> io::Result<Peer> {
         if !address.contains(':') {
-            return Err(io::Error::new(io::ErrorKind::InvalidInput, "an address is written host:port"));
+            return Err(io::Error::new(
+                io::ErrorKind::InvalidInput,
+                "an address is written host:port",
+            ));
         }
         let stream = tokio::time::timeout(CONNECT_TIMEOUT, TcpStream::connect(address)).await??;
         let peer = Peer::new(stream.peer_addr()?, OUTBOX_BYTES);
@@ -98,6 +127,10 @@ impl Pool {
 
 impl Drop for Pool {
     fn drop(&mut self) {
-        self.attempts.get_mut().values().filter_map(|attempt| attempt.get()?.as_ref().ok()).for_each(Peer::close);
+        self.attempts
+            .get_mut()
+            .values()
+            .filter_map(|attempt| attempt.get()?.as_ref().ok())
+            .for_each(Peer::close);
     }
 }

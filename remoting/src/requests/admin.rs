@@ -1,9 +1,10 @@
 //! Administrative requests to a broker, and the ones that slaves poll.
 
 use crate::bodies::{
-    BrokerProgress, ConsumerConnections, ConsumerStatus, CorrectionOffsets, DelayOffsets, Findings, GroupConfig,
-    GroupList, GroupProgress, GroupTable, KvTable, OffsetTable, OpenTransactions, ProducerConnections, QueueOffsets,
-    StatsWindows, TimeSpans, Tombstones, TopicConfig, TopicList, TopicStats, TopicTable,
+    BrokerProgress, ConsumerConnections, ConsumerStatus, CorrectionOffsets, DelayOffsets, Findings,
+    GroupConfig, GroupList, GroupProgress, GroupTable, KvTable, OffsetTable, OpenTransactions,
+    ProducerConnections, QueueOffsets, StatsWindows, TimeSpans, Tombstones, TopicConfig, TopicList,
+    TopicStats, TopicTable,
 };
 use crate::message::messages;
 

@@ -1,7 +1,9 @@
 //! Requests about membership, locks and consumer offsets, and a broker's calls to its clients.
 
 use super::Offset;
-use crate::bodies::{ClientCheck, ConsumerIds, ConsumerStatus, Heartbeat, LockRequest, LockedQueues, QueueOffsets};
+use crate::bodies::{
+    ClientCheck, ConsumerIds, ConsumerStatus, Heartbeat, LockRequest, LockedQueues, QueueOffsets,
+};
 use crate::message::messages;
 
 messages! {

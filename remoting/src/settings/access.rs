@@ -13,13 +13,27 @@ pub struct AllowList(Vec<IpNet>);
 
 impl SettingValue for AllowList {
     fn parse(text: &str) -> Result<Self, String> {
-        let parse = |item: &str| item.parse().ok().or_else(|| item.parse::<IpAddr>().ok().map(IpNet::from));
-        let networks = text.split([';', ',', ' ']).filter(|item| !item.is_empty()).map(parse);
-        networks.collect::<Option<_>>().map(Self).ok_or_else(|| "a list of addresses like 10.0.0.0/8;127.0.0.1".into())
+        let parse = |item: &str| {
+            item.parse()
+                .ok()
+                .or_else(|| item.parse::<IpAddr>().ok().map(IpNet::from))
+        };
+        let networks = text
+            .split([';', ',', ' '])
+            .filter(|item| !item.is_empty())
+            .map(parse);
+        networks
+            .collect::<Option<_>>()
+            .map(Self)
+            .ok_or_else(|| "a list of addresses like 10.0.0.0/8;127.0.0.1".into())
     }
 
     fn show(&self) -> String {
-        self.0.iter().map(IpNet::to_string).collect::<Vec<_>>().join(";")
+        self.0
+            .iter()
+            .map(IpNet::to_string)
+            .collect::<Vec<_>>()
+            .join(";")
     }
 }
 
@@ -43,7 +57,11 @@ impl Access {
     pub fn of(address: IpAddr, lists: [&AllowList; 3]) -> Self {
         let (address, mut allowed) = (address.to_canonical(), true);
         let allowed = lists.map(|list| {
-            allowed = if list.0.is_empty() { allowed } else { list.0.iter().any(|network| network.contains(&address)) };
+            allowed = if list.0.is_empty() {
+                allowed
+            } else {
+                list.0.iter().any(|network| network.contains(&address))
+            };
             allowed
         });
         Self { address, allowed }
@@ -57,7 +75,10 @@ impl Access {
     /// None, and a line in the log, for a peer that may do nothing.
     pub fn admitted(self) -> Option<Self> {
         if !self.allowed.contains(&true) {
-            crate::warn_throttled!("refused a connection from {}, which is on no allow list", self.address);
+            crate::warn_throttled!(
+                "refused a connection from {}, which is on no allow list",
+                self.address
+            );
             return None;
         }
         Some(self)
@@ -69,8 +90,12 @@ impl Access {
         if purposes.iter().any(|purpose| self.allows(*purpose)) {
             return Ok(());
         }
-        let list = ["clientAllowList", "adminAllowList", "replicationAllowList"][purposes[0] as usize];
-        Err(Refusal::new(code::NO_PERMISSION, format!("{} is not allowed this request; see {list}", self.address)))
+        let list =
+            ["clientAllowList", "adminAllowList", "replicationAllowList"][purposes[0] as usize];
+        Err(Refusal::new(
+            code::NO_PERMISSION,
+            format!("{} is not allowed this request; see {list}", self.address),
+        ))
     }
 }
 
@@ -82,6 +107,9 @@ fn an_unset_list_follows_the_one_before() {
     };
     assert_eq!(allowed(["", "", ""]), [true; 3]);
     assert_eq!(allowed(["127.0.0.1", "", ""]), [false; 3]);
-    assert_eq!(allowed(["127.0.0.0/8", "127.0.0.1", ""]), [true, false, false]);
+    assert_eq!(
+        allowed(["127.0.0.0/8", "127.0.0.1", ""]),
+        [true, false, false]
+    );
     assert_eq!(allowed(["", "127.0.0.1", "127.0.0.2"]), [true, false, true]);
 }

@@ -32,7 +32,10 @@ pub fn parse(file: &[u8]) -> Result<Vec<Line>, Remark> {
         // The comment goes first: it may hold anything, even a broken escape.
         let meant = without_comment(lossy.trim_start_matches(is_blank)).trim_end_matches(is_blank);
         let fail = |problem: &str| {
-            Remark::new(meant.split(['=', ':', ' ']).next().unwrap_or(meant), format!("line {number} {problem}"))
+            Remark::new(
+                meant.split(['=', ':', ' ']).next().unwrap_or(meant),
+                format!("line {number} {problem}"),
+            )
         };
         if meant.is_empty() || meant.starts_with(['#', '!']) || meant.starts_with("//") {
             continue;
@@ -42,14 +45,23 @@ pub fn parse(file: &[u8]) -> Result<Vec<Line>, Remark> {
         if value.contains(char::REPLACEMENT_CHARACTER) {
             return Err(fail("has a value that is not UTF-8"));
         }
-        let hidden = matches!(text, Cow::Owned(_)) || (span.start == BOM.len() && text.starts_with(BOM));
+        let hidden =
+            matches!(text, Cow::Owned(_)) || (span.start == BOM.len() && text.starts_with(BOM));
         let java_value = read_pair(&encoding_rs::mem::decode_latin1(bytes))
             .filter(|pair| pair.0 == key && !hidden)
             .map(|pair| pair.1);
         let value = value.trim_matches(is_blank);
-        let unquoted = ['"', '\''].iter().find_map(|&quote| value.strip_prefix(quote)?.strip_suffix(quote));
+        let unquoted = ['"', '\'']
+            .iter()
+            .find_map(|&quote| value.strip_prefix(quote)?.strip_suffix(quote));
         let key = key.trim_matches(is_blank).into();
-        lines.push(Line { number, key, value: unquoted.unwrap_or(value).into(), java_value, span });
+        lines.push(Line {
+            number,
+            key,
+            value: unquoted.unwrap_or(value).into(),
+            java_value,
+            span,
+        });
     }
     Ok(lines)
 }
@@ -57,7 +69,11 @@ pub fn parse(file: &[u8]) -> Result<Vec<Line>, Remark> {
 /// `file` with each key's line replaced, or appended if it has none. Every other byte stays.
 pub fn edit(file: &[u8], changes: &[(&str, String)]) -> Result<Vec<u8>, Remark> {
     let mut text = to_ascii_compatible(file).into_owned();
-    let newline: &[u8] = if text.windows(2).any(|pair| pair == b"\r\n") { b"\r\n" } else { b"\n" };
+    let newline: &[u8] = if text.windows(2).any(|pair| pair == b"\r\n") {
+        b"\r\n"
+    } else {
+        b"\n"
+    };
     for (key, value) in changes {
         let line = format_line(key, value).into_bytes();
         if let Some(old) = parse(&text)?.into_iter().rfind(|old| old.key == *key) {
@@ -82,7 +98,10 @@ pub fn format_line(key: &str, value: &str) -> String {
         0x20..0x7F => char::from(unit as u8).to_string(),
         _ => format!("\\u{unit:04X}"),
     };
-    format!("{key}={}", value.encode_utf16().map(escape).collect::<String>())
+    format!(
+        "{key}={}",
+        value.encode_utf16().map(escape).collect::<String>()
+    )
 }
 
 fn is_blank(c: char) -> bool {
@@ -92,7 +111,9 @@ fn is_blank(c: char) -> bool {
 /// Windows tools save UTF-16.
 fn to_ascii_compatible(file: &[u8]) -> Cow<'_, [u8]> {
     match Encoding::for_bom(file) {
-        Some((encoding, _)) if encoding != UTF_8 => Cow::Owned(encoding.decode(file).0.into_owned().into_bytes()),
+        Some((encoding, _)) if encoding != UTF_8 => {
+            Cow::Owned(encoding.decode(file).0.into_owned().into_bytes())
+        }
         _ => Cow::Borrowed(file),
     }
 }
@@ -100,7 +121,8 @@ fn to_ascii_compatible(file: &[u8]) -> Cow<'_, [u8]> {
 /// Line numbers and spans, without line ends. A line that ends in a lone backslash takes in the next.
 fn logical_lines(text: &[u8]) -> Vec<(usize, Range<usize>)> {
     let mut lines: Vec<(usize, Range<usize>)> = Vec::new();
-    let (mut start, mut number, mut continued) = (if text.starts_with(BOM) { BOM.len() } else { 0 }, 1, false);
+    let (mut start, mut number, mut continued) =
+        (if text.starts_with(BOM) { BOM.len() } else { 0 }, 1, false);
     while start < text.len() {
         let end = memchr::memchr2(b'\n', b'\r', &text[start..]).map_or(text.len(), |at| start + at);
         let line = &text[start..end];
@@ -109,8 +131,14 @@ fn logical_lines(text: &[u8]) -> Vec<(usize, Range<usize>)> {
             Some((_, span)) if continued => span.end = end,
             _ => lines.push((number, start..end)),
         }
-        continued = !is_comment && line.iter().rev().take_while(|&&byte| byte == b'\\').count() % 2 == 1;
-        start = end + if text[end..].starts_with(b"\r\n") { 2 } else { 1 };
+        continued =
+            !is_comment && line.iter().rev().take_while(|&&byte| byte == b'\\').count() % 2 == 1;
+        start = end
+            + if text[end..].starts_with(b"\r\n") {
+                2
+            } else {
+                1
+            };
         number += 1;
     }
     lines
@@ -118,7 +146,9 @@ fn logical_lines(text: &[u8]) -> Vec<(usize, Range<usize>)> {
 
 fn without_comment(line: &str) -> &str {
     let starts_comment = |rest: &str| rest.starts_with('#') || rest.starts_with("//");
-    let blank = line.char_indices().find(|&(at, c)| is_blank(c) && starts_comment(&line[at + c.len_utf8()..]));
+    let blank = line
+        .char_indices()
+        .find(|&(at, c)| is_blank(c) && starts_comment(&line[at + c.len_utf8()..]));
     blank.map_or(line, |(at, _)| &line[..at])
 }
 
@@ -129,7 +159,11 @@ fn join_surrogates(line: &str) -> String {
     while let Some(c) = rest.chars().next() {
         let high = unit(rest).filter(|high| (0xD800..0xDC00).contains(high));
         let pair = high.and_then(|high| char::decode_utf16([high, unit(&rest[6..])?]).next()?.ok());
-        let length = if rest.starts_with("\\\\") { 2 } else { c.len_utf8() };
+        let length = if rest.starts_with("\\\\") {
+            2
+        } else {
+            c.len_utf8()
+        };
         match pair {
             Some(pair) => joined.push(pair),
             None => joined.push_str(&rest[..length]),
@@ -142,7 +176,11 @@ fn join_surrogates(line: &str) -> String {
 /// The blank keeps `java-properties` from taking a start for a byte order mark, which can make it panic.
 fn read_pair(line: &str) -> Option<(String, String)> {
     let line = format!(" {line}");
-    match PropertiesIter::new_with_encoding(line.as_bytes(), UTF_8).next()?.ok()?.consume_content() {
+    match PropertiesIter::new_with_encoding(line.as_bytes(), UTF_8)
+        .next()?
+        .ok()?
+        .consume_content()
+    {
         LineContent::KVPair(key, value) => Some((key, value)),
         LineContent::Comment(_) => None,
     }
@@ -153,14 +191,21 @@ mod tests {
     use super::*;
 
     fn pairs(file: &[u8]) -> Vec<String> {
-        parse(file).unwrap().iter().map(|line| format!("{}={}", line.key, line.value)).collect()
+        parse(file)
+            .unwrap()
+            .iter()
+            .map(|line| format!("{}={}", line.key, line.value))
+            .collect()
     }
 
     #[test]
     fn reads_what_the_library_alone_cannot() {
         let file = "# D:\\users\\\na : 杭州 # C:\\users\nb=\\ud83d\\ude00\rc = 1s \\\n   5s\r\nd=\"x\"\u{a0}\n";
         assert_eq!(pairs(file.as_bytes()), ["a=杭州", "b=😀", "c=1s 5s", "d=x"]);
-        let utf16: Vec<u8> = "\u{feff}a=杭州\r\n".encode_utf16().flat_map(u16::to_le_bytes).collect();
+        let utf16: Vec<u8> = "\u{feff}a=杭州\r\n"
+            .encode_utf16()
+            .flat_map(u16::to_le_bytes)
+            .collect();
         assert_eq!(pairs(&utf16), ["a=杭州"]);
     }
 
@@ -173,7 +218,10 @@ mod tests {
     fn edits_touch_only_their_lines() {
         let file = b"#\xC3\xC5\r\na = 1\r\nb = 2\r\na = 3\r\nc=4";
         let edited = edit(file, &[("a", "5".into()), ("d", "杭\n".into())]).unwrap();
-        assert_eq!(edited, b"#\xC3\xC5\r\na = 1\r\nb = 2\r\na=5\r\nc=4\r\nd=\\u676D\\u000A\r\n");
+        assert_eq!(
+            edited,
+            b"#\xC3\xC5\r\na = 1\r\nb = 2\r\na=5\r\nc=4\r\nd=\\u676D\\u000A\r\n"
+        );
     }
 
     #[test]

@@ -31,7 +31,10 @@ pub struct Remark {
 
 impl Remark {
     pub fn new(key: &str, text: impl ToString) -> Self {
-        Self { key: key.into(), text: text.to_string() }
+        Self {
+            key: key.into(),
+            text: text.to_string(),
+        }
     }
 }
 
@@ -60,7 +63,9 @@ pub trait Settings: Default + 'static {
     const DECLARATIONS: &'static [Declaration<Self>];
 
     fn declaration(key: &str) -> Option<&'static Declaration<Self>> {
-        Self::DECLARATIONS.iter().find(|declaration| declaration.key == key)
+        Self::DECLARATIONS
+            .iter()
+            .find(|declaration| declaration.key == key)
     }
 
     /// Applies a file's lines; the last duplicate wins. Returns warnings, or the first value that cannot be used.
@@ -68,32 +73,56 @@ pub trait Settings: Default + 'static {
         let mut warnings = Vec::new();
         let mut last: HashMap<String, &Line> = HashMap::new();
         for line in lines {
-            if let Some(earlier) = last.insert(current_spelling(&line.key), line).filter(|old| old.value != line.value)
+            if let Some(earlier) = last
+                .insert(current_spelling(&line.key), line)
+                .filter(|old| old.value != line.value)
             {
-                let text = format!("line {} overrides the different value on line {}", line.number, earlier.number);
+                let text = format!(
+                    "line {} overrides the different value on line {}",
+                    line.number, earlier.number
+                );
                 warnings.push(Remark::new(&line.key, text));
             }
         }
-        for line in lines.iter().filter(|line| last[&current_spelling(&line.key)].number == line.number) {
+        for line in lines
+            .iter()
+            .filter(|line| last[&current_spelling(&line.key)].number == line.number)
+        {
             let remark = |text: &str| Remark::new(&line.key, text);
             let key = current_spelling(&line.key);
             let Some(declaration) = Self::declaration(&key) else {
                 warnings.push(unknown_key::<Self>(line)?);
                 continue;
             };
-            (declaration.set)(self, &line.value)
-                .map_err(|expected| remark(&format!("{:?} on line {} is not {expected}", line.value, line.number)))?;
+            (declaration.set)(self, &line.value).map_err(|expected| {
+                remark(&format!(
+                    "{:?} on line {} is not {expected}",
+                    line.value, line.number
+                ))
+            })?;
             let used = (declaration.get)(self);
             let is_javas = declaration.flags & flag::OURS == 0;
-            let is_miscased_enum = is_javas && used != line.value && used == line.value.to_uppercase();
+            let is_miscased_enum =
+                is_javas && used != line.value && used == line.value.to_uppercase();
             if key != line.key {
-                warnings.push(remark(&format!("read as {key}; Java 3.2.6 ignores this spelling")));
+                warnings.push(remark(&format!(
+                    "read as {key}; Java 3.2.6 ignores this spelling"
+                )));
             } else if line.java_value.as_ref() != Some(&line.value) || is_miscased_enum {
-                let java =
-                    line.java_value.as_ref().map_or("does not see this line".into(), |it| format!("reads {it:?}"));
-                warnings.push(remark(&format!("read as {used:?}; Java 3.2.6 {java} and may have used another value")));
+                let java = line
+                    .java_value
+                    .as_ref()
+                    .map_or("does not see this line".into(), |it| {
+                        format!("reads {it:?}")
+                    });
+                warnings.push(remark(&format!(
+                    "read as {used:?}; Java 3.2.6 {java} and may have used another value"
+                )));
             } else if used == "true" && !line.value.eq_ignore_ascii_case("true") {
-                warnings.push(remark(&format!("{:?} is read as true; Java 3.2.6 reads it as false", line.value)));
+                warnings.push(remark(&format!(
+                    "{:?} is read as true; Java 3.2.6 reads it as false",
+                    line.value
+                )));
             }
         }
         Ok(warnings)
@@ -101,27 +130,52 @@ pub trait Settings: Default + 'static {
 
     /// The values in effect, as a file that reads back the same. `flags` selects keys; 0 selects all.
     fn print(&self, flags: u8) -> String {
-        let selected = Self::DECLARATIONS.iter().filter(|declaration| declaration.flags & flags == flags);
-        selected.map(|declaration| file::format_line(declaration.key, &(declaration.get)(self)) + "\n").collect()
+        let selected = Self::DECLARATIONS
+            .iter()
+            .filter(|declaration| declaration.flags & flags == flags);
+        selected
+            .map(|declaration| file::format_line(declaration.key, &(declaration.get)(self)) + "\n")
+            .collect()
     }
 
     /// The manual's reference table.
     fn reference() -> String {
         let defaults = Self::default();
         let mut page = String::from("| Key | Default | Notes | Meaning |\n|---|---|---|---|\n");
-        let (ignored, used): (Vec<_>, Vec<_>) = Self::DECLARATIONS.iter().partition(|it| it.flags & flag::IGNORED != 0);
-        for Declaration { key, flags, meaning, get, .. } in used {
+        let (ignored, used): (Vec<_>, Vec<_>) = Self::DECLARATIONS
+            .iter()
+            .partition(|it| it.flags & flag::IGNORED != 0);
+        for Declaration {
+            key,
+            flags,
+            meaning,
+            get,
+            ..
+        } in used
+        {
             let default = match get(&defaults) {
                 _ if flags & flag::DETECTED != 0 => "see meaning".into(),
                 value if value.is_empty() => "none".into(),
                 value => format!("`{value}`"),
             };
-            let notes = [(flag::LIVE, "live"), (flag::OURS, "new")].into_iter().filter(|note| flags & note.0 != 0);
+            let notes = [(flag::LIVE, "live"), (flag::OURS, "new")]
+                .into_iter()
+                .filter(|note| flags & note.0 != 0);
             let notes = notes.map(|note| note.1).collect::<Vec<_>>().join(", ");
-            _ = writeln!(page, "| `{key}` | {default} | {notes} | {} |", meaning.trim());
+            _ = writeln!(
+                page,
+                "| `{key}` | {default} | {notes} | {} |",
+                meaning.trim()
+            );
         }
-        let ignored: Vec<String> = ignored.iter().map(|declaration| format!("`{}`", declaration.key)).collect();
-        page + &format!("\nAccepted and reported back, with no effect: {}.\n", ignored.join(", "))
+        let ignored: Vec<String> = ignored
+            .iter()
+            .map(|declaration| format!("`{}`", declaration.key))
+            .collect();
+        page + &format!(
+            "\nAccepted and reported back, with no effect: {}.\n",
+            ignored.join(", ")
+        )
     }
 }
 
@@ -131,15 +185,32 @@ fn current_spelling(key: &str) -> String {
 }
 
 fn unknown_key<S: Settings>(line: &Line) -> Result<Remark, Remark> {
-    let promise = UNKEPT_PROMISES.iter().find(|(key, _)| key.eq_ignore_ascii_case(&line.key));
+    let promise = UNKEPT_PROMISES
+        .iter()
+        .find(|(key, _)| key.eq_ignore_ascii_case(&line.key));
     if let Some((_, feature)) = promise.filter(|_| bool::parse(&line.value) != Ok(false)) {
-        let text = format!("this asks for {feature}, which Retrorocket does not provide; remove it or set it to false");
+        let text = format!(
+            "this asks for {feature}, which Retrorocket does not provide; remove it or set it to false"
+        );
         return Err(Remark::new(&line.key, text));
     }
-    let distance = |key: &str| strsim::damerau_levenshtein(&key.to_lowercase(), &line.key.to_lowercase());
-    let nearest = S::DECLARATIONS.iter().map(|declaration| declaration.key).min_by_key(|key| distance(key));
-    let hint = nearest.filter(|key| distance(key) <= 3).map(|key| format!("; did you mean {key}?"));
-    Ok(Remark::new(&line.key, format!("unknown key on line {}, ignored{}", line.number, hint.unwrap_or_default())))
+    let distance =
+        |key: &str| strsim::damerau_levenshtein(&key.to_lowercase(), &line.key.to_lowercase());
+    let nearest = S::DECLARATIONS
+        .iter()
+        .map(|declaration| declaration.key)
+        .min_by_key(|key| distance(key));
+    let hint = nearest
+        .filter(|key| distance(key) <= 3)
+        .map(|key| format!("; did you mean {key}?"));
+    Ok(Remark::new(
+        &line.key,
+        format!(
+            "unknown key on line {}, ignored{}",
+            line.number,
+            hint.unwrap_or_default()
+        ),
+    ))
 }
 
 /// Declares a settings struct: `/// meaning`, then `"key" [FLAGS] field: Type = default;` for each setting.
@@ -182,16 +253,25 @@ macro_rules! settings {
 pub fn java_property(name: &str) -> Option<String> {
     let options = std::env::var("JAVA_OPT").ok()?;
     let prefix = format!("-D{name}=");
-    options.split_whitespace().filter_map(|option| option.strip_prefix(&prefix)).next_back().map(String::from)
+    options
+        .split_whitespace()
+        .filter_map(|option| option.strip_prefix(&prefix))
+        .next_back()
+        .map(String::from)
 }
 
 /// `path` under the home directory.
 pub fn in_home(path: &str) -> String {
-    let home = java_property("user.home").map(Into::into).or_else(std::env::home_dir).unwrap_or_else(|| ".".into());
+    let home = java_property("user.home")
+        .map(Into::into)
+        .or_else(std::env::home_dir)
+        .unwrap_or_else(|| ".".into());
     home.join(path).to_string_lossy().into_owned()
 }
 
 /// The original's log folder when a launcher from `bin/` started us, and otherwise none.
 pub fn default_log_directory() -> String {
-    std::env::var_os("RETROROCKET_LAUNCHER").map(|_| in_home("logs/rocketmqlogs")).unwrap_or_default()
+    std::env::var_os("RETROROCKET_LAUNCHER")
+        .map(|_| in_home("logs/rocketmqlogs"))
+        .unwrap_or_default()
 }

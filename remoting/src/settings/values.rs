@@ -87,8 +87,13 @@ pub struct Bounded<const MIN: u32, const MAX: u32>(pub u32);
 
 impl<const MIN: u32, const MAX: u32> SettingValue for Bounded<MIN, MAX> {
     fn parse(text: &str) -> Result<Self, String> {
-        let value = text.parse().ok().filter(|value| (MIN..=MAX).contains(value));
-        value.map(Self).ok_or_else(|| format!("a whole number from {MIN} to {MAX}"))
+        let value = text
+            .parse()
+            .ok()
+            .filter(|value| (MIN..=MAX).contains(value));
+        value
+            .map(Self)
+            .ok_or_else(|| format!("a whole number from {MIN} to {MAX}"))
     }
 
     fn show(&self) -> String {
@@ -102,10 +107,14 @@ pub struct Host(pub String);
 
 impl SettingValue for Host {
     fn parse(text: &str) -> Result<Self, String> {
-        let is_name = text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b".-_".contains(&byte))
+        let is_name = text
+            .bytes()
+            .all(|byte| byte.is_ascii_alphanumeric() || b".-_".contains(&byte))
             && text.contains(|c: char| c.is_ascii_alphabetic());
         let valid = is_name || text.parse::<std::net::Ipv4Addr>().is_ok();
-        valid.then(|| Self(text.into())).ok_or_else(|| "an IPv4 address or a host name".into())
+        valid
+            .then(|| Self(text.into()))
+            .ok_or_else(|| "an IPv4 address or a host name".into())
     }
 
     fn show(&self) -> String {
@@ -122,8 +131,15 @@ impl SettingValue for NameServers {
             let (host, port) = address.split_once(':')?;
             (Host::parse(host).is_ok() && port.parse::<u16>().is_ok()).then(|| address.to_owned())
         };
-        let addresses = text.split(';').map(str::trim).filter(|address| !address.is_empty()).map(parse);
-        addresses.collect::<Option<_>>().map(Self).ok_or_else(|| "a list like 127.0.0.1:9876;192.168.0.1:9876".into())
+        let addresses = text
+            .split(';')
+            .map(str::trim)
+            .filter(|address| !address.is_empty())
+            .map(parse);
+        addresses
+            .collect::<Option<_>>()
+            .map(Self)
+            .ok_or_else(|| "a list like 127.0.0.1:9876;192.168.0.1:9876".into())
     }
 
     fn show(&self) -> String {

@@ -22,7 +22,11 @@ fn choose(condition: Expression, then: Expression, otherwise: Expression) -> Exp
 }
 
 pub(super) fn cast((expression, kind): Typed, to: Scalar) -> Expression {
-    if kind == Type::Primitive(to) { expression } else { Expression::Cast(to, expression.into()) }
+    if kind == Type::Primitive(to) {
+        expression
+    } else {
+        Expression::Cast(to, expression.into())
+    }
 }
 
 impl<'a> Compiler<'a> {
@@ -34,7 +38,10 @@ impl<'a> Compiler<'a> {
             ("method_invocation", _) => self.invocation(node),
             ("object_creation_expression", _) => self.creation(node),
             ("array_access", &[array, index]) => {
-                let arguments = vec![self.expression_as(array, Type::Body)?, self.expression_as(index, Type::INT)?];
+                let arguments = vec![
+                    self.expression_as(array, Type::Body)?,
+                    self.expression_as(index, Type::INT)?,
+                ];
                 Ok((Expression::Native(library::body_byte, arguments), Type::INT))
             }
             ("unary_expression", &[operand]) => self.unary(node, operand),
@@ -42,7 +49,9 @@ impl<'a> Compiler<'a> {
                 let sides = (self.expression(left)?, self.expression(right)?);
                 self.binary(self.part(node, "operator")?, self.symbol(node)?, sides)
             }
-            ("ternary_expression", &[condition, then, otherwise]) => self.ternary(node, condition, [then, otherwise]),
+            ("ternary_expression", &[condition, then, otherwise]) => {
+                self.ternary(node, condition, [then, otherwise])
+            }
             ("assignment_expression", &[target, value]) => {
                 let value = self.expression(value)?;
                 self.assignment(target, self.symbol(node)?.trim_end_matches('='), value)
@@ -51,7 +60,9 @@ impl<'a> Compiler<'a> {
                 let (value, to) = (self.expression(value)?, self.declared_type(node)?);
                 self.narrow(node, value, to).map(|value| (value, to))
             }
-            (kind, _) => literal(kind, self.text(node)).map(constant).ok_or_else(|| self.refuse_kind(node)),
+            (kind, _) => literal(kind, self.text(node))
+                .map(constant)
+                .ok_or_else(|| self.refuse_kind(node)),
         }
     }
 
@@ -66,7 +77,9 @@ impl<'a> Compiler<'a> {
 
     pub(super) fn convert(&self, node: Node<'a>, value: Typed, to: Type) -> Checked<Expression> {
         match to {
-            _ if !value.1.converts_to(to, true) => Err(self.refuse(node, format!("{} where {to} is needed", value.1))),
+            _ if !value.1.converts_to(to, true) => {
+                Err(self.refuse(node, format!("{} where {to} is needed", value.1)))
+            }
             Type::Primitive(scalar) => Ok(cast(value, scalar)),
             _ => Ok(value.0),
         }
@@ -84,25 +97,46 @@ impl<'a> Compiler<'a> {
         let name = self.text(node);
         match self.local(name) {
             Some((slot, kind)) => Ok((Expression::Local(slot), kind)),
-            None => self.field(name)?.ok_or_else(|| self.refuse(node, format!("the name {name}"))),
+            None => self
+                .field(name)?
+                .ok_or_else(|| self.refuse(node, format!("the name {name}"))),
         }
     }
 
     /// `symbol` is empty for a plain assignment.
     fn assignment(&self, target: Node<'a>, symbol: &str, mut value: Typed) -> Checked<Typed> {
-        let stateful = || self.refuse(target, format!("an assignment to {}, which is not a local", self.text(target)));
+        let stateful = || {
+            self.refuse(
+                target,
+                format!(
+                    "an assignment to {}, which is not a local",
+                    self.text(target)
+                ),
+            )
+        };
         let (slot, kind) = self.local(self.text(target)).ok_or_else(stateful)?;
         if !symbol.is_empty() {
             value = self.binary(target, symbol, ((Expression::Local(slot), kind), value))?;
         }
-        Ok((Expression::Assign(slot, self.narrow(target, value, kind)?.into()), kind))
+        Ok((
+            Expression::Assign(slot, self.narrow(target, value, kind)?.into()),
+            kind,
+        ))
     }
 
     /// `++` or `--`, as a statement of its own.
     pub(super) fn update(&mut self, node: Node<'a>) -> Checked<Expression> {
         let target = parts(node).pop().ok_or_else(|| self.refuse_kind(node))?;
-        let rises = node.children(&mut node.walk()).any(|child| child.kind() == "++");
-        Ok(self.assignment(target, if rises { "+" } else { "-" }, constant((1.into(), Type::INT)))?.0)
+        let rises = node
+            .children(&mut node.walk())
+            .any(|child| child.kind() == "++");
+        Ok(self
+            .assignment(
+                target,
+                if rises { "+" } else { "-" },
+                constant((1.into(), Type::INT)),
+            )?
+            .0)
     }
 
     fn unary(&mut self, node: Node<'a>, operand: Node<'a>) -> Checked<Typed> {
@@ -126,7 +160,8 @@ impl<'a> Compiler<'a> {
     fn binary(&self, at: Node<'a>, symbol: &str, (left, right): (Typed, Typed)) -> Checked<Typed> {
         let kinds = [left.1, right.1];
         let misfit = || self.refuse(at, format!("{} {symbol} {}", kinds[0], kinds[1]));
-        let has_text = |kind: &Type| kind.is_plain_value() || *kind == Type::Address || self.scope.is_printing;
+        let has_text =
+            |kind: &Type| kind.is_plain_value() || *kind == Type::Address || self.scope.is_printing;
         let is_logical = kinds.map(Type::scalar) == [Some(Scalar::Boolean); 2];
         let operator = match symbol {
             "&&" | "||" if is_logical => {
@@ -139,17 +174,26 @@ impl<'a> Compiler<'a> {
                 return Ok((both, Type::BOOLEAN));
             }
             "+" if kinds.contains(&Type::String) && kinds.iter().all(has_text) => {
-                return Ok((Expression::Native(library::concatenate, vec![left.0, right.0]), Type::String));
+                return Ok((
+                    Expression::Native(library::concatenate, vec![left.0, right.0]),
+                    Type::String,
+                ));
             }
             "==" | "!=" if !kinds.into_iter().any(Type::is_primitive) => {
                 if !kinds.contains(&Type::Null) {
-                    return Err(
-                        self.refuse(at, format!("{symbol} on two objects, which compares identity; use equals"))
-                    );
+                    return Err(self.refuse(
+                        at,
+                        format!("{symbol} on two objects, which compares identity; use equals"),
+                    ));
                 }
-                let are_null =
-                    Expression::Native(|_, sides| Ok(sides.iter().all(Value::is_null).into()), vec![left.0, right.0]);
-                return Ok((choose(are_null, boolean(symbol == "=="), boolean(symbol != "==")), Type::BOOLEAN));
+                let are_null = Expression::Native(
+                    |_, sides| Ok(sides.iter().all(Value::is_null).into()),
+                    vec![left.0, right.0],
+                );
+                return Ok((
+                    choose(are_null, boolean(symbol == "=="), boolean(symbol != "==")),
+                    Type::BOOLEAN,
+                ));
             }
             _ => Operator::named(symbol).ok_or_else(misfit)?,
         };
@@ -157,20 +201,42 @@ impl<'a> Compiler<'a> {
         let whole = promoted.filter(|scalar| *scalar < Scalar::Double);
         let scalar = match operator {
             Operator::Bitwise(_) if is_logical => Some(Scalar::Boolean),
-            Operator::Compare(_) if is_logical && matches!(symbol, "==" | "!=") => Some(Scalar::Boolean),
+            Operator::Compare(_) if is_logical && matches!(symbol, "==" | "!=") => {
+                Some(Scalar::Boolean)
+            }
             Operator::Bitwise(_) => whole,
             Operator::Shift(_) => whole.and(kinds[0].promoted(Type::INT)),
             Operator::Arithmetic(..) | Operator::Compare(_) => promoted,
         };
         let scalar = scalar.ok_or_else(misfit)?;
-        let result = if matches!(operator, Operator::Compare(_)) { Type::BOOLEAN } else { Type::Primitive(scalar) };
-        Ok((Expression::Binary(operator, Box::new([cast(left, scalar), cast(right, scalar)])), result))
+        let result = if matches!(operator, Operator::Compare(_)) {
+            Type::BOOLEAN
+        } else {
+            Type::Primitive(scalar)
+        };
+        Ok((
+            Expression::Binary(
+                operator,
+                Box::new([cast(left, scalar), cast(right, scalar)]),
+            ),
+            result,
+        ))
     }
 
-    fn ternary(&mut self, node: Node<'a>, condition: Node<'a>, [then, otherwise]: [Node<'a>; 2]) -> Checked<Typed> {
+    fn ternary(
+        &mut self,
+        node: Node<'a>,
+        condition: Node<'a>,
+        [then, otherwise]: [Node<'a>; 2],
+    ) -> Checked<Typed> {
         let condition = self.expression_as(condition, Type::BOOLEAN)?;
         let (then, otherwise) = (self.expression(then)?, self.expression(otherwise)?);
-        let misfit = || self.refuse(node, format!("a choice between {} and {}", then.1, otherwise.1));
+        let misfit = || {
+            self.refuse(
+                node,
+                format!("a choice between {} and {}", then.1, otherwise.1),
+            )
+        };
         let kind = match (then.1, otherwise.1) {
             (a, b) if a == b => a,
             (Type::Null, other) | (other, Type::Null) => other.scalar().map_or(other, Type::Boxed),
@@ -181,6 +247,13 @@ impl<'a> Compiler<'a> {
                 _ => return Err(misfit()),
             },
         };
-        Ok((choose(condition, self.convert(node, then, kind)?, self.convert(node, otherwise, kind)?), kind))
+        Ok((
+            choose(
+                condition,
+                self.convert(node, then, kind)?,
+                self.convert(node, otherwise, kind)?,
+            ),
+            kind,
+        ))
     }
 }

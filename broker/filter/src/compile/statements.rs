@@ -14,19 +14,25 @@ impl<'a> Compiler<'a> {
     pub(super) fn statement(&mut self, node: Node<'a>) -> Checked<Statement> {
         Ok(match (node.kind(), &parts(node)[..]) {
             (";", _) => NOTHING,
-            ("block", body) => {
-                Statement::Block(self.scoped(|this| body.iter().map(|it| this.statement(*it)).collect())?)
-            }
+            ("block", body) => Statement::Block(
+                self.scoped(|this| body.iter().map(|it| this.statement(*it)).collect())?,
+            ),
             ("local_variable_declaration", _) => self.declaration(node)?,
-            ("expression_statement", &[switch]) if switch.kind() == "switch_expression" => self.statement(switch)?,
+            ("expression_statement", &[switch]) if switch.kind() == "switch_expression" => {
+                self.statement(switch)?
+            }
             ("expression_statement", &[step]) if step.kind() == "update_expression" => {
                 Statement::Evaluate(self.update(step)?)
             }
-            ("expression_statement", &[expression]) => Statement::Evaluate(self.expression(expression)?.0),
+            ("expression_statement", &[expression]) => {
+                Statement::Evaluate(self.expression(expression)?.0)
+            }
             ("if_statement", _) => {
                 let condition = self.expression_as(self.part(node, "condition")?, Type::BOOLEAN)?;
                 let then = self.statement(self.part(node, "consequence")?)?;
-                let otherwise = node.child_by_field_name("alternative").map_or(Ok(NOTHING), |it| self.statement(it))?;
+                let otherwise = node
+                    .child_by_field_name("alternative")
+                    .map_or(Ok(NOTHING), |it| self.statement(it))?;
                 Statement::If(condition, Box::new([then, otherwise]))
             }
             ("switch_expression", _) => self.scoped(|this| this.switch(node))?,
@@ -34,11 +40,14 @@ impl<'a> Compiler<'a> {
             ("return_statement", []) if self.scope.result == Some(Type::Void) => {
                 Statement::Return(Expression::Constant(Value::Null))
             }
-            ("return_statement", &[value]) => {
-                Statement::Return(self.expression_as(value, self.scope.result.unwrap_or(Type::Void))?)
-            }
+            ("return_statement", &[value]) => Statement::Return(
+                self.expression_as(value, self.scope.result.unwrap_or(Type::Void))?,
+            ),
             ("throw_statement", &[creation]) if creation.kind() == "object_creation_expression" => {
-                Statement::Throw(self.exception(self.part(creation, "type")?)?, self.printed(creation)?)
+                Statement::Throw(
+                    self.exception(self.part(creation, "type")?)?,
+                    self.printed(creation)?,
+                )
             }
             ("try_statement", [body, clauses @ ..]) => self.attempt(*body, clauses)?,
             _ => return Err(self.refuse_kind(node)),
@@ -57,9 +66,14 @@ impl<'a> Compiler<'a> {
         let mut assignments = Vec::new();
         for declarator in node.children_by_field_name("declarator", &mut node.walk()) {
             let kind = self.declared_type(declarator)?;
-            let value = declarator.child_by_field_name("value").map(|it| self.expression_as(it, kind)).transpose()?;
+            let value = declarator
+                .child_by_field_name("value")
+                .map(|it| self.expression_as(it, kind))
+                .transpose()?;
             let slot = self.declare(self.name(declarator), kind);
-            assignments.extend(value.map(|value| Statement::Evaluate(Expression::Assign(slot, value.into()))));
+            assignments.extend(
+                value.map(|value| Statement::Evaluate(Expression::Assign(slot, value.into()))),
+            );
         }
         Ok(Statement::Block(assignments))
     }
@@ -67,8 +81,11 @@ impl<'a> Compiler<'a> {
     fn switch(&mut self, node: Node<'a>) -> Checked<Statement> {
         let condition = self.part(node, "condition")?;
         let subject = self.expression(condition)?;
-        let kind =
-            if matches!(subject.1.scalar(), Some(Scalar::Char | Scalar::Int)) { Type::INT } else { Type::String };
+        let kind = if matches!(subject.1.scalar(), Some(Scalar::Char | Scalar::Int)) {
+            Type::INT
+        } else {
+            Type::String
+        };
         let subject = self.convert(condition, subject, kind)?;
         let (mut labels, mut default, mut body) = (Vec::new(), None, Vec::new());
         self.scope.is_in_switch = true;
@@ -79,17 +96,26 @@ impl<'a> Compiler<'a> {
             for item in parts(group) {
                 match (item.kind(), &parts(item)[..]) {
                     ("switch_label", []) => default = Some(body.len()),
-                    ("switch_label", &[label]) => labels.push((self.expression_as(label, kind)?, body.len())),
+                    ("switch_label", &[label]) => {
+                        labels.push((self.expression_as(label, kind)?, body.len()))
+                    }
                     _ => body.push(self.statement(item)?),
                 }
             }
         }
-        Ok(Statement::Switch { subject, labels, default: default.unwrap_or(body.len()), body })
+        Ok(Statement::Switch {
+            subject,
+            labels,
+            default: default.unwrap_or(body.len()),
+            body,
+        })
     }
 
     fn exception(&self, class: Node<'a>) -> Checked<&'static str> {
         let name = simple_name(self.text(class));
-        exception_lineage(name).next().ok_or_else(|| self.refuse(class, format!("the exception {name}")))
+        exception_lineage(name)
+            .next()
+            .ok_or_else(|| self.refuse(class, format!("the exception {name}")))
     }
 
     fn attempt(&mut self, body: Node<'a>, clauses: &[Node<'a>]) -> Checked<Statement> {
@@ -98,20 +124,33 @@ impl<'a> Compiler<'a> {
             match parts(*clause)[..] {
                 [block] => finally = self.statement(block)?,
                 [parameter, block] => {
-                    let classes = parts(parameter).into_iter().filter(|it| it.kind() == "catch_type").flat_map(parts);
-                    let mut classes = classes.map(|class| self.exception(class)).collect::<Checked<Vec<_>>>()?;
+                    let classes = parts(parameter)
+                        .into_iter()
+                        .filter(|it| it.kind() == "catch_type")
+                        .flat_map(parts);
+                    let mut classes = classes
+                        .map(|class| self.exception(class))
+                        .collect::<Checked<Vec<_>>>()?;
                     classes.sort_unstable();
                     classes.dedup();
                     let handler = self.scoped(|this| {
                         let slot = this.declare(this.name(parameter), Type::Exception);
-                        let caught = Expression::Assign(slot, Expression::Constant(Value::Opaque).into());
-                        Ok(Statement::Block(vec![Statement::Evaluate(caught), this.statement(block)?]))
+                        let caught =
+                            Expression::Assign(slot, Expression::Constant(Value::Opaque).into());
+                        Ok(Statement::Block(vec![
+                            Statement::Evaluate(caught),
+                            this.statement(block)?,
+                        ]))
                     })?;
                     catches.push((classes, handler));
                 }
                 _ => return Err(self.refuse_kind(*clause)),
             }
         }
-        Ok(Statement::Try { body: body.into(), catches, finally: finally.into() })
+        Ok(Statement::Try {
+            body: body.into(),
+            catches,
+            finally: finally.into(),
+        })
     }
 }

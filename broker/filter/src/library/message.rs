@@ -54,15 +54,25 @@ methods! { |machine, it|
 fn property(machine: &mut Machine<'_>, name: &[u8]) -> Result<Value, Fault> {
     machine.spend_bytes(2 * machine.record.properties.len())?;
     let found = properties::get(machine.record.properties, name);
-    Ok(found.map_or(Value::Null, |value| (&*String::from_utf8_lossy(value)).into()))
+    Ok(found.map_or(Value::Null, |value| {
+        (&*String::from_utf8_lossy(value)).into()
+    }))
 }
 
 fn named_property(machine: &mut Machine<'_>, name: &Value) -> Result<Value, Fault> {
-    if name.is_null() { Ok(Value::Null) } else { property(machine, String::from_utf16_lossy(name.text()?).as_bytes()) }
+    if name.is_null() {
+        Ok(Value::Null)
+    } else {
+        property(machine, String::from_utf16_lossy(name.text()?).as_bytes())
+    }
 }
 
 fn body<'a>(machine: &'a mut Machine<'_>, array: &Value) -> Result<&'a [u8], Fault> {
-    if array.is_null() { Err(null_pointer()) } else { machine.body() }
+    if array.is_null() {
+        Err(null_pointer())
+    } else {
+        machine.body()
+    }
 }
 
 pub(crate) fn body_length(machine: &mut Machine<'_>, arguments: &[Value]) -> Result<Value, Fault> {
@@ -71,10 +81,17 @@ pub(crate) fn body_length(machine: &mut Machine<'_>, arguments: &[Value]) -> Res
 
 pub(crate) fn body_byte(machine: &mut Machine<'_>, arguments: &[Value]) -> Result<Value, Fault> {
     let byte = body(machine, &arguments[0])?.get(arguments[1].int() as usize);
-    Ok(i32::from(*byte.ok_or_else(|| thrown("ArrayIndexOutOfBoundsException", arguments[1].int()))? as i8).into())
+    Ok(i32::from(
+        *byte.ok_or_else(|| thrown("ArrayIndexOutOfBoundsException", arguments[1].int()))? as i8,
+    )
+    .into())
 }
 
-fn decode(machine: &mut Machine<'_>, array: &Value, encoding: Option<&'static Encoding>) -> Result<Value, Fault> {
+fn decode(
+    machine: &mut Machine<'_>,
+    array: &Value,
+    encoding: Option<&'static Encoding>,
+) -> Result<Value, Fault> {
     let length = body(machine, array)?.len();
     machine.spend_bytes(2 * length)?;
     Ok(match (encoding, machine.body()?) {
@@ -87,7 +104,9 @@ fn decode(machine: &mut Machine<'_>, array: &Value, encoding: Option<&'static En
 pub(crate) fn charset(name: &str) -> Option<Native> {
     Some(match &*name.to_ascii_uppercase().replace(['-', '_'], "") {
         "UTF8" => |machine, it| decode(machine, &it[0], Some(encoding_rs::UTF_8)),
-        "GBK" | "GB2312" | "GB18030" => |machine, it| decode(machine, &it[0], Some(encoding_rs::GB18030)),
+        "GBK" | "GB2312" | "GB18030" => {
+            |machine, it| decode(machine, &it[0], Some(encoding_rs::GB18030))
+        }
         "ISO88591" => |machine, it| decode(machine, &it[0], None),
         _ => return None,
     })

@@ -26,20 +26,33 @@ use crate::value::Value;
 pub(crate) type Native = fn(&mut Machine<'_>, &[Value]) -> Result<Value, Fault>;
 
 /// The overloads of `Class.name` or `Class#name`, as they take `count` arguments besides a receiver.
-pub(crate) fn overloads(class: &str, separator: char, name: &str, count: usize) -> Vec<(Vec<Type>, (Type, Native))> {
+pub(crate) fn overloads(
+    class: &str,
+    separator: char,
+    name: &str,
+    count: usize,
+) -> Vec<(Vec<Type>, (Type, Native))> {
     let read = |(signature, native): &(&str, Native)| {
         let mut words = signature.split(' ');
         let (result, (classes, names)) = (words.next()?, words.next()?.split_once(separator)?);
-        if classes.split('|').all(|known| known != class) || names.split('|').all(|known| known != name) {
+        if classes.split('|').all(|known| known != class)
+            || names.split('|').all(|known| known != name)
+        {
             return None;
         }
-        let mut parameters: Vec<Type> = words.filter_map(|word| Type::named(word.trim_end_matches('*'))).collect();
+        let mut parameters: Vec<Type> = words
+            .filter_map(|word| Type::named(word.trim_end_matches('*')))
+            .collect();
         if signature.ends_with('*') {
             parameters.resize(count.max(parameters.len()), *parameters.last()?);
         }
         Some((parameters, (Type::named(result)?, *native)))
     };
-    [message::METHODS, numbers::METHODS, text::METHODS].into_iter().flatten().filter_map(read).collect()
+    [message::METHODS, numbers::METHODS, text::METHODS]
+        .into_iter()
+        .flatten()
+        .filter_map(read)
+        .collect()
 }
 
 pub(crate) fn constant(class: &str, name: &str) -> Option<(Value, Type)> {
@@ -51,7 +64,9 @@ pub(crate) fn constant(class: &str, name: &str) -> Option<(Value, Type)> {
         ("Double", "MAX_VALUE") => (f64::MAX.into(), Type::DOUBLE),
         ("Math", "PI") => (std::f64::consts::PI.into(), Type::DOUBLE),
         ("Boolean", "TRUE" | "FALSE") => ((name == "TRUE").into(), Type::named(class)?),
-        ("Locale", "ROOT" | "ENGLISH" | "US" | "CHINA" | "CHINESE") => (Value::Opaque, Type::Locale),
+        ("Locale", "ROOT" | "ENGLISH" | "US" | "CHINA" | "CHINESE") => {
+            (Value::Opaque, Type::Locale)
+        }
         ("MessageConst", "PROPERTY_TAGS" | "PROPERTY_KEYS") => {
             (name.trim_start_matches("PROPERTY_").into(), Type::String)
         }

@@ -8,9 +8,9 @@ use crate::value::{Value, thrown};
 
 /// The zero of each script whose digits Java 8 parses.
 const ZEROS: [u16; 35] = [
-    0x30, 0x660, 0x6F0, 0x7C0, 0x966, 0x9E6, 0xA66, 0xAE6, 0xB66, 0xBE6, 0xC66, 0xCE6, 0xD66, 0xE50, 0xED0, 0xF20,
-    0x1040, 0x1090, 0x17E0, 0x1810, 0x1946, 0x19D0, 0x1A80, 0x1A90, 0x1B50, 0x1BB0, 0x1C40, 0x1C50, 0xA620, 0xA8D0,
-    0xA900, 0xA9D0, 0xAA50, 0xABF0, 0xFF10,
+    0x30, 0x660, 0x6F0, 0x7C0, 0x966, 0x9E6, 0xA66, 0xAE6, 0xB66, 0xBE6, 0xC66, 0xCE6, 0xD66,
+    0xE50, 0xED0, 0xF20, 0x1040, 0x1090, 0x17E0, 0x1810, 0x1946, 0x19D0, 0x1A80, 0x1A90, 0x1B50,
+    0x1BB0, 0x1C40, 0x1C50, 0xA620, 0xA8D0, 0xA900, 0xA9D0, 0xAA50, 0xABF0, 0xFF10,
 ];
 
 methods! { |machine, it|
@@ -87,14 +87,20 @@ methods! { |machine, it|
 }
 
 pub(super) fn digit(unit: u16) -> Option<u8> {
-    ZEROS.iter().find_map(|zero| unit.checked_sub(*zero).filter(|digit| *digit < 10)).map(|digit| digit as u8)
+    ZEROS
+        .iter()
+        .find_map(|zero| unit.checked_sub(*zero).filter(|digit| *digit < 10))
+        .map(|digit| digit as u8)
 }
 
 fn bad_number(text: &Value) -> Fault {
     let text = text.to_text();
     thrown(
         "NumberFormatException",
-        format!("For input string: \"{}\"", String::from_utf16_lossy(&text[..text.len().min(100)])),
+        format!(
+            "For input string: \"{}\"",
+            String::from_utf16_lossy(&text[..text.len().min(100)])
+        ),
     )
 }
 
@@ -105,20 +111,31 @@ pub(super) fn parse_integer<T: TryFrom<i64>>(text: &Value, radix: i32) -> Result
         _ => digit(*unit).map_or('?', |digit| (b'0' + digit).into()),
     };
     let ascii: String = text.text_or_empty().iter().map(to_ascii).collect();
-    let number = (2..=36).contains(&radix).then(|| i64::from_str_radix(&ascii, radix as u32).ok()).flatten();
-    number.and_then(|number| number.try_into().ok()).ok_or_else(|| bad_number(text))
+    let number = (2..=36)
+        .contains(&radix)
+        .then(|| i64::from_str_radix(&ascii, radix as u32).ok())
+        .flatten();
+    number
+        .and_then(|number| number.try_into().ok())
+        .ok_or_else(|| bad_number(text))
 }
 
 fn parse_double(text: &Value) -> Result<f64, Fault> {
     let whole = String::from_utf16_lossy(trimmed(text.text()?));
     let unsigned = whole.strip_prefix(['+', '-']).unwrap_or(&whole);
     if unsigned.to_ascii_lowercase().starts_with("0x") && unsigned.contains(['p', 'P']) {
-        return Err(Fault::Impossible("a hexadecimal floating-point number cannot be parsed".into()));
+        return Err(Fault::Impossible(
+            "a hexadecimal floating-point number cannot be parsed".into(),
+        ));
     }
     let number = match unsigned {
         "NaN" | "Infinity" => whole.parse().ok(),
         _ if unsigned.starts_with(char::is_alphabetic) => None,
-        _ => whole.strip_suffix(['d', 'D', 'f', 'F']).unwrap_or(&whole).parse().ok(),
+        _ => whole
+            .strip_suffix(['d', 'D', 'f', 'F'])
+            .unwrap_or(&whole)
+            .parse()
+            .ok(),
     };
     number.ok_or_else(|| bad_number(text))
 }
@@ -129,18 +146,33 @@ pub(super) fn parse_boolean(text: &Value) -> bool {
 
 /// Every NaN is the same, and the largest.
 fn order(left: f64, right: f64) -> Ordering {
-    let canonical = |number: f64| if number.is_nan() { f64::NAN.abs() } else { number };
+    let canonical = |number: f64| {
+        if number.is_nan() {
+            f64::NAN.abs()
+        } else {
+            number
+        }
+    };
     canonical(left).total_cmp(&canonical(right))
 }
 
 fn extreme(sides: &[Value], wanted: Ordering) -> f64 {
     let (left, right) = (sides[0].double(), sides[1].double());
-    if left.is_nan() || (!right.is_nan() && order(left, right) == wanted) { left } else { right }
+    if left.is_nan() || (!right.is_nan() && order(left, right) == wanted) {
+        left
+    } else {
+        right
+    }
 }
 
 fn floor_mod(sides: &[Value]) -> Result<i64, Fault> {
-    let divisor =
-        Some(sides[1].long()).filter(|it| *it != 0).ok_or_else(|| thrown("ArithmeticException", "/ by zero"))?;
+    let divisor = Some(sides[1].long())
+        .filter(|it| *it != 0)
+        .ok_or_else(|| thrown("ArithmeticException", "/ by zero"))?;
     let rest = sides[0].long().wrapping_rem(divisor);
-    Ok(if rest != 0 && (rest < 0) != (divisor < 0) { rest + divisor } else { rest })
+    Ok(if rest != 0 && (rest < 0) != (divisor < 0) {
+        rest + divisor
+    } else {
+        rest
+    })
 }

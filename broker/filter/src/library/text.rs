@@ -70,17 +70,29 @@ methods! { |machine, it|
 }
 
 pub(crate) fn concatenate(_: &mut Machine<'_>, sides: &[Value]) -> Result<Value, Fault> {
-    Ok(Value::Text(sides[0].to_text().iter().chain(&*sides[1].to_text()).copied().collect()))
+    Ok(Value::Text(
+        sides[0]
+            .to_text()
+            .iter()
+            .chain(&*sides[1].to_text())
+            .copied()
+            .collect(),
+    ))
 }
 
 pub(super) fn trimmed(text: &[u16]) -> &[u16] {
-    let end = text.iter().rposition(|unit| *unit > 0x20).map_or(0, |last| last + 1);
+    let end = text
+        .iter()
+        .rposition(|unit| *unit > 0x20)
+        .map_or(0, |last| last + 1);
     &text[text.iter().position(|unit| *unit > 0x20).unwrap_or(0)..end]
 }
 
 fn substring(text: &Value, from: i32, to: i32) -> Result<&[u16], Fault> {
     let outside = || thrown("StringIndexOutOfBoundsException", format!("{from} to {to}"));
-    text.text()?.get(from as usize..to as usize).ok_or_else(outside)
+    text.text()?
+        .get(from as usize..to as usize)
+        .ok_or_else(outside)
 }
 
 /// By `Character.isWhitespace`.
@@ -93,8 +105,14 @@ fn is_blank(text: &Value) -> bool {
 /// As `equalsIgnoreCase` compares.
 fn folded(text: &Value) -> Vec<u16> {
     let fold = |unit: &u16| {
-        let Some(letter) = char::from_u32((*unit).into()) else { return *unit };
-        let upper = letter.to_uppercase().next().filter(|_| letter.to_uppercase().len() == 1).unwrap_or(letter);
+        let Some(letter) = char::from_u32((*unit).into()) else {
+            return *unit;
+        };
+        let upper = letter
+            .to_uppercase()
+            .next()
+            .filter(|_| letter.to_uppercase().len() == 1)
+            .unwrap_or(letter);
         upper.to_lowercase().next().unwrap_or(upper) as u16
     };
     text.text_or_empty().iter().map(fold).collect()
@@ -125,7 +143,12 @@ fn find_last(machine: &mut Machine<'_>, text: &[u16], part: &[u16]) -> Result<i3
     find(machine, text, part, (0..=text.len()).rev())
 }
 
-fn replace(machine: &mut Machine<'_>, text: &[u16], old: &[u16], new: &[u16]) -> Result<Value, Fault> {
+fn replace(
+    machine: &mut Machine<'_>,
+    text: &[u16],
+    old: &[u16],
+    new: &[u16],
+) -> Result<Value, Fault> {
     let (mut result, mut copied, mut from) = (Vec::new(), 0, 0);
     while let Ok(at) = usize::try_from(find(machine, text, old, from..)?) {
         machine.spend_bytes(size_of_val(new))?;

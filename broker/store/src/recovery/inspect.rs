@@ -33,7 +33,8 @@ pub struct Report {
 impl Report {
     fn problem(&mut self, text: impl FnOnce() -> String) {
         self.problem_count += 1;
-        self.problems.extend((self.problem_count <= LISTED_PROBLEMS).then(text));
+        self.problems
+            .extend((self.problem_count <= LISTED_PROBLEMS).then(text));
     }
 }
 
@@ -62,7 +63,10 @@ pub fn dump(
 
 fn read_only(config: Config) -> io::Result<Store> {
     if !config.log_folder.is_dir() {
-        return Err(unusable(format!("there is no store: {} is not a folder", config.log_folder.display())));
+        return Err(unusable(format!(
+            "there is no store: {} is not a folder",
+            config.log_folder.display()
+        )));
     }
     Store::unrecovered(config, |_| Ok(Lock::default()))
 }
@@ -76,8 +80,12 @@ fn walk(
 ) -> io::Result<u64> {
     loop {
         let stop = store.log.scan(range.clone(), &mut *visit)?;
-        let Some(flaw) = stop.flaw else { return Ok(stop.offset) };
-        let Some((next, _)) = store.log.search(stop.offset + 1..range.end)? else { return Ok(stop.offset) };
+        let Some(flaw) = stop.flaw else {
+            return Ok(stop.offset);
+        };
+        let Some((next, _)) = store.log.search(stop.offset + 1..range.end)? else {
+            return Ok(stop.offset);
+        };
         on_gap(stop.offset..next, flaw);
         range.start = next;
     }
@@ -93,63 +101,110 @@ struct Run {
 
 pub(super) fn inspect(store: &Store, progress: Progress<'_>) -> io::Result<Report> {
     let files = store.log.segments.survey()?;
-    let mut report = Report { stopped_cleanly: store.side.abort()? == Abort::Absent, ..Report::default() };
+    let mut report = Report {
+        stopped_cleanly: store.side.abort()? == Abort::Absent,
+        ..Report::default()
+    };
     // A start would cut what lies past the plan's end, and file again what lies past `queues_from`.
-    let plan = Plan::make(store, Trust::Checkpoint).inspect_err(|error| report.problem(|| error.to_string()));
-    let (limit, filed_to) = plan.as_ref().map_or((files.end, 0), |plan| (plan.end, plan.queues_from));
-    if report.stopped_cleanly && plan.is_ok() && filed_to < limit && !store.queues.all().is_empty() {
+    let plan = Plan::make(store, Trust::Checkpoint)
+        .inspect_err(|error| report.problem(|| error.to_string()));
+    let (limit, filed_to) = plan
+        .as_ref()
+        .map_or((files.end, 0), |plan| (plan.end, plan.queues_from));
+    if report.stopped_cleanly && plan.is_ok() && filed_to < limit && !store.queues.all().is_empty()
+    {
         report.problem(|| format!("some queues lack the records from log offset {filed_to} on"));
     }
 
-    let (mut runs, mut gaps, mut strays) = (HashMap::<(String, u32), Run>::default(), Vec::new(), Vec::new());
+    let (mut runs, mut gaps, mut strays) = (
+        HashMap::<(String, u32), Run>::default(),
+        Vec::new(),
+        Vec::new(),
+    );
     let mut visit = |record: Record<'_>| {
         let (at, offset) = (record.log_offset(), record.queue_offset());
         report.records += 1;
         progress(at - files.start, limit - files.start);
-        let Some(topic) = live_topic(store, &record) else { return Ok(()) };
+        let Some(topic) = live_topic(store, &record) else {
+            return Ok(());
+        };
         let run = runs.entry((topic.into(), record.queue_id())).or_default();
         // The checksum covers only the body. A record that its successor contradicts has a damaged header.
-        if let Some((stray, due)) =
-            run.suspect.take().filter(|(_, due)| run.next != Some(offset) && offset.wrapping_sub(*due) <= 1)
+        if let Some((stray, due)) = run
+            .suspect
+            .take()
+            .filter(|(_, due)| run.next != Some(offset) && offset.wrapping_sub(*due) <= 1)
         {
             strays.push(stray);
             run.next = Some(offset.max(due));
         }
-        run.suspect = run.next.filter(|due| *due != offset).map(|due| (at..at + record.bytes().len() as u64, due));
+        run.suspect = run
+            .next
+            .filter(|due| *due != offset)
+            .map(|due| (at..at + record.bytes().len() as u64, due));
         run.next = Some(offset.wrapping_add(1));
 
         let queue = store.queues.find(topic, record.queue_id());
-        let entry = queue.as_ref().map(|queue| queue.entry(offset)).transpose()?.flatten();
+        let entry = queue
+            .as_ref()
+            .map(|queue| queue.entry(offset))
+            .transpose()?
+            .flatten();
         // Java may have deleted the topic since, and numbered a new life of it from 0.
         let is_superseded = match &queue {
-            Some(queue) => queue.entry(queue.range().start)?.is_some_and(|first| first.log_offset > at),
-            None => {
-                plan.as_ref().is_ok_and(|plan| plan.tombstones.topics.get(topic).is_some_and(|it| at < it.log_offset))
-            }
+            Some(queue) => queue
+                .entry(queue.range().start)?
+                .is_some_and(|first| first.log_offset > at),
+            None => plan.as_ref().is_ok_and(|plan| {
+                plan.tombstones
+                    .topics
+                    .get(topic)
+                    .is_some_and(|it| at < it.log_offset)
+            }),
         };
-        let matches =
-            entry.is_some_and(|entry| entry.log_offset == at && entry.length as usize == record.bytes().len());
+        let matches = entry.is_some_and(|entry| {
+            entry.log_offset == at && entry.length as usize == record.bytes().len()
+        });
         if at < filed_to && !matches && !is_superseded {
             report.problem(|| {
-                format!("{topic} queue {} has no true entry {offset} for log offset {at}", record.queue_id())
+                format!(
+                    "{topic} queue {} has no true entry {offset} for log offset {at}",
+                    record.queue_id()
+                )
             });
         }
         Ok(())
     };
-    let end = walk(store, files.start..limit, &mut visit, &mut |gap, flaw| gaps.push((gap, flaw)))?;
+    let end = walk(store, files.start..limit, &mut visit, &mut |gap, flaw| {
+        gaps.push((gap, flaw))
+    })?;
     (report.log, report.queues) = (files.start..end, store.queues.all().len());
 
     let last_flaw = store.log.scan(end..limit, |_| Ok(()))?.flaw;
     let is_tail_damaged = end < limit && (plan.is_ok() || last_flaw != Some(Flaw::Blank));
-    gaps.extend(last_flaw.filter(|_| is_tail_damaged).map(|flaw| (end..limit, flaw)));
+    gaps.extend(
+        last_flaw
+            .filter(|_| is_tail_damaged)
+            .map(|flaw| (end..limit, flaw)),
+    );
     for (gap, flaw) in gaps {
         report.has_later_forms |= matches!(flaw, Flaw::Record(RecordError::LaterForm(_)));
-        report
-            .problem(|| format!("{}: {flaw}; {} bytes are unusable", store.log.place(gap.start), gap.end - gap.start));
+        report.problem(|| {
+            format!(
+                "{}: {flaw}; {} bytes are unusable",
+                store.log.place(gap.start),
+                gap.end - gap.start
+            )
+        });
         report.damaged.push(gap);
     }
     for stray in strays {
-        report.problem(|| format!("{}: the record's queue or queue offset is damaged", store.log.place(stray.start)));
+        report.problem(|| {
+            format!(
+                "{}: the record's queue or queue offset is damaged",
+                store.log.place(stray.start)
+            )
+        });
         report.damaged.push(stray);
     }
     Ok(report)

@@ -13,7 +13,9 @@ pub(super) fn refuse_if_missing(config: &Config) -> io::Result<()> {
     if !Log::new(config).segments.survey()?.is_empty() {
         return Ok(());
     }
-    let Some(witness) = witness_of_log(config)? else { return Ok(()) };
+    let Some(witness) = witness_of_log(config)? else {
+        return Ok(());
+    };
     Err(unusable(format!(
         "there is no log in {}, but {witness} in {} points into one. Nothing was changed. Mount the log's volume, or \
          set storePathCommitLog, which does not follow storePathRootDir. If the log is gone for good, move the folders \
@@ -28,7 +30,8 @@ fn witness_of_log(config: &Config) -> io::Result<Option<String>> {
     let side = Side::new(config);
     let java_ran_since = side.java_checkpoint()?.written_by_java;
     if let Some(checkpoint) = side.checkpoint()?.filter(|_| !java_ran_since) {
-        let has_records = checkpoint.last_record.is_some() || side.synced_mark()? > checkpoint.log_offset;
+        let has_records =
+            checkpoint.last_record.is_some() || side.synced_mark()? > checkpoint.log_offset;
         return Ok(has_records.then(|| "the checkpoint".into()));
     }
     let queues = Queues::new(config);

@@ -34,7 +34,10 @@ impl Store {
     }
 
     /// A store of which only the index headers and the tombstones have been read.
-    fn unrecovered(config: Config, lock: impl FnOnce(&Config) -> io::Result<Lock>) -> io::Result<Self> {
+    fn unrecovered(
+        config: Config,
+        lock: impl FnOnce(&Config) -> io::Result<Lock>,
+    ) -> io::Result<Self> {
         missing_log::refuse_if_missing(&config)?;
         let (lock, side) = (lock(&config)?, Side::new(&config));
         if lock.is_held() && side.abort()? == Abort::Javas {
@@ -44,7 +47,10 @@ impl Store {
             tuning: RwLock::default(),
             log: Log::new(&config),
             queues: Queues::new(&config),
-            index: Mutex::new(Index::load(&config, lock.is_held() || config.index_enabled)?),
+            index: Mutex::new(Index::load(
+                &config,
+                lock.is_held() || config.index_enabled,
+            )?),
             writer: Mutex::default(),
             tombstones: RwLock::new(side.tombstones()?),
             side,
@@ -68,7 +74,9 @@ impl Store {
         let plan = Plan::make(&self, trust)?;
         self.opened_at = plan.end;
         self.log.start.store(plan.files.start, Release);
-        [&self.log.end, &self.log.visible].iter().for_each(|mark| mark.store(plan.end, Release));
+        [&self.log.end, &self.log.visible]
+            .iter()
+            .for_each(|mark| mark.store(plan.end, Release));
         self.log.synced.store(plan.synced.min(plan.end), Release);
         self.writer.get_mut().files = plan.files.clone();
         self.writer.get_mut().last_record = plan.last_record;
@@ -89,7 +97,11 @@ impl Store {
         self.side.set_abort()?;
         if let Some(dropped) = &plan.dropped {
             let copy = self.keep_copy(dropped.clone())?;
-            tracing::warn!("cut a torn tail at {}; a copy is in {}", self.log.place(plan.end), copy.display());
+            tracing::warn!(
+                "cut a torn tail at {}; a copy is in {}",
+                self.log.place(plan.end),
+                copy.display()
+            );
         }
         let mut writer = self.writer.lock();
         writer.has_debris = !plan.is_tidy;
@@ -105,7 +117,10 @@ impl Store {
             }
             queue.hide_before(plan.files.start)?;
         }
-        plan.tombstones.topics.iter().try_for_each(|(topic, tombstone)| self.bury(topic, tombstone))?;
+        plan.tombstones
+            .topics
+            .iter()
+            .try_for_each(|(topic, tombstone)| self.bury(topic, tombstone))?;
         let mut index = self.index.lock();
         index.keep_first(plan.index_heads.len())?;
         index.heads.clone_from(&plan.index_heads);
@@ -114,24 +129,38 @@ impl Store {
 
     fn replay(&self, plan: &Plan) -> io::Result<()> {
         let mut key_hashes = Vec::new();
-        self.log.scan(plan.queues_from.min(plan.index_from)..plan.end, |record| {
-            let mut writer = self.writer.lock();
-            self.file_record(&mut writer, &record, plan.queues_from, plan.index_from, &mut key_hashes)?;
-            let is_behind = writer.is_behind(2);
-            drop(writer);
-            if is_behind { self.catch_up() } else { Ok(()) }
-        })?;
+        self.log
+            .scan(plan.queues_from.min(plan.index_from)..plan.end, |record| {
+                let mut writer = self.writer.lock();
+                self.file_record(
+                    &mut writer,
+                    &record,
+                    plan.queues_from,
+                    plan.index_from,
+                    &mut key_hashes,
+                )?;
+                let is_behind = writer.is_behind(2);
+                drop(writer);
+                if is_behind { self.catch_up() } else { Ok(()) }
+            })?;
         Ok(())
     }
 
     /// Copies part of the log into the side folder, as sparse as it is.
     pub(crate) fn keep_copy(&self, range: std::ops::Range<u64>) -> io::Result<std::path::PathBuf> {
         let name = format!("{:020}-{}", range.start, retrorocket_remoting::now_millis());
-        let (path, segments) = (self.side.folder.join("dropped").join(name), &self.log.segments);
+        let (path, segments) = (
+            self.side.folder.join("dropped").join(name),
+            &self.log.segments,
+        );
         let copy = self.config.disk.create(&path, range.end - range.start)?;
         for start in segments.starts(range.clone()) {
-            let within = range.start.saturating_sub(start)..segments.file_bytes().min(range.end - start);
-            let keep = |at, bytes: &[u8]| copy.write(start + at - range.start, bytes).map(|()| None::<()>);
+            let within =
+                range.start.saturating_sub(start)..segments.file_bytes().min(range.end - start);
+            let keep = |at, bytes: &[u8]| {
+                copy.write(start + at - range.start, bytes)
+                    .map(|()| None::<()>)
+            };
             segments.open(start)?.visit_data(within, keep)?;
         }
         copy.sync()?;

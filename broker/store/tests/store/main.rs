@@ -23,7 +23,9 @@ fn seeds(default: u64) -> std::ops::Range<u64> {
 
 /// In memory where there is such a place, since these tests sync all the time.
 fn scratch() -> tempfile::TempDir {
-    tempfile::tempdir_in("/dev/shm").or_else(|_| tempfile::tempdir()).unwrap()
+    tempfile::tempdir_in("/dev/shm")
+        .or_else(|_| tempfile::tempdir())
+        .unwrap()
 }
 
 /// Tiny files, so that every kind of boundary is crossed often.
@@ -44,7 +46,12 @@ fn config(root: &Path) -> Config {
 }
 
 fn draft<'a>(topic: &'a str, queue: u32, body: &'a str) -> Draft<'a> {
-    Draft::new(topic, queue, "127.0.0.1:10911".parse().unwrap(), body.as_bytes())
+    Draft::new(
+        topic,
+        queue,
+        "127.0.0.1:10911".parse().unwrap(),
+        body.as_bytes(),
+    )
 }
 
 /// Each body's first word is its key.
@@ -71,15 +78,29 @@ fn read_records(store: &Store, topic: &str, queue: u32) -> std::io::Result<Vec<u
     let mut next = queue.range().start;
     while next < queue.range().end {
         next = store
-            .read(&queue, next, &TagFilter::default(), ReadLimits::new(7, 9999), ReadMode::Blocking, &mut bytes)?
+            .read(
+                &queue,
+                next,
+                &TagFilter::default(),
+                ReadLimits::new(7, 9999),
+                ReadMode::Blocking,
+                &mut bytes,
+            )?
             .next;
     }
     Ok(bytes)
 }
 
 fn bodies_by_offset(records: &[u8]) -> BTreeMap<u64, String> {
-    let pair = |record: Record| (record.queue_offset(), String::from_utf8(record.body.to_vec()).unwrap());
-    Record::all(records).map(|record| pair(record.unwrap())).collect()
+    let pair = |record: Record| {
+        (
+            record.queue_offset(),
+            String::from_utf8(record.body.to_vec()).unwrap(),
+        )
+    };
+    Record::all(records)
+        .map(|record| pair(record.unwrap()))
+        .collect()
 }
 
 fn read_all(store: &Store, topic: &str, queue: u32) -> BTreeMap<u64, String> {
@@ -91,12 +112,22 @@ fn bodies(store: &Store, topic: &str) -> Vec<String> {
 }
 
 fn find(store: &Store, topic: &str, body: &str) -> Vec<u8> {
-    store.find_by_key(topic, body.split(' ').next().unwrap(), 0..=i64::MAX, ReadLimits::new(64, 1 << 20)).unwrap()
+    store
+        .find_by_key(
+            topic,
+            body.split(' ').next().unwrap(),
+            0..=i64::MAX,
+            ReadLimits::new(64, 1 << 20),
+        )
+        .unwrap()
 }
 
 fn files(folder: &Path) -> BTreeMap<PathBuf, Vec<u8>> {
     let mut found = BTreeMap::new();
-    for path in std::fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path()) {
+    for path in std::fs::read_dir(folder)
+        .unwrap()
+        .map(|entry| entry.unwrap().path())
+    {
         if path.is_dir() {
             found.append(&mut files(&path));
         } else {

@@ -59,16 +59,31 @@ impl Inode {
         let mut content = vec![0; random.choice(&self.0).unwrap().len()];
         let keeps_most = random.bool();
         for (index, sector) in content.chunks_mut(SECTOR).enumerate() {
-            let version = if keeps_most && random.u8(..4) > 0 { self.0.last() } else { random.choice(&self.0) };
-            sector.iter_mut().zip(version.unwrap().iter().skip(index * SECTOR)).for_each(|(to, from)| *to = *from);
+            let version = if keeps_most && random.u8(..4) > 0 {
+                self.0.last()
+            } else {
+                random.choice(&self.0)
+            };
+            sector
+                .iter_mut()
+                .zip(version.unwrap().iter().skip(index * SECTOR))
+                .for_each(|(to, from)| *to = *from);
         }
         content
     }
 }
 
 /// Lays out what could be found after a power loss that followed `tape`.
-fn lay_out(before: &BTreeMap<PathBuf, Vec<u8>>, tape: &[(PathBuf, Recorded)], random: &mut fastrand::Rng, root: &Path) {
-    let mut inodes: Vec<Inode> = before.values().map(|content| Inode(vec![content.clone()])).collect();
+fn lay_out(
+    before: &BTreeMap<PathBuf, Vec<u8>>,
+    tape: &[(PathBuf, Recorded)],
+    random: &mut fastrand::Rng,
+    root: &Path,
+) {
+    let mut inodes: Vec<Inode> = before
+        .values()
+        .map(|content| Inode(vec![content.clone()]))
+        .collect();
     let mut names: HashMap<PathBuf, usize> = before.keys().cloned().zip(0..).collect();
     // Folder changes reach the disk in order, so any of these states may be the one left.
     let mut states = vec![names.clone()];
@@ -86,7 +101,10 @@ fn lay_out(before: &BTreeMap<PathBuf, Vec<u8>>, tape: &[(PathBuf, Recorded)], ra
                 content[*at..][..bytes.len()].copy_from_slice(bytes);
             }),
             Recorded::Zero(from) => inodes[names[path]].change(|content| content[*from..].fill(0)),
-            Recorded::SyncFile => names.get(path).into_iter().for_each(|&inode| inodes[inode].sync()),
+            Recorded::SyncFile => names
+                .get(path)
+                .into_iter()
+                .for_each(|&inode| inodes[inode].sync()),
             Recorded::SyncFolder => states = vec![names.clone()],
             Recorded::SyncVolume => {
                 inodes.iter_mut().for_each(Inode::sync);
@@ -120,11 +138,19 @@ struct Sent {
 }
 
 /// Runs random work, a restart among it, and returns what was sent.
-fn work(config: &Config, tape: &Tape, random: &mut fastrand::Rng, serial: &mut u32, sent: &mut Vec<Sent>) {
+fn work(
+    config: &Config,
+    tape: &Tape,
+    random: &mut fastrand::Rng,
+    serial: &mut u32,
+    sent: &mut Vec<Sent>,
+) {
     let now = || tape.lock().unwrap().len();
     let mut store = Store::open(config.clone()).unwrap();
-    let mut ends: HashMap<_, _> =
-        QUEUES.iter().map(|&queue| (queue, store.queue(queue.0, queue.1).range().end)).collect();
+    let mut ends: HashMap<_, _> = QUEUES
+        .iter()
+        .map(|&queue| (queue, store.queue(queue.0, queue.1).range().end))
+        .collect();
     for _ in 0..25 {
         match random.u8(..16) {
             0 => store.checkpoint().unwrap(),
@@ -143,14 +169,21 @@ fn work(config: &Config, tape: &Tape, random: &mut fastrand::Rng, serial: &mut u
             }
             4..=6 => {
                 store.sync().unwrap();
-                sent.iter_mut().for_each(|sent| _ = sent.synced_at.get_or_insert(now()));
+                sent.iter_mut()
+                    .for_each(|sent| _ = sent.synced_at.get_or_insert(now()));
             }
             _ => {
                 let messages = random_messages(random, serial);
                 send_all(&store, &messages).unwrap();
                 for (topic, id, body) in messages {
                     let end = ends.get_mut(&(topic, id)).unwrap();
-                    sent.push(Sent { queue: (topic, id), offset: *end, body, synced_at: None, deleted: None });
+                    sent.push(Sent {
+                        queue: (topic, id),
+                        offset: *end,
+                        body,
+                        synced_at: None,
+                        deleted: None,
+                    });
                     *end += 1;
                 }
             }
@@ -163,21 +196,37 @@ fn judge(store: &Store, sent: &[Sent], crash: usize) -> Vec<Sent> {
     let mut survivors = Vec::new();
     for queue @ (topic, id) in QUEUES {
         let mut stored = read_all(store, topic, id);
-        assert_eq!(stored.len() as u64, store.queue(topic, id).range().count() as u64, "a queue has no gaps");
+        assert_eq!(
+            stored.len() as u64,
+            store.queue(topic, id).range().count() as u64,
+            "a queue has no gaps"
+        );
         for sent in sent.iter().filter(|sent| sent.queue == queue) {
             let found = stored.remove(&sent.offset);
             let (began, acknowledged) = sent.deleted.unwrap_or((usize::MAX, usize::MAX));
-            assert!(found.is_none() || acknowledged > crash, "{} came back after its deletion", sent.body);
+            assert!(
+                found.is_none() || acknowledged > crash,
+                "{} came back after its deletion",
+                sent.body
+            );
             assert!(
                 found.is_some() || began < crash || sent.synced_at.is_none_or(|at| at > crash),
                 "{} is lost",
                 sent.body
             );
-            let by_key = bodies_by_offset(&find(store, topic, &sent.body)).into_values().next();
+            let by_key = bodies_by_offset(&find(store, topic, &sent.body))
+                .into_values()
+                .next();
             assert_eq!(by_key, found, "the key of {}", sent.body);
             if let Some(body) = found {
                 assert_eq!(body, sent.body);
-                survivors.push(Sent { queue, offset: sent.offset, body, synced_at: Some(0), deleted: None });
+                survivors.push(Sent {
+                    queue,
+                    offset: sent.offset,
+                    body,
+                    synced_at: Some(0),
+                    deleted: None,
+                });
             }
         }
         assert_eq!(stored, BTreeMap::new(), "nobody sent these");
@@ -188,8 +237,13 @@ fn judge(store: &Store, sent: &[Sent], crash: usize) -> Vec<Sent> {
 #[test]
 fn nothing_synced_is_lost_and_nothing_wrong_is_served() {
     for seed in seeds(60) {
-        let (mut random, mut serial, mut sent, mut folder) = (fastrand::Rng::with_seed(seed), 0, Vec::new(), scratch());
-        let flush = if seed % 2 == 0 { FlushPolicy::BeforeVisible } else { FlushPolicy::Background };
+        let (mut random, mut serial, mut sent, mut folder) =
+            (fastrand::Rng::with_seed(seed), 0, Vec::new(), scratch());
+        let flush = if seed % 2 == 0 {
+            FlushPolicy::BeforeVisible
+        } else {
+            FlushPolicy::Background
+        };
         // Each round starts on the wreck of the last, so recovery itself loses power too.
         for round in 0..3 {
             let (root, tape) = (folder.path().to_owned(), Tape::default());
@@ -197,18 +251,41 @@ fn nothing_synced_is_lost_and_nothing_wrong_is_served() {
                 .into_iter()
                 .map(|(path, bytes)| (path.strip_prefix(&root).unwrap().into(), bytes))
                 .collect();
-            let config = Config { flush, disk: recording_disk(&root, &tape), ..config(&root) };
+            let config = Config {
+                flush,
+                disk: recording_disk(&root, &tape),
+                ..config(&root)
+            };
             work(&config, &tape, &mut random, &mut serial, &mut sent);
             let tape = tape.lock().unwrap();
             let mut next = None;
             for _ in 0..6 {
-                let crash = if random.u8(..4) == 0 { random.usize(..30) } else { random.usize(..=tape.len()) };
-                println!("seed {seed}, round {round}, crash at {crash} of {}", tape.len());
+                let crash = if random.u8(..4) == 0 {
+                    random.usize(..30)
+                } else {
+                    random.usize(..=tape.len())
+                };
+                println!(
+                    "seed {seed}, round {round}, crash at {crash} of {}",
+                    tape.len()
+                );
                 let (wreck, copy, image) = (scratch(), scratch(), random.u64(..));
                 for folder in [&wreck, &copy] {
-                    lay_out(&before, &tape[..crash], &mut fastrand::Rng::with_seed(image), folder.path());
+                    lay_out(
+                        &before,
+                        &tape[..crash],
+                        &mut fastrand::Rng::with_seed(image),
+                        folder.path(),
+                    );
                 }
-                next = Some((judge(&Store::open(super::config(copy.path())).unwrap(), &sent, crash), wreck));
+                next = Some((
+                    judge(
+                        &Store::open(super::config(copy.path())).unwrap(),
+                        &sent,
+                        crash,
+                    ),
+                    wreck,
+                ));
                 assert_eq!(problems(super::config(copy.path())), [""; 0]);
             }
             (sent, folder) = next.unwrap();

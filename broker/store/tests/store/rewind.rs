@@ -8,18 +8,40 @@ use retrorocket_remoting::record::sys_flag;
 use super::*;
 
 fn replica(root: &Path, disk: Disk) -> Store {
-    Store::open(Config { is_replica: true, disk, ..config(root) }).unwrap()
+    Store::open(Config {
+        is_replica: true,
+        disk,
+        ..config(root)
+    })
+    .unwrap()
 }
 
 /// Returns where the tail starts. It spans files, and holds a commit, a queue of its own and a deletion.
 fn fill(store: &Store) -> u64 {
     (0..40).for_each(|number| _ = send(store, "T", &format!("kept{number}")).unwrap());
     let prepared_offset = store.log_end();
-    let shared = store.append_one(&Draft { sys_flag: sys_flag::PREPARED, ..draft("T", 0, "prepared") }, b"").unwrap();
-    store
-        .append_one(&Draft { sys_flag: sys_flag::COMMITTED, prepared_offset, ..draft("T", 0, "prepared") }, b"")
+    let shared = store
+        .append_one(
+            &Draft {
+                sys_flag: sys_flag::PREPARED,
+                ..draft("T", 0, "prepared")
+            },
+            b"",
+        )
         .unwrap();
-    (0..80).for_each(|number| _ = send(store, ["T", "Tail"][number % 2], &format!("cut{number}")).unwrap());
+    store
+        .append_one(
+            &Draft {
+                sys_flag: sys_flag::COMMITTED,
+                prepared_offset,
+                ..draft("T", 0, "prepared")
+            },
+            b"",
+        )
+        .unwrap();
+    (0..80).for_each(|number| {
+        _ = send(store, ["T", "Tail"][number % 2], &format!("cut{number}")).unwrap()
+    });
     store.delete_topic("Gone").unwrap();
     shared
 }
@@ -48,14 +70,20 @@ fn a_cut_that_stops_at_any_write_can_be_repeated() {
             store.cut(shared).unwrap();
         }
         assert_eq!(
-            (bodies(&store, "T"), bodies(&store, "Tail"), store.open_transaction_count()),
+            (
+                bodies(&store, "T"),
+                bodies(&store, "Tail"),
+                store.open_transaction_count()
+            ),
             (kept.clone(), vec![], 1),
             "{allowed}"
         );
         assert!(find(&store, "T", "cut0").is_empty() && !find(&store, "T", "kept39").is_empty());
 
         store.lead().unwrap();
-        ["T", "Gone"].iter().for_each(|topic| _ = send(&store, topic, "new").unwrap());
+        ["T", "Gone"]
+            .iter()
+            .for_each(|topic| _ = send(&store, topic, "new").unwrap());
         drop(store);
         let store = replica(folder.path(), Disk::default());
         assert_eq!(

@@ -23,9 +23,15 @@ struct Line {
 
 /// A value is joined to its option, so that it can never be read as another option.
 fn command(name: &str, options: &[(&str, &str)]) -> Result<Command> {
-    let options = options.iter().map(|(option, value)| OsString::from(format!("--{option}={value}")));
+    let options = options
+        .iter()
+        .map(|(option, value)| OsString::from(format!("--{option}={value}")));
     let line = Line::try_parse_from([name.into()].into_iter().chain(options));
-    Ok(line.map_err(|error| anyhow::anyhow!("{}", error.to_string().lines().next().unwrap_or_default()))?.command)
+    Ok(line
+        .map_err(|error| {
+            anyhow::anyhow!("{}", error.to_string().lines().next().unwrap_or_default())
+        })?
+        .command)
 }
 
 struct Action {
@@ -54,16 +60,27 @@ impl Console {
 
     async fn plan(&self, fields: &Fields) -> Result<Action> {
         let (admin, topic, group) = (&self.tool.admin, fields.get("topic"), fields.get("group"));
-        let (to_topic, to_group) = (url("/topic", &[("name", topic)]), url("/group", &[("name", group)]));
+        let (to_topic, to_group) = (
+            url("/topic", &[("name", topic)]),
+            url("/group", &[("name", group)]),
+        );
         let (question, commands, next) = match fields.get("action") {
             "createTopic" => {
                 let (queues, cluster) = (fields.require("queues")?, fields.require("cluster")?);
                 ensure!(
-                    admin.topics(TopicSelection::All).await?.iter().all(|known| known != topic),
+                    admin
+                        .topics(TopicSelection::All)
+                        .await?
+                        .iter()
+                        .all(|known| known != topic),
                     "{topic} exists already"
                 );
-                let options =
-                    [("topic", topic), ("clusterName", cluster), ("readQueueNums", queues), ("writeQueueNums", queues)];
+                let options = [
+                    ("topic", topic),
+                    ("clusterName", cluster),
+                    ("readQueueNums", queues),
+                    ("writeQueueNums", queues),
+                ];
                 (
                     format!("Create {topic} with {queues} queues on each broker of {cluster}?"),
                     vec![command("updateTopic", &options)?],
@@ -72,41 +89,81 @@ impl Console {
             }
             "deleteTopic" => {
                 let holders = admin.route(topic).await?.topics;
-                let holding = admin.brokers().await?.into_iter().filter(|broker| holders.contains_key(&broker.name));
+                let holding = admin
+                    .brokers()
+                    .await?
+                    .into_iter()
+                    .filter(|broker| holders.contains_key(&broker.name));
                 let clusters = BTreeSet::from_iter(holding.filter_map(|broker| broker.cluster));
-                let commands = clusters
-                    .iter()
-                    .map(|cluster| command("deleteTopic", &[("topic", topic), ("clusterName", cluster)]));
+                let commands = clusters.iter().map(|cluster| {
+                    command("deleteTopic", &[("topic", topic), ("clusterName", cluster)])
+                });
                 (
-                    format!("Delete {topic} with all its messages and offsets? This cannot be undone."),
+                    format!(
+                        "Delete {topic} with all its messages and offsets? This cannot be undone."
+                    ),
                     commands.collect::<Result<_>>()?,
                     "/topics".into(),
                 )
             }
             "send" => {
                 let body = fields.0.get("body").map_or("", String::as_str);
-                let options =
-                    [("topic", topic), ("body", body), ("tags", fields.get("tag")), ("key", fields.get("keys"))];
-                let question = format!("Send {} bytes to {topic}? Its consumers will get them.", body.len());
-                (question, vec![command("sendMessage", &options)?], url("/messages", &[("topic", topic)]))
+                let options = [
+                    ("topic", topic),
+                    ("body", body),
+                    ("tags", fields.get("tag")),
+                    ("key", fields.get("keys")),
+                ];
+                let question = format!(
+                    "Send {} bytes to {topic}? Its consumers will get them.",
+                    body.len()
+                );
+                (
+                    question,
+                    vec![command("sendMessage", &options)?],
+                    url("/messages", &[("topic", topic)]),
+                )
             }
             "reset" => {
                 let time = fields.require("time").unwrap_or("now");
-                let options = [("groupName", group), ("topic", fields.require("topic")?), ("timestamp", time)];
-                let question = format!("Move {group} to {time} in {topic}? It will skip or repeat messages.");
-                (question, vec![command("resetOffsetByTime", &options)?], to_group)
+                let options = [
+                    ("groupName", group),
+                    ("topic", fields.require("topic")?),
+                    ("timestamp", time),
+                ];
+                let question =
+                    format!("Move {group} to {time} in {topic}? It will skip or repeat messages.");
+                (
+                    question,
+                    vec![command("resetOffsetByTime", &options)?],
+                    to_group,
+                )
             }
             "resend" => {
-                let question = format!("Deliver again to {group} each of its dead letters that has not been resent?");
-                (question, vec![command("resendDeadLetters", &[("groupName", group)])?], to_group)
+                let question = format!(
+                    "Deliver again to {group} each of its dead letters that has not been resent?"
+                );
+                (
+                    question,
+                    vec![command("resendDeadLetters", &[("groupName", group)])?],
+                    to_group,
+                )
             }
             other => bail!("there is no action {other:?}"),
         };
-        Ok(Action { question, commands, next })
+        Ok(Action {
+            question,
+            commands,
+            next,
+        })
     }
 
     pub(super) async fn action(&self, fields: &Fields) -> Result<Markup> {
-        let Action { question, commands, next } = self.plan(fields).await?;
+        let Action {
+            question,
+            commands,
+            next,
+        } = self.plan(fields).await?;
         if fields.get("confirmed").is_empty() {
             return Ok(html! {
                 h1 { "Are you sure?" }
@@ -117,7 +174,10 @@ impl Console {
                 }
             });
         }
-        let (tool, mut outcome) = (Tool::new(self.tool.client.clone(), Output::Kept(Default::default())), Ok(()));
+        let (tool, mut outcome) = (
+            Tool::new(self.tool.client.clone(), Output::Kept(Default::default())),
+            Ok(()),
+        );
         for command in commands {
             outcome = outcome.and(tool.run(command).await);
         }

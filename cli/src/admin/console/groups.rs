@@ -26,37 +26,73 @@ pub(super) struct Summary {
 impl Console {
     pub(super) async fn summarise(&self, brokers: &[Broker], groups: Vec<String>) -> Vec<Summary> {
         let summary = async |name: String| {
-            let ask =
-                async |broker: BrokerAdmin| Ok((broker.progress(&name, None).await?, broker.members(&name).await?));
-            let (progress, members): (Vec<_>, Vec<_>) = self.ask_each(brokers, ask).await.0.into_iter().unzip();
-            let rate = progress.iter().map(|it| it.rate).fold(0, i64::saturating_add);
+            let ask = async |broker: BrokerAdmin| {
+                Ok((
+                    broker.progress(&name, None).await?,
+                    broker.members(&name).await?,
+                ))
+            };
+            let (progress, members): (Vec<_>, Vec<_>) =
+                self.ask_each(brokers, ask).await.0.into_iter().unzip();
+            let rate = progress
+                .iter()
+                .map(|it| it.rate)
+                .fold(0, i64::saturating_add);
             let queues: Vec<_> = progress.into_iter().flat_map(|it| it.queues).collect();
-            Summary { backlog: backlog(&queues), rate, members: members.into_iter().flatten().next(), queues, name }
+            Summary {
+                backlog: backlog(&queues),
+                rate,
+                members: members.into_iter().flatten().next(),
+                queues,
+                name,
+            }
         };
-        stream::iter(groups).map(summary).buffered(GROUPS_AT_ONCE).collect().await
+        stream::iter(groups)
+            .map(summary)
+            .buffered(GROUPS_AT_ONCE)
+            .collect()
+            .await
     }
 
     /// The brokers that answer, so that a dead one costs a page one wait and not one for each group.
     pub(super) async fn answering(&self) -> Result<(Vec<Broker>, Markup)> {
         let brokers = self.tool.admin.brokers().await?;
-        let asked = join_all(
-            brokers
-                .iter()
-                .map(|broker| self.ask_each(std::slice::from_ref(broker), async |it| it.delay_offsets().await)),
-        )
+        let asked = join_all(brokers.iter().map(|broker| {
+            self.ask_each(std::slice::from_ref(broker), async |it| {
+                it.delay_offsets().await
+            })
+        }))
         .await;
         let failures = html! { @for (_, failure) in &asked { (failure) } };
-        Ok((brokers.into_iter().zip(asked).filter(|(_, asked)| !asked.0.is_empty()).map(|it| it.0).collect(), failures))
+        Ok((
+            brokers
+                .into_iter()
+                .zip(asked)
+                .filter(|(_, asked)| !asked.0.is_empty())
+                .map(|it| it.0)
+                .collect(),
+            failures,
+        ))
     }
 
     /// For each queue with a backlog, when its oldest unconsumed message was stored.
     async fn oldest(&self, brokers: &[Broker], summary: &Summary) -> BTreeMap<MessageQueue, i64> {
-        let behind =
-            BTreeSet::from_iter(summary.queues.iter().filter(|it| it.committed < it.max_offset).map(|it| &it.queue));
+        let behind = BTreeSet::from_iter(
+            summary
+                .queues
+                .iter()
+                .filter(|it| it.committed < it.max_offset)
+                .map(|it| &it.queue),
+        );
         let mut oldest = BTreeMap::new();
         for topic in BTreeSet::from_iter(behind.iter().map(|queue| &queue.topic)) {
-            let spans =
-                self.ask_each(brokers, async |broker| broker.time_spans(topic, &summary.name).await).await.0.concat();
+            let spans = self
+                .ask_each(brokers, async |broker| {
+                    broker.time_spans(topic, &summary.name).await
+                })
+                .await
+                .0
+                .concat();
             oldest.extend(
                 spans
                     .into_iter()
@@ -91,21 +127,34 @@ impl Console {
     }
 
     /// Only the members know who reads which queue.
-    async fn owners(&self, brokers: &[Broker], group: &str, members: &Members) -> BTreeMap<MessageQueue, Vec<String>> {
+    async fn owners(
+        &self,
+        brokers: &[Broker],
+        group: &str,
+        members: &Members,
+    ) -> BTreeMap<MessageQueue, Vec<String>> {
         let mut owners = BTreeMap::<_, Vec<_>>::new();
-        let ask = members.connections.iter().take(PAGE_ROWS).map(async |member| {
-            for address in brokers.iter().filter_map(Broker::any) {
-                let broker = self.tool.admin.at(address);
-                let report =
-                    tokio::time::timeout(super::TIMEOUT, broker.consumer_report(group, &member.client_id, false));
-                if let Ok(report) = report.await.ok()? {
-                    return Some((&member.client_id, report.queues));
+        let ask = members
+            .connections
+            .iter()
+            .take(PAGE_ROWS)
+            .map(async |member| {
+                for address in brokers.iter().filter_map(Broker::any) {
+                    let broker = self.tool.admin.at(address);
+                    let report = tokio::time::timeout(
+                        super::TIMEOUT,
+                        broker.consumer_report(group, &member.client_id, false),
+                    );
+                    if let Ok(report) = report.await.ok()? {
+                        return Some((&member.client_id, report.queues));
+                    }
                 }
-            }
-            None
-        });
+                None
+            });
         for (member, queues) in join_all(ask).await.into_iter().flatten() {
-            queues.into_iter().for_each(|it| owners.entry(it.queue).or_default().push(member.clone()));
+            queues
+                .into_iter()
+                .for_each(|it| owners.entry(it.queue).or_default().push(member.clone()));
         }
         owners
     }
@@ -113,14 +162,21 @@ impl Console {
     pub(super) async fn group(&self, fields: &Fields) -> Result<Markup> {
         let (name, (brokers, failures)) = (fields.require("name")?, self.answering().await?);
         let mut summary = self.summarise(&brokers, vec![name.into()]).await.remove(0);
-        summary.queues.sort_by_key(|it| (it.queue.topic.starts_with('%'), it.queue.clone()));
+        summary
+            .queues
+            .sort_by_key(|it| (it.queue.topic.starts_with('%'), it.queue.clone()));
         let oldest = self.oldest(&brokers, &summary).await;
         let owners = match &summary.members {
             Some(members) => self.owners(&brokers, name, members).await,
             None => BTreeMap::new(),
         };
-        let topics =
-            BTreeSet::from_iter(summary.queues.iter().map(|it| &it.queue.topic).filter(|it| !it.starts_with('%')));
+        let topics = BTreeSet::from_iter(
+            summary
+                .queues
+                .iter()
+                .map(|it| &it.queue.topic)
+                .filter(|it| !it.starts_with('%')),
+        );
         let (queues, controls) = paged("/group", fields, summary.queues.clone(), |it| {
             format!("{} {}", it.queue.topic, it.queue.broker_name)
         });

@@ -37,7 +37,11 @@ fn is_same(given: &[u8], secret: &str) -> bool {
 }
 
 impl Guard {
-    pub(super) fn new(address: SocketAddr, token: Option<String>, is_read_only: bool) -> Result<Self> {
+    pub(super) fn new(
+        address: SocketAddr,
+        token: Option<String>,
+        is_read_only: bool,
+    ) -> Result<Self> {
         let token = token.filter(|token| !token.is_empty());
         ensure!(
             token.is_some() || address.ip().is_loopback(),
@@ -48,8 +52,13 @@ impl Guard {
             "{TOKEN_VARIABLE} needs {MIN_TOKEN_BYTES} characters or more"
         );
         let mut secret = [0; 16];
-        getrandom::fill(&mut secret).map_err(|error| anyhow!("the system gives no random numbers: {error}"))?;
-        Ok(Self { token, form_secret: hex::encode(secret), is_read_only })
+        getrandom::fill(&mut secret)
+            .map_err(|error| anyhow!("the system gives no random numbers: {error}"))?;
+        Ok(Self {
+            token,
+            form_secret: hex::encode(secret),
+            is_read_only,
+        })
     }
 
     pub(super) fn refusal(
@@ -58,16 +67,34 @@ impl Guard {
         headers: &HeaderMap,
         fields: &BTreeMap<String, String>,
     ) -> Option<Response> {
-        let text = |name: &str| headers.get(name).and_then(|value| value.to_str().ok()).unwrap_or_default();
+        let text = |name: &str| {
+            headers
+                .get(name)
+                .and_then(|value| value.to_str().ok())
+                .unwrap_or_default()
+        };
         if let Some(token) = &self.token {
             let login = text("authorization")
                 .strip_prefix("Basic ")
                 .and_then(|it| BASE64_STANDARD.decode(it).ok())
                 .unwrap_or_default();
-            if !is_same(login.splitn(2, |byte| *byte == b':').nth(1).unwrap_or_default(), token) {
-                let challenge = [(header::WWW_AUTHENTICATE, "Basic realm=\"Retrorocket\", charset=\"UTF-8\"")];
+            if !is_same(
+                login
+                    .splitn(2, |byte| *byte == b':')
+                    .nth(1)
+                    .unwrap_or_default(),
+                token,
+            ) {
+                let challenge = [(
+                    header::WWW_AUTHENTICATE,
+                    "Basic realm=\"Retrorocket\", charset=\"UTF-8\"",
+                )];
                 return Some(
-                    (StatusCode::UNAUTHORIZED, challenge, "Log in with any name, and the token as the password.\n")
+                    (
+                        StatusCode::UNAUTHORIZED,
+                        challenge,
+                        "Log in with any name, and the token as the password.\n",
+                    )
                         .into_response(),
                 );
             }
@@ -85,7 +112,12 @@ impl Guard {
             () if matches!(text("sec-fetch-site"), "cross-site" | "same-site") => {
                 "This request comes from another site."
             }
-            () if fields.get("secret").is_some_and(|it| is_same(it.as_bytes(), &self.form_secret)) => return None,
+            () if fields
+                .get("secret")
+                .is_some_and(|it| is_same(it.as_bytes(), &self.form_secret)) =>
+            {
+                return None;
+            }
             () => "This form is not from this run of the console; load its page again.",
         };
         Some((StatusCode::FORBIDDEN, format!("{reason}\n")).into_response())

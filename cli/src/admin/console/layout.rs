@@ -8,8 +8,12 @@ use retrorocket_remoting::now_millis;
 use super::Fields;
 
 pub(super) const PAGE_ROWS: usize = 50;
-const SECTIONS: [(&str, &str); 4] =
-    [("/", "Overview"), ("/topics", "Topics"), ("/groups", "Groups"), ("/messages", "Messages")];
+const SECTIONS: [(&str, &str); 4] = [
+    ("/", "Overview"),
+    ("/topics", "Topics"),
+    ("/groups", "Groups"),
+    ("/messages", "Messages"),
+];
 
 pub(super) fn frame(path: &str, is_read_only: bool, content: &Markup) -> Markup {
     let is_current = |link: &str| link == path || link.strip_suffix('s') == Some(path);
@@ -37,7 +41,12 @@ pub(super) fn frame(path: &str, is_read_only: bool, content: &Markup) -> Markup 
 }
 
 pub(super) fn url(path: &str, fields: &[(&str, &str)]) -> String {
-    format!("{path}?{}", form_urlencoded::Serializer::new(String::new()).extend_pairs(fields).finish())
+    format!(
+        "{path}?{}",
+        form_urlencoded::Serializer::new(String::new())
+            .extend_pairs(fields)
+            .finish()
+    )
 }
 
 /// A link to the page of a `topic` or a `group`.
@@ -50,16 +59,28 @@ pub(super) fn problem(error: &anyhow::Error) -> Markup {
 }
 
 pub(super) fn count(number: i64) -> String {
-    format!("{}{}", if number < 0 { "-" } else { "" }, indicatif::HumanCount(number.unsigned_abs()))
+    format!(
+        "{}{}",
+        if number < 0 { "-" } else { "" },
+        indicatif::HumanCount(number.unsigned_abs())
+    )
 }
 
 pub(super) fn age(stored_millis: Option<i64>) -> String {
-    let age = |millis: i64| indicatif::HumanDuration(Duration::from_millis((now_millis() - millis).max(0) as u64));
-    stored_millis.map(|millis| age(millis).to_string()).unwrap_or_default()
+    let age = |millis: i64| {
+        indicatif::HumanDuration(Duration::from_millis((now_millis() - millis).max(0) as u64))
+    };
+    stored_millis
+        .map(|millis| age(millis).to_string())
+        .unwrap_or_default()
 }
 
 /// A heading that starts with `#` is that of a column of numbers.
-pub(super) fn table(headings: &[&str], rows: impl IntoIterator<Item = Markup>, if_empty: &str) -> Markup {
+pub(super) fn table(
+    headings: &[&str],
+    rows: impl IntoIterator<Item = Markup>,
+    if_empty: &str,
+) -> Markup {
     let rows: Vec<Markup> = rows.into_iter().collect();
     html! {
         .card.scroll {
@@ -84,7 +105,16 @@ pub(super) fn paged<T>(
     items.retain(|item| text(item).to_lowercase().contains(&search.to_lowercase()));
     let pages = items.len().div_ceil(PAGE_ROWS).max(1);
     let page = fields.get("page").parse().unwrap_or(1).clamp(1, pages);
-    let to = |page: usize| url(path, &[("name", name), ("search", search), ("page", &page.to_string())]);
+    let to = |page: usize| {
+        url(
+            path,
+            &[
+                ("name", name),
+                ("search", search),
+                ("page", &page.to_string()),
+            ],
+        )
+    };
     let controls = html! {
         form.toolbar action=(path) {
             input type="hidden" name="name" value=(name);
@@ -94,5 +124,12 @@ pub(super) fn paged<T>(
             @if page < pages { a.button href=(to(page + 1)) { "Next" } }
         }
     };
-    (items.into_iter().skip((page - 1) * PAGE_ROWS).take(PAGE_ROWS).collect(), controls)
+    (
+        items
+            .into_iter()
+            .skip((page - 1) * PAGE_ROWS)
+            .take(PAGE_ROWS)
+            .collect(),
+        controls,
+    )
 }

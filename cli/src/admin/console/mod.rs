@@ -39,7 +39,12 @@ const MAX_FORM_BYTES: usize = 1 << 20;
 #[derive(clap::Args)]
 pub(crate) struct Options {
     /// Name servers, as host:port joined by ';'
-    #[arg(short = 'n', long = "namesrvAddr", env = "NAMESRV_ADDR", value_name = "LIST")]
+    #[arg(
+        short = 'n',
+        long = "namesrvAddr",
+        env = "NAMESRV_ADDR",
+        value_name = "LIST"
+    )]
     name_servers: String,
     /// Where to serve. Anywhere but on loopback, RETROROCKET_CONSOLE_TOKEN must hold a password
     #[arg(long, default_value = "127.0.0.1:5580")]
@@ -77,13 +82,22 @@ impl Fields {
     }
 
     fn require(&self, name: &str) -> Result<&str> {
-        Some(self.get(name)).filter(|value| !value.is_empty()).with_context(|| format!("the {name} is missing"))
+        Some(self.get(name))
+            .filter(|value| !value.is_empty())
+            .with_context(|| format!("the {name} is missing"))
     }
 }
 
 /// Fails if the address needs a token and there is none.
-pub(crate) fn routes(name_servers: &str, address: SocketAddr, is_read_only: bool) -> Result<Router> {
-    let client = Client::builder().name_servers(name_servers).timeout(TIMEOUT).connect_later()?;
+pub(crate) fn routes(
+    name_servers: &str,
+    address: SocketAddr,
+    is_read_only: bool,
+) -> Result<Router> {
+    let client = Client::builder()
+        .name_servers(name_servers)
+        .timeout(TIMEOUT)
+        .connect_later()?;
     let console = Console {
         tool: Tool::new(client, Output::Kept(Default::default())),
         guard: Guard::new(address, std::env::var(TOKEN_VARIABLE).ok(), is_read_only)?,
@@ -91,8 +105,24 @@ pub(crate) fn routes(name_servers: &str, address: SocketAddr, is_read_only: bool
         turns: Arc::new(Semaphore::new(PAGES_AT_ONCE)),
     };
     Ok(Router::new()
-        .route("/console.css", get(async || ([(header::CONTENT_TYPE, "text/css")], include_str!("console.css"))))
-        .route("/console.js", get(async || ([(header::CONTENT_TYPE, "text/javascript")], include_str!("console.js"))))
+        .route(
+            "/console.css",
+            get(async || {
+                (
+                    [(header::CONTENT_TYPE, "text/css")],
+                    include_str!("console.css"),
+                )
+            }),
+        )
+        .route(
+            "/console.js",
+            get(async || {
+                (
+                    [(header::CONTENT_TYPE, "text/javascript")],
+                    include_str!("console.js"),
+                )
+            }),
+        )
         .fallback(respond)
         .layer(DefaultBodyLimit::max(MAX_FORM_BYTES))
         .with_state(Arc::new(console)))
@@ -109,19 +139,34 @@ async fn respond(
         return refusal;
     }
     // On a thread, since rendering is plain computing and a broker may share this process.
-    let (turn, runtime) = (console.turns.clone().acquire_owned().await, tokio::runtime::Handle::current());
+    let (turn, runtime) = (
+        console.turns.clone().acquire_owned().await,
+        tokio::runtime::Handle::current(),
+    );
     let render = move || {
-        let (status, content) = match runtime.block_on(console.page(&method, uri.path(), &Fields(fields))) {
-            Ok(Some(content)) => (StatusCode::OK, content),
-            Ok(None) => (StatusCode::NOT_FOUND, html! { h1 { "There is no such page" } }),
-            Err(error) => {
-                (StatusCode::UNPROCESSABLE_ENTITY, html! { h1 { "That did not work" } (layout::problem(&error)) })
-            }
-        };
+        let (status, content) =
+            match runtime.block_on(console.page(&method, uri.path(), &Fields(fields))) {
+                Ok(Some(content)) => (StatusCode::OK, content),
+                Ok(None) => (
+                    StatusCode::NOT_FOUND,
+                    html! { h1 { "There is no such page" } },
+                ),
+                Err(error) => (
+                    StatusCode::UNPROCESSABLE_ENTITY,
+                    html! { h1 { "That did not work" } (layout::problem(&error)) },
+                ),
+            };
         drop(turn);
-        (status, guard::HEADERS, layout::frame(uri.path(), console.guard.is_read_only, &content)).into_response()
+        (
+            status,
+            guard::HEADERS,
+            layout::frame(uri.path(), console.guard.is_read_only, &content),
+        )
+            .into_response()
     };
-    tokio::task::spawn_blocking(render).await.unwrap_or_else(|_| StatusCode::INTERNAL_SERVER_ERROR.into_response())
+    tokio::task::spawn_blocking(render)
+        .await
+        .unwrap_or_else(|_| StatusCode::INTERNAL_SERVER_ERROR.into_response())
 }
 
 impl Console {
@@ -146,11 +191,20 @@ impl Console {
         brokers: &[Broker],
         ask: impl AsyncFn(BrokerAdmin) -> Result<T, retrorocket_client::Error>,
     ) -> (Vec<T>, Markup) {
-        let asked = brokers.iter().filter_map(Broker::any).map(|address| ask(self.tool.admin.at(address)));
+        let asked = brokers
+            .iter()
+            .filter_map(Broker::any)
+            .map(|address| ask(self.tool.admin.at(address)));
         let (mut answers, mut failures) = (Vec::new(), Vec::new());
         for result in futures_util::future::join_all(asked).await {
-            result.map_or_else(|error| failures.push(error.into()), |answer| answers.push(answer));
+            result.map_or_else(
+                |error| failures.push(error.into()),
+                |answer| answers.push(answer),
+            );
         }
-        (answers, html! { @for failure in &failures { (layout::problem(failure)) } })
+        (
+            answers,
+            html! { @for failure in &failures { (layout::problem(failure)) } },
+        )
     }
 }

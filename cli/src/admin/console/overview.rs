@@ -36,53 +36,121 @@ impl Console {
     async fn renew(&self, survey: &mut Survey) -> Result<()> {
         let admin = &self.tool.admin;
         let brokers = admin.brokers().await?.into_iter().map(async |broker| {
-            let statuses =
-                join_all(broker.addresses.values().map(async |address| admin.at(address).status().await)).await;
+            let statuses = join_all(
+                broker
+                    .addresses
+                    .values()
+                    .map(async |address| admin.at(address).status().await),
+            )
+            .await;
             (broker, statuses)
         });
         survey.brokers = join_all(brokers).await;
         for (broker, _) in &survey.brokers {
             survey.seen.extend(
-                broker.addresses.values().map(|address| (address.clone(), (broker.name.clone(), Instant::now()))),
+                broker
+                    .addresses
+                    .values()
+                    .map(|address| (address.clone(), (broker.name.clone(), Instant::now()))),
             );
         }
-        survey.seen.retain(|_, (_, when)| when.elapsed() < GONE_SHOWN_FOR);
-        let answering = survey.brokers.iter().filter(|(_, statuses)| statuses.first().is_some_and(Result::is_ok));
+        survey
+            .seen
+            .retain(|_, (_, when)| when.elapsed() < GONE_SHOWN_FOR);
+        let answering = survey
+            .brokers
+            .iter()
+            .filter(|(_, statuses)| statuses.first().is_some_and(Result::is_ok));
         let answering: Vec<Broker> = answering.map(|(broker, _)| broker.clone()).collect();
         let summaries = self.summarise(&answering, self.tool.groups().await?).await;
-        survey.backlogs = summaries.into_iter().map(|summary| (summary.name, summary.backlog)).collect();
-        survey.backlogs.sort_by_key(|(_, backlog)| std::cmp::Reverse(*backlog));
-        if survey.findings.as_ref().is_none_or(|(when, _)| when.elapsed() > FINDINGS_LIFE) {
+        survey.backlogs = summaries
+            .into_iter()
+            .map(|summary| (summary.name, summary.backlog))
+            .collect();
+        survey
+            .backlogs
+            .sort_by_key(|(_, backlog)| std::cmp::Reverse(*backlog));
+        if survey
+            .findings
+            .as_ref()
+            .is_none_or(|(when, _)| when.elapsed() > FINDINGS_LIFE)
+        {
             survey.findings = Some((Instant::now(), self.tool.findings().await?));
         }
-        let total =
-            |key: &str| survey.brokers.iter().flat_map(|it| &it.1).flatten().map(|status| figure(status, key)).sum();
-        let backlog = survey.backlogs.iter().map(|(_, backlog)| *backlog as f64).sum();
-        survey.history.push_back((Instant::now(), [total("putTps"), total("getTransferedTps"), backlog]));
+        let total = |key: &str| {
+            survey
+                .brokers
+                .iter()
+                .flat_map(|it| &it.1)
+                .flatten()
+                .map(|status| figure(status, key))
+                .sum()
+        };
+        let backlog = survey
+            .backlogs
+            .iter()
+            .map(|(_, backlog)| *backlog as f64)
+            .sum();
+        survey.history.push_back((
+            Instant::now(),
+            [total("putTps"), total("getTransferedTps"), backlog],
+        ));
         survey.history.retain(|(when, _)| when.elapsed() < HISTORY);
         Ok(())
     }
 
     pub(super) async fn overview(&self) -> Result<Markup> {
         let survey = &mut *self.survey.lock().await;
-        let is_old = survey.history.back().is_none_or(|(when, _)| when.elapsed() > SAMPLE_LIFE);
-        let failure = if is_old { self.renew(survey).await.err() } else { None };
-        let (now, [rate_in, rate_out, backlog]) = survey.history.back().copied().unwrap_or((Instant::now(), [0.0; 3]));
-        let series =
-            |index: usize| survey.history.iter().map(|(when, it)| ((now - *when).as_secs_f64(), it[index])).collect();
+        let is_old = survey
+            .history
+            .back()
+            .is_none_or(|(when, _)| when.elapsed() > SAMPLE_LIFE);
+        let failure = if is_old {
+            self.renew(survey).await.err()
+        } else {
+            None
+        };
+        let (now, [rate_in, rate_out, backlog]) = survey
+            .history
+            .back()
+            .copied()
+            .unwrap_or((Instant::now(), [0.0; 3]));
+        let series = |index: usize| {
+            survey
+                .history
+                .iter()
+                .map(|(when, it)| ((now - *when).as_secs_f64(), it[index]))
+                .collect()
+        };
         let findings = survey.findings.as_ref().map_or(&[][..], |found| &found.1);
         let statuses = || survey.brokers.iter().flat_map(|it| &it.1);
-        let backlogs = survey.backlogs.iter().filter(|it| it.1 > 0).take(LISTED_BACKLOGS);
-        let is_registered =
-            |address: &String| survey.brokers.iter().any(|it| it.0.addresses.values().any(|known| known == address));
-        let gone: Vec<_> = survey.seen.iter().filter(|(address, _)| !is_registered(address)).collect();
+        let backlogs = survey
+            .backlogs
+            .iter()
+            .filter(|it| it.1 > 0)
+            .take(LISTED_BACKLOGS);
+        let is_registered = |address: &String| {
+            survey
+                .brokers
+                .iter()
+                .any(|it| it.0.addresses.values().any(|known| known == address))
+        };
+        let gone: Vec<_> = survey
+            .seen
+            .iter()
+            .filter(|(address, _)| !is_registered(address))
+            .collect();
         let gone_rows = gone.iter().map(|(address, (name, _))| {
             html! {
                 td {} td { (name) } td {} td { code { (address) } }
                 td colspan="5" { span.badge.bad { "unreachable" } " It is no longer registered." }
             }
         });
-        let rows = survey.brokers.iter().flat_map(|(broker, statuses)| server_rows(broker, statuses)).chain(gone_rows);
+        let rows = survey
+            .brokers
+            .iter()
+            .flat_map(|(broker, statuses)| server_rows(broker, statuses))
+            .chain(gone_rows);
         Ok(html! {
             #live {
                 @if let Some(error) = &failure { (super::layout::problem(error)) }
@@ -124,7 +192,10 @@ impl Console {
 }
 
 fn server_rows(broker: &Broker, statuses: &[Status]) -> Vec<Markup> {
-    let master = statuses.first().filter(|_| broker.master().is_some()).and_then(|status| status.as_ref().ok());
+    let master = statuses
+        .first()
+        .filter(|_| broker.master().is_some())
+        .and_then(|status| status.as_ref().ok());
     let row = |((id, address), status): ((&i64, &String), &Status)| {
         html! {
             td { (broker.cluster.as_deref().unwrap_or_default()) }

@@ -30,7 +30,13 @@ impl Console {
                 td { (permission(placed.values().fold(0, |bits, topic| bits | topic.perm))) }
             }
         }));
-        let clusters = BTreeSet::from_iter(admin.brokers().await?.into_iter().filter_map(|broker| broker.cluster));
+        let clusters = BTreeSet::from_iter(
+            admin
+                .brokers()
+                .await?
+                .into_iter()
+                .filter_map(|broker| broker.cluster),
+        );
         Ok(html! {
             h1 { "Topics" }
             (self.form("createTopic", "Create a topic", &html! {
@@ -47,12 +53,16 @@ impl Console {
         let name = fields.require("name")?;
         let brokers = self.tool.admin.route(name).await?.brokers;
         let ask = async |broker: retrorocket_client::admin::BrokerAdmin| {
-            Ok((broker.queue_stats(name).await?, broker.groups_of(name).await?))
+            Ok((
+                broker.queue_stats(name).await?,
+                broker.groups_of(name).await?,
+            ))
         };
         let (answers, failures) = self.ask_each(&brokers, ask).await;
         let (queues, groups): (Vec<_>, Vec<_>) = answers.into_iter().unzip();
-        let (queues, controls) =
-            paged("/topic", fields, queues.concat(), |it| format!("{} {}", it.queue.broker_name, it.queue.queue_id));
+        let (queues, controls) = paged("/topic", fields, queues.concat(), |it| {
+            format!("{} {}", it.queue.broker_name, it.queue.queue_id)
+        });
         let rows = queues.iter().map(|it| html! {
             td { (it.queue.broker_name) }
             @for number in [it.queue.queue_id.into(), it.min_offset, it.max_offset, it.max_offset.saturating_sub(it.min_offset)] { td.number { (count(number)) } }

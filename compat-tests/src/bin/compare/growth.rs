@@ -16,10 +16,23 @@ const TURNS: usize = 9;
 fn in_turns(table: &mut Table, site: &Site, brokers: [(&str, &Broker); 2]) {
     for (name, broker) in brokers.repeat(TURNS) {
         let before = cpu_seconds(&broker.process);
-        let run = bench(table, site, &broker.address, "send --messages 500000 --seconds 60");
+        let run = bench(
+            table,
+            site,
+            &broker.address,
+            "send --messages 500000 --seconds 60",
+        );
         let micros = (cpu_seconds(&broker.process) - before) * 1e6;
-        table.add(&format!("Pipelined, {name}"), "/s", run["perSecond"].as_f64());
-        table.add(&format!("CPU for a send, {name}"), "µs", run["count"].as_f64().map(|count| micros / count));
+        table.add(
+            &format!("Pipelined, {name}"),
+            "/s",
+            run["perSecond"].as_f64(),
+        );
+        table.add(
+            &format!("CPU for a send, {name}"),
+            "µs",
+            run["count"].as_f64().map(|count| micros / count),
+        );
     }
 }
 
@@ -30,18 +43,33 @@ pub(crate) fn stored(table: &mut Table, site: &Site, kind: Kind) {
     // The turns add 1 GB to each.
     let [small, mut large] = [120_000, 2_400_000].map(|count| {
         let broker = site.full_size_broker(kind, "", "");
-        bench(table, site, &broker.address, &format!("send --body-bytes 4096 --messages {count} --seconds 600"));
+        bench(
+            table,
+            site,
+            &broker.address,
+            &format!("send --body-bytes 4096 --messages {count} --seconds 600"),
+        );
         broker
     });
-    in_turns(table, site, [("1 GB stored", &small), ("10 GB stored", &large)]);
+    in_turns(
+        table,
+        site,
+        [("1 GB stored", &small), ("10 GB stored", &large)],
+    );
     for seconds in 1..=3 {
-        let load =
-            Process::spawn("load", &mut site.retrorocket(&["bench", "send", "--seconds", "60", "-b", &large.address]));
+        let load = Process::spawn(
+            "load",
+            &mut site.retrorocket(&["bench", "send", "--seconds", "60", "-b", &large.address]),
+        );
         std::thread::sleep(Duration::from_secs(seconds));
         large.process.kill();
         drop(load);
         let took = millis_to_first_reply(site, kind, &mut large);
-        table.add("Start after kill -9 under load, over 10 GB stored", "ms", [took]);
+        table.add(
+            "Start after kill -9 under load, over 10 GB stored",
+            "ms",
+            [took],
+        );
     }
 }
 
@@ -51,13 +79,20 @@ pub(crate) fn scale(table: &mut Table, site: &Site, kind: Kind) {
         return;
     }
     let limit = getrlimit(Resource::Nofile);
-    _ = setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit });
+    _ = setrlimit(
+        Resource::Nofile,
+        Rlimit {
+            current: limit.maximum,
+            ..limit
+        },
+    );
     let mut crowded = [1000, 10_000].map(|count| {
         let name_server = site.name_server(kind);
         let broker = site.full_size_broker(kind, &name_server.address, "");
         let (mut admin, mut idle, mut creations) = (broker.wire(), Vec::new(), Vec::new());
         for number in 0..count {
-            let (name, mut wire, started) = (format!("idle{number}"), broker.wire(), Instant::now());
+            let (name, mut wire, started) =
+                (format!("idle{number}"), broker.wire(), Instant::now());
             admin.create_topic(&name, 4);
             creations.push(started.elapsed().as_secs_f64() * 1e6);
             let fields = json!({"consumerGroup": name, "sysFlag": 6});
@@ -71,8 +106,19 @@ pub(crate) fn scale(table: &mut Table, site: &Site, kind: Kind) {
         table.add(&format!("Create a topic, among {count}"), "µs", [last[250]]);
         (broker, name_server, idle)
     });
-    in_turns(table, site, [("1000 of each", &crowded[0].0), ("10000 of each", &crowded[1].0)]);
+    in_turns(
+        table,
+        site,
+        [
+            ("1000 of each", &crowded[0].0),
+            ("10000 of each", &crowded[1].0),
+        ],
+    );
     let oldest = &mut crowded[0].2[0];
     oldest.offset(30, "idle0");
-    assert_eq!(oldest.unclaimed(), 0, "the held pulls expired before the turns were over");
+    assert_eq!(
+        oldest.unclaimed(),
+        0,
+        "the held pulls expired before the turns were over"
+    );
 }

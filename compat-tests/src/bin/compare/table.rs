@@ -12,13 +12,20 @@ struct Row {
 
 impl Row {
     fn median(&self, column: usize) -> Option<f64> {
-        self.cells[column].get(self.cells[column].len() / 2).copied()
+        self.cells[column]
+            .get(self.cells[column].len() / 2)
+            .copied()
     }
 
     /// How many times better ours is than another column.
     fn ratio(&self, column: usize) -> Option<f64> {
         let ratio = self.median(0).filter(|_| self.unit != "MB/s")? / self.median(column)?;
-        Some(if self.unit == "/s" { ratio } else { 1.0 / ratio }).filter(|ratio| ratio.is_finite())
+        Some(if self.unit == "/s" {
+            ratio
+        } else {
+            1.0 / ratio
+        })
+        .filter(|ratio| ratio.is_finite())
     }
 }
 
@@ -40,17 +47,34 @@ fn figure(value: f64) -> String {
 }
 
 impl Table {
-    pub(crate) fn add(&mut self, name: &str, unit: &'static str, values: impl IntoIterator<Item = f64>) {
+    pub(crate) fn add(
+        &mut self,
+        name: &str,
+        unit: &'static str,
+        values: impl IntoIterator<Item = f64>,
+    ) {
         if self.rows.iter().all(|row| row.name != name) {
-            self.rows.push(Row { name: name.into(), unit, cells: Default::default() });
+            self.rows.push(Row {
+                name: name.into(),
+                unit,
+                cells: Default::default(),
+            });
         }
-        let cell = &mut self.rows.iter_mut().find(|row| row.name == name).unwrap().cells[self.column];
+        let cell = &mut self
+            .rows
+            .iter_mut()
+            .find(|row| row.name == name)
+            .unwrap()
+            .cells[self.column];
         cell.extend(values);
         cell.sort_by(f64::total_cmp);
         eprintln!(
             "{}: {name}: {} {unit}",
             COLUMNS[self.column],
-            cell.iter().map(|value| figure(*value)).collect::<Vec<_>>().join(", ")
+            cell.iter()
+                .map(|value| figure(*value))
+                .collect::<Vec<_>>()
+                .join(", ")
         );
     }
 
@@ -66,13 +90,30 @@ impl Table {
         );
         for row in &self.rows {
             let figures = (0..4).map(|column| row.median(column).map(figure).unwrap_or_default());
-            let ratios = [1, 2].map(|column| row.ratio(column).map(|ratio| format!("{ratio:.1}")).unwrap_or_default());
-            println!("| {} | {} | {} |", row.name, row.unit, figures.chain(ratios).collect::<Vec<_>>().join(" | "));
+            let ratios = [1, 2].map(|column| {
+                row.ratio(column)
+                    .map(|ratio| format!("{ratio:.1}"))
+                    .unwrap_or_default()
+            });
+            println!(
+                "| {} | {} | {} |",
+                row.name,
+                row.unit,
+                figures.chain(ratios).collect::<Vec<_>>().join(" | ")
+            );
         }
         println!("\n```text\nRate as a multiple of Java 3.2.6's");
-        for (row, ratio) in self.rows.iter().filter(|row| row.unit == "/s").filter_map(|row| Some((row, row.ratio(1)?)))
+        for (row, ratio) in self
+            .rows
+            .iter()
+            .filter(|row| row.unit == "/s")
+            .filter_map(|row| Some((row, row.ratio(1)?)))
         {
-            println!("{:<44} {ratio:>5.1} {}", row.name, "█".repeat(ratio.round().min(70.0) as usize));
+            println!(
+                "{:<44} {ratio:>5.1} {}",
+                row.name,
+                "█".repeat(ratio.round().min(70.0) as usize)
+            );
         }
         println!("```\n");
         self.notes.iter().for_each(|note| println!("- {note}"));

@@ -38,7 +38,9 @@ impl<'a> Cluster<'a> {
         let hosts = Host::on_new_switch(site, 6);
         let address = |host: usize| format!("{}:9876", hosts[host].ip);
         let list = CONTROLLERS.map(address).join(";");
-        let peers = CONTROLLERS.map(|host| format!("n{host}-{}", address(host))).join(";");
+        let peers = CONTROLLERS
+            .map(|host| format!("n{host}-{}", address(host)))
+            .join(";");
         let name_servers = CONTROLLERS.map(|number| {
             let (host @ Host { ip, disk, .. }, peers) = (&hosts[number], &peers);
             let own = format!(
@@ -61,18 +63,33 @@ impl<'a> Cluster<'a> {
             broker.address = format!("{ip}:{}", broker.port);
             broker
         });
-        let set = Replicas { brokers: brokers.collect(), name_servers: name_servers.into(), list };
+        let set = Replicas {
+            brokers: brokers.collect(),
+            name_servers: name_servers.into(),
+            list,
+        };
         for (topic, queues) in [("T", 2), ("Later", 1)] {
-            set.brokers[set.await_in_sync(3)].wire().create_topic(topic, queues);
-            set.name_servers.iter().for_each(|it| wait_until("the route", || it.wire().routed(topic).len() == 3));
+            set.brokers[set.await_in_sync(3)]
+                .wire()
+                .create_topic(topic, queues);
+            set.name_servers
+                .iter()
+                .for_each(|it| wait_until("the route", || it.wire().routed(topic).len() == 3));
         }
         // As the manual advises. Clients that poll every second are never quiet, and so never hung up on.
         fs::write("/proc/sys/net/ipv4/tcp_retries2", "5").unwrap();
         let mut apps = [(); 2].map(|()| Driver::start_eager(site, &set.list));
-        apps.iter_mut().for_each(|app| app.run("consume group=g topic=T orderly=true"));
+        apps.iter_mut()
+            .for_each(|app| app.run("consume group=g topic=T orderly=true"));
         apps[0].run("consume group=later topic=Later");
         apps[0].run("stream topic=T prefix=m pauseMillis=25");
-        Self { apps, set, hosts, site, pending: BTreeSet::new() }
+        Self {
+            apps,
+            set,
+            hosts,
+            site,
+            pending: BTreeSet::new(),
+        }
     }
 
     /// Waits for full health, and leaves a delayed message and an open transaction for the next fault to meet.
@@ -81,8 +98,15 @@ impl<'a> Cluster<'a> {
         self.await_sends(20);
         promises::await_deliveries(&self.apps);
         let leads = |host: &usize| {
-            let page = http(&format!("{}:{METRICS_PORT}", self.hosts[*host].ip), "/metrics", &[], None).1;
-            page.lines().any(|line| line == "retrorocket_controller_leader 1")
+            let page = http(
+                &format!("{}:{METRICS_PORT}", self.hosts[*host].ip),
+                "/metrics",
+                &[],
+                None,
+            )
+            .1;
+            page.lines()
+                .any(|line| line == "retrorocket_controller_leader 1")
         };
         let leader = wait_for("a leader", || CONTROLLERS.into_iter().find(leads));
         for (kind, event) in [("delay=1", "SENT"), ("transaction=UNKNOW", "PREPARED")] {
@@ -90,23 +114,35 @@ impl<'a> Cluster<'a> {
                 let prefix = format!("later{:x}-", fastrand::u64(..));
                 self.apps[0].run(&format!("send topic=Later prefix={prefix} {kind}"));
                 let body = prefix + "0";
-                let is_taken =
-                    self.apps[0].events(event).iter().any(|it| it["body"] == body && it["status"] == "SEND_OK");
+                let is_taken = self.apps[0]
+                    .events(event)
+                    .iter()
+                    .any(|it| it["body"] == body && it["status"] == "SEND_OK");
                 is_taken.then_some(body)
             });
             self.pending.insert(body);
         }
         let master = self.set.await_in_sync(3);
-        Roles { master, followers: [1, 2].map(|step| (master + step) % 3), leader }
+        Roles {
+            master,
+            followers: [1, 2].map(|step| (master + step) % 3),
+            leader,
+        }
     }
 
     /// Waits until a broker that is on none of these hosts answers `SEND_OK`.
     #[track_caller]
     pub(super) fn await_master_without(&self, fault: &str, hosts: &[usize]) {
-        let takes_sends = |host: usize| self.set.brokers[host].wire().send("Probe", "", "x").code == 0;
+        let takes_sends =
+            |host: usize| self.set.brokers[host].wire().send("Probe", "", "x").code == 0;
         let started = Instant::now();
-        wait_until(&format!("a master after {fault}"), || (0..3).filter(|host| !hosts.contains(host)).any(takes_sends));
-        println!("SEND_OK {:.1} s after {fault}", started.elapsed().as_secs_f64());
+        wait_until(&format!("a master after {fault}"), || {
+            (0..3).filter(|host| !hosts.contains(host)).any(takes_sends)
+        });
+        println!(
+            "SEND_OK {:.1} s after {fault}",
+            started.elapsed().as_secs_f64()
+        );
     }
 
     /// The same, and then until the Java client has found that broker.
@@ -143,8 +179,15 @@ impl<'a> Cluster<'a> {
     /// Returns how many bytes the hosts' logs lost.
     pub(super) fn cut_power(&mut self, hosts: &[usize]) -> usize {
         // Frozen first, or a server would see errors that a dead one does not.
-        hosts.iter().for_each(|host| self.process(*host).signal(Signal::STOP));
-        let written = |cluster: &Self| hosts.iter().map(|host| cluster.log(*host).len()).sum::<usize>();
+        hosts
+            .iter()
+            .for_each(|host| self.process(*host).signal(Signal::STOP));
+        let written = |cluster: &Self| {
+            hosts
+                .iter()
+                .map(|host| cluster.log(*host).len())
+                .sum::<usize>()
+        };
         let before = written(self);
         for &host in hosts {
             self.hosts[host].cut_power();
@@ -161,9 +204,22 @@ impl<'a> Cluster<'a> {
 
     /// Up to its last byte that is not zero. These tests do not outgrow the first file.
     fn log(&self, host: usize) -> Vec<u8> {
-        let mut log = fs::read(self.hosts[host].disk.join("data/commitlog/00000000000000000000")).unwrap_or_default();
-        let pages = log.chunks(4096).rposition(|page| page != [0; 4096]).map_or(0, |last| last + 1);
-        log.truncate(log[..pages * 4096].iter().rposition(|byte| *byte != 0).map_or(0, |last| last + 1));
+        let mut log = fs::read(
+            self.hosts[host]
+                .disk
+                .join("data/commitlog/00000000000000000000"),
+        )
+        .unwrap_or_default();
+        let pages = log
+            .chunks(4096)
+            .rposition(|page| page != [0; 4096])
+            .map_or(0, |last| last + 1);
+        log.truncate(
+            log[..pages * 4096]
+                .iter()
+                .rposition(|byte| *byte != 0)
+                .map_or(0, |last| last + 1),
+        );
         log
     }
 

@@ -36,7 +36,10 @@ impl<'a> Host<'a> {
         run(site, "mount --make-rprivate /");
         run(site, "ip link set lo up");
         run(site, "ip link add switch up type bridge");
-        run(site, &format!("ip address add {APPLICATIONS}/24 dev switch"));
+        run(
+            site,
+            &format!("ip address add {APPLICATIONS}/24 dev switch"),
+        );
         (0..count).map(|number| Self::new(site, number)).collect()
     }
 
@@ -46,11 +49,31 @@ impl<'a> Host<'a> {
             File::open("/proc/thread-self/ns/net").unwrap()
         });
         let (name, ip) = (format!("host{number}"), format!("10.0.0.{}", 10 + number));
-        let host = Self { site, network: network.join().unwrap(), disk: site.path().join(&name), name, ip };
-        let (name, network) = (&host.name, format!("/proc/{}/fd/{}", std::process::id(), host.network.as_raw_fd()));
-        run(site, &format!("ip link add {name} up master switch type veth peer name eth0 netns {network}"));
+        let host = Self {
+            site,
+            network: network.join().unwrap(),
+            disk: site.path().join(&name),
+            name,
+            ip,
+        };
+        let (name, network) = (
+            &host.name,
+            format!(
+                "/proc/{}/fd/{}",
+                std::process::id(),
+                host.network.as_raw_fd()
+            ),
+        );
+        run(
+            site,
+            &format!(
+                "ip link add {name} up master switch type veth peer name eth0 netns {network}"
+            ),
+        );
         host.run(&format!("ip address add {}/24 dev eth0", host.ip));
-        ["lo", "eth0"].iter().for_each(|link| host.run(&format!("ip link set {link} up")));
+        ["lo", "eth0"]
+            .iter()
+            .for_each(|link| host.run(&format!("ip link set {link} up")));
         fs::create_dir(&host.disk).unwrap();
         run(site, &format!("mkfs.ext4 -q {name}.img 256M"));
         host.mount();
@@ -87,7 +110,9 @@ impl<'a> Host<'a> {
 
     /// No peer hears of it, and the disk keeps only what had been written to it.
     pub(super) fn cut_power(&self) {
-        ["INPUT", "OUTPUT"].iter().for_each(|chain| self.drop_packets(chain));
+        ["INPUT", "OUTPUT"]
+            .iter()
+            .for_each(|chain| self.drop_packets(chain));
         run(self.site, &format!("xfs_io -x -c shutdown {}", self.name));
     }
 

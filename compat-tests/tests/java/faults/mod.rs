@@ -19,9 +19,18 @@ fn a_master_that_cannot_hear_or_cannot_be_heard_is_replaced() {
     let mut cluster = Cluster::start(&site, "");
     // Applications still reach it, so it goes on storing what it can never confirm.
     for (fault, rule) in [
-        ("the master stopped hearing servers", format!("INPUT ! -s {APPLICATIONS}")),
-        ("servers stopped hearing the master", format!("OUTPUT ! -d {APPLICATIONS}")),
-        ("the master could call no name server", "OUTPUT -p tcp --dport 9876".into()),
+        (
+            "the master stopped hearing servers",
+            format!("INPUT ! -s {APPLICATIONS}"),
+        ),
+        (
+            "servers stopped hearing the master",
+            format!("OUTPUT ! -d {APPLICATIONS}"),
+        ),
+        (
+            "the master could call no name server",
+            "OUTPUT -p tcp --dport 9876".into(),
+        ),
     ] {
         let Roles { master, .. } = cluster.calm();
         cluster.hosts[master].drop_packets(&rule);
@@ -37,16 +46,27 @@ fn partitions_of_followers_and_controllers_are_survived() {
     let site = Site::default();
     let mut cluster = Cluster::start(&site, "");
     for chain in ["INPUT", "OUTPUT"] {
-        let Roles { master, followers: [behind, _], leader } = cluster.calm();
-        [behind, leader].iter().for_each(|host| cluster.hosts[*host].drop_packets(chain));
-        cluster.await_service_without(&format!("a follower and the leader lost {chain}"), &[behind]);
+        let Roles {
+            master,
+            followers: [behind, _],
+            leader,
+        } = cluster.calm();
+        [behind, leader]
+            .iter()
+            .for_each(|host| cluster.hosts[*host].drop_packets(chain));
+        cluster.await_service_without(
+            &format!("a follower and the leader lost {chain}"),
+            &[behind],
+        );
         // The follower gets through to the controllers again, but falls further behind.
         cluster.hosts[behind].reconnect();
         cluster.hosts[behind].drop_packets(&format!("INPUT -s {}", cluster.hosts[master].ip));
         cluster.await_sends(150);
         cluster.process(master).kill();
         cluster.await_service_without("the master was then killed", &[master]);
-        [behind, leader].iter().for_each(|host| cluster.hosts[*host].reconnect());
+        [behind, leader]
+            .iter()
+            .for_each(|host| cluster.hosts[*host].reconnect());
         cluster.restart(master);
     }
 
@@ -56,7 +76,9 @@ fn partitions_of_followers_and_controllers_are_survived() {
         cluster.hosts[host].drop_packets(&format!("OUTPUT ! -d {}", cluster.hosts[other].ip));
     }
     cluster.await_service_without("the master and the leader were cut off together", &[master]);
-    [master, leader].iter().for_each(|host| cluster.hosts[*host].reconnect());
+    [master, leader]
+        .iter()
+        .for_each(|host| cluster.hosts[*host].reconnect());
     cluster.check_promises();
 }
 
@@ -71,7 +93,11 @@ fn what_a_power_cut_takes_from_one_replica_is_not_lost() {
     [master, leader].iter().for_each(|host| cluster.boot(*host));
 
     // These two are back before anyone has missed them, and look like members.
-    let Roles { master, followers: [follower, _], .. } = cluster.calm();
+    let Roles {
+        master,
+        followers: [follower, _],
+        ..
+    } = cluster.calm();
     cluster.cut_power(&[follower]);
     cluster.boot(follower);
     cluster.process(master).kill();
@@ -81,7 +107,10 @@ fn what_a_power_cut_takes_from_one_replica_is_not_lost() {
         let Roles { master, .. } = cluster.calm();
         let lost_bytes = cluster.cut_power(&[master]);
         cluster.boot(master);
-        cluster.await_service_without(&format!("the master rebooted without {lost_bytes} bytes"), &[master]);
+        cluster.await_service_without(
+            &format!("the master rebooted without {lost_bytes} bytes"),
+            &[master],
+        );
         // More than the one send that can have been under way.
         lost_bytes > 1000
     });
@@ -98,8 +127,12 @@ fn a_default_client_passes_over_silent_name_servers_to_the_new_master() {
     app.run("stream topic=Later prefix=default pauseMillis=100");
     let name_server = || {
         let sockets = hosts::run(&site, "ss -Htnp state established dport = :9876");
-        let socket = sockets.lines().find(|line| line.contains(&format!("pid={},", app.id())))?;
-        CONTROLLERS.into_iter().find(|host| socket.contains(&format!("{}:", cluster.hosts[*host].ip)))
+        let socket = sockets
+            .lines()
+            .find(|line| line.contains(&format!("pid={},", app.id())))?;
+        CONTROLLERS
+            .into_iter()
+            .find(|host| socket.contains(&format!("{}:", cluster.hosts[*host].ip)))
     };
     let last_asked = wait_for("a poll", name_server);
     wait_until("the name server to hang up", || name_server().is_none());
@@ -135,7 +168,9 @@ fn pauses_emptied_disks_and_lost_controllers_are_survived() {
     let site = Site::default();
     let mut cluster = Cluster::start(&site, "");
     let Roles { master, leader, .. } = cluster.calm();
-    [master, leader].iter().for_each(|host| cluster.process(*host).signal(Signal::STOP));
+    [master, leader]
+        .iter()
+        .for_each(|host| cluster.process(*host).signal(Signal::STOP));
     // A frozen name server still takes connections, so its clients wait for it.
     cluster.await_master_without("the master and the leader froze", &[master]);
     cluster.process(leader).signal(Signal::CONT);
@@ -143,12 +178,20 @@ fn pauses_emptied_disks_and_lost_controllers_are_survived() {
     cluster.process(master).signal(Signal::CONT);
 
     let Roles { master, leader, .. } = cluster.calm();
-    [master, leader].iter().for_each(|host| cluster.empty_disk(*host));
-    [master, leader].iter().for_each(|host| cluster.restart(*host));
+    [master, leader]
+        .iter()
+        .for_each(|host| cluster.empty_disk(*host));
+    [master, leader]
+        .iter()
+        .for_each(|host| cluster.restart(*host));
     cluster.await_service_without("the master and the leader lost their disks", &[master]);
 
-    let Roles { master, followers, .. } = cluster.calm();
-    CONTROLLERS.iter().for_each(|host| cluster.process(*host).kill());
+    let Roles {
+        master, followers, ..
+    } = cluster.calm();
+    CONTROLLERS
+        .iter()
+        .for_each(|host| cluster.process(*host).kill());
     cluster.await_service_without("every controller was killed", &followers);
     cluster.process(master).kill();
     CONTROLLERS.iter().for_each(|host| cluster.restart(*host));

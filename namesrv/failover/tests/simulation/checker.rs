@@ -35,7 +35,9 @@ impl Checker {
     pub(crate) fn acknowledged(&mut self, offset: usize, message: u64) {
         self.tally.acknowledged += 1;
         let earlier = self.acknowledged.insert(offset, message);
-        self.require(earlier.is_none(), || format!("offset {offset} was acknowledged twice"));
+        self.require(earlier.is_none(), || {
+            format!("offset {offset} was acknowledged twice")
+        });
     }
 
     pub(crate) fn seen(&mut self, epoch: u64, offset: usize, message: u64) {
@@ -60,7 +62,9 @@ impl Checker {
     pub(crate) fn granted(&mut self, client: u8, asked_at: Instant, now: Instant) {
         self.tally.grants += 1;
         if now < asked_at + LOCK_TRUST {
-            let is_free = self.owner.is_none_or(|(owner, until)| owner == client || until <= now);
+            let is_free = self
+                .owner
+                .is_none_or(|(owner, until)| owner == client || until <= now);
             self.require(is_free, || "the queue has two owners".into());
             self.owner = Some((client, asked_at + LOCK_TRUST));
         }
@@ -68,11 +72,20 @@ impl Checker {
 
     /// Once all faults are over.
     pub(crate) fn finish(&mut self, logs: &[&[u64]], has_recovered: bool) {
-        let lost =
-            self.acknowledged.iter().chain(&self.seen).find(|(offset, message)| logs[0].get(**offset) != Some(message));
+        let lost = self
+            .acknowledged
+            .iter()
+            .chain(&self.seen)
+            .find(|(offset, message)| logs[0].get(**offset) != Some(message));
         let lost = lost.map(|(offset, _)| *offset);
-        self.require(lost.is_none(), || format!("the message at {lost:?} is lost"));
-        self.require(has_recovered, || "the replicas did not all get back in sync".into());
-        self.require(logs.iter().all(|log| *log == logs[0]), || "the logs differ".into());
+        self.require(lost.is_none(), || {
+            format!("the message at {lost:?} is lost")
+        });
+        self.require(has_recovered, || {
+            "the replicas did not all get back in sync".into()
+        });
+        self.require(logs.iter().all(|log| *log == logs[0]), || {
+            "the logs differ".into()
+        });
     }
 }

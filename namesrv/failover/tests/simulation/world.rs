@@ -71,8 +71,20 @@ impl World {
     pub(crate) fn new(seed: u64, sabotage: Sabotage) -> Self {
         let (mut rng, now) = (Rng::with_seed(seed), Instant::now());
         let host = |store| {
-            let replica = Replica::start(Disk { store, ..Disk::default() }, store, sabotage);
-            Host { replica, is_up: true, paused_until: 0, heard_master_at: 0 }
+            let replica = Replica::start(
+                Disk {
+                    store,
+                    ..Disk::default()
+                },
+                store,
+                sabotage,
+            );
+            Host {
+                replica,
+                is_up: true,
+                paused_until: 0,
+                heard_master_at: 0,
+            }
         };
         let hosts = (1..=rng.choice([2, 3, 3, 4]).unwrap()).map(host).collect();
         let (in_flight, cut_links, streams, harmed, crashed, checker) = Default::default();
@@ -104,23 +116,42 @@ impl World {
             } else if self.tick < FAULTY_TICKS && self.rng.u8(..12) == 0 {
                 self.strike();
             }
-            while let Some(entry) = self.in_flight.first_entry().filter(|entry| entry.key().0 <= self.tick) {
+            while let Some(entry) = self
+                .in_flight
+                .first_entry()
+                .filter(|entry| entry.key().0 <= self.tick)
+            {
                 let (from, to, event) = entry.remove();
                 self.deliver(from, to, event);
             }
             (0..self.hosts.len()).for_each(|host| self.work(host));
-            if let Some(next) = self.elector.decide(self.roster(), self.now).filter(|_| self.has_quorum) {
+            if let Some(next) = self
+                .elector
+                .decide(self.roster(), self.now)
+                .filter(|_| self.has_quorum)
+            {
                 self.post(CONTROLLER, CONTROLLER, Event::Commit(next));
             }
         }
         let has_recovered = self.hosts.iter().all(|host| self.is_whole(host));
-        let logs: Vec<&[u64]> = self.hosts.iter().map(|host| &host.replica.disk.log[..]).collect();
+        let logs: Vec<&[u64]> = self
+            .hosts
+            .iter()
+            .map(|host| &host.replica.disk.log[..])
+            .collect();
         self.checker.finish(&logs, has_recovered);
         let describe = |broken| {
-            let disks = self.hosts.iter().map(|Host { replica: Replica { disk, .. }, .. }| {
-                (disk.store, disk.is_clean, disk.log.len(), &disk.history)
-            });
-            Err(format!("{broken}\n{:?}\n{:?}", self.rosters.last(), Vec::from_iter(disks)))
+            let disks = self.hosts.iter().map(
+                |Host {
+                     replica: Replica { disk, .. },
+                     ..
+                 }| { (disk.store, disk.is_clean, disk.log.len(), &disk.history) },
+            );
+            Err(format!(
+                "{broken}\n{:?}\n{:?}",
+                self.rosters.last(),
+                Vec::from_iter(disks)
+            ))
         };
         self.checker.broken.map_or(Ok(self.checker.tally), describe)
     }
@@ -140,8 +171,11 @@ impl World {
     }
 
     fn post(&mut self, from: usize, to: usize, event: Event) {
-        let delay =
-            if self.tick < FAULTY_TICKS && self.rng.u8(..30) == 0 { self.rng.u64(5..40) } else { self.rng.u64(1..3) };
+        let delay = if self.tick < FAULTY_TICKS && self.rng.u8(..30) == 0 {
+            self.rng.u64(5..40)
+        } else {
+            self.rng.u64(1..3)
+        };
         let key = (self.tick + delay, self.id());
         self.in_flight.insert(key, (from, to, event));
     }
@@ -163,18 +197,34 @@ impl World {
                 let connection = report.run;
                 self.elector.hear(report, connection, self.now);
                 // A controller that is not the leader may answer with an old roster.
-                let age = if self.rng.u8(..4) == 0 { self.rng.usize(..self.rosters.len()) } else { 0 };
-                self.post(CONTROLLER, from, Event::Roster(self.rosters[self.rosters.len() - 1 - age].clone()));
+                let age = if self.rng.u8(..4) == 0 {
+                    self.rng.usize(..self.rosters.len())
+                } else {
+                    0
+                };
+                self.post(
+                    CONTROLLER,
+                    from,
+                    Event::Roster(self.rosters[self.rosters.len() - 1 - age].clone()),
+                );
             }
             Event::Closed(connection) if to == CONTROLLER => self.elector.disconnect(connection),
             Event::Closed(connection) => self.hosts[to].replica.hang_up(connection),
             Event::Roster(roster) => self.hosts[to].replica.learn(roster, self.now),
             Event::Stream(connection, packet) if self.streams.contains_key(&connection) => {
                 let host = &mut self.hosts[to];
-                if host.replica.following.as_ref().is_some_and(|following| following.0 == connection) {
+                if host
+                    .replica
+                    .following
+                    .as_ref()
+                    .is_some_and(|following| following.0 == connection)
+                {
                     host.heard_master_at = self.tick;
                 }
-                match host.replica.receive(connection, packet, &mut self.checker, self.now) {
+                match host
+                    .replica
+                    .receive(connection, packet, &mut self.checker, self.now)
+                {
                     Some(answer) => self.post(to, from, Event::Stream(connection, answer)),
                     None => self.close(connection, to),
                 }
@@ -196,7 +246,13 @@ impl World {
 
     fn close(&mut self, connection: u64, by: usize) {
         self.hosts[by].replica.hang_up(connection);
-        if let Some(other) = self.streams.remove(&connection).into_iter().flatten().find(|end| *end != by) {
+        if let Some(other) = self
+            .streams
+            .remove(&connection)
+            .into_iter()
+            .flatten()
+            .find(|end| *end != by)
+        {
             self.post(by, other, Event::Closed(connection));
         }
     }
@@ -215,35 +271,68 @@ impl World {
                 0..8 => host.replica.send(message),
                 8..10 => host.replica.lock(self.rng.u8(..2), self.now),
                 10 => host.replica.handing_over = false,
-                11 if self.rng.u8(..4) == 0 => host.replica.disk.synced = host.replica.disk.log.len(),
+                11 if self.rng.u8(..4) == 0 => {
+                    host.replica.disk.synced = host.replica.disk.log.len()
+                }
                 _ => {}
             }
         }
         host.replica.settle(&mut self.checker, self.now);
-        let report = self.tick.is_multiple_of(3).then(|| host.replica.report(index, self.now));
+        let report = self
+            .tick
+            .is_multiple_of(3)
+            .then(|| host.replica.report(index, self.now));
         host.replica.settle(&mut self.checker, self.now);
-        match (host.replica.following.as_ref().map(|it| it.0), host.replica.duty()) {
-            (Some(old), _) if self.tick - host.heard_master_at > STREAM_TIMEOUT_TICKS => self.close(old, index),
+        match (
+            host.replica.following.as_ref().map(|it| it.0),
+            host.replica.duty(),
+        ) {
+            (Some(old), _) if self.tick - host.heard_master_at > STREAM_TIMEOUT_TICKS => {
+                self.close(old, index)
+            }
             (None, Duty::Follow(master)) => {
                 let (store, epoch) = (host.replica.disk.store, host.replica.roster.epoch);
-                if let Some(to) = host.replica.roster.replicas.get(&master).map(|it| it.address.parse().unwrap()) {
-                    (host.replica.following, host.heard_master_at) = (Some((connection, None)), self.tick);
+                if let Some(to) = host
+                    .replica
+                    .roster
+                    .replicas
+                    .get(&master)
+                    .map(|it| it.address.parse().unwrap())
+                {
+                    (host.replica.following, host.heard_master_at) =
+                        (Some((connection, None)), self.tick);
                     self.streams.insert(connection, [index, to]);
-                    self.post(index, to, Event::Stream(connection, Packet::Hello { store, epoch }));
+                    self.post(
+                        index,
+                        to,
+                        Event::Stream(connection, Packet::Hello { store, epoch }),
+                    );
                 }
             }
             _ => {}
         }
-        report.into_iter().for_each(|report| self.post(index, CONTROLLER, Event::Report(report)));
+        report
+            .into_iter()
+            .for_each(|report| self.post(index, CONTROLLER, Event::Report(report)));
     }
 
     /// With `is_heard`, peers see its connections close.
     fn stop(&mut self, index: usize, is_heard: bool) {
         self.hosts[index].is_up = false;
-        let own: Vec<u64> = self.streams.iter().filter(|(_, ends)| ends.contains(&index)).map(|it| *it.0).collect();
+        let own: Vec<u64> = self
+            .streams
+            .iter()
+            .filter(|(_, ends)| ends.contains(&index))
+            .map(|it| *it.0)
+            .collect();
         if is_heard {
-            own.iter().for_each(|connection| self.close(*connection, index));
-            self.post(index, CONTROLLER, Event::Closed(self.hosts[index].replica.run));
+            own.iter()
+                .for_each(|connection| self.close(*connection, index));
+            self.post(
+                index,
+                CONTROLLER,
+                Event::Closed(self.hosts[index].replica.run),
+            );
         }
     }
 
@@ -259,8 +348,11 @@ impl World {
         let run = self.id();
         let host = &mut self.hosts[index];
         if !host.is_up {
-            (host.replica, host.is_up, host.paused_until) =
-                (Replica::start(host.replica.disk.clone(), run, self.sabotage), true, 0);
+            (host.replica, host.is_up, host.paused_until) = (
+                Replica::start(host.replica.disk.clone(), run, self.sabotage),
+                true,
+                0,
+            );
         }
     }
 
@@ -271,15 +363,27 @@ impl World {
     }
 
     fn strike(&mut self) {
-        let master = self.hosts.iter().position(|host| host.replica.disk.store == self.roster().master);
+        let master = self
+            .hosts
+            .iter()
+            .position(|host| host.replica.disk.store == self.roster().master);
         let (index, other) = (
-            master.filter(|_| self.rng.bool()).unwrap_or(self.rng.usize(..self.hosts.len())),
+            master
+                .filter(|_| self.rng.bool())
+                .unwrap_or(self.rng.usize(..self.hosts.len())),
             self.rng.usize(..=self.hosts.len()),
         );
-        let other = if other == self.hosts.len() { CONTROLLER } else { other };
-        self.harmed = self.harmed.filter(|harmed| !self.is_whole(&self.hosts[*harmed]));
+        let other = if other == self.hosts.len() {
+            CONTROLLER
+        } else {
+            other
+        };
+        self.harmed = self
+            .harmed
+            .filter(|harmed| !self.is_whole(&self.hosts[*harmed]));
         // Before there are two members nothing has two copies, and an operator would have to step in.
-        let may_harm = self.harmed.is_none_or(|harmed| harmed == index) && self.checker.tally.acknowledged > 0;
+        let may_harm =
+            self.harmed.is_none_or(|harmed| harmed == index) && self.checker.tally.acknowledged > 0;
         match self.rng.u8(..20) {
             0 | 1 => _ = self.crash(index, true),
             2 | 3 if may_harm => {
@@ -289,7 +393,10 @@ impl World {
             }
             4 if may_harm => {
                 let store = self.id();
-                *self.crash(index, true) = Disk { store, ..Disk::default() };
+                *self.crash(index, true) = Disk {
+                    store,
+                    ..Disk::default()
+                };
                 self.harmed = Some(index);
             }
             5 if self.hosts[index].is_up => {
@@ -298,13 +405,25 @@ impl World {
                 disk.synced = disk.log.len();
             }
             6 => self.hosts[index].paused_until = self.tick + self.rng.u64(10..100),
-            7 => _ = self.cut_links.insert(if self.rng.bool() { (index, other) } else { (other, index) }),
-            8 => self.cut_links.extend([(index, CONTROLLER), (CONTROLLER, index)]),
-            9 => self
+            7 => {
+                _ = self.cut_links.insert(if self.rng.bool() {
+                    (index, other)
+                } else {
+                    (other, index)
+                })
+            }
+            8 => self
                 .cut_links
-                .extend((0..self.hosts.len()).chain([CONTROLLER]).flat_map(|other| [(index, other), (other, index)])),
+                .extend([(index, CONTROLLER), (CONTROLLER, index)]),
+            9 => self.cut_links.extend(
+                (0..self.hosts.len())
+                    .chain([CONTROLLER])
+                    .flat_map(|other| [(index, other), (other, index)]),
+            ),
             10 => (self.has_quorum, self.elector) = (self.rng.bool(), Elector::new(self.now)),
-            11 | 12 => self.hosts[index].replica.handing_over = self.hosts[index].replica.master.is_some(),
+            11 | 12 => {
+                self.hosts[index].replica.handing_over = self.hosts[index].replica.master.is_some()
+            }
             13..17 => self.restart(index),
             _ => self.heal(),
         }
