@@ -11,10 +11,10 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 use parking_lot::{Mutex, RwLock};
+use retrorocket_fastjson as json;
 use retrorocket_remoting::bodies::DataVersion;
 use retrorocket_remoting::code::{self, Refusal};
-use retrorocket_remoting::files::{at_path, folder_of, load_json, unless_missing};
-use retrorocket_remoting::json;
+use retrorocket_service::files::{at_path, folder_of, load_json, unless_missing};
 use retrorocket_store::{Config, Disk, DiskFile, SIDE_FOLDER};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};

@@ -5,16 +5,17 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use foldhash::HashMap;
+use retrorocket_message::names;
+use retrorocket_message::tags::TagFilter;
 use retrorocket_remoting::bodies::{
     Connection, ConsumerConnections, ConsumerData, ConsumerIds, MessageModel, Subscription, perm,
 };
 use retrorocket_remoting::code::{self, Refusal};
 use retrorocket_remoting::frame::Frame;
-use retrorocket_remoting::message::Decode;
 use retrorocket_remoting::net::Peer;
 use retrorocket_remoting::requests::{MembersChanged, SendHeartbeat, UnregisterClient};
-use retrorocket_remoting::tags::TagFilter;
-use retrorocket_remoting::{names, warn_throttled};
+use retrorocket_remoting::typed::Decode;
+use retrorocket_service::warn_throttled;
 
 use crate::{Broker, not_offered};
 

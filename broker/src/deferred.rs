@@ -7,10 +7,10 @@ use std::time::Instant;
 
 use retrorocket_remoting::code::Refusal;
 use retrorocket_remoting::frame::{Frame, ReplyTo};
-use retrorocket_remoting::message::{Decode, Encode, Request};
 use retrorocket_remoting::requests::{
     DeleteGroup, DeleteTopic, PutGroup, PutTopic, SendBack, SettleTransaction,
 };
+use retrorocket_remoting::typed::{Decode, Encode, Request};
 use tokio::task::JoinSet;
 use tokio::time::Sleep;
 

@@ -8,16 +8,17 @@ use std::task::{Wake, Waker};
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use retrorocket_remoting::bodies::DelayOffsets;
-use retrorocket_remoting::code::Refusal;
-use retrorocket_remoting::files::load_json;
-use retrorocket_remoting::names::SCHEDULE_TOPIC;
-use retrorocket_remoting::properties::{
+use retrorocket_message::names::SCHEDULE_TOPIC;
+use retrorocket_message::now_millis;
+use retrorocket_message::properties::{
     self, DELAY, Labels, REAL_QUEUE_ID, REAL_TOPIC, RETRY_TOPIC,
 };
-use retrorocket_remoting::record::{Draft, Record};
-use retrorocket_remoting::tags::TagFilter;
-use retrorocket_remoting::{now_millis, warn_throttled};
+use retrorocket_message::record::{Draft, Record};
+use retrorocket_message::tags::TagFilter;
+use retrorocket_remoting::bodies::DelayOffsets;
+use retrorocket_remoting::code::Refusal;
+use retrorocket_service::files::load_json;
+use retrorocket_service::warn_throttled;
 use retrorocket_store::{
     Batch, Config, Queue, ReadLimits, ReadMode, ReadStatus, Store, folder_name,
 };

@@ -9,11 +9,12 @@ use std::sync::Arc;
 
 use parking_lot::{Mutex, RwLock};
 use retrorocket_filter::{Budget, Fault, Filter, MAX_SOURCE_BYTES};
+use retrorocket_message::names;
+use retrorocket_message::record::Record;
 use retrorocket_remoting::code::Refusal;
-use retrorocket_remoting::files::load_json;
-use retrorocket_remoting::record::Record;
 use retrorocket_remoting::requests::UploadFilter;
-use retrorocket_remoting::{names, warn_throttled};
+use retrorocket_service::files::load_json;
+use retrorocket_service::warn_throttled;
 use retrorocket_store::{Config, Disk, ReadMode, SIDE_FOLDER};
 use serde::{Deserialize, Serialize};
 
@@ -205,7 +206,7 @@ impl Filters {
             _ = disk.remove(path);
         };
         disk.save(path, &uploads).unwrap_or_else(discard);
-        _ = disk.remove(&retrorocket_remoting::files::with_suffix(path, ".bak"));
+        _ = disk.remove(&retrorocket_service::files::with_suffix(path, ".bak"));
     }
 
     /// `goes` is given a topic and a group.

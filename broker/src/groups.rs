@@ -3,9 +3,9 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use retrorocket_message::names::{self, TOOLS_GROUP};
 use retrorocket_remoting::bodies::{DataVersion, GroupConfig, GroupTable};
 use retrorocket_remoting::code::{self, Refusal};
-use retrorocket_remoting::names::{self, TOOLS_GROUP};
 use retrorocket_remoting::requests::DeleteGroup;
 
 use crate::Broker;

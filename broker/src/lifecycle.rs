@@ -9,9 +9,10 @@ use std::task::{Poll, Waker};
 use std::time::{Duration, Instant};
 
 use parking_lot::{Mutex, RwLock};
+use retrorocket_message::now_millis;
 use retrorocket_remoting::bodies::{DataVersion, GroupConfig, TopicConfig};
 use retrorocket_remoting::net::{self, Limits, Server};
-use retrorocket_remoting::{now_millis, warn_throttled};
+use retrorocket_service::warn_throttled;
 use retrorocket_store::{Config, Store, Upkeep};
 use tokio::net::TcpListener;
 use tokio::task::{JoinHandle, JoinSet, block_in_place};

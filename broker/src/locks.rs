@@ -118,7 +118,7 @@ impl crate::Broker {
             queues: self
                 .locks
                 .lock()
-                .lock(request.body, retrorocket_remoting::now_millis()),
+                .lock(request.body, retrorocket_message::now_millis()),
         }
     }
 }

@@ -6,11 +6,11 @@ use std::path::PathBuf;
 
 use foldhash::HashMap;
 use parking_lot::Mutex;
+use retrorocket_message::names;
 use retrorocket_remoting::bodies::OffsetTable;
 use retrorocket_remoting::code::{self, Refusal};
-use retrorocket_remoting::files::load_json;
-use retrorocket_remoting::names;
 use retrorocket_remoting::requests::{CommitOffset, GetConsumerOffset, Offset};
+use retrorocket_service::files::load_json;
 use retrorocket_store::{Config, SIDE_FOLDER, Store};
 
 use crate::Broker;

@@ -11,8 +11,8 @@ use retrorocket_remoting::net::{CallError, Peer, Pool};
 use retrorocket_remoting::requests::{
     FilterServerRegistered, KeepAlive, RegisterBroker, Registered, UnregisterBroker,
 };
-use retrorocket_remoting::settings::{NameServers, SettingValue, java_property};
-use retrorocket_remoting::warn_throttled;
+use retrorocket_service::settings::{NameServers, SettingValue, java_property};
+use retrorocket_service::warn_throttled;
 use tokio::sync::watch;
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;

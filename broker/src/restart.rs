@@ -9,8 +9,8 @@ use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
-use retrorocket_remoting::files::load_json;
-use retrorocket_remoting::now_millis;
+use retrorocket_message::now_millis;
+use retrorocket_service::files::load_json;
 use retrorocket_store::{Config, SIDE_FOLDER};
 use serde::{Deserialize, Serialize};
 

@@ -1,10 +1,10 @@
 //! Messages that a consumer could not handle: retried later, or put among the dead letters.
 
+use retrorocket_message::names;
+use retrorocket_message::properties::{self, DELAY, ORIGIN_MESSAGE_ID, RETRY_TOPIC, WAIT};
+use retrorocket_message::record::Draft;
 use retrorocket_remoting::bodies::{GroupConfig, perm};
 use retrorocket_remoting::code::{self, Refusal};
-use retrorocket_remoting::names;
-use retrorocket_remoting::properties::{self, DELAY, ORIGIN_MESSAGE_ID, RETRY_TOPIC, WAIT};
-use retrorocket_remoting::record::Draft;
 use retrorocket_remoting::requests::SendBack;
 use retrorocket_store::Batch;
 

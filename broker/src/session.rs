@@ -8,11 +8,11 @@ use std::task::{Context, Poll};
 
 use retrorocket_remoting::code::Refusal;
 use retrorocket_remoting::frame::{self, Frame};
-use retrorocket_remoting::message::{Decode, Request};
 use retrorocket_remoting::net::{Handler, Peer, Replies};
 use retrorocket_remoting::requests::*;
 use retrorocket_remoting::serve;
-use retrorocket_remoting::settings::{Access, Purpose};
+use retrorocket_remoting::typed::{Decode, Request};
+use retrorocket_service::access::{Access, Purpose};
 use retrorocket_store::ReadMode;
 
 use crate::clients::check_expression_type;
@@ -96,7 +96,9 @@ impl Session {
                 tracing::warn!("{client} signs its requests, but access control is off; credentials are ignored");
             });
         }
-        self.access.check(purposes(frame.code))
+        self.access
+            .check(purposes(frame.code))
+            .map_err(|denied| Refusal::new(retrorocket_remoting::code::NO_PERMISSION, denied))
     }
 
     fn pull(&mut self, pull: Pull, settings: &BrokerSettings, out: &mut Vec<u8>) {
@@ -235,7 +237,7 @@ impl Handler for Session {
             .as_ref()
             .map(|failover| self.detour.poll(failover, cx, out))
         {
-            retrorocket_remoting::warn_throttled!(
+            retrorocket_service::warn_throttled!(
                 "cannot relay for {} to the new master: {error}",
                 self.peer.address()
             );

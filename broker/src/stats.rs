@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
 use foldhash::HashMap;
-use retrorocket_remoting::metrics::Histogram;
+use retrorocket_service::metrics::Histogram;
 
 /// A window, as the seconds in a bucket and the number of buckets.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -120,7 +120,7 @@ pub(crate) struct Stats {
 impl Stats {
     pub(crate) fn new() -> Self {
         Self {
-            boot_time: retrorocket_remoting::now_millis(),
+            boot_time: retrorocket_message::now_millis(),
             started: Instant::now(),
             puts: Meter::new(BROKER_WINDOWS),
             gets: Meter::new(BROKER_WINDOWS),

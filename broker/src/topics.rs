@@ -3,13 +3,13 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use retrorocket_message::names::{
+    self, OFFSET_MOVED_TOPIC, RETRY_PREFIX, SCHEDULE_TOPIC, TEMPLATE_TOPIC,
+};
 use retrorocket_remoting::bodies::{
     DataVersion, FilterType, KvTable, TopicConfig, TopicTable, perm, topic_flag,
 };
 use retrorocket_remoting::code::{self, Refusal};
-use retrorocket_remoting::names::{
-    self, OFFSET_MOVED_TOPIC, RETRY_PREFIX, SCHEDULE_TOPIC, TEMPLATE_TOPIC,
-};
 use retrorocket_remoting::requests::{PutTopic, SendMessage};
 
 use crate::catalog::Item;

@@ -5,12 +5,13 @@ use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
+use retrorocket_message::now_millis;
+use retrorocket_message::properties::{self, DELAY, KEYS, PRODUCER_GROUP, UNIQUE_KEY};
+use retrorocket_message::record::{Draft, Record, sys_flag};
 use retrorocket_remoting::bodies::{OpenTransaction, OpenTransactions};
 use retrorocket_remoting::code::{self, Refusal};
-use retrorocket_remoting::properties::{self, DELAY, KEYS, PRODUCER_GROUP, UNIQUE_KEY};
-use retrorocket_remoting::record::{Draft, Record, sys_flag};
 use retrorocket_remoting::requests::{CheckTransaction, EndTransaction, SettleTransaction};
-use retrorocket_remoting::{now_millis, warn_throttled};
+use retrorocket_service::warn_throttled;
 use tokio::task::block_in_place;
 use tokio_util::sync::CancellationToken;
 
@@ -154,7 +155,7 @@ impl Broker {
                 continue;
             };
             transactions.push(OpenTransaction {
-                message_id: retrorocket_remoting::record::MessageId {
+                message_id: retrorocket_message::record::MessageId {
                     host: self.host,
                     log_offset: offset,
                 }

@@ -10,9 +10,9 @@ use axum::response::{IntoResponse, Response};
 use axum::routing::get;
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
-use retrorocket_remoting::metrics::Page;
 use retrorocket_remoting::net;
-use retrorocket_remoting::settings::{Access, AllowList, Purpose};
+use retrorocket_service::access::{Access, AllowList, Purpose};
+use retrorocket_service::metrics::Page;
 use tokio::net::TcpListener;
 use tokio::sync::Mutex;
 use tokio::task::JoinSet;
@@ -43,7 +43,7 @@ pub(crate) async fn serve(listener: TcpListener, lists: [AllowList; 3], router: 
             );
             connections.spawn(tokio::time::timeout(CONNECTION_LIFE, connection));
         } else {
-            retrorocket_remoting::warn_throttled!(
+            retrorocket_service::warn_throttled!(
                 "refused an HTTP request from {}; see adminAllowList",
                 peer.ip().to_canonical()
             );

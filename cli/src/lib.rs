@@ -10,7 +10,7 @@ use std::io;
 use std::sync::mpsc;
 use std::thread::{self, JoinHandle};
 
-use retrorocket_remoting::settings::file;
+use retrorocket_service::settings::file;
 #[doc(hidden)]
 pub use standalone::Standalone;
 use tokio::sync::oneshot;

@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, anyhow, ensure};
 use retrorocket_remoting::net::{CallError, Pool};
 use retrorocket_remoting::requests::ListConsumerIds;
-use retrorocket_remoting::settings::in_home;
+use retrorocket_service::settings::in_home;
 use rustix::process::{Pid, Signal, kill_process};
 
 use crate::Failure;

@@ -10,9 +10,10 @@ use retrorocket_broker::{BrokerSettings, RunningBroker};
 use retrorocket_controller::Controller;
 use retrorocket_namesrv::{NameServer, NameServerSettings};
 use retrorocket_remoting::net;
-use retrorocket_remoting::settings::file::{self, Line};
-use retrorocket_remoting::settings::{
-    AllowList, NameServers, Remark, SettingValue, Settings, flag, in_home, java_property,
+use retrorocket_service::access::AllowList;
+use retrorocket_service::settings::file::{self, Line};
+use retrorocket_service::settings::{
+    NameServers, Remark, SettingValue, Settings, flag, in_home, java_property,
 };
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::net::TcpListener;

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use retrorocket_broker::{BrokerSettings, RunningBroker};
 use retrorocket_namesrv::{NameServer, NameServerSettings};
 use retrorocket_remoting::net::NoRequests;
-use retrorocket_remoting::settings::{Host, NameServers};
+use retrorocket_service::settings::{Host, NameServers};
 use retrorocket_store::SIDE_FOLDER;
 
 pub struct Standalone {

@@ -6,9 +6,10 @@ use std::path::PathBuf;
 use anyhow::anyhow;
 use indicatif::{ProgressBar, ProgressStyle};
 use retrorocket_broker::{BrokerSettings, check_metadata};
-use retrorocket_remoting::record::{Record, sys_flag};
-use retrorocket_remoting::settings::{LogFormat, LogLevel};
-use retrorocket_remoting::{compression, properties};
+use retrorocket_message::compression;
+use retrorocket_message::properties;
+use retrorocket_message::record::{Record, sys_flag};
+use retrorocket_service::settings::{LogFormat, LogLevel};
 use retrorocket_store::{Config, Report};
 use serde_json::{Map, Value, json};
 

@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 use retrorocket_remoting::code;
-use retrorocket_remoting::net::guess_local_address;
 use retrorocket_remoting::requests::GetKv;
+use retrorocket_service::host::guess_local_address;
 
 use crate::error::unless_code;
 use crate::links::Links;
@@ -152,7 +152,7 @@ impl Client {
     }
 
     pub(crate) fn checked_group(&self, group: &str) -> Result<String, Error> {
-        retrorocket_remoting::names::check_group(group).map_err(Error::invalid)?;
+        retrorocket_message::names::check_group(group).map_err(Error::invalid)?;
         Ok(self.qualify(group))
     }
 }

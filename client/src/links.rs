@@ -6,9 +6,10 @@ use std::time::{Duration, Instant};
 use futures_util::future::join_all;
 use parking_lot::Mutex;
 use retrorocket_remoting::bodies::Heartbeat;
-use retrorocket_remoting::message::Request;
-use retrorocket_remoting::net::{Peer, Pool, guess_local_address};
+use retrorocket_remoting::net::{Peer, Pool};
 use retrorocket_remoting::requests::SendHeartbeat;
+use retrorocket_remoting::typed::Request;
+use retrorocket_service::host::guess_local_address;
 
 use crate::{Client, Error};
 

@@ -1,7 +1,8 @@
 //! A message to send.
 
 use bytes::Bytes;
-use retrorocket_remoting::{names, properties};
+use retrorocket_message::names;
+use retrorocket_message::properties;
 
 use crate::{Error, MessageQueue};
 
@@ -86,7 +87,7 @@ impl Message {
 
     /// Sends messages with equal keys to one queue: the one that Java's `SelectMessageQueueByHash` picks for this string.
     pub fn ordered_by(mut self, key: impl AsRef<str>) -> Self {
-        self.placement = Placement::Key(retrorocket_remoting::tags::hash(key.as_ref().as_bytes()));
+        self.placement = Placement::Key(retrorocket_message::tags::hash(key.as_ref().as_bytes()));
         self
     }
 

@@ -10,13 +10,17 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use parking_lot::Mutex;
+use retrorocket_fastjson::Text;
+use retrorocket_message::compression;
+use retrorocket_message::names::TEMPLATE_TOPIC;
+use retrorocket_message::now_millis;
+use retrorocket_message::properties;
+use retrorocket_message::record::sys_flag;
 use retrorocket_remoting::bodies::{Heartbeat, ProducerData};
-use retrorocket_remoting::json::Text;
-use retrorocket_remoting::names::TEMPLATE_TOPIC;
+use retrorocket_remoting::code;
+use retrorocket_remoting::frame;
 use retrorocket_remoting::net::{CallError, Exchange, Peer, Pool};
-use retrorocket_remoting::record::sys_flag;
 use retrorocket_remoting::requests::{SendMessage, Sent};
-use retrorocket_remoting::{code, compression, frame, now_millis, properties};
 use tokio::runtime::Handle;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, oneshot};
 

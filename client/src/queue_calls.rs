@@ -4,10 +4,11 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
+use retrorocket_message::tags;
 use retrorocket_remoting::bodies::{LockRequest, MASTER_ID};
-use retrorocket_remoting::message::Request;
+use retrorocket_remoting::code;
 use retrorocket_remoting::requests::*;
-use retrorocket_remoting::{code, tags};
+use retrorocket_remoting::typed::Request;
 
 use crate::error::unless_code;
 use crate::links::Links;

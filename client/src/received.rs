@@ -7,9 +7,10 @@ use std::sync::Arc;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use bytes::Bytes;
-use retrorocket_remoting::names::RETRY_PREFIX;
-use retrorocket_remoting::record::{Record, sys_flag};
-use retrorocket_remoting::{compression, properties};
+use retrorocket_message::compression;
+use retrorocket_message::names::RETRY_PREFIX;
+use retrorocket_message::properties;
+use retrorocket_message::record::{Record, sys_flag};
 
 use crate::{Client, Error, ErrorKind, MessageQueue};
 

@@ -6,11 +6,11 @@ use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use parking_lot::RwLock;
+use retrorocket_message::names::TEMPLATE_TOPIC;
 use retrorocket_remoting::bodies::{BrokerData, Route, perm};
-use retrorocket_remoting::message::Request;
-use retrorocket_remoting::names::TEMPLATE_TOPIC;
 use retrorocket_remoting::net::{CallError, Pool};
 use retrorocket_remoting::requests::GetRoute;
+use retrorocket_remoting::typed::Request;
 
 use crate::{Error, ErrorKind, MessageQueue};
 

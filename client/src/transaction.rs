@@ -3,12 +3,12 @@
 use std::sync::Arc;
 
 use futures_util::future::BoxFuture;
+use retrorocket_message::record::{MessageId, sys_flag};
 use retrorocket_remoting::code::Refusal;
 use retrorocket_remoting::frame::Frame;
-use retrorocket_remoting::message::{Decode, Request};
 use retrorocket_remoting::net::{Handler, Peer, Pool, Replies};
-use retrorocket_remoting::record::{MessageId, sys_flag};
 use retrorocket_remoting::requests::{CheckTransaction, EndTransaction};
+use retrorocket_remoting::typed::{Decode, Request};
 use tokio::sync::Semaphore;
 
 use crate::links::Links;

@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, VecDeque};
 use std::io::{self, Read, Write};
 use std::net::TcpStream;
 
+use retrorocket_message::record::Record;
 use retrorocket_remoting::frame::Frame;
-use retrorocket_remoting::record::Record;
 use serde_json::{Value, json};
 
 use crate::{PATIENCE, wait_until};
@@ -61,8 +61,8 @@ impl Answer {
             .collect()
     }
 
-    pub fn json<T: retrorocket_remoting::message::JsonBody>(&self) -> T {
-        retrorocket_remoting::json::from_slice(&self.body)
+    pub fn json<T: retrorocket_remoting::typed::JsonBody>(&self) -> T {
+        retrorocket_fastjson::from_slice(&self.body)
             .unwrap_or_else(|error| panic!("{error}: {self:?}"))
     }
 }
@@ -312,7 +312,7 @@ impl Wire {
 
     /// For the group `readers`.
     pub fn upload_filter(&mut self, topic: &str, class: &str, source: &str) -> Answer {
-        let crc = retrorocket_remoting::record::crc(source.as_bytes());
+        let crc = retrorocket_message::record::crc(source.as_bytes());
         self.call(
             302,
             json!({"consumerGroup": "readers", "topic": topic, "className": class, "classCRC": crc}),

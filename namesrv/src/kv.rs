@@ -5,8 +5,9 @@ use std::io;
 use std::path::PathBuf;
 
 use parking_lot::{Mutex, RwLock};
+use retrorocket_fastjson as json;
 use retrorocket_remoting::code::Refusal;
-use retrorocket_remoting::{files, json};
+use retrorocket_service::files;
 use serde::{Deserialize, Serialize};
 
 /// A namespace travels in one frame.

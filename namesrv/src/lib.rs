@@ -14,9 +14,9 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use parking_lot::RwLock;
-use retrorocket_remoting::metrics::Page;
 use retrorocket_remoting::net::{self, Handler, Limits, Peer, Server};
-use retrorocket_remoting::settings::Access;
+use retrorocket_service::access::Access;
+use retrorocket_service::metrics::Page;
 pub use settings::NameServerSettings;
 use tokio_util::task::AbortOnDropHandle;
 

@@ -117,7 +117,7 @@ impl<C> Routes<C> {
             .insert(id, address.clone())
             .filter(|old| *old != address)
         {
-            retrorocket_remoting::warn_throttled!(
+            retrorocket_service::warn_throttled!(
                 "{address} replaces {displaced} as id {id} of {name}"
             );
             self.live.remove(&displaced);

@@ -3,16 +3,16 @@
 use std::sync::Arc;
 use std::time::Instant;
 
+use retrorocket_message::names::ORDER_NAMESPACE;
 use retrorocket_remoting::bodies::KvTable;
 use retrorocket_remoting::bodies::topic_flag::{UNIT, UNIT_SUBSCRIBED};
 use retrorocket_remoting::code::{self, Refusal};
 use retrorocket_remoting::frame::Frame;
-use retrorocket_remoting::message::Request;
-use retrorocket_remoting::names::ORDER_NAMESPACE;
 use retrorocket_remoting::net::{Handler, Peer, Replies};
 use retrorocket_remoting::requests::*;
 use retrorocket_remoting::serve;
-use retrorocket_remoting::settings::{Access, Purpose};
+use retrorocket_remoting::typed::Request;
+use retrorocket_service::access::{Access, Purpose};
 
 use crate::Tables;
 
@@ -72,7 +72,8 @@ fn no_item(namespace: &str, key: Option<&str>) -> Refusal {
 
 impl Handler for Session {
     fn request(&mut self, frame: &Frame<'_>, out: &mut Replies) {
-        if let Err(refusal) = self.access.check(purposes(frame.code)) {
+        if let Err(denied) = self.access.check(purposes(frame.code)) {
+            let refusal = Refusal::new(code::NO_PERMISSION, denied);
             return frame.reply_to().refuse(out, &refusal);
         }
         self.caller = self.caller.max(match frame.code {

@@ -4,10 +4,10 @@ use std::collections::BTreeMap;
 use std::net::IpAddr;
 use std::path::PathBuf;
 
-use retrorocket_remoting::settings;
-use retrorocket_remoting::settings::{
-    AllowList, LogFormat, LogLevel, NameServers, Remark, SettingValue, default_log_directory,
-    in_home,
+use retrorocket_service::access::AllowList;
+use retrorocket_service::settings;
+use retrorocket_service::settings::{
+    LogFormat, LogLevel, NameServers, Remark, SettingValue, default_log_directory, in_home,
 };
 
 settings! {
@@ -95,7 +95,7 @@ impl SettingValue for ControllerPeers {
 impl NameServerSettings {
     /// Fills in the controller's defaults.
     pub fn resolve(&mut self) -> Result<(), Remark> {
-        let folder = retrorocket_remoting::files::folder_of(&self.kv_path).join("controller");
+        let folder = retrorocket_service::files::folder_of(&self.kv_path).join("controller");
         self.controller_folder.get_or_insert(folder);
         if self.has_controller && self.controller_peers.0.is_empty() {
             self.controller_name = "n0".into();

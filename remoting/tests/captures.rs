@@ -2,12 +2,13 @@
 
 use std::collections::{BTreeSet, HashMap};
 
+use retrorocket_fastjson as json;
+use retrorocket_message::record::Record;
 use retrorocket_remoting::bodies::{DirectResult, RunningInfo};
+use retrorocket_remoting::code;
 use retrorocket_remoting::frame::{self, Frame, FrameError};
-use retrorocket_remoting::message::{Decode, Request};
-use retrorocket_remoting::record::Record;
 use retrorocket_remoting::requests::*;
-use retrorocket_remoting::{code, json};
+use retrorocket_remoting::typed::{Decode, Request};
 
 fn round_trip<'a, R: Request + Decode<'a> + std::fmt::Debug>(
     request: &Frame<'a>,

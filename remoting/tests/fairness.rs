@@ -1,5 +1,4 @@
 //! Connections share a worker.
-#![cfg(feature = "net")]
 
 use std::io::{Read, Write};
 use std::net::{Ipv4Addr, TcpStream};

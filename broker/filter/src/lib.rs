@@ -12,7 +12,7 @@ mod tree;
 mod types;
 mod value;
 
-use retrorocket_remoting::record::Record;
+use retrorocket_message::record::Record;
 
 pub const MAX_SOURCE_BYTES: usize = 32 << 10;
 

@@ -3,8 +3,8 @@
 use std::borrow::Cow;
 use std::io;
 
-use retrorocket_remoting::compression;
-use retrorocket_remoting::record::{Record, sys_flag};
+use retrorocket_message::compression;
+use retrorocket_message::record::{Record, sys_flag};
 
 use crate::tree::{Expression, Function, Statement};
 use crate::types::exception_lineage;

@@ -1,8 +1,8 @@
 //! What is refused, and the bounds. `compat-tests` compares what is accepted with `javac`.
 
 use retrorocket_filter::{Budget, Fault, Filter};
-use retrorocket_remoting::compression;
-use retrorocket_remoting::record::{Draft, Record};
+use retrorocket_message::compression;
+use retrorocket_message::record::{Draft, Record};
 
 fn compile(members: &str, body: &str) -> Result<Filter, String> {
     let source = format!(
@@ -181,7 +181,7 @@ fn a_field_keeps_the_time_of_the_upload() {
         "return m.getBornTimestamp() > start && now() > start;",
     )
     .unwrap();
-    let uploaded = retrorocket_remoting::now_millis();
-    while retrorocket_remoting::now_millis() == uploaded {}
+    let uploaded = retrorocket_message::now_millis();
+    while retrorocket_message::now_millis() == uploaded {}
     assert_eq!(run(&filter, 0, b"x"), Ok(true));
 }

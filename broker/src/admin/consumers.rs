@@ -3,13 +3,13 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use retrorocket_message::record::MessageId;
 use retrorocket_remoting::bodies::{ConsumerStatus, QueueOffsets};
 use retrorocket_remoting::code::{self, Refusal};
 use retrorocket_remoting::frame::version_name;
-use retrorocket_remoting::message::Request;
 use retrorocket_remoting::net::CallError;
-use retrorocket_remoting::record::MessageId;
 use retrorocket_remoting::requests::*;
+use retrorocket_remoting::typed::Request;
 
 use crate::Broker;
 use crate::clients::Member;

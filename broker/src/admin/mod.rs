@@ -8,8 +8,8 @@ mod status;
 use retrorocket_remoting::bodies::ProducerConnections;
 use retrorocket_remoting::code::{self, Refusal};
 use retrorocket_remoting::frame::Frame;
-use retrorocket_remoting::message::Request;
 use retrorocket_remoting::requests::*;
+use retrorocket_remoting::typed::Request;
 
 use crate::deferred::Deferred;
 use crate::{Broker, failover, not_offered, topics};

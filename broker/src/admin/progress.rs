@@ -1,8 +1,8 @@
 //! Admin requests about how far queues and groups have come.
 
+use retrorocket_message::names;
 use retrorocket_remoting::bodies::*;
 use retrorocket_remoting::code::Refusal;
-use retrorocket_remoting::names;
 use retrorocket_remoting::requests::{CloneOffsets, GetCorrectionOffsets, GetTimeSpans};
 
 use crate::Broker;

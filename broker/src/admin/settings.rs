@@ -2,10 +2,11 @@
 
 use std::sync::Arc;
 
+use retrorocket_fastjson as json;
 use retrorocket_remoting::code::{self, Refusal};
 use retrorocket_remoting::requests::SettingsText;
-use retrorocket_remoting::settings::{Settings, file, flag};
-use retrorocket_remoting::{files, json};
+use retrorocket_service::files;
+use retrorocket_service::settings::{Settings, file, flag};
 
 use crate::{Broker, BrokerSettings};
 

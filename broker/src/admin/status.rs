@@ -3,10 +3,10 @@
 use std::io;
 use std::sync::atomic::Ordering::Relaxed;
 
+use retrorocket_message::names::SCHEDULE_TOPIC;
 use retrorocket_remoting::bodies::{Findings, KvTable, StatsWindow, StatsWindows};
 use retrorocket_remoting::code::Refusal;
 use retrorocket_remoting::frame::{VERSION, version_name};
-use retrorocket_remoting::names::SCHEDULE_TOPIC;
 use retrorocket_remoting::requests::GetStats;
 
 use crate::Broker;

@@ -5,8 +5,8 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
 use retrorocket_failover::{History, Replica};
+use retrorocket_message::record::OVERHEAD_BYTES;
 use retrorocket_remoting::net::{CallError, Pool};
-use retrorocket_remoting::record::OVERHEAD_BYTES;
 use retrorocket_remoting::requests::CommitOffset;
 use tokio::net::TcpStream;
 use tokio::task::{JoinSet, block_in_place};

@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 
 use parking_lot::Mutex;
 use retrorocket_failover::{History, StoreId};
-use retrorocket_remoting::files::{at_path, load_json};
+use retrorocket_service::files::{at_path, load_json};
 use retrorocket_store::{SIDE_FOLDER, Store};
 use serde::{Deserialize, Serialize};
 

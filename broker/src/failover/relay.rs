@@ -11,9 +11,9 @@ use std::time::{Duration, Instant};
 
 use futures_util::future::BoxFuture;
 use retrorocket_remoting::frame;
-use retrorocket_remoting::message::Request;
 use retrorocket_remoting::net::Replies;
 use retrorocket_remoting::requests::*;
+use retrorocket_remoting::typed::Request;
 use tokio::io::AsyncWrite;
 use tokio::net::TcpStream;
 use tokio_util::task::task_tracker::TaskTrackerToken;

@@ -6,8 +6,8 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::time::{Duration, Instant};
 
 use retrorocket_failover::{Duty, Leadership, Roster};
+use retrorocket_message::now_millis;
 use retrorocket_remoting::bodies::MASTER_ID;
-use retrorocket_remoting::now_millis;
 use tokio::task::{JoinSet, block_in_place};
 use tokio_util::sync::CancellationToken;
 

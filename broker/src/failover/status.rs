@@ -2,7 +2,7 @@
 
 use std::sync::atomic::Ordering::SeqCst;
 
-use retrorocket_remoting::metrics::{Labels, Page};
+use retrorocket_service::metrics::{Labels, Page};
 
 use super::Failover;
 

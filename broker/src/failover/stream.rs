@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use retrorocket_failover::{History, StoreId};
+use retrorocket_fastjson as json;
 use retrorocket_remoting::bodies::{DelayOffsets, GroupTable, OffsetTable, Tombstones, TopicTable};
-use retrorocket_remoting::json;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use tokio::io::{AsyncReadExt, AsyncWriteExt, BufReader};

@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
-use retrorocket_remoting::metrics::{Labels, Page};
+use retrorocket_service::metrics::{Labels, Page};
 
 use crate::Broker;
 use crate::stats::MINUTE;

@@ -4,11 +4,12 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use futures_util::future::join_all;
+use retrorocket_fastjson as json;
+use retrorocket_message::names::{DEAD_LETTER_PREFIX, RETRY_PREFIX};
+use retrorocket_message::now_millis;
 use retrorocket_remoting::bodies::RunningInfo;
-use retrorocket_remoting::metrics::{Labels, Page};
-use retrorocket_remoting::names::{DEAD_LETTER_PREFIX, RETRY_PREFIX};
 use retrorocket_remoting::requests::GetRunningInfo;
-use retrorocket_remoting::{json, now_millis};
+use retrorocket_service::metrics::{Labels, Page};
 
 use crate::Broker;
 use crate::stats::{Counts, Event, MINUTE};

@@ -11,16 +11,18 @@ use std::time::{Duration, Instant};
 
 pub(crate) use cold::{ColdPulls, DiskReaders};
 pub(crate) use held::HeldPulls;
+use retrorocket_fastjson as json;
+use retrorocket_message::names::{DEAD_LETTER_PREFIX, OFFSET_MOVED_TOPIC, TOOLS_GROUP};
+use retrorocket_message::properties;
+use retrorocket_message::record::Draft;
+use retrorocket_message::tags::TagFilter;
 use retrorocket_remoting::bodies::{GroupConfig, MessageQueue, TopicConfig, perm};
 use retrorocket_remoting::code::{self, Refusal};
 use retrorocket_remoting::frame::{Frame, ReplyTo};
-use retrorocket_remoting::message::Decode;
-use retrorocket_remoting::names::{DEAD_LETTER_PREFIX, OFFSET_MOVED_TOPIC, TOOLS_GROUP};
 use retrorocket_remoting::net::Peer;
-use retrorocket_remoting::record::Draft;
 use retrorocket_remoting::requests::{PullMessage, Pulled, pull_flag};
-use retrorocket_remoting::tags::TagFilter;
-use retrorocket_remoting::{json, properties, warn_throttled};
+use retrorocket_remoting::typed::Decode;
+use retrorocket_service::warn_throttled;
 use retrorocket_store::{Found, Queue, ReadLimits, ReadMode, ReadStatus};
 use serde::Serialize;
 

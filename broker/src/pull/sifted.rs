@@ -2,8 +2,8 @@
 
 use std::io::{self, ErrorKind};
 
-use retrorocket_remoting::record::Record;
-use retrorocket_remoting::tags::TagFilter;
+use retrorocket_message::record::Record;
+use retrorocket_message::tags::TagFilter;
 use retrorocket_store::{Found, ReadLimits, ReadMode, ReadStatus};
 
 use super::Pull;

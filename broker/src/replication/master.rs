@@ -8,8 +8,9 @@ use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 use std::task::Poll;
 use std::time::Duration;
 
-use retrorocket_remoting::settings::{Access, Purpose};
-use retrorocket_remoting::{net, warn_throttled};
+use retrorocket_remoting::net;
+use retrorocket_service::access::{Access, Purpose};
+use retrorocket_service::warn_throttled;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, BufReader};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::task::JoinSet;

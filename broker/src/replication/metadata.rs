@@ -8,7 +8,7 @@ use std::time::Duration;
 use retrorocket_remoting::bodies::{DataVersion, GroupConfig, Tombstones, TopicConfig};
 use retrorocket_remoting::net::{Peer, Pool};
 use retrorocket_remoting::requests::*;
-use retrorocket_remoting::warn_throttled;
+use retrorocket_service::warn_throttled;
 use tokio::task::block_in_place;
 
 use crate::Broker;

@@ -66,7 +66,7 @@ impl Replication {
     pub(crate) fn set_trouble(&self, trouble: Option<String>) {
         let mut known = self.trouble.lock();
         if let Some(trouble) = trouble.as_ref().filter(|_| *known != trouble) {
-            retrorocket_remoting::warn_throttled!("{trouble}");
+            retrorocket_service::warn_throttled!("{trouble}");
         }
         *known = trouble;
     }

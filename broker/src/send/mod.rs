@@ -59,7 +59,7 @@ impl Sends {
             Err(refusal) => {
                 self.batch.truncate(first);
                 if frame.is_one_way() {
-                    retrorocket_remoting::warn_throttled!(
+                    retrorocket_service::warn_throttled!(
                         "dropped a one-way send from {}: {}",
                         peer.address(),
                         refusal.remark

@@ -5,9 +5,9 @@ use std::task::Context;
 use std::time::Instant;
 
 use retrorocket_failover::{Position, Verdict};
+use retrorocket_message::record::MessageId;
 use retrorocket_remoting::code;
 use retrorocket_remoting::frame::ReplyTo;
-use retrorocket_remoting::record::MessageId;
 use retrorocket_remoting::requests::Sent;
 use retrorocket_store::{Batch, Placed};
 

@@ -3,18 +3,18 @@
 use std::io;
 use std::sync::Arc;
 
-use retrorocket_remoting::bodies::{FilterType, TopicConfig, perm};
-use retrorocket_remoting::code::{self, Refusal};
-use retrorocket_remoting::compression;
-use retrorocket_remoting::frame::Frame;
-use retrorocket_remoting::message::Decode;
-use retrorocket_remoting::names::{MAX_TOPIC_BYTES, RETRY_PREFIX, TEMPLATE_TOPIC};
-use retrorocket_remoting::net::Peer;
-use retrorocket_remoting::properties::{self, Labels};
-use retrorocket_remoting::record::{
+use retrorocket_message::compression;
+use retrorocket_message::names::{MAX_TOPIC_BYTES, RETRY_PREFIX, TEMPLATE_TOPIC};
+use retrorocket_message::properties::{self, Labels};
+use retrorocket_message::record::{
     Draft, MAX_PROPERTIES_BYTES, RecordError, record_host, sys_flag,
 };
+use retrorocket_remoting::bodies::{FilterType, TopicConfig, perm};
+use retrorocket_remoting::code::{self, Refusal};
+use retrorocket_remoting::frame::Frame;
+use retrorocket_remoting::net::Peer;
 use retrorocket_remoting::requests::{SEND_BATCH, SendMessage};
+use retrorocket_remoting::typed::Decode;
 use retrorocket_store::Batch;
 
 use super::Staged;
@@ -190,7 +190,7 @@ fn destination(
         Some(_) if retrorocket_store::folder_name(send.topic.as_bytes()).is_none() => {
             Err(topics::reserved(&send.topic))
         }
-        Some(topic) if send.topic != retrorocket_remoting::names::SCHEDULE_TOPIC => Ok(topic),
+        Some(topic) if send.topic != retrorocket_message::names::SCHEDULE_TOPIC => Ok(topic),
         // A send that is bound to fail creates nothing.
         _ if send.topic.len() > MAX_TOPIC_BYTES => {
             Err(illegal(RecordError::TopicTooLong(send.topic.len())))

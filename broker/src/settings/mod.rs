@@ -7,11 +7,11 @@ use std::net::IpAddr;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use retrorocket_remoting::net::guess_local_address;
-use retrorocket_remoting::settings;
-use retrorocket_remoting::settings::{
-    AllowList, Bounded, Host, LogFormat, LogLevel, NameServers, default_log_directory, in_home,
-    java_property,
+use retrorocket_service::access::AllowList;
+use retrorocket_service::host::guess_local_address;
+use retrorocket_service::settings;
+use retrorocket_service::settings::{
+    Bounded, Host, LogFormat, LogLevel, NameServers, default_log_directory, in_home, java_property,
 };
 use retrorocket_store::{Config, Disk, FlushPolicy, Tuning};
 pub(crate) use values::{DelayLevels, FlushType, Hours, Role};

@@ -3,8 +3,8 @@
 use std::path::{Path, PathBuf};
 
 use retrorocket_remoting::frame::MAX_FRAME_BYTES_FOR_3_2_6;
-use retrorocket_remoting::settings::file::Line;
-use retrorocket_remoting::settings::{Remark, Settings};
+use retrorocket_service::settings::file::Line;
+use retrorocket_service::settings::{Remark, Settings};
 
 use super::BrokerSettings;
 

@@ -1,7 +1,7 @@
 //! Setting types that only a broker has.
 
-use retrorocket_remoting::choices;
-use retrorocket_remoting::settings::SettingValue;
+use retrorocket_service::choices;
+use retrorocket_service::settings::SettingValue;
 
 choices! {
     Role { AsyncMaster = "ASYNC_MASTER", SyncMaster = "SYNC_MASTER", Slave = "SLAVE" }

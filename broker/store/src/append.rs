@@ -8,9 +8,10 @@ use std::sync::atomic::Ordering::{Relaxed, Release};
 use std::task::Waker;
 
 use parking_lot::MutexGuard;
-use retrorocket_remoting::properties::Labels;
-use retrorocket_remoting::record::{self, Draft, Record};
-use retrorocket_remoting::{now_millis, warn_throttled};
+use retrorocket_message::now_millis;
+use retrorocket_message::properties::Labels;
+use retrorocket_message::record::{self, Draft, Record};
+use retrorocket_service::warn_throttled;
 
 use crate::batch::{Batch, Item, Placed, Role, stored_draft};
 use crate::disk::{DiskFile, unusable};

@@ -3,10 +3,10 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use retrorocket_remoting::names::{DEAD_LETTER_PREFIX, RETRY_PREFIX, SCHEDULE_TOPIC};
-use retrorocket_remoting::properties::Labels;
-use retrorocket_remoting::record::{Draft, Record, RecordError, sys_flag};
-use retrorocket_remoting::tags;
+use retrorocket_message::names::{DEAD_LETTER_PREFIX, RETRY_PREFIX, SCHEDULE_TOPIC};
+use retrorocket_message::properties::Labels;
+use retrorocket_message::record::{Draft, Record, RecordError, sys_flag};
+use retrorocket_message::tags;
 
 use crate::index::key_hasher;
 use crate::log::FILLER_BYTES;

@@ -3,8 +3,8 @@
 use std::io;
 use std::sync::atomic::Ordering::Relaxed;
 
+use retrorocket_message::now_millis;
 use retrorocket_remoting::bodies::{Tombstone, Tombstones};
-use retrorocket_remoting::now_millis;
 
 use crate::Store;
 

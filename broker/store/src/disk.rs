@@ -11,9 +11,9 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 
 use parking_lot::Mutex;
-use retrorocket_remoting::files::with_suffix;
-pub(crate) use retrorocket_remoting::files::{at_path, folder_of, unless_missing};
-use retrorocket_remoting::json;
+use retrorocket_fastjson as json;
+use retrorocket_service::files::with_suffix;
+pub(crate) use retrorocket_service::files::{at_path, folder_of, unless_missing};
 use serde::Serialize;
 
 use crate::map::Map;

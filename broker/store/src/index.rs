@@ -7,7 +7,7 @@ use std::io;
 use std::path::PathBuf;
 
 use jiff::civil::DateTime;
-use retrorocket_remoting::tags;
+use retrorocket_message::tags;
 use serde::{Deserialize, Serialize};
 
 use crate::Config;

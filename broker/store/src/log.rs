@@ -4,7 +4,7 @@ use std::io;
 use std::ops::Range;
 use std::sync::atomic::AtomicU64;
 
-use retrorocket_remoting::record::{self, OVERHEAD_BYTES, Record, RecordError};
+use retrorocket_message::record::{self, OVERHEAD_BYTES, Record, RecordError};
 
 use crate::Config;
 use crate::segments::{Family, Segments};

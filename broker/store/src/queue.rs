@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::task::Waker;
 
 use parking_lot::Mutex;
-use retrorocket_remoting::record::Record;
+use retrorocket_message::record::Record;
 
 use crate::ReadMode;
 use crate::segments::Segments;

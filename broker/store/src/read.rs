@@ -6,9 +6,9 @@ use std::ops::{Range, RangeInclusive};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
-use retrorocket_remoting::properties::Labels;
-use retrorocket_remoting::record::{Record, sys_flag};
-use retrorocket_remoting::tags::TagFilter;
+use retrorocket_message::properties::Labels;
+use retrorocket_message::record::{Record, sys_flag};
+use retrorocket_message::tags::TagFilter;
 
 use crate::disk::{DiskFile, unless_missing, unusable};
 use crate::index::key_hasher;

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 
 use parking_lot::Mutex;
 use retrorocket_remoting::bodies::Tombstones;
-use retrorocket_remoting::files::load_json;
+use retrorocket_service::files::load_json;
 use serde::{Deserialize, Serialize};
 
 use crate::disk::{Disk, DiskFile, at_path, unless_missing, unusable};

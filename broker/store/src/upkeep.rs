@@ -9,7 +9,7 @@ use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
 use parking_lot::MutexGuard;
-use retrorocket_remoting::warn_throttled;
+use retrorocket_service::warn_throttled;
 
 use crate::disk::SyncError;
 use crate::index::Index;

@@ -2,8 +2,8 @@
 
 use anyhow::{Context, Result, ensure};
 use retrorocket_client::admin::{BrokerAdmin, Group, Topic};
+use retrorocket_message::names::{self, ORDER_NAMESPACE};
 use retrorocket_remoting::bodies::TopicConfig;
-use retrorocket_remoting::names::{self, ORDER_NAMESPACE};
 use serde_json::json;
 
 use super::Tool;

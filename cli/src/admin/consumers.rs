@@ -210,7 +210,7 @@ impl Tool {
             return self.data(&report);
         }
         let (folder, mut reports) = (
-            retrorocket_remoting::now_millis().to_string(),
+            retrorocket_message::now_millis().to_string(),
             BTreeMap::new(),
         );
         for (

@@ -6,7 +6,7 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 use futures_util::future::join_all;
 use retrorocket_client::admin::Broker;
-use retrorocket_remoting::names::OFFSET_MOVED_TOPIC;
+use retrorocket_message::names::OFFSET_MOVED_TOPIC;
 
 use super::Tool;
 use super::commands::{Print, TopicName};
@@ -176,11 +176,7 @@ impl Tool {
         };
         let report = async {
             loop {
-                say!(
-                    self,
-                    "{}",
-                    readable_time(retrorocket_remoting::now_millis())
-                );
+                say!(self, "{}", readable_time(retrorocket_message::now_millis()));
                 if let Err(error) =
                     async { self.all_progress().await.and(self.print_findings().await) }.await
                 {

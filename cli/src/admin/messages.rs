@@ -11,8 +11,9 @@ use futures_util::future::try_join_all;
 use retrorocket_client::{
     Cursor, Durability, ErrorKind, Message, MessageQueue, Position, Received,
 };
-use retrorocket_remoting::names::{self, TOOLS_GROUP};
-use retrorocket_remoting::{code, tags};
+use retrorocket_message::names::{self, TOOLS_GROUP};
+use retrorocket_message::tags;
+use retrorocket_remoting::code;
 use serde_json::json;
 
 use super::Tool;

@@ -17,8 +17,8 @@ use clap::Subcommand;
 use retrorocket_broker::BrokerSettings;
 use retrorocket_client::Client;
 use retrorocket_client::admin::{Admin, Broker, BrokerAdmin, TopicSelection};
-use retrorocket_remoting::names::{self, DEAD_LETTER_PREFIX, RETRY_PREFIX};
-use retrorocket_remoting::settings::java_property;
+use retrorocket_message::names::{self, DEAD_LETTER_PREFIX, RETRY_PREFIX};
+use retrorocket_service::settings::java_property;
 
 use self::commands::{Command, Target};
 use self::output::{Output, say};

@@ -6,7 +6,7 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use anyhow::Result;
 use jiff::tz::TimeZone;
-use retrorocket_remoting::now_millis;
+use retrorocket_message::now_millis;
 use serde::Serialize;
 
 /// Prints a line of text, which `--json` leaves out.

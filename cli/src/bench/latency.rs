@@ -4,8 +4,9 @@ use std::io::Write;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
+use retrorocket_remoting::code;
+use retrorocket_remoting::frame;
 use retrorocket_remoting::net::Peer;
-use retrorocket_remoting::{code, frame};
 
 use super::wire::{self, Sender, Wire};
 use super::{Bench, Outcome, Percentiles, queue_ends};

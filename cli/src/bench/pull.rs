@@ -4,8 +4,9 @@ use std::time::Instant;
 
 use anyhow::{Result, ensure};
 use futures_util::future::try_join_all;
+use retrorocket_remoting::code;
+use retrorocket_remoting::frame;
 use retrorocket_remoting::net::Peer;
-use retrorocket_remoting::{code, frame};
 
 use super::wire::{self, Wire};
 use super::{Bench, Outcome, queue_ends};

@@ -4,10 +4,12 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 use futures_util::future::try_join_all;
+use retrorocket_message::properties;
 use retrorocket_remoting::bodies::{Registration, TopicConfig, TopicTable};
+use retrorocket_remoting::code;
+use retrorocket_remoting::frame;
 use retrorocket_remoting::net::Peer;
 use retrorocket_remoting::requests::{GetRoute, RegisterBroker};
-use retrorocket_remoting::{code, frame, properties};
 
 use super::wire::{self, Sender, Wire};
 use super::{Bench, Outcome, QueueName, TIMEOUT, queue_ends};

@@ -3,11 +3,11 @@
 use std::io::Write;
 
 use anyhow::{Context, Result, ensure};
+use retrorocket_fastjson::Text;
+use retrorocket_message::names::TOOLS_GROUP;
+use retrorocket_message::now_millis;
+use retrorocket_message::record::Record;
 use retrorocket_remoting::frame::{self, Frame};
-use retrorocket_remoting::json::Text;
-use retrorocket_remoting::names::TOOLS_GROUP;
-use retrorocket_remoting::now_millis;
-use retrorocket_remoting::record::Record;
 use retrorocket_remoting::requests::{PullMessage, SendMessage, pull_flag};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;

@@ -6,7 +6,7 @@ use std::fs;
 use retrorocket_broker::BrokerSettings;
 use retrorocket_compat_tests::{Process, Site, repository};
 use retrorocket_namesrv::NameServerSettings;
-use retrorocket_remoting::settings::{Settings, file};
+use retrorocket_service::settings::{Settings, file};
 
 /// The exit status, the values in effect, and stderr.
 fn print(role: &str, content: &[u8]) -> (Option<i32>, HashMap<String, String>, String) {

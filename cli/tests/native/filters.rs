@@ -1,7 +1,7 @@
 //! Filter classes on the wire.
 
 use retrorocket_compat_tests::{Answer, Kind, Site, Wire};
-use retrorocket_remoting::compression;
+use retrorocket_message::compression;
 use serde_json::json;
 
 fn class(expression: &str) -> String {

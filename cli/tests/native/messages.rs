@@ -1,7 +1,8 @@
 //! Sending, pulling and finding messages.
 
 use retrorocket_compat_tests::{Kind, Site, Wire, wait_until};
-use retrorocket_remoting::{now_millis, properties};
+use retrorocket_message::now_millis;
+use retrorocket_message::properties;
 use serde_json::{Value, json};
 
 #[test]
@@ -56,7 +57,7 @@ fn d7_an_offset_must_be_the_start_of_a_real_record() {
     wire.send("T", "", "first").ok();
     let mut forged = wire.pull("T", 0).body;
     let inner = forged.len() as u64 + 88;
-    retrorocket_remoting::record::stamp(&mut forged, 0, inner, 1);
+    retrorocket_message::record::stamp(&mut forged, 0, inner, 1);
     wire.call(310, Wire::send_fields("T", "", Value::Null), &forged)
         .ok();
     for offset in [-1, 1, inner as i64, 1 << 40] {

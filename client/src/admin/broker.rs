@@ -5,13 +5,16 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
+use retrorocket_fastjson as json;
+use retrorocket_fastjson::Text;
+use retrorocket_message::names;
+use retrorocket_message::names::TEMPLATE_TOPIC;
+use retrorocket_message::properties;
+use retrorocket_message::record::sys_flag;
 use retrorocket_remoting::bodies::{FilterType, enum_name};
-use retrorocket_remoting::json::Text;
-use retrorocket_remoting::message::{JsonBody, Request};
-use retrorocket_remoting::names::TEMPLATE_TOPIC;
-use retrorocket_remoting::record::sys_flag;
+use retrorocket_remoting::code;
 use retrorocket_remoting::requests::*;
-use retrorocket_remoting::{code, json, names, properties};
+use retrorocket_remoting::typed::{JsonBody, Request};
 
 use super::types::*;
 use crate::error::unless_code;

@@ -22,10 +22,10 @@ use std::sync::Arc;
 
 pub use broker::BrokerAdmin;
 use futures_util::future::join_all;
+use retrorocket_message::record::MessageId;
 use retrorocket_remoting::code;
-use retrorocket_remoting::message::Request;
-use retrorocket_remoting::record::MessageId;
 use retrorocket_remoting::requests::*;
+use retrorocket_remoting::typed::Request;
 pub use types::*;
 
 use crate::error::unless_code;

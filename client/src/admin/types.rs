@@ -331,7 +331,7 @@ impl ConsumerReport {
             body: &impl serde::Serialize,
             convert: impl Fn(&str) -> T,
         ) -> BTreeMap<String, T> {
-            use retrorocket_remoting::json::{from_slice, to_vec};
+            use retrorocket_fastjson::{from_slice, to_vec};
             let fields: BTreeMap<String, String> = from_slice(&to_vec(body)).unwrap_or_default();
             fields
                 .into_iter()

@@ -45,7 +45,7 @@ impl Allocation {
             Self::Fixed(fixed)
                 if !queue
                     .topic
-                    .starts_with(retrorocket_remoting::names::RETRY_PREFIX) =>
+                    .starts_with(retrorocket_message::names::RETRY_PREFIX) =>
             {
                 fixed.contains(queue)
             }

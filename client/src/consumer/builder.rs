@@ -4,8 +4,9 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use retrorocket_message::names;
+use retrorocket_message::now_millis;
 use retrorocket_remoting::net::Pool;
-use retrorocket_remoting::{names, now_millis};
 use tokio::sync::broadcast;
 use tokio_util::sync::CancellationToken;
 

@@ -5,10 +5,10 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use futures_util::future::join_all;
+use retrorocket_message::names::RETRY_PREFIX;
 use retrorocket_remoting::bodies::{
     ConsumerData, Heartbeat, MessageModel, StartPolicy, Subscription,
 };
-use retrorocket_remoting::names::RETRY_PREFIX;
 use retrorocket_remoting::requests::{ListConsumerIds, UnregisterClient};
 use tokio::sync::oneshot;
 use tokio::task::JoinHandle;

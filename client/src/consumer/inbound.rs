@@ -3,17 +3,18 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use retrorocket_fastjson as json;
 use retrorocket_remoting::bodies::{
     ConsumeType, ConsumerStatus, DirectResult, RunningInfo, enum_name,
 };
 use retrorocket_remoting::code::Refusal;
 use retrorocket_remoting::frame::Frame;
-use retrorocket_remoting::message::{Decode, Request};
 use retrorocket_remoting::net::{Handler, Peer, Replies};
 use retrorocket_remoting::requests::{
     ApplyOffsets, ConsumeDirectly, GetRunningInfo, MembersChanged, ReportOffsets,
 };
-use retrorocket_remoting::{json, serve};
+use retrorocket_remoting::serve;
+use retrorocket_remoting::typed::{Decode, Request};
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 

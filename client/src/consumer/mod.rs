@@ -76,7 +76,7 @@ impl Shared {
     }
 
     fn report(&self, error: Error) {
-        retrorocket_remoting::warn_throttled!("consumer group {}: {error}", self.options.group);
+        retrorocket_service::warn_throttled!("consumer group {}: {error}", self.options.group);
         _ = self.events.send(Event::Trouble(error));
     }
 }
@@ -173,7 +173,7 @@ impl Consumer {
                 match std::panic::AssertUnwindSafe(work).catch_unwind().await {
                     Ok(Ok(())) => return delivery.ack(),
                     Ok(Err(error)) => {
-                        retrorocket_remoting::warn_throttled!(
+                        retrorocket_service::warn_throttled!(
                             "message {} will be retried: {error}",
                             delivery.id()
                         )

@@ -5,8 +5,9 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
+use retrorocket_fastjson as json;
 use retrorocket_remoting::bodies::QueueOffsets;
-use retrorocket_remoting::{files, json};
+use retrorocket_service::files;
 
 use crate::{Error, ErrorKind, MessageQueue};
 

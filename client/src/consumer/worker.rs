@@ -6,8 +6,8 @@ use std::time::Duration;
 
 use futures_util::future::BoxFuture;
 use futures_util::stream::{FuturesUnordered, StreamExt};
+use retrorocket_message::now_millis;
 use retrorocket_remoting::bodies::{MASTER_ID, QueueState};
-use retrorocket_remoting::now_millis;
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::{Instant, sleep};
 use tokio_util::sync::CancellationToken;

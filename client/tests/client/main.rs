@@ -57,9 +57,9 @@ async fn a_new_group_starts_where_it_is_told() {
     drop(filled(&client, "T", &["old"]).await);
     let (producer, stored) = (
         client.producer("p").unwrap(),
-        retrorocket_remoting::now_millis(),
+        retrorocket_message::now_millis(),
     );
-    eventually(async || retrorocket_remoting::now_millis() > stored).await;
+    eventually(async || retrorocket_message::now_millis() > stored).await;
     let between = SystemTime::now();
     producer.send(Message::new("T", "middle")).await.unwrap();
     let mut consumers = Vec::new();

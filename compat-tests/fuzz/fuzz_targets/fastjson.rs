@@ -1,9 +1,9 @@
 //! Bodies. What is read must survive being written and read again.
 #![no_main]
 
+use retrorocket_fastjson as json;
 use retrorocket_remoting::bodies::{ConsumerStatus, Heartbeat, OffsetTable, Route, TopicTable};
-use retrorocket_remoting::json;
-use retrorocket_remoting::message::JsonBody;
+use retrorocket_remoting::typed::JsonBody;
 
 fn round_trip<T: JsonBody + PartialEq + std::fmt::Debug>(bytes: &[u8]) {
     if let Ok(value) = json::from_slice::<T>(bytes) {

@@ -2,12 +2,16 @@
 #![no_main]
 
 use retrorocket_remoting::frame::{self, Frame};
-use retrorocket_remoting::message::Decode;
 use retrorocket_remoting::requests::{PullMessage, RegisterBroker, SendMessage};
+use retrorocket_remoting::typed::Decode;
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     _ = frame::length(bytes);
     if let Ok(frame) = Frame::parse(bytes) {
-        _ = (SendMessage::decode(&frame), PullMessage::decode(&frame), RegisterBroker::decode(&frame));
+        _ = (
+            SendMessage::decode(&frame),
+            PullMessage::decode(&frame),
+            RegisterBroker::decode(&frame),
+        );
     }
 });

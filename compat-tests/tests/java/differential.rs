@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use fastrand::Rng;
 use regex::{Captures, Regex};
 use retrorocket_compat_tests::{Answer, Kind, Site, Wire};
-use retrorocket_remoting::properties;
+use retrorocket_message::properties;
 use serde_json::{Value, json};
 
 /// Times, and the spellings that we add for later clients.

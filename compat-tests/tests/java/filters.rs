@@ -6,8 +6,9 @@ use std::fs;
 use fastrand::Rng;
 use retrorocket_compat_tests::{Driver, Kind, Process, Site, repository, wait_until};
 use retrorocket_filter::{Budget, Fault, Filter};
-use retrorocket_remoting::record::{self, Draft, Record};
-use retrorocket_remoting::{compression, properties};
+use retrorocket_message::compression;
+use retrorocket_message::properties;
+use retrorocket_message::record::{self, Draft, Record};
 use serde_json::{Value, json};
 
 const CLASS: &str = r#"

@@ -123,7 +123,7 @@ impl Link {
             )
             .await;
         let reply = reply.inspect_err(|error| {
-            retrorocket_remoting::warn_throttled!("the controller at {}: {error}", self.address)
+            retrorocket_service::warn_throttled!("the controller at {}: {error}", self.address)
         });
         serde_json::from_slice(&reply.map_err(|error| Unreachable::new(&error))?)
             .map_err(|error| Unreachable::new(&error))

@@ -7,9 +7,9 @@ use std::time::{Duration, Instant};
 use retrorocket_failover::{Elector, Report};
 use retrorocket_remoting::code::Refusal;
 use retrorocket_remoting::frame::{Frame, ReplyTo};
-use retrorocket_remoting::message::{Decode, Request};
 use retrorocket_remoting::net::{Handler, Replies};
 use retrorocket_remoting::requests::{CallRaft, ReportReplica};
+use retrorocket_remoting::typed::{Decode, Request};
 use tokio::task::JoinSet;
 
 use crate::{Shared, network};

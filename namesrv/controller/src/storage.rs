@@ -15,7 +15,7 @@ use openraft::type_config::alias::{
 use openraft::{EntryPayload, RaftLogReader, RaftSnapshotBuilder, Snapshot};
 use redb::{Database, ReadableDatabase, ReadableTable, TableDefinition, WriteTransaction};
 use retrorocket_failover::Roster;
-use retrorocket_remoting::files::at_path;
+use retrorocket_service::files::at_path;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use tokio::sync::watch;

@@ -28,7 +28,7 @@ impl DataVersion {
     pub fn next(self) -> Self {
         Self {
             counter: self.counter.wrapping_add(1),
-            time: crate::now_millis(),
+            time: retrorocket_message::now_millis(),
         }
     }
 }

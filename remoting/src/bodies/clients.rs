@@ -5,8 +5,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::{Deserialize, Serialize};
 
 use super::MessageQueue;
-use crate::json::object_keys;
-use crate::tags;
+use retrorocket_fastjson::object_keys;
+use retrorocket_message::tags;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "UPPERCASE")]

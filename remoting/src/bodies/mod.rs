@@ -10,7 +10,7 @@ macro_rules! bodies {
             $($(#[$field_meta])* pub $field: $type,)*
         }
 
-        impl $crate::message::JsonBody for $name {}
+        impl $crate::typed::JsonBody for $name {}
     )*};
 }
 

@@ -6,7 +6,7 @@ use serde::de::Error;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use super::MessageQueue;
-use crate::json::object_keys;
+use retrorocket_fastjson::object_keys;
 
 pub type OffsetsByQueue = BTreeMap<MessageQueue, i64>;
 type OffsetsByKey = BTreeMap<String, BTreeMap<i32, i64>>;

@@ -8,7 +8,7 @@ use smallvec::SmallVec;
 pub use write::{FieldWriter, ReplyTo, write_request};
 
 use crate::bodies::Language;
-use crate::json::Text;
+use retrorocket_fastjson::Text;
 
 /// What clients from 3.5.8 on may send. A 3.2.6 peer reads half as much.
 pub const MAX_FRAME_BYTES: usize = 16 << 20;

@@ -2,8 +2,8 @@
 
 use super::{Encoding, Frame, MAX_FRAME_BYTES};
 use crate::bodies::Language;
-use crate::json::lexer::{Lexer, take_string};
-use crate::json::{JsonError, Text};
+use retrorocket_fastjson::lexer::{Lexer, take_string};
+use retrorocket_fastjson::{JsonError, Text};
 
 const MAX_FIELDS: usize = 128;
 

@@ -2,7 +2,7 @@
 
 use super::{Encoding, Frame, ONE_WAY, RESPONSE, VERSION};
 use crate::code::{self, Refusal};
-use crate::message::{Encode, Request};
+use crate::typed::{Encode, Request};
 
 /// All that is needed to answer a request, now or later.
 #[derive(Clone, Copy, Debug)]

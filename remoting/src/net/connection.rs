@@ -16,7 +16,7 @@ use tokio::time::{Instant, Sleep};
 
 use super::{Handler, Peer};
 use crate::frame::{self, Frame, FrameError};
-use crate::warn_throttled;
+use retrorocket_service::warn_throttled;
 
 const READ_BYTES: usize = 128 << 10;
 const WRITE_BYTES: usize = 256 << 10;

@@ -12,7 +12,7 @@ use tokio_util::task::TaskTracker;
 
 use super::connection::{Budget, Connection};
 use super::{Handler, Peer};
-use crate::warn_throttled;
+use retrorocket_service::warn_throttled;
 
 /// Bounds the buffers of all of a server's connections together.
 const BUFFER_BUDGET_BYTES: usize = 128 << 20;

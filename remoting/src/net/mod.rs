@@ -5,7 +5,6 @@ mod listener;
 mod peer;
 mod pool;
 
-use std::net::{IpAddr, Ipv4Addr};
 use std::task::Context;
 
 pub use connection::Replies;
@@ -47,22 +46,4 @@ impl Handler for NoRequests {
             .reply_to()
             .refuse(out, &Refusal::unsupported(frame.code));
     }
-}
-
-/// This host's address as the original guesses it: `192.168.*` only if there is no other.
-pub fn guess_local_address() -> Ipv4Addr {
-    let interfaces = if_addrs::get_if_addrs().unwrap_or_default();
-    let mut found = Ipv4Addr::LOCALHOST;
-    for interface in interfaces
-        .iter()
-        .filter(|interface| !interface.is_loopback())
-    {
-        if let IpAddr::V4(address) = interface.ip() {
-            found = address;
-            if address.octets()[..2] != [192, 168] {
-                break;
-            }
-        }
-    }
-    found
 }

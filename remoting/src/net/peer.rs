@@ -15,7 +15,7 @@ use tokio_util::sync::CancellationToken;
 
 use crate::code::{self, Refusal};
 use crate::frame::{self, Frame};
-use crate::message::{Decode, Encode, Request};
+use crate::typed::{Decode, Encode, Request};
 
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum CallError {

@@ -11,7 +11,7 @@ use tokio::sync::OnceCell;
 
 use super::connection::{Budget, Connection};
 use super::{CallError, Handler, NoRequests, Peer};
-use crate::message::Request;
+use crate::typed::Request;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
 const IDLE_LIMIT: Duration = Duration::from_secs(120);

@@ -6,7 +6,7 @@ use crate::bodies::{
     ProducerConnections, QueueOffsets, StatsWindows, TimeSpans, Tombstones, TopicConfig, TopicList,
     TopicStats, TopicTable,
 };
-use crate::message::messages;
+use crate::typed::messages;
 
 messages! {
     PutTopic {

@@ -4,7 +4,7 @@ use super::Offset;
 use crate::bodies::{
     ClientCheck, ConsumerIds, ConsumerStatus, Heartbeat, LockRequest, LockedQueues, QueueOffsets,
 };
-use crate::message::messages;
+use crate::typed::messages;
 
 messages! {
     SendHeartbeat {} + Heartbeat => 34 -> ();

@@ -3,8 +3,8 @@
 use std::borrow::Cow;
 
 use crate::code;
-use crate::json::Text;
-use crate::message::{NumericBool, messages};
+use crate::typed::{NumericBool, messages};
+use retrorocket_fastjson::Text;
 
 /// `SendMessage` under its long field names.
 pub const SEND_MESSAGE_V1: i32 = 10;

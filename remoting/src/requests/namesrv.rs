@@ -1,7 +1,7 @@
 //! Requests to a name server.
 
 use crate::bodies::{ClusterInfo, KvTable, Registration, Route, TopicList};
-use crate::message::messages;
+use crate::typed::messages;
 
 messages! {
     KvValue { value: String = "value" };

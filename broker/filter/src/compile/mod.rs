@@ -220,7 +220,7 @@ impl<'a> Compiler<'a> {
                 .ok_or_else(|| self.refuse(member, "a field without a value"))?;
             Statement::Return(self.expression_as(value, result)?)
         };
-        let clock = (member.kind() != "method_declaration").then(retrorocket_remoting::now_millis);
+        let clock = (member.kind() != "method_declaration").then(retrorocket_message::now_millis);
         Ok(Function {
             slots: self.scope.slots,
             body,

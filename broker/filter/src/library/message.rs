@@ -1,7 +1,7 @@
 //! The message and its context.
 
 use encoding_rs::Encoding;
-use retrorocket_remoting::properties::{self, DELAY, KEYS, TAGS, WAIT};
+use retrorocket_message::properties::{self, DELAY, KEYS, TAGS, WAIT};
 
 use super::Native;
 use super::numbers::parse_integer;
@@ -48,7 +48,7 @@ methods! { |machine, it|
     "String FilterContext#getConsumerGroup" => machine.group,
     "void FilterContext#setConsumerGroup String" => Value::Null,
     "void Exception#printStackTrace" => Value::Null,
-    "long System.currentTimeMillis" => machine.clock.unwrap_or_else(retrorocket_remoting::now_millis),
+    "long System.currentTimeMillis" => machine.clock.unwrap_or_else(retrorocket_message::now_millis),
 }
 
 fn property(machine: &mut Machine<'_>, name: &[u8]) -> Result<Value, Fault> {

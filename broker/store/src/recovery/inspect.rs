@@ -4,7 +4,7 @@ use std::io;
 use std::ops::Range;
 
 use foldhash::HashMap;
-use retrorocket_remoting::record::{Record, RecordError};
+use retrorocket_message::record::{Record, RecordError};
 
 use super::Trust;
 use super::plan::{Plan, live_topic};

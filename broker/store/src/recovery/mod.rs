@@ -148,7 +148,7 @@ impl Store {
 
     /// Copies part of the log into the side folder, as sparse as it is.
     pub(crate) fn keep_copy(&self, range: std::ops::Range<u64>) -> io::Result<std::path::PathBuf> {
-        let name = format!("{:020}-{}", range.start, retrorocket_remoting::now_millis());
+        let name = format!("{:020}-{}", range.start, retrorocket_message::now_millis());
         let (path, segments) = (
             self.side.folder.join("dropped").join(name),
             &self.log.segments,

@@ -4,9 +4,9 @@ use std::io;
 use std::ops::Range;
 
 use foldhash::HashMap;
+use retrorocket_message::now_millis;
+use retrorocket_message::record::{Record, RecordError};
 use retrorocket_remoting::bodies::{Tombstone, Tombstones};
-use retrorocket_remoting::now_millis;
-use retrorocket_remoting::record::{Record, RecordError};
 
 use super::Trust;
 use crate::Store;

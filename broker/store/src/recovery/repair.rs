@@ -4,7 +4,7 @@ use std::io;
 use std::net::{Ipv4Addr, SocketAddrV4};
 use std::ops::Range;
 
-use retrorocket_remoting::record::{self, Draft, OVERHEAD_BYTES, sys_flag};
+use retrorocket_message::record::{self, Draft, OVERHEAD_BYTES, sys_flag};
 
 use super::Trust;
 use super::inspect::{Progress, Report, inspect};

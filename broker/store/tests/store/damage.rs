@@ -185,7 +185,7 @@ fn a_body_that_imitates_a_record_is_not_served() {
     let folder = scratch();
     let (store, mut forged) = (Store::open(config(folder.path())).unwrap(), Vec::new());
     draft("A", 0, "forged").write(b"", &mut forged).unwrap();
-    retrorocket_remoting::record::stamp(&mut forged, 0, 88, 1);
+    retrorocket_message::record::stamp(&mut forged, 0, 88, 1);
     store
         .append_one(
             &Draft {

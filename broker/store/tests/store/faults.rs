@@ -5,7 +5,7 @@ use std::os::unix::fs::FileExt;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
 
-use retrorocket_remoting::files::load_json;
+use retrorocket_service::files::load_json;
 
 use super::model::{QUEUES, random_messages};
 use super::*;

@@ -1,6 +1,7 @@
 //! Stores that the Java broker wrote, against what a Java broker reads from them.
 
-use retrorocket_remoting::{compression, properties};
+use retrorocket_message::compression;
+use retrorocket_message::properties;
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 

@@ -12,9 +12,9 @@ mod rewind;
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-use retrorocket_remoting::properties::Labels;
-use retrorocket_remoting::record::{Draft, Record};
-use retrorocket_remoting::tags::TagFilter;
+use retrorocket_message::properties::Labels;
+use retrorocket_message::record::{Draft, Record};
+use retrorocket_message::tags::TagFilter;
 use retrorocket_store::*;
 
 fn seeds(default: u64) -> std::ops::Range<u64> {

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use retrorocket_remoting::record::sys_flag;
+use retrorocket_message::record::sys_flag;
 
 use super::*;
 

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 
-use retrorocket_remoting::record::sys_flag;
+use retrorocket_message::record::sys_flag;
 
 use super::*;
 

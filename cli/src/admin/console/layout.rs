@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use maud::{DOCTYPE, Markup, html};
-use retrorocket_remoting::now_millis;
+use retrorocket_message::now_millis;
 
 use super::Fields;
 

@@ -8,8 +8,8 @@ use anyhow::{Result, anyhow, bail};
 use futures_util::{StreamExt, stream};
 use maud::{Markup, html};
 use retrorocket_client::{ErrorKind, MessageQueue, Position, Received};
-use retrorocket_remoting::names::{self, TOOLS_GROUP};
-use retrorocket_remoting::record::MessageId;
+use retrorocket_message::names::{self, TOOLS_GROUP};
+use retrorocket_message::record::MessageId;
 
 use super::layout::{PAGE_ROWS, link, problem, table, url};
 use super::{Console, Fields};

@@ -21,7 +21,7 @@ impl<'a> Text<'a> {
         }
     }
 
-    pub(crate) fn raw(self) -> &'a [u8] {
+    pub fn raw(self) -> &'a [u8] {
         self.raw
     }
 
@@ -123,7 +123,7 @@ fn hex(input: &[u8], digits: usize) -> Option<(u32, &[u8])> {
 
 /// Takes the rest of a double-quoted string, eight bytes at a time. None if it ends within the input's last eight.
 #[inline(always)]
-pub(crate) fn take_string<'a>(input: &mut &'a [u8]) -> Option<Text<'a>> {
+pub fn take_string<'a>(input: &mut &'a [u8]) -> Option<Text<'a>> {
     const ONES: u64 = u64::from_ne_bytes([1; 8]);
     let (mut at, mut escaped) = (0, false);
     loop {
@@ -147,14 +147,14 @@ pub(crate) fn take_string<'a>(input: &mut &'a [u8]) -> Option<Text<'a>> {
     }
 }
 
-pub(crate) struct Lexer<'a> {
+pub struct Lexer<'a> {
     input: &'a [u8],
     at: usize,
     depth: u32,
 }
 
 impl<'a> Lexer<'a> {
-    pub(crate) fn new(input: &'a [u8]) -> Self {
+    pub fn new(input: &'a [u8]) -> Self {
         Self {
             input,
             at: 0,
@@ -163,12 +163,12 @@ impl<'a> Lexer<'a> {
     }
 
     #[cold]
-    pub(crate) fn error(&self, what: &str) -> JsonError {
+    pub fn error(&self, what: &str) -> JsonError {
         JsonError(format!("{what} at byte {}", self.at).into())
     }
 
     #[inline]
-    pub(crate) fn peek(&mut self) -> Option<u8> {
+    pub fn peek(&mut self) -> Option<u8> {
         loop {
             match self.input.get(self.at) {
                 Some(b' ' | b'\t' | b'\n' | b'\r') => self.at += 1,
@@ -185,7 +185,7 @@ impl<'a> Lexer<'a> {
     }
 
     #[inline]
-    pub(crate) fn expect(&mut self, byte: u8) -> Result<(), JsonError> {
+    pub fn expect(&mut self, byte: u8) -> Result<(), JsonError> {
         if self.eat(byte) {
             Ok(())
         } else {
@@ -193,7 +193,7 @@ impl<'a> Lexer<'a> {
         }
     }
 
-    pub(crate) fn open(&mut self, bracket: u8) -> Result<(), JsonError> {
+    pub fn open(&mut self, bracket: u8) -> Result<(), JsonError> {
         self.depth += 1;
         if self.depth > MAX_DEPTH {
             return Err(self.error("nested more than 32 levels deep"));
@@ -203,14 +203,14 @@ impl<'a> Lexer<'a> {
 
     /// Steps to the next item of an open object or array, or out of it.
     #[inline]
-    pub(crate) fn has_next(&mut self, closing: u8) -> bool {
+    pub fn has_next(&mut self, closing: u8) -> bool {
         self.eat(b',');
         let closed = self.eat(closing);
         self.depth -= u32::from(closed);
         !closed
     }
 
-    pub(crate) fn eat_null(&mut self) -> bool {
+    pub fn eat_null(&mut self) -> bool {
         let found = self.peek() == Some(b'n') && self.input[self.at..].starts_with(b"null");
         self.at += if found { 4 } else { 0 };
         found
@@ -218,7 +218,7 @@ impl<'a> Lexer<'a> {
 
     /// A quoted string, or a bare word or number.
     #[inline(always)]
-    pub(crate) fn scalar(&mut self) -> Result<Text<'a>, JsonError> {
+    pub fn scalar(&mut self) -> Result<Text<'a>, JsonError> {
         match self.peek() {
             Some(quote @ (b'"' | b'\'')) => self.quoted(quote),
             _ => self.word(),
@@ -261,7 +261,7 @@ impl<'a> Lexer<'a> {
 
     /// Any value as text: an object or array is its source, and null is none.
     #[inline(always)]
-    pub(crate) fn value(&mut self) -> Result<Option<Text<'a>>, JsonError> {
+    pub fn value(&mut self) -> Result<Option<Text<'a>>, JsonError> {
         match self.peek() {
             Some(b'"') => self.quoted(b'"').map(Some),
             Some(opening @ (b'{' | b'[')) => self.container(opening).map(Some),
@@ -283,7 +283,7 @@ impl<'a> Lexer<'a> {
         Ok(Text::plain(&self.input[start..self.at]))
     }
 
-    pub(crate) fn finish(&mut self) -> Result<(), JsonError> {
+    pub fn finish(&mut self) -> Result<(), JsonError> {
         self.peek()
             .map_or(Ok(()), |_| Err(self.error("text after the document")))
     }

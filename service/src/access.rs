@@ -4,8 +4,7 @@ use std::net::IpAddr;
 
 use ipnet::IpNet;
 
-use super::SettingValue;
-use crate::code::{self, Refusal};
+use crate::settings::SettingValue;
 
 /// Addresses and networks.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -42,6 +41,13 @@ pub enum Purpose {
     Client,
     Admin,
     Replication,
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("{address} is not allowed this request; see {list}")]
+pub struct Denied {
+    address: IpAddr,
+    list: &'static str,
 }
 
 /// What one peer may do.
@@ -86,16 +92,16 @@ impl Access {
 
     /// Passes if any of `purposes` is allowed.
     #[inline]
-    pub fn check(self, purposes: &[Purpose]) -> Result<(), Refusal> {
+    pub fn check(self, purposes: &[Purpose]) -> Result<(), Denied> {
         if purposes.iter().any(|purpose| self.allows(*purpose)) {
             return Ok(());
         }
         let list =
             ["clientAllowList", "adminAllowList", "replicationAllowList"][purposes[0] as usize];
-        Err(Refusal::new(
-            code::NO_PERMISSION,
-            format!("{} is not allowed this request; see {list}", self.address),
-        ))
+        Err(Denied {
+            address: self.address,
+            list,
+        })
     }
 }
 

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use serde::de::DeserializeOwned;
 
-use crate::json;
+use retrorocket_fastjson as json;
 
 /// Puts the path into an error.
 pub fn at_path(path: &Path) -> impl Fn(io::Error) -> io::Error {

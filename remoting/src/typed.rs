@@ -7,7 +7,7 @@ use serde::de::DeserializeOwned;
 
 use crate::code::Refusal;
 use crate::frame::{FieldWriter, Frame};
-use crate::json::{self, Text};
+use retrorocket_fastjson::{self as json, Text};
 
 pub trait Encode {
     fn write_fields(&self, _fields: &mut FieldWriter<'_>) {}
@@ -195,19 +195,19 @@ macro_rules! messages {
             $(pub body: $body,)?
         }
 
-        impl $(<$life>)? $crate::message::Encode for $name $(<$life>)? {
+        impl $(<$life>)? $crate::typed::Encode for $name $(<$life>)? {
             #[inline]
             fn write_fields(&self, _fields: &mut $crate::frame::FieldWriter<'_>) {
-                $($crate::message::Field::write(&self.$field, $wire, _fields);)*
+                $($crate::typed::Field::write(&self.$field, $wire, _fields);)*
             }
 
             $(#[inline]
             fn write_body(&self, out: &mut Vec<u8>) {
-                <$body as $crate::message::Encode>::write_body(&self.body, out);
+                <$body as $crate::typed::Encode>::write_body(&self.body, out);
             })?
         }
 
-        impl<'a> $crate::message::Decode<'a> for $name $(<$life>)? {
+        impl<'a> $crate::typed::Decode<'a> for $name $(<$life>)? {
             #[inline]
             fn decode(frame: &$crate::frame::Frame<'a>) -> Result<Self, $crate::code::Refusal> {
                 $(let mut $field = None;)*
@@ -218,8 +218,8 @@ macro_rules! messages {
                     })*
                 }
                 Ok(Self {
-                    $($field: $crate::message::Field::read([$($alias,)? $wire][0], $field)?,)*
-                    $(body: <$body as $crate::message::Decode>::decode(frame)?,)?
+                    $($field: $crate::typed::Field::read([$($alias,)? $wire][0], $field)?,)*
+                    $(body: <$body as $crate::typed::Decode>::decode(frame)?,)?
                 })
             }
         }
@@ -228,7 +228,7 @@ macro_rules! messages {
     )*};
     (@request [$($name:tt)*] [$($generics:tt)*]) => {};
     (@request [$($name:tt)*] [$($generics:tt)*] $code:literal [$($outcome:expr),*] $reply:ty) => {
-        impl $($generics)* $crate::message::Request for $($name)* {
+        impl $($generics)* $crate::typed::Request for $($name)* {
             const CODE: i32 = $code;
             const OUTCOMES: &'static [i32] = &[$($outcome),*];
             type Reply = $reply;
@@ -242,7 +242,7 @@ pub(crate) use messages;
 macro_rules! serve {
     ($frame:expr, $out:expr, |$request:ident| { $($type:ident => $answer:expr,)* _ => $otherwise:expr, }) => {
         match $frame.code {
-            $(<$type as $crate::message::Request>::CODE => $frame.serve($out, |$request: $type| {
+            $(<$type as $crate::typed::Request>::CODE => $frame.serve($out, |$request: $type| {
                 _ = &$request;
                 $answer
             }),)*

@@ -1,13 +1,11 @@
 //! Server settings, each declared once. Parsing, printing, run-time changes and the manual's table follow from that.
 
-mod access;
 pub mod file;
 mod values;
 
 use std::collections::HashMap;
 use std::fmt::Write;
 
-pub use access::{Access, AllowList, Purpose};
 pub use values::{Bounded, Host, LogFormat, LogLevel, NameServers, SettingValue};
 
 use self::file::Line;
