@@ -8,8 +8,8 @@ use retrorocket_remoting::code;
 use retrorocket_remoting::requests::GetKv;
 use retrorocket_service::host::guess_local_address;
 
+use crate::connections::Links;
 use crate::error::unless_code;
-use crate::links::Links;
 use crate::routes::Routes;
 use crate::{Error, MessageQueue};
 

@@ -7,7 +7,7 @@ use std::time::Duration;
 use retrorocket_remoting::bodies::MASTER_ID;
 use tokio::time::Instant;
 
-use crate::queue_calls::{QueueCalls, checked_expression};
+use crate::remote_queue::{QueueCalls, checked_expression};
 use crate::{Client, Error, MessageQueue, Position, Received};
 
 const MAX_HOLD: Duration = Duration::from_secs(15);

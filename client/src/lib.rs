@@ -24,14 +24,14 @@
 
 pub mod admin;
 mod client;
+mod connections;
 mod consumer;
 mod cursor;
 mod error;
-mod links;
 mod message;
 mod producer;
-mod queue_calls;
 mod received;
+mod remote_queue;
 mod routes;
 mod transaction;
 
@@ -42,8 +42,8 @@ pub use cursor::Cursor;
 pub use error::{Error, ErrorKind, SendError};
 pub use message::Message;
 pub use producer::{Durability, PendingSend, Producer, Receipt};
-pub use queue_calls::Position;
 pub use received::Received;
+pub use remote_queue::Position;
 #[doc(inline)]
 pub use retrorocket_remoting::bodies::MessageQueue;
 pub use transaction::{Decision, Prepared, TransactionalProducer};

@@ -11,7 +11,7 @@ use retrorocket_remoting::requests::{CheckTransaction, EndTransaction};
 use retrorocket_remoting::typed::{Decode, Request};
 use tokio::sync::Semaphore;
 
-use crate::links::Links;
+use crate::connections::Links;
 use crate::{Client, Error, ErrorKind, Message, Producer, Receipt, Received, SendError};
 
 /// Further questions are dropped; the broker asks again.

@@ -5,8 +5,8 @@
 #![doc(hidden)]
 
 mod compile;
+mod interpreter;
 mod library;
-mod machine;
 mod syntax;
 mod tree;
 mod types;
@@ -68,6 +68,6 @@ impl Filter {
         group: &str,
         budget: &mut Budget,
     ) -> Result<bool, Fault> {
-        machine::Machine::run(&self.0, record, group, budget)
+        interpreter::Machine::run(&self.0, record, group, budget)
     }
 }

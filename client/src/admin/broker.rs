@@ -17,8 +17,8 @@ use retrorocket_remoting::requests::*;
 use retrorocket_remoting::typed::{JsonBody, Request};
 
 use super::types::*;
+use crate::connections::Links;
 use crate::error::unless_code;
-use crate::links::Links;
 use crate::received::millis;
 use crate::{Error, ErrorKind, MessageQueue, Received};
 

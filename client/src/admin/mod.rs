@@ -28,8 +28,8 @@ use retrorocket_remoting::requests::*;
 use retrorocket_remoting::typed::Request;
 pub use types::*;
 
+use crate::connections::Links;
 use crate::error::unless_code;
-use crate::links::Links;
 use crate::{Client, Error, Received};
 
 /// Calls to the name servers, and the way to [`BrokerAdmin`]. Changes go to every name server. Clones are cheap.

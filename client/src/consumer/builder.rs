@@ -10,12 +10,12 @@ use retrorocket_remoting::net::Pool;
 use tokio::sync::broadcast;
 use tokio_util::sync::CancellationToken;
 
+use super::broker_requests::Inbound;
 use super::coordinator::Coordinator;
-use super::inbound::Inbound;
 use super::offset_file::OffsetFile;
 use super::{Allocation, Consumer, Shared};
-use crate::links::Links;
-use crate::queue_calls::checked_expression;
+use crate::connections::Links;
+use crate::remote_queue::checked_expression;
 use crate::{Client, Error, Position};
 
 /// Options for a [`Consumer`]. All members of a group, Java ones included, must subscribe and allocate alike.

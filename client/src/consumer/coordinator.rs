@@ -17,8 +17,8 @@ use tokio_util::sync::CancellationToken;
 use super::Shared;
 use super::offset_file::OffsetFile;
 use super::worker::Worker;
-use crate::links::Links;
-use crate::queue_calls::QueueCalls;
+use crate::connections::Links;
+use crate::remote_queue::QueueCalls;
 use crate::routes::TopicRoute;
 use crate::{Error, ErrorKind, MessageQueue, Position};
 

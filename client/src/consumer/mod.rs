@@ -1,10 +1,10 @@
 //! Consuming as a member of a group. A coordinator task decides which queues are ours, and a worker task reads each.
 
 mod allocation;
+mod broker_requests;
 mod builder;
 mod coordinator;
 mod delivery;
-mod inbound;
 mod offset_file;
 mod worker;
 

@@ -15,8 +15,8 @@ use tokio_util::sync::CancellationToken;
 use super::delivery::{Settlements, Verdict};
 use super::offset_file::OffsetFile;
 use super::{Delivery, Event, Shared};
-use crate::queue_calls::{Pull, QueueCalls};
 use crate::received::Decoded;
+use crate::remote_queue::{Pull, QueueCalls};
 use crate::{Error, Position, Received};
 
 const HOLD: Duration = Duration::from_secs(15);

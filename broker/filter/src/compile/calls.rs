@@ -130,7 +130,7 @@ impl<'a> Compiler<'a> {
                 {
                     return Ok(constant(("...".into(), Type::String)));
                 }
-                let present = |_: &mut crate::machine::Machine<'_>, it: &[Value]| {
+                let present = |_: &mut crate::interpreter::Machine<'_>, it: &[Value]| {
                     if it[0].is_null() {
                         Err(null_pointer())
                     } else {

@@ -6,7 +6,7 @@ use retrorocket_message::properties::{self, DELAY, KEYS, TAGS, WAIT};
 use super::Native;
 use super::numbers::parse_integer;
 use crate::Fault;
-use crate::machine::Machine;
+use crate::interpreter::Machine;
 use crate::value::{Value, null_pointer, thrown};
 
 methods! { |machine, it|

@@ -19,7 +19,7 @@ pub(crate) use message::{body_byte, body_length, charset};
 pub(crate) use text::concatenate;
 
 use crate::Fault;
-use crate::machine::Machine;
+use crate::interpreter::Machine;
 use crate::types::Type;
 use crate::value::Value;
 

@@ -2,7 +2,7 @@
 
 use super::numbers::digit;
 use crate::Fault;
-use crate::machine::Machine;
+use crate::interpreter::Machine;
 use crate::value::{Value, thrown};
 
 methods! { |machine, it|

@@ -10,8 +10,8 @@ use retrorocket_remoting::code;
 use retrorocket_remoting::requests::*;
 use retrorocket_remoting::typed::Request;
 
+use crate::connections::Links;
 use crate::error::unless_code;
-use crate::links::Links;
 use crate::received::{Decoded, millis};
 use crate::{Error, ErrorKind, MessageQueue, Received};
 

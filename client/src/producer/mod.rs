@@ -24,7 +24,7 @@ use retrorocket_remoting::requests::{SendMessage, Sent};
 use tokio::runtime::Handle;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, oneshot};
 
-use crate::links::Links;
+use crate::connections::Links;
 use crate::message::Placement;
 use crate::routes::{TEMPLATE_QUEUES, TopicRoute};
 use crate::{Client, Error, ErrorKind, Message, MessageQueue, SendError};
