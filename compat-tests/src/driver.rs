@@ -1,61 +1,68 @@
-//! Steers `Driver.java`, an application on a stock Java client.
+//! Steers `Driver.java`, an application on a stock Java client. That file lists its commands.
 
 use std::collections::{BTreeSet, HashMap};
 
-use crate::{Process, Site, wait_until};
+use crate::process::Process;
+use crate::site::Site;
+use crate::wait::wait_until;
 
+/// The `name=value` words of a line that the application printed.
 pub type Event = HashMap<String, String>;
 
 pub struct Driver {
     process: Process,
-    commands: usize,
+    commands_run: usize,
+}
+
+fn parse_event(line: &str) -> Event {
+    line.split(' ')
+        .filter_map(|word| word.split_once('='))
+        .map(|(name, value)| (name.into(), value.into()))
+        .collect()
 }
 
 impl Driver {
-    /// With the 3.2.6 client.
+    /// Starts an application on the 3.2.6 client.
     pub fn start(site: &Site, name_servers: &str) -> Self {
         Self::start_with(site, "original", &[], name_servers)
     }
 
-    /// Its clients ask for routes every second, in place of every 30.
+    /// Starts an application on the 3.2.6 client that asks for routes every second, in place of
+    /// every 30 seconds.
     pub fn start_eager(site: &Site, name_servers: &str) -> Self {
         Self::start_with(site, "original", &["-DpollMillis=1000"], name_servers)
     }
 
+    /// Starts an application on the jars of `profile`, with these JVM options.
     pub fn start_with(site: &Site, profile: &str, options: &[&str], name_servers: &str) -> Self {
+        let mut command = site.java(profile, options);
+        command.args(["Driver", name_servers]);
         Self {
-            process: Process::spawn(
-                "driver",
-                site.java(profile, options).args(["Driver", name_servers]),
-            ),
-            commands: 0,
+            process: Process::spawn("driver", &mut command),
+            commands_run: 0,
         }
     }
 
+    /// The process id.
     pub fn id(&self) -> u32 {
         self.process.id()
     }
 
+    /// Gives the application a command, and waits until it is done.
     #[track_caller]
     pub fn run(&mut self, command: &str) {
-        self.commands += 1;
-        self.process.say(command);
-        self.process.wait_for_lines("DONE", self.commands);
+        self.commands_run += 1;
+        self.process.write_line(command);
+        self.process.wait_for_lines("DONE", self.commands_run);
     }
 
-    /// `kind` is `SENT`, `PREPARED`, `FAILED` or `GOT`.
+    /// The events of one kind so far. `kind` is `SENT`, `PREPARED`, `FAILED` or `GOT`.
     pub fn events(&self, kind: &str) -> Vec<Event> {
-        let parse = |line: &str| {
-            line.split(' ')
-                .filter_map(|word| word.split_once('='))
-                .map(|(k, v)| (k.into(), v.into()))
-                .collect()
-        };
         self.process
             .stdout()
             .iter()
             .filter_map(|line| line.strip_prefix(kind))
-            .map(parse)
+            .map(parse_event)
             .collect()
     }
 
@@ -68,7 +75,7 @@ impl Driver {
             .collect()
     }
 
-    /// In the order of delivery, repeats included.
+    /// The bodies that were delivered to a group, in the order of delivery and with any repeats.
     pub fn received(&self, group: &str) -> Vec<String> {
         self.events("GOT")
             .into_iter()
@@ -79,7 +86,7 @@ impl Driver {
 
     #[track_caller]
     pub fn wait_to_receive(&self, group: &str, bodies: &BTreeSet<String>) {
-        assert!(!bodies.is_empty());
+        assert!(!bodies.is_empty(), "there is nothing to wait for");
         wait_until(&format!("{} messages for {group}", bodies.len()), || {
             bodies.is_subset(&self.received(group).into_iter().collect())
         });

@@ -3,35 +3,52 @@
 use std::io::{Read, Write};
 use std::net::TcpStream;
 
-/// The status, and all that follows the status line. With a form it is a POST. `headers` may name another host.
-pub fn http(address: &str, path: &str, headers: &[&str], form: Option<&str>) -> (u16, String) {
+use crate::wait::PATIENCE;
+
+pub const OK: u16 = 200;
+pub const UNAUTHORIZED: u16 = 401;
+pub const FORBIDDEN: u16 = 403;
+pub const SERVICE_UNAVAILABLE: u16 = 503;
+
+pub struct Response {
+    pub status: u16,
+    pub body: String,
+}
+
+pub fn get(address: &str, path: &str) -> Response {
+    get_with(address, path, &[])
+}
+
+pub fn get_with(address: &str, path: &str, headers: &[&str]) -> Response {
+    exchange("GET", address, path, headers, "")
+}
+
+pub fn post(address: &str, path: &str, headers: &[&str], form: &str) -> Response {
+    exchange("POST", address, path, headers, form)
+}
+
+/// The `Host` header is `address`, unless `headers` has one.
+fn exchange(method: &str, address: &str, path: &str, headers: &[&str], form: &str) -> Response {
+    let mut request = format!("{method} {path} HTTP/1.1\r\n");
+    for header in headers {
+        request += &format!("{header}\r\n");
+    }
+    if !headers.iter().any(|header| header.starts_with("Host:")) {
+        request += &format!("Host: {address}\r\n");
+    }
+    request += "Content-Type: application/x-www-form-urlencoded\r\n";
+    request += &format!("Content-Length: {}\r\n\r\n{form}", form.len());
+
     let mut stream = TcpStream::connect(address).unwrap();
-    stream.set_read_timeout(Some(crate::PATIENCE)).unwrap();
-    let (method, body) = (
-        if form.is_some() { "POST" } else { "GET" },
-        form.unwrap_or_default(),
-    );
-    let host = headers
-        .iter()
-        .all(|header| !header.starts_with("Host:"))
-        .then(|| format!("Host: {address}"));
-    let headers: String = headers
-        .iter()
-        .copied()
-        .chain(host.as_deref())
-        .map(|header| format!("{header}\r\n"))
-        .collect();
-    let content = format!(
-        "Content-Type: application/x-www-form-urlencoded\r\nContent-Length: {}\r\n\r\n{body}",
-        body.len()
-    );
-    stream
-        .write_all(format!("{method} {path} HTTP/1.1\r\n{headers}{content}").as_bytes())
-        .unwrap();
+    stream.set_read_timeout(Some(PATIENCE)).unwrap();
+    stream.write_all(request.as_bytes()).unwrap();
     let mut response = String::new();
     stream.read_to_string(&mut response).unwrap();
-    (
-        response[9..12].parse().unwrap(),
-        response.split_once("\r\n").unwrap().1.into(),
-    )
+
+    let (head, body) = response.split_once("\r\n\r\n").unwrap();
+    let status = head.split(' ').nth(1).unwrap();
+    Response {
+        status: status.parse().unwrap(),
+        body: body.into(),
+    }
 }

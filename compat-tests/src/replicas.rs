@@ -1,59 +1,83 @@
 //! One broker name under automatic failover, with its controllers.
 
-use retrorocket_remoting::bodies::{ClusterInfo, KvTable};
+use std::net::TcpStream;
+use std::path::PathBuf;
+
+use retrorocket_remoting::bodies::ClusterInfo;
 use serde_json::Value;
 
-use crate::{Broker, Kind, NameServer, Site, wait_for};
+use crate::codes::request;
+use crate::servers::{Broker, NameServer};
+use crate::site::{Kind, Site};
+use crate::wait::{wait_for, wait_until};
+use crate::wire::Wire;
 
+/// The replicas of `broker-a`. The methods name a replica by its index in `brokers`.
 pub struct Replicas {
+    /// Each of these name servers runs a controller.
     pub name_servers: Vec<NameServer>,
     pub brokers: Vec<Broker>,
-    /// The name servers' addresses.
-    pub list: String,
+    /// The addresses of the name servers, as `namesrvAddr` takes them.
+    pub name_server_list: String,
+}
+
+fn controller_folder_name(address: &str) -> String {
+    format!("controller-{}", address.replace(':', "-"))
 }
 
 impl Replicas {
-    pub fn start(site: &Site, name_servers: usize, brokers: usize, settings: &str) -> Self {
-        let mut set = Self::controllers(site, name_servers);
-        set.brokers.extend((0..brokers).map(|_| {
-            site.broker(
-                Kind::Ours,
-                &set.list,
-                &format!("enableControllerMode=true\n{settings}"),
-            )
-        }));
-        set
-    }
-
-    /// Without brokers yet.
-    pub fn controllers(site: &Site, count: usize) -> Self {
-        let ports: Vec<u16> = (0..count).map(|_| site.port()).collect();
-        let peers =
-            Vec::from_iter(ports.iter().map(|port| format!("n{port}-127.0.0.1:{port}"))).join(";");
-        let start = |port: &u16| {
-            let own = format!(
-                "controllerDLegerSelfId=n{port}\ncontrollerStorePath=controller-127.0.0.1-{port}"
-            );
-            site.name_server_on(
-                *port,
-                Kind::Ours,
-                &format!("enableControllerInNamesrv=true\ncontrollerDLegerPeers={peers}\n{own}"),
-            )
-        };
-        let name_servers: Vec<NameServer> = ports.iter().map(start).collect();
+    pub fn new(name_servers: Vec<NameServer>, brokers: Vec<Broker>) -> Self {
         Self {
-            list: Vec::from_iter(name_servers.iter().map(|it| &*it.address)).join(";"),
+            name_server_list: NameServer::list(&name_servers),
             name_servers,
-            brokers: Vec::new(),
+            brokers,
         }
     }
 
-    /// By the first name server.
+    /// Starts this many name servers and brokers. `settings` are for the brokers.
+    pub fn start(site: &Site, name_servers: usize, brokers: usize, settings: &str) -> Self {
+        let mut replicas = Self::controllers(site, name_servers);
+        let settings = format!("enableControllerMode=true\n{settings}");
+        for _ in 0..brokers {
+            let broker = site.broker(Kind::Ours, &replicas.name_server_list, &settings);
+            replicas.brokers.push(broker);
+        }
+        replicas
+    }
+
+    /// Starts the name servers, and no brokers.
+    pub fn controllers(site: &Site, count: usize) -> Self {
+        let ports: Vec<u16> = (0..count).map(|_| site.port()).collect();
+        let peers: Vec<String> = ports
+            .iter()
+            .map(|port| format!("n{port}-127.0.0.1:{port}"))
+            .collect();
+        let peers = peers.join(";");
+        let mut name_servers = Vec::new();
+        for port in ports {
+            let folder = controller_folder_name(&format!("127.0.0.1:{port}"));
+            let settings = format!(
+                "enableControllerInNamesrv=true\n\
+                 controllerDLegerPeers={peers}\n\
+                 controllerDLegerSelfId=n{port}\n\
+                 controllerStorePath={folder}"
+            );
+            name_servers.push(site.name_server_on(port, Kind::Ours, &settings));
+        }
+        Self::new(name_servers, Vec::new())
+    }
+
+    /// The folder in which the name server at `index` keeps its controller's state.
+    pub fn controller_folder(&self, site: &Site, index: usize) -> PathBuf {
+        let name = controller_folder_name(&self.name_servers[index].address);
+        site.path().join(name)
+    }
+
+    /// The master, according to the first name server.
     fn master(&self) -> Option<usize> {
-        let info: ClusterInfo = self.name_servers[0]
-            .wire()
-            .call(106, Value::Null, b"")
-            .json();
+        let mut wire = self.name_servers[0].wire();
+        let answer = wire.call(request::GET_BROKER_CLUSTER_INFO, Value::Null, b"");
+        let info: ClusterInfo = answer.json();
         let address = info.broker_addr_table.get("broker-a")?.master()?;
         self.brokers
             .iter()
@@ -67,20 +91,29 @@ impl Replicas {
         })
     }
 
-    /// Returns the master, once it counts this many in sync.
+    /// Waits until the master counts this many replicas in sync, itself included, and returns it.
     #[track_caller]
     pub fn await_in_sync(&self, count: usize) -> usize {
         wait_for(&format!("{count} replicas in sync"), || {
             let master = self.master()?;
-            let mut wire = crate::Wire::over(
-                std::net::TcpStream::connect(&self.brokers[master].address).ok()?,
-            );
-            let figures = wire.call(28, Value::Null, b"").json::<KvTable>().table;
-            let in_sync: Vec<&str> = figures.get("failoverInSync")?.split(';').collect();
-            (in_sync.len() == count
-                && !in_sync.contains(&"lost")
-                && figures["failoverMaster"] == self.brokers[master].address)
-                .then_some(master)
+            let address = &self.brokers[master].address;
+            // The name server may still list a master that has died.
+            let stream = TcpStream::connect(address).ok()?;
+            let info = Wire::over(stream).runtime_info()?;
+            let in_sync: Vec<&str> = info.get("failoverInSync")?.split(';').collect();
+            let is_complete = in_sync.len() == count && !in_sync.contains(&"lost");
+            let knows_it_is_master = info["failoverMaster"] == *address;
+            (is_complete && knows_it_is_master).then_some(master)
         })
+    }
+
+    /// Waits until every name server routes `topic` to every replica.
+    #[track_caller]
+    pub fn await_routes(&self, topic: &str) {
+        for name_server in &self.name_servers {
+            wait_until(&format!("the route of {topic}"), || {
+                name_server.wire().routed(topic).len() == self.brokers.len()
+            });
+        }
     }
 }

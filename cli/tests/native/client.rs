@@ -113,7 +113,7 @@ async fn the_first_send_after_a_failover_finds_the_new_master() {
     wait_until("the route", || {
         set.name_servers[0].wire().routed("T").len() == 3
     });
-    let client = Client::connect(&set.list).await.unwrap();
+    let client = Client::connect(&set.name_server_list).await.unwrap();
     let producer = client.producer("p").unwrap();
     let mut consumer = client
         .consumer("g")

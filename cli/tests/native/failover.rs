@@ -90,7 +90,7 @@ fn a_new_master_has_messages_locks_offsets_delays_and_transactions() {
         set.brokers[old].wire().read_all("T") == wire.read_all("T")
     });
     assert!(
-        site.admin(&set.list, "getSyncStateSet")
+        site.admin(&set.name_server_list, "getSyncStateSet")
             .matches("true")
             .count()
             == 3
@@ -172,7 +172,7 @@ fn a_handover_relays_and_a_master_outlives_its_controllers() {
         let admin = scope.spawn(|| {
             wait_until("the handover", || {
                 site.try_admin(
-                    &set.list,
+                    &set.name_server_list,
                     &format!("electMaster -b broker-a -a {}", new.address),
                 )
                 .0 == Some(0)
@@ -213,7 +213,7 @@ fn losing_the_only_copy_sends_consumers_back_to_the_cut() {
     set.brokers[old].process.kill();
     set.brokers[1 - old].restart(&site, Kind::Ours);
     wait_until("a refusal", || {
-        site.try_admin(&set.list, "electMaster -b broker-a")
+        site.try_admin(&set.name_server_list, "electMaster -b broker-a")
             .2
             .contains("has no master")
     });
@@ -249,7 +249,7 @@ fn a_master_and_its_slave_switch_to_failover_and_back() {
     let mut set = Replicas {
         name_servers: vec![name_server],
         brokers: brokers.into(),
-        list,
+        name_server_list: list,
     };
     let stages = ["off", "on", "off", "on"];
     for (stage, mode) in stages.into_iter().enumerate() {
@@ -283,10 +283,10 @@ fn an_operator_can_force_an_election_and_controllers_can_lose_their_disks() {
     let old = set.await_in_sync(2);
     send(&mut set.brokers[old].wire(), "", "kept");
     set.name_servers[0].process.kill();
-    fs::remove_dir_all(
-        site.path()
-            .join(format!("controller-{}", set.list.replace(':', "-"))),
-    )
+    fs::remove_dir_all(site.path().join(format!(
+        "controller-{}",
+        set.name_server_list.replace(':', "-")
+    )))
     .unwrap();
     set.name_servers[0].restart(&site, Kind::Ours);
     wait_until("a later epoch", || {
@@ -303,7 +303,7 @@ fn an_operator_can_force_an_election_and_controllers_can_lose_their_disks() {
         set.brokers[1 - old].address
     );
     wait_until("the election", || {
-        site.try_admin(&set.list, &force).0 == Some(0)
+        site.try_admin(&set.name_server_list, &force).0 == Some(0)
     });
     assert_eq!(
         set.brokers[set.await_master_other_than(old)]
@@ -364,7 +364,7 @@ fn a_stopping_master_leaves_two_in_sync_and_is_not_ready() {
         "{log}"
     );
     assert!(
-        site.admin(&set.list, "getSyncStateSet")
+        site.admin(&set.name_server_list, "getSyncStateSet")
             .contains("unreachable")
     );
 
@@ -373,7 +373,7 @@ fn a_stopping_master_leaves_two_in_sync_and_is_not_ready() {
     set.brokers[old].restart(&site, Kind::Ours);
     let elect = format!("electMaster -b broker-a -a {}", set.brokers[old].address);
     wait_until("the handover", || {
-        site.try_admin(&set.list, &elect).0 == Some(0)
+        site.try_admin(&set.name_server_list, &elect).0 == Some(0)
     });
     let (_, mut client) = (set.await_master_other_than(new), set.brokers[old].wire());
     send(&mut client, "", "connected");

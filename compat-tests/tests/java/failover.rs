@@ -12,7 +12,7 @@ fn start(site: &Site) -> (Replicas, usize, Driver) {
     set.name_servers
         .iter()
         .for_each(|it| wait_until("the route", || it.wire().routed("T").len() == 3));
-    let mut app = Driver::start(site, &set.list);
+    let mut app = Driver::start(site, &set.name_server_list);
     app.run("consume group=g topic=T orderly=true");
     app.run("stream topic=T prefix=m");
     app.wait_for_more_sends(100);
@@ -52,7 +52,9 @@ fn a_handover_and_a_rolling_restart_fail_no_send() {
     let site = Site::default();
     let (mut set, first, app) = start(&site);
     wait_until("the handover", || {
-        site.try_admin(&set.list, "electMaster -b broker-a").0 == Some(0)
+        site.try_admin(&set.name_server_list, "electMaster -b broker-a")
+            .0
+            == Some(0)
     });
     let second = set.await_master_other_than(first);
     for name_server in &mut set.name_servers {
@@ -77,6 +79,6 @@ fn the_conformance_scenarios_pass() {
     let set = Replicas::start(&site, 3, 3, "");
     set.await_in_sync(3);
     let (status, stdout, _) =
-        Process::run(&mut site.java("original", &["Suite", &set.list, "report.xml"]));
+        Process::run(&mut site.java("original", &["Suite", &set.name_server_list, "report.xml"]));
     assert_eq!(status, Some(0), "{stdout}");
 }

@@ -91,7 +91,10 @@ pub(crate) fn failover(table: &mut Table, site: &Site, kind: Kind) {
     }
     let mut set = Replicas::controllers(site, 3);
     let replica = |list: &str| site.full_size_broker(kind, list, "enableControllerMode=true");
-    set.brokers.extend([replica(&set.list), replica(&set.list)]);
+    set.brokers.extend([
+        replica(&set.name_server_list),
+        replica(&set.name_server_list),
+    ]);
     let plain = site.full_size_broker(kind, "", "brokerRole=SYNC_MASTER");
     let slave = site.full_size_broker(
         kind,
@@ -114,7 +117,7 @@ pub(crate) fn failover(table: &mut Table, site: &Site, kind: Kind) {
         table.add(name, "/s", run["perSecond"].as_f64());
     }
     drop((plain, slave));
-    set.brokers.push(replica(&set.list));
+    set.brokers.push(replica(&set.name_server_list));
     rate(
         table,
         site,

@@ -66,7 +66,7 @@ impl<'a> Cluster<'a> {
         let set = Replicas {
             brokers: brokers.collect(),
             name_servers: name_servers.into(),
-            list,
+            name_server_list: list,
         };
         for (topic, queues) in [("T", 2), ("Later", 1)] {
             set.brokers[set.await_in_sync(3)]
@@ -78,7 +78,7 @@ impl<'a> Cluster<'a> {
         }
         // As the manual advises. Clients that poll every second are never quiet, and so never hung up on.
         fs::write("/proc/sys/net/ipv4/tcp_retries2", "5").unwrap();
-        let mut apps = [(); 2].map(|()| Driver::start_eager(site, &set.list));
+        let mut apps = [(); 2].map(|()| Driver::start_eager(site, &set.name_server_list));
         apps.iter_mut()
             .for_each(|app| app.run("consume group=g topic=T orderly=true"));
         apps[0].run("consume group=later topic=Later");

@@ -123,7 +123,7 @@ fn a_default_client_passes_over_silent_name_servers_to_the_new_master() {
     let site = Site::default();
     let mut cluster = Cluster::start(&site, "");
     let Roles { master, .. } = cluster.calm();
-    let mut app = Driver::start(&site, &cluster.set.list);
+    let mut app = Driver::start(&site, &cluster.set.name_server_list);
     app.run("stream topic=Later prefix=default pauseMillis=100");
     let name_server = || {
         let sockets = hosts::run(&site, "ss -Htnp state established dport = :9876");
