@@ -6,6 +6,9 @@
 /// The delay level with which a send-back makes a dead letter at once.
 pub const DEAD_LETTER_LEVEL: i32 = -1;
 
+/// The position of the body in a record of the commit log.
+pub const RECORD_BODY_START: usize = 88;
+
 /// Request codes, named as in Java's `RequestCode`.
 pub mod request {
     // To a broker.

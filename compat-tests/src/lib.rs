@@ -23,8 +23,8 @@ mod wire;
 pub use answer::Answer;
 pub use assertions::{assert_contains, assert_lacks};
 pub use codes::{
-    DEAD_LETTER_LEVEL, exit_status, frame_flag, message_flag, permission, pull_flag, request,
-    response, send_field, version,
+    DEAD_LETTER_LEVEL, RECORD_BODY_START, exit_status, frame_flag, message_flag, permission,
+    pull_flag, request, response, send_field, version,
 };
 pub use driver::{Driver, Event};
 pub use paths::{FIRST_FILE, binary, repository};

@@ -1,67 +1,107 @@
 //! Allow lists, and changing settings over the wire.
 
+use std::fs;
 use std::io::{Read, Write};
 use std::net::{Ipv4Addr, SocketAddrV4, TcpStream};
 
-use retrorocket_compat_tests::{Kind, Site, Wire};
+use retrorocket_compat_tests::response::{MESSAGE_ILLEGAL, NO_PERMISSION, SUCCESS, SYSTEM_ERROR};
+use retrorocket_compat_tests::{Answer, Broker, Kind, NameServer, Site, Wire, request, version};
 use rustix::net::{AddressFamily, SocketType};
 use serde_json::{Value, json};
 
-const LISTS: &str =
-    "clientAllowList=127.0.0.2\nadminAllowList=127.0.0.3\nreplicationAllowList=127.0.0.1";
+const CLIENT: Ipv4Addr = Ipv4Addr::new(127, 0, 0, 2);
+const ADMIN: Ipv4Addr = Ipv4Addr::new(127, 0, 0, 3);
+/// The broker itself registers from this address.
+const REPLICA: Ipv4Addr = Ipv4Addr::LOCALHOST;
+const UNLISTED: Ipv4Addr = Ipv4Addr::new(127, 0, 0, 4);
 
-/// A connection from `127.0.0.last`.
-fn from(last: u8, address: &str) -> TcpStream {
+fn start_with_allow_lists(site: &Site) -> (NameServer, Broker) {
+    let lists =
+        format!("clientAllowList={CLIENT}\nadminAllowList={ADMIN}\nreplicationAllowList={REPLICA}");
+    let name_server = site.name_server_with(Kind::Ours, &lists);
+    let broker = site.broker(Kind::Ours, &name_server.address, &lists);
+    (name_server, broker)
+}
+
+fn connect_from(source: Ipv4Addr, address: &str) -> Wire {
     let socket = rustix::net::socket(AddressFamily::INET, SocketType::STREAM, None).unwrap();
-    rustix::net::bind(
-        &socket,
-        &SocketAddrV4::new(Ipv4Addr::new(127, 0, 0, last), 0),
-    )
-    .unwrap();
+    rustix::net::bind(&socket, &SocketAddrV4::new(source, 0)).unwrap();
     rustix::net::connect(&socket, &address.parse::<SocketAddrV4>().unwrap()).unwrap();
-    socket.into()
+    Wire::over(TcpStream::from(socket))
+}
+
+/// Makes a request from each listed address. It must succeed from those in `admitted`, and be
+/// refused from the others.
+#[track_caller]
+fn assert_admits(server: &str, admitted: &[Ipv4Addr], call: impl Fn(&mut Wire) -> Answer) {
+    for source in [CLIENT, ADMIN, REPLICA] {
+        let expected = if admitted.contains(&source) {
+            SUCCESS
+        } else {
+            NO_PERMISSION
+        };
+        let answer = call(&mut connect_from(source, server));
+        assert_eq!(answer.code, expected, "from {source}: {}", answer.remark);
+    }
 }
 
 #[test]
 fn each_list_admits_its_own_requests() {
     let site = Site::default();
-    let name_server = site.name_server_with(Kind::Ours, LISTS);
-    let broker = site.broker(Kind::Ours, &name_server.address, LISTS);
-    let codes = |last| {
-        let (mut wire, mut routes) = (
-            Wire::over(from(last, &broker.address)),
-            Wire::over(from(last, &name_server.address)),
-        );
-        [
-            wire.send("T", "", "x").code,
-            wire.put_topic("U", 1, Value::Null).code,
-            wire.call(21, Value::Null, b"").code,
-            routes.call(105, json!({"topic": "TBW102"}), b"").code,
-            routes.call(216, json!({"topic": "U"}), b"").code,
-            routes
-                .call(104, json!({"clusterName": "c", "brokerName": "b", "brokerId": 0, "brokerAddr": "a:1"}), b"")
-                .code,
-        ]
-    };
-    assert_eq!(
-        [2, 3, 1].map(codes),
-        [
-            [0, 16, 16, 0, 16, 16],
-            [0, 0, 0, 0, 0, 16],
-            [16, 16, 0, 0, 16, 0]
-        ]
-    );
+    let (name_server, broker) = start_with_allow_lists(&site);
+
+    assert_admits(&broker.address, &[CLIENT, ADMIN], |wire| {
+        wire.send("T", "", "x")
+    });
+    assert_admits(&broker.address, &[ADMIN], |wire| {
+        wire.put_topic("U", 1, Value::Null)
+    });
+    assert_admits(&broker.address, &[ADMIN, REPLICA], |wire| {
+        wire.call(request::GET_ALL_TOPIC_CONFIG, Value::Null, b"")
+    });
+
+    assert_admits(&name_server.address, &[CLIENT, ADMIN, REPLICA], |wire| {
+        wire.get_route("TBW102")
+    });
+    assert_admits(&name_server.address, &[ADMIN], |wire| {
+        wire.call(request::DELETE_TOPIC_IN_NAMESRV, json!({"topic": "U"}), b"")
+    });
+    assert_admits(&name_server.address, &[REPLICA], |wire| {
+        let fields = json!({
+            "clusterName": "c",
+            "brokerName": "b",
+            "brokerId": 0,
+            "brokerAddr": "a:1",
+        });
+        wire.call(request::UNREGISTER_BROKER, fields, b"")
+    });
+}
+
+#[test]
+fn an_address_on_no_list_is_disconnected() {
+    let site = Site::default();
+    let (name_server, broker) = start_with_allow_lists(&site);
     for address in [&broker.address, &name_server.address] {
-        assert!(Wire::over(from(4, address)).read().is_err());
+        assert!(connect_from(UNLISTED, address).read_frame().is_err());
     }
-    let gets_log = |last| {
-        let mut stream = from(last, &format!("127.0.0.1:{}", broker.port + 1));
-        stream
-            .write_all(&[0; 8])
-            .and_then(|()| stream.read_exact(&mut [0; 12]))
-            .is_ok()
+}
+
+#[test]
+fn only_a_listed_replica_gets_the_log() {
+    let site = Site::default();
+    let (_name_server, broker) = start_with_allow_lists(&site);
+    connect_from(CLIENT, &broker.address)
+        .send("T", "", "x")
+        .ok();
+
+    // A slave reports its log offset. The master answers with an offset, a length and the log.
+    let gets_log = |source| {
+        let mut stream = connect_from(source, &broker.replication_address()).stream;
+        stream.write_all(&0u64.to_be_bytes()).is_ok() && stream.read_exact(&mut [0; 12]).is_ok()
     };
-    assert_eq!([1, 2, 3].map(gets_log), [true, false, false]);
+    assert!(gets_log(REPLICA));
+    assert!(!gets_log(CLIENT));
+    assert!(!gets_log(ADMIN));
 }
 
 #[test]
@@ -72,23 +112,25 @@ fn d17_only_harmless_keys_change_and_only_their_lines() {
         "",
         "# 注释\nmaxMessageSize = 1000\ndeleteWhen=04",
     );
-    let (mut wire, before) = (
-        broker.wire(),
-        std::fs::read_to_string(&broker.file).unwrap(),
-    );
-    let mut update = |text: &str| wire.call(25, Value::Null, text.as_bytes());
-    update("maxMessageSize=2000\nrocketmqHome=/tmp").assert_refused(16, "rocketmqHome");
-    update("storePathCommitLog=/tmp").assert_refused(16, "storePathCommitLog");
-    update("maxMessageSize=2000\nfileReservedTime=soon").assert_refused(1, "fileReservedTime");
-    broker
-        .wire()
-        .send("T", "", &"x".repeat(1500))
-        .assert_refused(13, "maxMessageSize");
-    update("maxMessageSize=2000\nfileReservedTime=1").ok();
-    broker.wire().send("T", "", &"x".repeat(1500)).ok();
-    let expected =
-        before.replace("maxMessageSize = 1000", "maxMessageSize=2000") + "fileReservedTime=1\n";
-    assert_eq!(std::fs::read_to_string(&broker.file).unwrap(), expected);
+    let file_before = fs::read_to_string(&broker.file).unwrap();
+    let mut wire = broker.wire();
+    let large_body = "x".repeat(1500);
+
+    wire.update_settings("maxMessageSize=2000\nrocketmqHome=/tmp")
+        .assert_refused(NO_PERMISSION, "rocketmqHome");
+    wire.update_settings("storePathCommitLog=/tmp")
+        .assert_refused(NO_PERMISSION, "storePathCommitLog");
+    wire.update_settings("maxMessageSize=2000\nfileReservedTime=soon")
+        .assert_refused(SYSTEM_ERROR, "fileReservedTime");
+    wire.send("T", "", &large_body)
+        .assert_refused(MESSAGE_ILLEGAL, "maxMessageSize");
+
+    wire.update_settings("maxMessageSize=2000\nfileReservedTime=1")
+        .ok();
+    wire.send("T", "", &large_body).ok();
+    let expected = file_before.replace("maxMessageSize = 1000", "maxMessageSize=2000")
+        + "fileReservedTime=1\n";
+    assert_eq!(fs::read_to_string(&broker.file).unwrap(), expected);
 }
 
 #[test]
@@ -98,20 +140,17 @@ fn credentials_are_ignored_and_logged_once() {
     // Apache's C++ client signs with an empty key when it has none, and `ons-client` always signs.
     for access_key in ["", "user"] {
         let mut wire = broker.wire();
-        wire.version = 413;
-        let credentials =
-            json!({"AccessKey": access_key, "Signature": "c2lnbmVk", "OnsChannel": "ALIYUN"});
-        wire.call(310, Wire::send_fields("T", "", credentials), b"signed")
-            .ok();
+        wire.version = version::V5_0_0;
+        let credentials = json!({
+            "AccessKey": access_key,
+            "Signature": "c2lnbmVk",
+            "OnsChannel": "ALIYUN",
+        });
+        wire.send_with("T", "", credentials, b"signed").ok();
     }
     assert_eq!(broker.wire().read_all("T"), ["signed", "signed"]);
+
     broker.process.stop();
-    assert_eq!(
-        broker
-            .process
-            .stderr()
-            .matches("credentials are ignored")
-            .count(),
-        1
-    );
+    let log = broker.process.stderr();
+    assert_eq!(log.matches("credentials are ignored").count(), 1, "{log}");
 }

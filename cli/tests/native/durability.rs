@@ -1,127 +1,159 @@
 //! Killed processes, full disks, and the store tools.
 
 use std::collections::BTreeSet;
+use std::fs::{self, File};
 use std::io::Write;
 use std::os::unix::fs::FileExt;
 use std::sync::Mutex;
 
-use retrorocket_compat_tests::{Broker, Kind, Process, Site, Wire, binary, wait_until};
+use retrorocket_compat_tests::exit_status::{CANNOT_LOAD, CANNOT_START, FAILURE};
+use retrorocket_compat_tests::response::SERVICE_NOT_AVAILABLE;
+use retrorocket_compat_tests::{
+    BOOT_LINE, Broker, FIRST_FILE, Kind, Output, Process, RECORD_BODY_START, Site, Wire,
+    assert_contains, binary, wait_until,
+};
 use serde_json::Value;
 
-fn store_tool(site: &Site, broker: &Broker, tool: &str) -> (Option<i32>, String, String) {
-    Process::run(site.retrorocket(&["store", tool, "-c"]).arg(&broker.file))
-}
+/// The queue offset and the body of each message whose send was acknowledged.
+type Acknowledged = Mutex<BTreeSet<(i64, String)>>;
 
-#[test]
-fn a_kill_under_load_loses_nothing_acknowledged() {
-    for flush in ["ASYNC_FLUSH", "SYNC_FLUSH"] {
-        let site = Site::default();
-        let mut broker = site.broker(
-            Kind::Ours,
-            "",
-            &format!("flushDiskType={flush}\nmapedFileSizeCommitLog=65536"),
-        );
-        let acknowledged = Mutex::new(BTreeSet::new());
-        for round in 1..=4 {
-            std::thread::scope(|scope| {
-                for sender in 0..3 {
-                    let (mut wire, acknowledged) = (broker.wire(), &acknowledged);
-                    scope.spawn(move || {
-                        for body in (0..100_000).map(|number| format!("{round}-{sender}-{number}"))
-                        {
-                            let send = wire.frame(
-                                310,
-                                0,
-                                &Wire::send_fields("T", &format!("KEYS={body}"), Value::Null),
-                                body.as_bytes(),
-                            );
-                            let Ok((_, answer)) =
-                                wire.stream.write_all(&send).and_then(|()| wire.read())
-                            else {
-                                break;
-                            };
-                            acknowledged
-                                .lock()
-                                .unwrap()
-                                .insert((answer.ok().number("queueOffset"), body));
-                        }
-                    });
-                }
-                wait_until("load", || acknowledged.lock().unwrap().len() > 700 * round);
-                broker.process.kill();
-            });
-            broker.restart(&site, Kind::Ours);
-            let (mut wire, acknowledged) = (broker.wire(), acknowledged.lock().unwrap());
-            assert!(
-                acknowledged.is_subset(&(0..).zip(wire.read_all("T")).collect()),
-                "{flush}, round {round}"
-            );
-            let (_, last) = acknowledged.last().unwrap();
-            assert_eq!(wire.find("T", last).bodies(), [last.as_str()]);
+/// Sends messages, each with its body as its key, until the connection breaks.
+fn send_until_killed(mut wire: Wire, prefix: String, acknowledged: &Acknowledged) {
+    for number in 0..100_000 {
+        let body = format!("{prefix}-{number}");
+        let send = wire.send_frame("T", &format!("KEYS={body}"), body.as_bytes());
+        if wire.stream.write_all(&send).is_err() {
+            return;
         }
-        broker.process.stop();
-        assert_eq!(store_tool(&site, &broker, "check").0, Some(0));
+        let Ok(answer) = wire.read_frame() else {
+            return;
+        };
+        let offset = answer.ok().number("queueOffset");
+        acknowledged.lock().unwrap().insert((offset, body));
     }
 }
 
-#[test]
-fn a_full_disk_refuses_sends_serves_reads_and_recovers() {
+fn check_kills_under_load(flush_disk_type: &str) {
     let site = Site::default();
-    let mut broker = site.broker(Kind::Ours, "", "cleanResourceInterval=100");
+    let settings = format!("flushDiskType={flush_disk_type}\nmapedFileSizeCommitLog=65536");
+    let mut broker = site.broker(Kind::Ours, "", &settings);
+    let acknowledged = &Acknowledged::default();
+    for round in 1..=4 {
+        std::thread::scope(|scope| {
+            for sender in 0..3 {
+                let wire = broker.wire();
+                let prefix = format!("{round}-{sender}");
+                scope.spawn(move || send_until_killed(wire, prefix, acknowledged));
+            }
+            wait_until("load", || acknowledged.lock().unwrap().len() > 700 * round);
+            broker.process.kill();
+        });
+        broker.restart(&site, Kind::Ours);
+
+        let mut wire = broker.wire();
+        let stored = wire.read_all("T");
+        let acknowledged = acknowledged.lock().unwrap();
+        for (offset, body) in acknowledged.iter() {
+            assert_eq!(stored.get(*offset as usize), Some(body), "round {round}");
+        }
+        let (_, last_body) = acknowledged.last().unwrap();
+        assert_eq!(wire.find("T", last_body).bodies(), [last_body.as_str()]);
+    }
+    broker.process.stop();
+    site.run_store_tool(&broker, "check").ok();
+}
+
+#[test]
+fn a_kill_under_load_loses_nothing_acknowledged_with_async_flush() {
+    check_kills_under_load("ASYNC_FLUSH");
+}
+
+#[test]
+fn a_kill_under_load_loses_nothing_acknowledged_with_sync_flush() {
+    check_kills_under_load("SYNC_FLUSH");
+}
+
+/// Restarts the broker on an empty disk of 8 MiB. The disk is mounted in a namespace of the
+/// broker's own, which needs no privilege and ends with the process.
+fn restart_on_small_disk(site: &Site, broker: &mut Broker) {
     broker.process.kill();
-    // A mount of the broker's own, which needs no privilege and goes with the process.
     let script = r#"mount -t tmpfs -o size=8m small "$1" && exec "$2" broker -c "$3""#;
     let mut command = site.command("unshare");
     command
         .args(["--map-root-user", "--mount", "sh", "-c", script, "sh"])
         .args([&broker.root, &binary(), &broker.file]);
     broker.process = Process::spawn("broker in a mount namespace", &mut command);
-    broker.process.wait_for_lines("boot success", 1);
-    let ballast = format!(
-        "/proc/{}/root{}/ballast",
-        broker.process.id(),
-        broker.root.display()
-    );
-    std::fs::write(&ballast, vec![1; 5 << 20]).unwrap();
-
-    let (mut wire, body) = (broker.wire(), "x".repeat(3000));
-    let refusal = (0..5000)
-        .map(|_| wire.send("T", "KEYS=k", &body))
-        .enumerate()
-        .find(|(_, answer)| answer.code != 0);
-    let (stored, refusal) = refusal.unwrap();
-    refusal.assert_refused(14, &broker.root.display().to_string());
-    assert_eq!(wire.read_all("T").len(), stored);
-
-    wire.call(25, Value::Null, b"diskSpaceWarningLevelRatio=90")
-        .ok();
-    wire.send("T", "", "x")
-        .assert_refused(14, "of 8388608 bytes free");
-    std::fs::remove_file(ballast).unwrap();
-    wait_until("writes to resume", || wire.send("T", "", "again").code == 0);
-    assert_eq!(wire.read_all("T")[stored - 1..], [&body, "again"]);
+    broker.process.wait_for_lines(BOOT_LINE, 1);
 }
 
 #[test]
-fn a_second_broker_and_a_wrong_file_size_are_refused() {
+fn a_full_disk_refuses_sends_serves_reads_and_recovers() {
+    let site = Site::default();
+    let mut broker = site.broker(Kind::Ours, "", "cleanResourceInterval=100");
+    restart_on_small_disk(&site, &mut broker);
+    let filler = broker.process.path_inside(&broker.root.join("filler"));
+    fs::write(&filler, vec![1; 5 << 20]).unwrap();
+
+    let mut wire = broker.wire();
+    let body = "x".repeat(3000);
+    let mut stored = 0;
+    let refusal = loop {
+        let answer = wire.send("T", "KEYS=k", &body);
+        if !answer.is_ok() {
+            break answer;
+        }
+        stored += 1;
+        assert!(stored < 5000, "the disk never filled up");
+    };
+    refusal.assert_refused(SERVICE_NOT_AVAILABLE, &broker.root.display().to_string());
+    assert_eq!(wire.read_all("T").len(), stored);
+
+    wire.update_settings("diskSpaceWarningLevelRatio=90").ok();
+    wire.send("T", "", "x")
+        .assert_refused(SERVICE_NOT_AVAILABLE, "of 8388608 bytes free");
+
+    fs::remove_file(filler).unwrap();
+    wait_until("writes to resume", || wire.send("T", "", "again").is_ok());
+    assert_eq!(wire.read_all("T")[stored - 1..], [&body, "again"]);
+}
+
+/// Runs a broker on the settings of `broker` and one more, until it exits.
+fn run_with_setting(site: &Site, broker: &Broker, setting: &str) -> Output {
+    Output::of(
+        site.retrorocket(&["broker", setting, "-c"])
+            .arg(&broker.file),
+    )
+}
+
+#[test]
+fn a_second_broker_on_the_same_store_or_port_is_refused() {
     let site = Site::default();
     let mut broker = site.broker(Kind::Ours, "", "");
     broker.wire().send("T", "", "kept").ok();
-    let start =
-        |word: String| Process::run(site.retrorocket(&["broker", &word, "-c"]).arg(&broker.file));
-    let (status, _, stderr) = start(format!("listenPort={}", site.port()));
-    assert!(
-        status == Some(253) && stderr.contains("in use by another broker"),
-        "{stderr}"
-    );
-    assert_eq!(start("brokerName=twin".into()).0, Some(255));
+
+    let on_same_store = run_with_setting(&site, &broker, &format!("listenPort={}", site.port()));
+    on_same_store.assert_failed(CANNOT_LOAD, "in use by another broker");
+    let on_same_port = run_with_setting(&site, &broker, "brokerName=twin");
+    on_same_port.assert_status(CANNOT_START);
+
     broker.process.stop();
-    let (status, _, stderr) = start("mapedFileSizeCommitLog=4096".into());
-    assert!(
-        status == Some(253)
-            && stderr.contains("8388608 bytes long, but mapedFileSizeCommitLog is 4096"),
-        "{stderr}"
+    broker.restart(&site, Kind::Ours);
+    assert_eq!(broker.wire().read_all("T"), ["kept"]);
+}
+
+#[test]
+fn a_wrong_file_size_is_refused() {
+    let site = Site::default();
+    let mut broker = site.broker(Kind::Ours, "", "");
+    broker.wire().send("T", "", "kept").ok();
+    broker.process.stop();
+
+    let output = run_with_setting(&site, &broker, "mapedFileSizeCommitLog=4096");
+    output.assert_failed(
+        CANNOT_LOAD,
+        "8388608 bytes long, but mapedFileSizeCommitLog is 4096",
     );
+
     broker.restart(&site, Kind::Ours);
     assert_eq!(broker.wire().read_all("T"), ["kept"]);
 }
@@ -130,43 +162,35 @@ fn a_second_broker_and_a_wrong_file_size_are_refused() {
 fn damage_is_reported_dumped_around_and_repaired() {
     let site = Site::default();
     let mut broker = site.broker(Kind::Ours, "", "");
-    let [_, victim, _] =
-        ["one", "two", "three"].map(|body| broker.wire().send("T", "", body).log_offset());
+    let mut wire = broker.wire();
+    wire.send("T", "", "one").ok();
+    let damaged_offset = wire.send("T", "", "two").log_offset();
+    wire.send("T", "", "three").ok();
     broker.process.stop();
-    let log = std::fs::File::options()
-        .write(true)
-        .open(broker.root.join("commitlog/00000000000000000000"))
-        .unwrap();
-    log.write_all_at(b"TWO", victim as u64 + 88).unwrap();
+    let log_path = broker.root.join("commitlog").join(FIRST_FILE);
+    let log = File::options().write(true).open(log_path).unwrap();
+    let body_position = damaged_offset as u64 + RECORD_BODY_START as u64;
+    log.write_all_at(b"TWO", body_position).unwrap();
 
-    let (status, stdout, _) = store_tool(&site, &broker, "check");
-    assert!(
-        status == Some(1) && stdout.contains(&format!("log offset {victim}")),
-        "{stdout}"
+    let check = site.run_store_tool(&broker, "check");
+    check.assert_status(FAILURE);
+    assert_contains(&check.stdout, &format!("log offset {damaged_offset}"));
+
+    let dump = site.run_store_tool(&broker, "dump");
+    assert_contains(
+        &dump.stderr,
+        &format!("from log offset {damaged_offset} to"),
     );
-    let (_, dump, warning) = store_tool(&site, &broker, "dump");
-    assert!(
-        warning.contains(&format!("from log offset {victim} to")),
-        "{warning}"
-    );
-    assert_eq!(
-        Vec::from_iter(
-            dump.lines()
-                .map(|line| serde_json::from_str::<Value>(line).unwrap()["body"].take())
-        ),
-        ["one", "three"]
-    );
-    assert_eq!(
-        ["repair", "check"].map(|tool| store_tool(&site, &broker, tool).0),
-        [Some(0); 2]
-    );
-    let copy = std::fs::read_dir(broker.root.join("retrorocket/dropped"))
-        .unwrap()
-        .next()
-        .unwrap()
-        .unwrap()
-        .path();
-    assert_eq!(&std::fs::read(copy).unwrap()[88..91], b"TWO");
+    let mut dumped_bodies = Vec::new();
+    for line in dump.stdout.lines() {
+        let message: Value = serde_json::from_str(line).unwrap();
+        dumped_bodies.push(message["body"].clone());
+    }
+    assert_eq!(dumped_bodies, ["one", "three"]);
+
+    site.run_store_tool(&broker, "repair").ok();
+    site.run_store_tool(&broker, "check").ok();
+    assert_eq!(&broker.dropped_bytes()[RECORD_BODY_START..][..3], b"TWO");
     broker.restart(&site, Kind::Ours);
     assert_eq!(broker.wire().read_all("T"), ["one", "three"]);
 }

@@ -1,52 +1,58 @@
 //! Sending, pulling and finding messages.
 
-use retrorocket_compat_tests::{Kind, Site, Wire, wait_until};
-use retrorocket_message::now_millis;
-use retrorocket_message::properties;
+use retrorocket_compat_tests::response::{
+    MESSAGE_ILLEGAL, NO_PERMISSION, QUERY_NOT_FOUND, REQUEST_CODE_NOT_SUPPORTED, SYSTEM_ERROR,
+};
+use retrorocket_compat_tests::{
+    Answer, DEAD_LETTER_LEVEL, Kind, RECORD_BODY_START, Site, Wire, message_flag, pull_flag,
+    request, send_field, wait_until,
+};
+use retrorocket_message::{now_millis, properties, record};
 use serde_json::{Value, json};
+
+/// The default of `maxMessageSize`, which limits the whole record.
+const MAX_MESSAGE_BYTES: usize = 524_288;
 
 #[test]
 fn d1_a_pull_returns_as_many_as_asked() {
     let site = Site::default();
     let broker = site.broker(Kind::Ours, "", "");
     let mut wire = broker.wire();
-    (0..40).for_each(|number| drop(wire.send("T", "", &number.to_string()).ok()));
-    for (asked, given) in [(1, 1), (5, 5), (32, 32), (99, 32)] {
-        assert_eq!(
-            wire.call(
-                11,
-                Wire::pull_fields("T", 0, json!({"maxMsgNums": asked})),
-                b""
-            )
-            .records()
-            .len(),
-            given
-        );
+    for number in 0..40 {
+        wire.send("T", "", &number.to_string()).ok();
+    }
+    for (asked, expected) in [(1, 1), (5, 5), (32, 32), (99, 32)] {
+        let pulled = wire.pull_with("T", 0, json!({"maxMsgNums": asked}));
+        assert_eq!(pulled.records().len(), expected, "{asked} were asked for");
     }
 }
 
 #[test]
-fn d5_bad_requests_are_answered_with_their_cause() {
+fn d5_a_broker_answers_bad_requests_with_their_cause() {
     let site = Site::default();
-    let (name_server, broker) = site.single(Kind::Ours, "");
+    let broker = site.broker(Kind::Ours, "", "");
     let mut wire = broker.wire();
-    wire.call(9999, Value::Null, b"").assert_refused(3, "9999");
-    wire.call(310, Wire::send_fields("T", "", json!({"e": null})), b"x")
-        .assert_refused(1, "queueId is missing");
-    wire.call(310, Wire::send_fields("T", "", json!({"f": "x"})), b"x")
-        .assert_refused(1, "sysFlag cannot be \"x\"");
-    wire.call(34, Value::Null, b"{\"clientID\":")
-        .assert_refused(1, "malformed");
-    wire.call(200_050, Value::Null, b"")
-        .assert_refused(3, "does not offer pop");
-    name_server
-        .wire()
-        .call(9999, Value::Null, b"")
-        .assert_refused(3, "9999");
-    name_server
-        .wire()
-        .call(105, Value::Null, b"")
-        .assert_refused(1, "topic is missing");
+    wire.call(request::UNKNOWN, Value::Null, b"")
+        .assert_refused(REQUEST_CODE_NOT_SUPPORTED, "9999");
+    wire.send_with("T", "", json!({send_field::QUEUE_ID: null}), b"x")
+        .assert_refused(SYSTEM_ERROR, "queueId is missing");
+    wire.send_with("T", "", json!({send_field::SYS_FLAG: "x"}), b"x")
+        .assert_refused(SYSTEM_ERROR, "sysFlag cannot be \"x\"");
+    wire.call(request::HEART_BEAT, Value::Null, b"{\"clientID\":")
+        .assert_refused(SYSTEM_ERROR, "malformed");
+    wire.call(request::POP_MESSAGE, Value::Null, b"")
+        .assert_refused(REQUEST_CODE_NOT_SUPPORTED, "does not offer pop");
+}
+
+#[test]
+fn d5_a_name_server_answers_bad_requests_with_their_cause() {
+    let site = Site::default();
+    let name_server = site.name_server(Kind::Ours);
+    let mut wire = name_server.wire();
+    wire.call(request::UNKNOWN, Value::Null, b"")
+        .assert_refused(REQUEST_CODE_NOT_SUPPORTED, "9999");
+    wire.call(request::GET_ROUTEINTO_BY_TOPIC, Value::Null, b"")
+        .assert_refused(SYSTEM_ERROR, "topic is missing");
 }
 
 #[test]
@@ -55,19 +61,21 @@ fn d7_an_offset_must_be_the_start_of_a_real_record() {
     let broker = site.broker(Kind::Ours, "", "");
     let mut wire = broker.wire();
     wire.send("T", "", "first").ok();
+
+    // The second message's body is a whole record, which states the log offset where it will lie.
     let mut forged = wire.pull("T", 0).body;
-    let inner = forged.len() as u64 + 88;
-    retrorocket_message::record::stamp(&mut forged, 0, inner, 1);
-    wire.call(310, Wire::send_fields("T", "", Value::Null), &forged)
-        .ok();
-    for offset in [-1, 1, inner as i64, 1 << 40] {
-        wire.call(33, json!({"offset": offset}), b"")
-            .assert_refused(1, "can not find message");
+    let forged_offset = forged.len() + RECORD_BODY_START;
+    record::stamp(&mut forged, 0, forged_offset as u64, 1);
+    wire.send_with("T", "", Value::Null, &forged).ok();
+
+    for offset in [-1, 1, forged_offset as i64, 1 << 40] {
+        wire.view_message(offset)
+            .assert_refused(SYSTEM_ERROR, "can not find message");
         wire.send_back(offset, 1)
-            .assert_refused(1, "look message by offset failed");
+            .assert_refused(SYSTEM_ERROR, "look message by offset failed");
     }
-    wire.decide(0, 8)
-        .assert_refused(1, "find prepared transaction message failed");
+    wire.commit_transaction(0)
+        .assert_refused(SYSTEM_ERROR, "find prepared transaction message failed");
 }
 
 #[test]
@@ -76,17 +84,22 @@ fn d9_limits_count_bytes_and_leave_the_store_whole() {
     let mut broker = site.broker(Kind::Ours, "", "messageDelayLevel=1s");
     let mut wire = broker.wire();
     wire.send("T", "", "before").ok();
-    wire.send("T", &format!("note={}", "字".repeat(12_000)), "x")
-        .assert_refused(13, "32767");
+
+    let wide_properties = format!("note={}", "字".repeat(12_000));
+    wire.send("T", &wide_properties, "x")
+        .assert_refused(MESSAGE_ILLEGAL, "32767");
     wire.send(&"t".repeat(128), "", "x")
-        .assert_refused(13, "127");
-    wire.send("T", "", &"x".repeat(524_288))
-        .assert_refused(13, "maxMessageSize");
-    // It fits as sent, but not with what a delay adds.
-    wire.send("T", &format!("DELAY=1;note={}", "x".repeat(32_750)), "x")
-        .assert_refused(13, "32767");
-    wire.call(310, Wire::send_fields("T", "", json!({"f": 1})), b"plain")
-        .assert_refused(13, "compressed");
+        .assert_refused(MESSAGE_ILLEGAL, "127");
+    wire.send("T", "", &"x".repeat(MAX_MESSAGE_BYTES))
+        .assert_refused(MESSAGE_ILLEGAL, "maxMessageSize");
+    // These properties fit as they are sent, but not with those that the broker adds for a delay.
+    let delayed_properties = format!("DELAY=1;note={}", "x".repeat(32_750));
+    wire.send("T", &delayed_properties, "x")
+        .assert_refused(MESSAGE_ILLEGAL, "32767");
+    let compressed = json!({send_field::SYS_FLAG: message_flag::COMPRESSED});
+    wire.send_with("T", "", compressed, b"plain")
+        .assert_refused(MESSAGE_ILLEGAL, "compressed");
+
     wire.send("T", "", "after").ok();
     broker.process.kill();
     broker.restart(&site, Kind::Ours);
@@ -95,103 +108,116 @@ fn d9_limits_count_bytes_and_leave_the_store_whole() {
 
 #[test]
 fn a_message_of_the_largest_size_can_be_retried() {
+    /// The size of a record of the topic `T` that has no body and no properties.
+    const EMPTY_RECORD_BYTES: usize = 92;
     let site = Site::default();
     let broker = site.broker(Kind::Ours, "", "messageDelayLevel=1s");
-    let (mut wire, body) = (broker.wire(), "x".repeat(524_288 - 92));
+    let mut wire = broker.wire();
+    let body = "x".repeat(MAX_MESSAGE_BYTES - EMPTY_RECORD_BYTES);
     wire.send("T", "", &format!("{body}x"))
-        .assert_refused(13, "maxMessageSize");
+        .assert_refused(MESSAGE_ILLEGAL, "maxMessageSize");
+
     let sent = wire.send("T", "", &body).ok();
     wire.send_back(sent.log_offset(), 1).ok();
     assert_eq!(wire.await_message("%RETRY%readers", 0).bodies(), [body]);
 }
 
+fn offset_at_time(wire: &mut Wire, millis: i64) -> i64 {
+    let fields = json!({"topic": "T", "queueId": 0, "timestamp": millis});
+    wire.call(request::SEARCH_OFFSET_BY_TIMESTAMP, fields, b"")
+        .number("offset")
+}
+
 #[test]
 fn d10_d11_d26_times_are_searched_in_the_whole_queue() {
+    const COUNT: i64 = 7;
     let site = Site::default();
+    // Each file of the queue holds two entries.
     let broker = site.broker(Kind::Ours, "", "mapedFileSizeConsumeQueue=40");
     let mut wire = broker.wire();
-    let mut times = Vec::new();
-    for offset in 0..7 {
+    let mut store_times = Vec::new();
+    for offset in 0..COUNT {
         wire.send("T", "", "x").ok();
-        times.push(wire.pull("T", offset).records()[0].store_time());
-        wait_until("the clock to move", || {
-            now_millis() > times[offset as usize]
-        });
+        let store_time = wire.pull("T", offset).records()[0].store_time();
+        store_times.push(store_time);
+        wait_until("the clock to move", || now_millis() > store_time);
     }
-    assert_eq!(
-        wire.call(32, json!({"topic": "T", "queueId": 0}), b"")
-            .number("timestamp"),
-        times[0]
-    );
-    times.push(now_millis());
-    for (offset, time) in times.into_iter().enumerate() {
-        assert_eq!(
-            wire.call(
-                29,
-                json!({"topic": "T", "queueId": 0, "timestamp": time}),
-                b""
-            )
-            .number("offset"),
-            offset as i64
-        );
+
+    let queue = json!({"topic": "T", "queueId": 0});
+    let earliest = wire.call(request::GET_EARLIEST_MSG_STORETIME, queue, b"");
+    assert_eq!(earliest.number("timestamp"), store_times[0]);
+    for (offset, store_time) in store_times.into_iter().enumerate() {
+        assert_eq!(offset_at_time(&mut wire, store_time), offset as i64);
     }
+    assert_eq!(offset_at_time(&mut wire, now_millis()), COUNT);
 }
 
 #[test]
 fn d12_d13_dead_letters_are_stored_at_once() {
+    /// The default of a group's `retryMaxTimes`.
+    const MAX_RETRIES: i32 = 16;
     let site = Site::default();
     let broker = site.broker(Kind::Ours, "", "messageDelayLevel=1s 1h");
     let mut wire = broker.wire();
     wire.send("T", "DELAY=1", "delayed").ok();
-    let delivered = wire.await_message("T", 0);
-    wire.send_back(delivered.records()[0].log_offset() as i64, -1)
+    let pulled = wire.await_message("T", 0);
+    let delivered = &pulled.records()[0];
+    wire.send_back(delivered.log_offset() as i64, DEAD_LETTER_LEVEL)
         .ok();
-    wire.call(
-        310,
-        Wire::send_fields("%RETRY%readers", "DELAY=2", json!({"j": 16})),
-        b"spent",
-    )
-    .ok();
-    wire.pull("%DLQ%readers", 0).assert_refused(16, "forbidden");
-    let letters = wire.call(
-        11,
-        Wire::pull_fields(
-            "%DLQ%readers",
-            0,
-            json!({"consumerGroup": "TOOLS_CONSUMER"}),
-        ),
-        b"",
+    let out_of_retries = json!({send_field::RECONSUME_TIMES: MAX_RETRIES});
+    wire.send_with("%RETRY%readers", "DELAY=2", out_of_retries, b"spent")
+        .ok();
+
+    // Only the tools' group may read dead letters.
+    wire.pull("%DLQ%readers", 0)
+        .assert_refused(NO_PERMISSION, "forbidden");
+    let letters = wire.pull_with(
+        "%DLQ%readers",
+        0,
+        json!({"consumerGroup": "TOOLS_CONSUMER"}),
     );
     assert_eq!(letters.bodies(), ["delayed", "spent"]);
-    let origin = properties::get_str(
-        letters.records()[0].properties,
-        properties::ORIGIN_MESSAGE_ID,
-    );
-    assert_eq!(origin, Some(&*delivered.records()[0].id().to_string()));
+    let first_properties = letters.records()[0].properties;
+    let origin = properties::get_str(first_properties, properties::ORIGIN_MESSAGE_ID);
+    assert_eq!(origin, Some(delivered.id().to_string().as_str()));
 }
 
 #[test]
-fn d15_every_arrival_wakes_a_held_pull_and_a_closed_connection_holds_none() {
+fn d15_a_delayed_message_wakes_a_held_pull() {
     let site = Site::default();
     let broker = site.broker(Kind::Ours, "", "messageDelayLevel=1s");
-    let (mut wire, mut reader) = (broker.wire(), broker.wire());
+    let mut wire = broker.wire();
     wire.create_topic("T", 1);
-    let hold = |reader: &mut Wire, offset| {
-        reader.ask(
-            11,
-            Wire::pull_fields("T", offset, json!({"sysFlag": 6})),
-            b"",
-        )
-    };
-    let held = hold(&mut reader, 0);
+    let mut reader = broker.wire();
+    let held = reader.start_held_pull("T", 0, pull_flag::SUBSCRIPTION);
     wire.send("T", "DELAY=1", "delayed").ok();
     assert_eq!(reader.answer_to(held).bodies(), ["delayed"]);
-    let held = hold(&mut reader, 1);
+}
+
+#[test]
+fn d15_a_transaction_wakes_a_held_pull_when_it_commits() {
+    let site = Site::default();
+    let broker = site.broker(Kind::Ours, "", "");
+    let mut wire = broker.wire();
+    wire.send("T", "", "first").ok();
+    let mut reader = broker.wire();
+    let held = reader.start_held_pull("T", 1, pull_flag::SUBSCRIPTION);
+
     let prepared = wire.prepare("T", "committed");
-    assert_eq!((reader.offset(30, "T"), reader.unclaimed()), (1, 0));
-    wire.decide(prepared.log_offset(), 8).ok();
+    assert_eq!(reader.max_offset("T"), 1);
+    assert_eq!(reader.unclaimed(), 0, "the prepared message woke the pull");
+    wire.commit_transaction(prepared.log_offset()).ok();
     assert_eq!(reader.answer_to(held).bodies(), ["committed"]);
-    hold(&mut reader, 2);
+}
+
+#[test]
+fn d15_a_closed_connection_holds_no_pull() {
+    let site = Site::default();
+    let broker = site.broker(Kind::Ours, "", "");
+    let mut wire = broker.wire();
+    wire.create_topic("T", 1);
+    let mut reader = broker.wire();
+    reader.start_held_pull("T", 0, pull_flag::SUBSCRIPTION);
     wait_until("the pull to be held", || {
         wire.status("heldPulls") == Some(1)
     });
@@ -204,18 +230,22 @@ fn d18_a_key_is_compared_and_not_only_its_hash() {
     let site = Site::default();
     let broker = site.broker(Kind::Ours, "", "");
     let mut wire = broker.wire();
+    // "Aa" and "BB" have the same hash in Java.
     for (topic, key) in [("Aa", "Aa"), ("Aa", "BB"), ("BB", "Aa")] {
-        wire.send(
-            topic,
-            &format!("KEYS=other {key}"),
-            &format!("{topic} {key}"),
-        )
-        .ok();
+        let body = format!("{topic} {key}");
+        wire.send(topic, &format!("KEYS=other {key}"), &body).ok();
     }
     assert_eq!(wire.find("Aa", "Aa").bodies(), ["Aa Aa"]);
-    let prepared = wire.prepare("Aa", "withdrawn");
-    wire.decide(prepared.log_offset(), 12).ok();
-    assert_eq!(wire.find("Aa", "withdrawn").code, 22);
+}
+
+#[test]
+fn d18_a_rolled_back_message_is_not_found_by_its_key() {
+    let site = Site::default();
+    let broker = site.broker(Kind::Ours, "", "");
+    let mut wire = broker.wire();
+    let withdrawn = wire.prepare("T", "withdrawn");
+    wire.roll_back_transaction(withdrawn.log_offset()).ok();
+    wire.find("T", "withdrawn").assert_code(QUERY_NOT_FOUND);
 }
 
 #[test]
@@ -227,40 +257,39 @@ fn d22_a_retry_of_a_transactional_message_is_plain() {
     assert_eq!(wire.read_all("%RETRY%readers"), ["again"]);
 }
 
+/// The bytes of one message in the body of a batch.
+fn batch_item(body: &str, properties: &str) -> Vec<u8> {
+    const FIXED_BYTES: usize = 22;
+    let total_length = FIXED_BYTES + body.len() + properties.len();
+    let mut item = Vec::new();
+    item.extend((total_length as u32).to_be_bytes());
+    // The magic number, the body's checksum and the flag are all zero.
+    item.extend([0; 12]);
+    item.extend((body.len() as u32).to_be_bytes());
+    item.extend(body.as_bytes());
+    item.extend((properties.len() as u16).to_be_bytes());
+    item.extend(properties.as_bytes());
+    item
+}
+
+fn send_batch(wire: &mut Wire, items: &[Vec<u8>]) -> Answer {
+    let fields = Wire::send_fields("T", "", json!({send_field::BATCH: true}));
+    wire.call(request::SEND_BATCH_MESSAGE, fields, &items.concat())
+}
+
 #[test]
 fn a_batch_is_stored_whole_or_not_at_all() {
     let site = Site::default();
     let broker = site.broker(Kind::Ours, "", "");
     let mut wire = broker.wire();
-    let mut send = |items: &[Vec<u8>]| {
-        wire.call(
-            320,
-            Wire::send_fields("T", "", json!({"m": true})),
-            &items.concat(),
-        )
-    };
-    send(&[item("a", ""), item("b", "DELAY\u{1}1")]).assert_refused(13, "delayed");
-    send(&[item("a", ""), vec![0; 9]]).assert_refused(13, "cut short");
-    assert_eq!(
-        send(&[item("c", ""), item("d", "")]).ok().fields["msgId"]
-            .split(',')
-            .count(),
-        2
-    );
-    assert_eq!(wire.read_all("T"), ["c", "d"]);
-}
+    let with_a_delay = [batch_item("a", ""), batch_item("b", "DELAY\u{1}1")];
+    send_batch(&mut wire, &with_a_delay).assert_refused(MESSAGE_ILLEGAL, "delayed");
+    let truncated = [batch_item("a", ""), vec![0; 9]];
+    send_batch(&mut wire, &truncated).assert_refused(MESSAGE_ILLEGAL, "cut short");
 
-/// One message of a batch's body.
-fn item(body: &str, properties: &str) -> Vec<u8> {
-    let head = [22 + body.len() + properties.len(), 0, 0, 0, body.len()]
-        .map(|word| (word as u32).to_be_bytes());
-    [
-        head.as_flattened(),
-        body.as_bytes(),
-        &(properties.len() as u16).to_be_bytes(),
-        properties.as_bytes(),
-    ]
-    .concat()
+    let stored = send_batch(&mut wire, &[batch_item("c", ""), batch_item("d", "")]).ok();
+    assert_eq!(stored.fields["msgId"].split(',').count(), 2);
+    assert_eq!(wire.read_all("T"), ["c", "d"]);
 }
 
 #[test]
@@ -268,12 +297,12 @@ fn the_cpp_clients_batch_flag_is_a_number() {
     let site = Site::default();
     let broker = site.broker(Kind::Ours, "", "");
     let mut wire = broker.wire();
-    let items = [item("a", ""), item("b", "")].concat();
-    wire.call(310, Wire::send_fields("T", "", json!({"m": 1})), &items)
+    let batch = [batch_item("a", ""), batch_item("b", "")].concat();
+    wire.send_with("T", "", json!({send_field::BATCH: 1}), &batch)
         .ok();
-    wire.call(10, Wire::send_fields("T", "", json!({"batch": 1})), &items)
-        .ok();
-    wire.call(310, Wire::send_fields("T", "", json!({"m": 0})), b"single")
+    let long_name = Wire::send_fields("T", "", json!({"batch": 1}));
+    wire.call(request::SEND_MESSAGE, long_name, &batch).ok();
+    wire.send_with("T", "", json!({send_field::BATCH: 0}), b"single")
         .ok();
     assert_eq!(wire.read_all("T"), ["a", "b", "a", "b", "single"]);
 }

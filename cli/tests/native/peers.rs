@@ -1,64 +1,81 @@
 //! Bad and greedy peers cost only themselves.
 
 use std::io::{Read, Write};
-use std::net::TcpStream;
 use std::time::Duration;
 
-use retrorocket_compat_tests::{Broker, Kind, Site, Wire, wait_until};
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use retrorocket_compat_tests::response::{REQUEST_CODE_NOT_SUPPORTED, SYSTEM_BUSY, SYSTEM_ERROR};
+use retrorocket_compat_tests::{
+    Broker, Kind, Site, Wire, frame_flag, pull_flag, raise_open_file_limit, request, wait_until,
+};
 use serde_json::{Value, json};
 
+fn memory_mib(broker: &Broker) -> u64 {
+    broker.process.memory_kib("RssAnon") / 1024
+}
+
+/// Asserts that the broker still serves another peer, and uses little memory.
 #[track_caller]
-fn assert_serves_within(broker: &Broker, megabytes: u64) {
+fn assert_unharmed(broker: &Broker) {
     broker.wire().send("Other", "", "x").ok();
-    let used = broker.process.memory_kib("RssAnon") >> 10;
-    assert!(used < megabytes, "{used} MB");
+    let used = memory_mib(broker);
+    assert!(used < 48, "the broker uses {used} MiB");
+}
+
+fn deeply_nested_json() -> Vec<u8> {
+    let start = format!(r#"{{"code":{},"x":"#, request::HEART_BEAT);
+    (start + &"[".repeat(200_000)).into_bytes()
+}
+
+fn malformed_frames() -> [Vec<u8>; 6] {
+    let http_request = b"GET / HTTP/1.1\r\n\r\n".to_vec();
+    let tls_hello = vec![0x16, 3, 1, 2, 0];
+    let huge_length = vec![0x7F, 0xFF, 0xFF, 0xFF];
+    let header_longer_than_frame = vec![0, 0, 0, 4, 0, 9, 9, 9];
+    let truncated_header = Wire::encode(b"{\"code\":", b"");
+    let deeply_nested_header = Wire::encode(&deeply_nested_json(), b"");
+    [
+        http_request,
+        tls_hello,
+        huge_length,
+        header_longer_than_frame,
+        truncated_header,
+        deeply_nested_header,
+    ]
 }
 
 #[test]
 fn a_malformed_frame_closes_only_its_connection() {
+    const CONNECTIONS: usize = 60;
     let site = Site::default();
     let (name_server, broker) = site.single(Kind::Ours, "");
-    let framed = |header: &[u8]| {
-        [
-            &(header.len() as u32 + 4).to_be_bytes(),
-            &(header.len() as u32).to_be_bytes(),
-            header,
-        ]
-        .concat()
-    };
-    let nested = [&b"{\"code\":34,\"x\":"[..], &[b'['; 200_000]].concat();
-    let inputs = [
-        b"GET / HTTP/1.1\r\n\r\n".into(),
-        vec![0x16, 3, 1, 2, 0],
-        vec![0x7F, 0xFF, 0xFF, 0xFF],
-        vec![0, 0, 0, 4, 0, 9, 9, 9],
-        framed(b"{\"code\":"),
-        framed(&nested),
-    ];
     for address in [&broker.address, &name_server.address] {
         let mut bystander = Wire::connect(address);
-        for input in inputs.iter().cycle().take(60) {
+        for frame in malformed_frames().iter().cycle().take(CONNECTIONS) {
             let mut wire = Wire::connect(address);
-            _ = wire.stream.write_all(input);
+            // The server may close the connection before it has all of the frame.
+            _ = wire.stream.write_all(frame);
             assert!(!matches!(wire.stream.read(&mut [0]), Ok(1)));
         }
-        assert_eq!(bystander.call(9999, Value::Null, b"").code, 3);
+        let answer = bystander.call(request::UNKNOWN, Value::Null, b"");
+        answer.assert_code(REQUEST_CODE_NOT_SUPPORTED);
     }
-    broker
-        .wire()
-        .call(34, Value::Null, &nested)
-        .assert_refused(1, "malformed");
+
     broker.process.wait_for_log("speaks HTTP");
-    assert!(
-        broker
-            .process
-            .stderr()
-            .matches("closed the connection")
-            .count()
-            < 60,
-        "repeated lines are not limited"
-    );
+    let logged = broker
+        .process
+        .stderr()
+        .matches("closed the connection")
+        .count();
+    assert!(logged < CONNECTIONS, "repeated lines are not limited");
+}
+
+#[test]
+fn a_deeply_nested_body_is_refused() {
+    let site = Site::default();
+    let broker = site.broker(Kind::Ours, "", "");
+    let mut wire = broker.wire();
+    wire.call(request::HEART_BEAT, Value::Null, &deeply_nested_json())
+        .assert_refused(SYSTEM_ERROR, "malformed");
 }
 
 #[test]
@@ -66,91 +83,87 @@ fn a_peer_that_never_reads_is_no_longer_read() {
     let site = Site::default();
     let broker = site.broker(Kind::Ours, "", "");
     let mut wire = broker.wire();
-    (0..8).for_each(|_| drop(wire.send("T", "", &"x".repeat(30_000)).ok()));
-    let pulls = wire
-        .frame(11, 0, &Wire::pull_fields("T", 0, Value::Null), b"")
-        .repeat(1000);
+    for _ in 0..8 {
+        wire.send("T", "", &"x".repeat(30_000)).ok();
+    }
+
+    // Each pull is answered with 240 KB.
+    let pulls = wire.pull_frame("T", 0, Value::Null).repeat(1000);
     wire.stream
         .set_write_timeout(Some(Duration::from_secs(1)))
         .unwrap();
-    assert!(
-        (0..1000).any(|_| wire.stream.write_all(&pulls).is_err()),
-        "240 GB of replies were accepted"
-    );
-    assert_serves_within(&broker, 48);
+    let mut writes = 0;
+    while wire.stream.write_all(&pulls).is_ok() {
+        writes += 1;
+        assert!(writes < 1000, "pulls for 240 GB of replies were accepted");
+    }
+    assert_unharmed(&broker);
 }
 
 #[test]
 fn a_flood_of_large_sends_takes_bounded_memory() {
+    const SENDS: i64 = 8000;
     let site = Site::default();
     let broker = site.broker(Kind::Ours, "", "flushDiskType=SYNC_FLUSH");
     let mut wire = broker.wire();
+    let fields = Wire::send_fields("T", "", Value::Null);
+    let body = [7; 32 << 10];
     let send = wire.frame(
-        310,
-        2,
-        &Wire::send_fields("T", "", Value::Null),
-        &[7; 32 << 10],
+        request::SEND_MESSAGE_V2,
+        frame_flag::ONE_WAY,
+        &fields,
+        &body,
     );
-    for round in 0..8000 {
+    for number in 0..SENDS {
         wire.stream.write_all(&send).unwrap();
-        if round % 1000 == 0 {
-            assert_serves_within(&broker, 48);
+        if number % 1000 == 0 {
+            assert_unharmed(&broker);
         }
     }
-    wait_until("all to be stored", || wire.offset(30, "T") == 8000);
+    wait_until("all to be stored", || wire.max_offset("T") == SENDS);
 }
 
 #[test]
 fn idle_connections_and_declared_lengths_take_little() {
-    let limit = getrlimit(Resource::Nofile);
-    setrlimit(
-        Resource::Nofile,
-        Rlimit {
-            current: limit.maximum,
-            ..limit
-        },
-    )
-    .unwrap();
+    /// These bytes announce a frame of almost 16 MiB, which never comes.
+    const FRAME_START: [u8; 8] = [0, 0xFF, 0, 0, 0, 0, 0, 9];
+    raise_open_file_limit().unwrap();
     let site = Site::default();
     let broker = site.broker(Kind::Ours, "", "maxConnections=10001");
-    let mut connections = Vec::new();
-    for number in 0..10_000 {
+    let mut idle_connections = Vec::new();
+    for number in 1..=10_000 {
         let mut wire = broker.wire();
-        if number % 1000 == 999 {
-            wire.offset(30, "T");
+        if number % 1000 == 0 {
+            // Waiting for an answer lets the broker accept the connections that are queued.
+            wire.max_offset("T");
         }
-        wire.stream.write_all(&[0, 0xFF, 0, 0, 0, 0, 0, 9]).unwrap();
-        connections.push(wire);
+        wire.stream.write_all(&FRAME_START).unwrap();
+        idle_connections.push(wire);
     }
-    let mut last = broker.wire();
-    last.send("T", "", "x").ok();
-    assert_eq!(
-        TcpStream::connect(&broker.address)
-            .unwrap()
-            .read(&mut [0])
-            .unwrap(),
-        0
-    );
+
+    let mut last_allowed = broker.wire();
+    last_allowed.send("T", "", "x").ok();
+    let mut one_too_many = broker.wire();
+    assert_eq!(one_too_many.stream.read(&mut [0]).unwrap(), 0);
     broker.process.wait_for_log("maxConnections");
-    assert!(broker.process.memory_kib("RssAnon") < 128 << 10);
+    let used = memory_mib(&broker);
+    assert!(used < 128, "the broker uses {used} MiB");
 }
 
 #[test]
 fn held_pulls_are_limited() {
+    const MAX_HELD_PULLS: usize = 32_768;
     let site = Site::default();
     let broker = site.broker(Kind::Ours, "", "");
     let mut wire = broker.wire();
     wire.create_topic("T", 1);
-    let pull = wire.frame(
-        11,
-        0,
-        &Wire::pull_fields("T", 0, json!({"sysFlag": 6})),
-        b"",
-    );
-    wire.stream.write_all(&pull.repeat(32_769)).unwrap();
-    wire.read()
-        .unwrap()
-        .1
-        .assert_refused(2, "too many held pulls");
-    assert_serves_within(&broker, 48);
+    let may_be_held = json!({"sysFlag": pull_flag::SUSPEND | pull_flag::SUBSCRIPTION});
+    let pulls = wire
+        .pull_frame("T", 0, may_be_held)
+        .repeat(MAX_HELD_PULLS + 1);
+    wire.stream.write_all(&pulls).unwrap();
+
+    let first_answer = wire.read_frame().unwrap();
+    first_answer.assert_refused(SYSTEM_BUSY, "too many held pulls");
+    assert_unharmed(&broker);
 }

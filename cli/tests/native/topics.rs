@@ -1,39 +1,52 @@
 //! Creating, restricting and deleting topics, and how that reaches the routes.
 
-use retrorocket_compat_tests::{Kind, Site, Wire, wait_until};
+use std::collections::BTreeMap;
+use std::fs;
+
+use retrorocket_compat_tests::permission::{INHERIT, NONE, READ, READ_WRITE, WRITE};
+use retrorocket_compat_tests::response::{SYSTEM_ERROR, TOPIC_NOT_EXIST};
+use retrorocket_compat_tests::{Broker, Kind, Site, Wire, request, send_field, wait_until};
 use retrorocket_remoting::bodies::{Route, TopicConfig, TopicStats, TopicTable};
 use serde_json::{Value, json};
 
-fn topics(wire: &mut Wire) -> std::collections::BTreeMap<String, TopicConfig> {
-    wire.call(21, Value::Null, b"")
-        .json::<TopicTable>()
-        .topic_config_table
+fn topics(wire: &mut Wire) -> BTreeMap<String, TopicConfig> {
+    let answer = wire.call(request::GET_ALL_TOPIC_CONFIG, Value::Null, b"");
+    answer.json::<TopicTable>().topic_config_table
+}
+
+#[track_caller]
+fn await_routed_permission(name_server: &mut Wire, topic: &str, permission: i32) {
+    wait_until(&format!("the permission {permission} of {topic}"), || {
+        let answer = name_server.get_route(topic);
+        answer.is_ok() && answer.json::<Route>().queue_datas[0].perm == permission
+    });
 }
 
 #[test]
 fn d6_the_brokers_permission_masks_only_the_routes() {
     let site = Site::default();
     let (name_server, broker) = site.single(Kind::Ours, "");
-    let (mut wire, mut routes) = (broker.wire(), name_server.wire());
-    wire.put_topic("Closed", 1, json!({"perm": 2})).ok();
-    let before = topics(&mut wire);
-    for (permission, routed) in [(4, [0, 5]), (6, [2, 7])] {
-        wire.call(
-            25,
-            Value::Null,
-            format!("brokerPermission={permission}").as_bytes(),
-        )
+    let mut wire = broker.wire();
+    let mut routes = name_server.wire();
+    wire.put_topic("WriteOnly", 1, json!({"perm": WRITE})).ok();
+    let topics_before = topics(&mut wire);
+
+    wire.update_settings(&format!("brokerPermission={READ}"))
         .ok();
-        let mut perm = |topic| {
-            Some(routes.call(105, json!({"topic": topic}), b""))
-                .filter(|it| it.code == 0)
-                .map(|it| it.json::<Route>().queue_datas[0].perm)
-        };
-        wait_until("the routes to follow", || {
-            [perm("Closed"), perm("TBW102")] == routed.map(Some)
-        });
-        assert_eq!(topics(&mut wire), before);
-    }
+    await_routed_permission(&mut routes, "WriteOnly", NONE);
+    await_routed_permission(&mut routes, "TBW102", READ | INHERIT);
+    assert_eq!(topics(&mut wire), topics_before);
+
+    wire.update_settings(&format!("brokerPermission={READ_WRITE}"))
+        .ok();
+    await_routed_permission(&mut routes, "WriteOnly", WRITE);
+    await_routed_permission(&mut routes, "TBW102", READ_WRITE | INHERIT);
+    assert_eq!(topics(&mut wire), topics_before);
+}
+
+/// How many topics have a folder of queue files.
+fn count_queue_folders(broker: &Broker) -> usize {
+    fs::read_dir(broker.root.join("consumequeue")).map_or(0, Iterator::count)
 }
 
 #[test]
@@ -41,7 +54,8 @@ fn d8_a_refused_name_creates_nothing() {
     let site = Site::default();
     let mut broker = site.broker(Kind::Ours, "", "");
     let mut wire = broker.wire();
-    let before = topics(&mut wire);
+    let topics_before = topics(&mut wire);
+    let too_long = "t".repeat(128);
     for name in [
         "../out",
         "a/b",
@@ -49,43 +63,49 @@ fn d8_a_refused_name_creates_nothing() {
         "主题",
         "",
         "SCHEDULE_TOPIC_XXXX",
-        &"t".repeat(128),
+        &too_long,
     ] {
-        assert_ne!(wire.send(name, "", "x").code, 0, "{name}");
-        assert_ne!(wire.put_topic(name, 1, Value::Null).code, 0, "{name}");
+        assert!(!wire.send(name, "", "x").is_ok(), "{name}");
+        assert!(!wire.put_topic(name, 1, Value::Null).is_ok(), "{name}");
     }
     wire.put_topic("Huge", 1 << 20, Value::Null)
-        .assert_refused(1, "16384");
+        .assert_refused(SYSTEM_ERROR, "16384");
     wire.join("client", "../group", "T", "*")
-        .assert_refused(1, "group name");
-    assert_eq!(topics(&mut wire), before);
+        .assert_refused(SYSTEM_ERROR, "group name");
+
+    assert_eq!(topics(&mut wire), topics_before);
     broker.process.stop();
-    assert_eq!(
-        std::fs::read_dir(broker.root.join("consumequeue"))
-            .into_iter()
-            .flatten()
-            .count(),
-        0
-    );
+    assert_eq!(count_queue_folders(&broker), 0);
 }
 
 #[test]
-fn d23_d24_the_order_flag_stays_and_drained_queues_are_shown() {
+fn d23_a_topic_keeps_its_order_flag() {
     let site = Site::default();
     let broker = site.broker(Kind::Ours, "", "");
     let mut wire = broker.wire();
-    wire.put_topic("T", 4, json!({"writeQueueNums": 1, "order": true}))
-        .ok();
+    wire.put_topic("T", 4, json!({"order": true})).ok();
     assert!(topics(&mut wire)["T"].order);
-    assert_eq!(
-        wire.call(202, json!({"topic": "T"}), b"")
-            .json::<TopicStats>()
-            .offset_table
-            .len(),
-        4
-    );
-    wire.call(223, json!({"topic": "T", "group": "away"}), b"")
-        .assert_refused(1, "No Any Consumer online");
+}
+
+#[test]
+fn d23_the_status_of_an_offline_group_is_refused_with_a_clear_remark() {
+    let site = Site::default();
+    let broker = site.broker(Kind::Ours, "", "");
+    let mut wire = broker.wire();
+    wire.create_topic("T", 4);
+    let fields = json!({"topic": "T", "group": "away"});
+    wire.call(request::INVOKE_BROKER_TO_GET_CONSUMER_STATUS, fields, b"")
+        .assert_refused(SYSTEM_ERROR, "No Any Consumer online");
+}
+
+#[test]
+fn d24_statistics_show_the_queues_that_are_being_drained() {
+    let site = Site::default();
+    let broker = site.broker(Kind::Ours, "", "");
+    let mut wire = broker.wire();
+    wire.put_topic("T", 4, json!({"writeQueueNums": 1})).ok();
+    let answer = wire.call(request::GET_TOPIC_STATS_INFO, json!({"topic": "T"}), b"");
+    assert_eq!(answer.json::<TopicStats>().offset_table.len(), 4);
 }
 
 #[test]
@@ -96,15 +116,16 @@ fn d27_the_setting_alone_decides_on_auto_creation() {
     broker.process.stop();
     broker.add_settings("autoCreateTopicEnable=false");
     broker.restart(&site, Kind::Ours);
+
+    let mut wire = broker.wire();
     for template in ["TBW102", "DefaultCluster", "broker-a"] {
-        broker
-            .wire()
-            .call(
-                310,
-                Wire::send_fields("Late", "", json!({"c": template})),
-                b"x",
-            )
-            .assert_refused(17, "not exist");
+        wire.send_with(
+            "Late",
+            "",
+            json!({send_field::DEFAULT_TOPIC: template}),
+            b"x",
+        )
+        .assert_refused(TOPIC_NOT_EXIST, "not exist");
     }
 }
 
@@ -113,65 +134,72 @@ fn a_deleted_topic_never_comes_back() {
     let site = Site::default();
     let mut broker = site.broker(Kind::Ours, "", "messageDelayLevel=2s");
     let mut wire = broker.wire();
-    let old = wire.send("T", "KEYS=k", "old").ok();
+    let old_message = wire.send("T", "KEYS=k", "old").ok().log_offset();
     wire.commit("readers", "T", 0);
     wire.send("T", "DELAY=1", "old, delayed").ok();
-    wire.send_back(old.log_offset(), 1).ok();
-    let prepared = wire.prepare("T", "old, prepared");
-    wire.call(215, json!({"topic": "T"}), b"").ok();
-    wire.commit("readers", "T", 0);
-    wire.pull("T", 0).assert_refused(17, "not exist");
+    wire.send_back(old_message, 1).ok();
+    let old_transaction = wire.prepare("T", "old, prepared").log_offset();
 
-    let first = wire.send("T", "KEYS=k", "new").ok().number("queueOffset");
+    wire.delete_topic("T");
+    wire.commit("readers", "T", 0);
+    wire.pull("T", 0)
+        .assert_refused(TOPIC_NOT_EXIST, "not exist");
+
+    // Once the new delayed message has arrived, the old one is past its time too.
+    let first_new_offset = wire.send("T", "KEYS=k", "new").ok().number("queueOffset");
     wire.send("T", "DELAY=1", "new, delayed").ok();
-    wire.await_message("T", first + 1);
-    for step in ["running", "stopped", "killed", "rebuilt"] {
-        match step {
-            "running" => {}
-            "stopped" => _ = broker.process.stop(),
-            _ => broker.process.kill(),
-        }
-        if step == "rebuilt" {
-            std::fs::remove_dir_all(broker.root.join("consumequeue")).unwrap();
-        }
-        if step != "running" {
-            broker.restart(&site, Kind::Ours);
-        }
+    wire.await_message("T", first_new_offset + 1);
+
+    let assert_only_new_messages = |broker: &Broker, when: &str| {
         let mut wire = broker.wire();
-        assert_ne!(wire.decide(prepared.log_offset(), 8).code, 0, "{step}");
-        assert_eq!(wire.read_all("T"), ["new", "new, delayed"], "{step}");
-        assert_eq!(wire.find("T", "k").bodies(), ["new"], "{step}");
-        assert_eq!(wire.committed("readers", "T"), first, "{step}");
-        assert_eq!(
-            wire.call(33, json!({"offset": old.log_offset()}), b"").code,
-            1,
-            "{step}"
-        );
-    }
+        assert!(!wire.commit_transaction(old_transaction).is_ok(), "{when}");
+        assert_eq!(wire.read_all("T"), ["new", "new, delayed"], "{when}");
+        assert_eq!(wire.find("T", "k").bodies(), ["new"], "{when}");
+        assert_eq!(wire.committed("readers", "T"), first_new_offset, "{when}");
+        assert_eq!(wire.view_message(old_message).code, SYSTEM_ERROR, "{when}");
+    };
+    assert_only_new_messages(&broker, "before any restart");
+
+    broker.process.stop();
+    broker.restart(&site, Kind::Ours);
+    assert_only_new_messages(&broker, "after a stop");
+
+    broker.process.kill();
+    broker.restart(&site, Kind::Ours);
+    assert_only_new_messages(&broker, "after a kill");
+
+    broker.process.kill();
+    fs::remove_dir_all(broker.root.join("consumequeue")).unwrap();
+    broker.restart(&site, Kind::Ours);
+    assert_only_new_messages(&broker, "after a rebuild of the queues");
 }
 
 #[test]
-fn routes_and_values_outlive_a_name_server() {
+fn values_outlive_a_name_server() {
     let site = Site::default();
-    let (mut name_server, mut broker) = site.single(Kind::Ours, "");
-    broker.wire().create_topic("T", 1);
+    let mut name_server = site.name_server(Kind::Ours);
+    let entry = json!({"namespace": "n", "key": "k", "value": "值"});
     name_server
         .wire()
-        .call(
-            100,
-            json!({"namespace": "n", "key": "k", "value": "值"}),
-            b"",
-        )
+        .call(request::PUT_KV_CONFIG, entry, b"")
         .ok();
     name_server.process.kill();
     name_server.restart(&site, Kind::Ours);
-    let mut wire = name_server.wire();
-    assert_eq!(
-        wire.call(101, json!({"namespace": "n", "key": "k"}), b"")
-            .fields["value"],
-        "值"
-    );
-    wire.await_route("T", &["broker-a:0"]);
+
+    let key = json!({"namespace": "n", "key": "k"});
+    let answer = name_server.wire().call(request::GET_KV_CONFIG, key, b"");
+    assert_eq!(answer.fields["value"], "值");
+}
+
+#[test]
+fn routes_outlive_a_name_server_and_end_with_their_broker() {
+    let site = Site::default();
+    let (mut name_server, mut broker) = site.single(Kind::Ours, "");
+    broker.wire().create_topic("T", 1);
+    name_server.process.kill();
+    name_server.restart(&site, Kind::Ours);
+    name_server.await_route("T", &["broker-a:0"]);
+
     broker.process.stop();
-    assert!(wire.routed("T").is_empty());
+    assert!(name_server.wire().routed("T").is_empty());
 }
