@@ -1,119 +1,114 @@
 //! The Rust client while brokers are killed.
 
 use std::collections::BTreeSet;
+use std::time::Duration;
 
-use retrorocket_client::{Client, Durability, ErrorKind, Message, Position};
-use retrorocket_compat_tests::{Kind, PATIENCE, Replicas, Site, wait_until};
+use retrorocket_client::{Client, Consumer, Delivery, Durability, ErrorKind, Message, Position};
+use retrorocket_compat_tests::{Kind, PATIENCE, Replicas, SLAVE, Site};
+use rustix::process::Signal;
+
+async fn next_delivery(consumer: &mut Consumer) -> Delivery {
+    let delivery = tokio::time::timeout(PATIENCE, consumer.recv()).await;
+    delivery.expect("waited in vain for a delivery")
+}
+
+/// Acknowledges deliveries up to and including the one with this body.
+async fn consume_until(consumer: &mut Consumer, body: &str) {
+    loop {
+        let delivery = next_delivery(consumer).await;
+        let is_wanted = delivery.body() == body;
+        delivery.ack();
+        if is_wanted {
+            return;
+        }
+    }
+}
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_killed_master_fails_no_send_and_its_slave_is_read() {
+    const SENDS: usize = 3000;
     let site = Site::default();
     let (name_server, mut master) = site.single(Kind::Ours, "brokerRole=SYNC_MASTER");
-    let mut other = site.broker(Kind::Ours, &name_server.address, "brokerName=broker-b");
-    [&master, &other]
-        .iter()
-        .for_each(|broker| broker.wire().create_topic("T", 1));
-    name_server
-        .wire()
-        .await_route("T", &["broker-a:0", "broker-b:0"]);
-    let client = Client::connect(&name_server.address).await.unwrap();
-    let (producer, queues) = (
-        client.producer("p").unwrap(),
-        client.queues("T").await.unwrap(),
-    );
-    assert_eq!(
-        producer
-            .send(Message::new("T", "alone").queue(&queues[0]))
-            .await
-            .unwrap()
-            .durability,
-        Durability::NoSlave
-    );
-    let slave = site.broker(
-        Kind::Ours,
-        &name_server.address,
-        "brokerRole=SLAVE\nbrokerId=1",
-    );
-    wait_until("the slave", || {
-        master.wire().send("Probe", "", "x").code == 0 && slave.wire().pull("T", 0).code == 0
-    });
+    let mut other_master = site.broker(Kind::Ours, &name_server.address, "brokerName=broker-b");
+    master.wire().create_topic("T", 1);
+    other_master.wire().create_topic("T", 1);
+    name_server.await_route("T", &["broker-a:0", "broker-b:0"]);
 
-    // It reads one batch and waits, so the backlog is still on the master when that dies.
-    let member = client
+    let client = Client::connect(&name_server.address).await.unwrap();
+    let producer = client.producer("p").unwrap();
+    let queues = client.queues("T").await.unwrap();
+    let first_message = Message::new("T", "alone").queue(&queues[0]);
+    let receipt = producer.send(first_message).await.unwrap();
+    assert_eq!(receipt.durability, Durability::NoSlave);
+
+    let slave = site.broker(Kind::Ours, &name_server.address, SLAVE);
+    master.wire().await_send_ok();
+    slave.wire().await_message("T", 0);
+
+    // The consumer fetches one batch and then waits, so the backlog is unread when the master dies.
+    let mut consumer = client
         .consumer("g")
         .subscribe("T", "*")
         .start_from(Position::First)
-        .prefetch_per_queue(1, 1);
-    let mut consumer = member.start().await.unwrap();
-    let mut pending = Vec::new();
-    for number in 0..3000 {
-        pending.push(
-            producer
-                .enqueue(Message::new("T", number.to_string()))
-                .await
-                .unwrap(),
-        );
-        if number == 1500 {
+        .prefetch_per_queue(1, 1)
+        .start()
+        .await
+        .unwrap();
+    let mut receipts = Vec::new();
+    for number in 0..SENDS {
+        let message = Message::new("T", number.to_string());
+        receipts.push(producer.enqueue(message).await.unwrap());
+        if number == SENDS / 2 {
             master.process.kill();
         }
     }
-    for receipt in pending {
+    for receipt in receipts {
         receipt.await.unwrap();
     }
+
+    // The first message arrives too.
     let mut bodies = BTreeSet::new();
-    while bodies.len() < 3001 {
-        let delivery = tokio::time::timeout(PATIENCE, consumer.recv())
-            .await
-            .unwrap();
+    while bodies.len() < SENDS + 1 {
+        let delivery = next_delivery(&mut consumer).await;
         bodies.insert(delivery.body().clone());
         delivery.ack();
     }
 
-    other.process.kill();
-    name_server.wire().await_route("T", &["broker-a:1"]);
-    assert_eq!(
-        producer
-            .send(Message::new("T", "x"))
-            .await
-            .unwrap_err()
-            .error()
-            .kind(),
-        ErrorKind::NoMaster
-    );
+    other_master.process.kill();
+    name_server.await_route("T", &["broker-a:1"]);
+    let failure = producer.send(Message::new("T", "x")).await.unwrap_err();
+    assert_eq!(failure.error().kind(), ErrorKind::NoMaster);
 }
 
 #[tokio::test(flavor = "multi_thread")]
 async fn an_enqueued_send_to_a_frozen_broker_times_out() {
     let site = Site::default();
     let (name_server, broker) = site.single(Kind::Ours, "");
-    let builder = Client::builder()
+    let client = Client::builder()
         .name_servers(&name_server.address)
-        .timeout(std::time::Duration::from_secs(2));
-    let producer = builder.connect().await.unwrap().producer("p").unwrap();
-    producer
-        .send(Message::new("BenchmarkTest", "answered"))
+        .timeout(Duration::from_secs(2))
+        .connect()
         .await
         .unwrap();
-    broker.process.signal(rustix::process::Signal::STOP);
-    let failure = producer
-        .enqueue(Message::new("BenchmarkTest", "unanswered"))
-        .await
-        .unwrap()
-        .await
-        .unwrap_err();
+    let producer = client.producer("p").unwrap();
+    let answered = Message::new("BenchmarkTest", "answered");
+    producer.send(answered).await.unwrap();
+
+    broker.process.signal(Signal::STOP);
+    let unanswered = Message::new("BenchmarkTest", "unanswered");
+    let receipt = producer.enqueue(unanswered).await.unwrap();
+    let failure = receipt.await.unwrap_err();
     assert_eq!(failure.error().kind(), ErrorKind::Timeout);
 }
 
 #[tokio::test(flavor = "multi_thread")]
 async fn the_first_send_after_a_failover_finds_the_new_master() {
     let site = Site::default();
-    let mut set = Replicas::start(&site, 1, 3, "");
-    let old = set.await_in_sync(3);
-    set.brokers[old].wire().create_topic("T", 1);
-    wait_until("the route", || {
-        set.name_servers[0].wire().routed("T").len() == 3
-    });
-    let client = Client::connect(&set.name_server_list).await.unwrap();
+    let mut replicas = Replicas::start(&site, 1, 3, "");
+    let old = replicas.await_in_sync(3);
+    replicas.brokers[old].wire().create_topic("T", 1);
+    replicas.await_routes("T");
+    let client = Client::connect(&replicas.name_server_list).await.unwrap();
     let producer = client.producer("p").unwrap();
     let mut consumer = client
         .consumer("g")
@@ -123,22 +118,15 @@ async fn the_first_send_after_a_failover_finds_the_new_master() {
         .start()
         .await
         .unwrap();
-    for (offset, body) in [(0, "before"), (1, "after")] {
-        assert_eq!(
-            producer.send(Message::new("T", body)).await.unwrap().offset,
-            offset
-        );
-        loop {
-            let delivery = tokio::time::timeout(PATIENCE, consumer.recv())
-                .await
-                .unwrap();
-            let is_it = delivery.body() == body;
-            delivery.ack();
-            if is_it {
-                break;
-            }
-        }
-        set.brokers[old].process.kill();
-        set.await_master_other_than(old);
-    }
+
+    let receipt = producer.send(Message::new("T", "before")).await.unwrap();
+    assert_eq!(receipt.offset, 0);
+    consume_until(&mut consumer, "before").await;
+
+    replicas.brokers[old].process.kill();
+    replicas.await_master_other_than(old);
+
+    let receipt = producer.send(Message::new("T", "after")).await.unwrap();
+    assert_eq!(receipt.offset, 1);
+    consume_until(&mut consumer, "after").await;
 }

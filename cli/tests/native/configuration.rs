@@ -2,136 +2,137 @@
 
 use std::collections::HashMap;
 use std::fs;
+use std::path::{Path, PathBuf};
 
 use retrorocket_broker::BrokerSettings;
-use retrorocket_compat_tests::{Process, Site, repository};
+use retrorocket_compat_tests::{Output, Site, assert_contains, exit_status, repository};
 use retrorocket_namesrv::NameServerSettings;
 use retrorocket_service::settings::{Settings, file};
 
-/// The exit status, the values in effect, and stderr.
-fn print(role: &str, content: &[u8]) -> (Option<i32>, HashMap<String, String>, String) {
+/// Has a server print the settings that a file with this content gives it.
+fn print_settings(server: &str, content: &[u8]) -> Output {
     let site = Site::default();
     fs::write(site.path().join("f"), content).unwrap();
-    let (status, stdout, stderr) = Process::run(&mut site.retrorocket(&[role, "-c", "f", "-p"]));
-    (
-        status,
-        file::parse(stdout.as_bytes())
-            .unwrap()
-            .into_iter()
-            .map(|line| (line.key, line.value))
-            .collect(),
-        stderr,
-    )
+    Output::of(&mut site.retrorocket(&[server, "-c", "f", "-p"]))
+}
+
+fn printed_values(output: &Output) -> HashMap<String, String> {
+    let lines = file::parse(output.stdout.as_bytes()).unwrap();
+    lines
+        .into_iter()
+        .map(|line| (line.key, line.value))
+        .collect()
+}
+
+fn paths_in(folder: &Path) -> Vec<PathBuf> {
+    let entries = fs::read_dir(folder).unwrap();
+    entries.map(|entry| entry.unwrap().path()).collect()
+}
+
+/// Checks one line of a sample's `.expect` file: `warn: KEY`, `error: KEY` or `KEY=VALUE`.
+fn check_expectation(sample: &str, expectation: &str, output: &Output) {
+    let context = format!("{sample}: {expectation}: {}", output.stderr);
+    if let Some(key) = expectation.strip_prefix("warn: ") {
+        assert!(output.is_ok(), "{context}");
+        assert!(
+            output.stderr.contains(&format!("warning: {key}:")),
+            "{context}"
+        );
+    } else if let Some(key) = expectation.strip_prefix("error: ") {
+        assert_eq!(output.status, Some(exit_status::CANNOT_LOAD), "{context}");
+        assert!(output.stderr.contains(key), "{context}");
+    } else {
+        let (key, value) = expectation.split_once('=').expect(&context);
+        let values = printed_values(output);
+        assert_eq!(
+            values.get(key).map(String::as_str),
+            Some(value),
+            "{context}"
+        );
+    }
 }
 
 #[test]
 fn each_sample_gives_what_is_expected() {
-    let samples = fs::read_dir(repository().join("cli/tests/fixtures/properties"))
-        .unwrap()
-        .map(|entry| entry.unwrap().path());
-    let samples: Vec<_> = samples
-        .filter(|path| {
-            path.extension()
-                .is_some_and(|it| it == "conf" || it == "properties")
-        })
-        .collect();
+    let mut samples = paths_in(&repository().join("cli/tests/fixtures/properties"));
+    samples.retain(|path| {
+        let extension = path.extension().unwrap_or_default();
+        extension == "conf" || extension == "properties"
+    });
     assert_eq!(samples.len(), 15);
+
     for path in samples {
         let name = path.file_name().unwrap().to_string_lossy();
-        let (status, values, stderr) =
-            print(name.split('-').next().unwrap(), &fs::read(&path).unwrap());
-        for expected in fs::read_to_string(path.with_extension("expect"))
-            .unwrap()
-            .lines()
-        {
-            match (expected.split_once(": "), expected.split_once('=')) {
-                (Some(("warn", key)), _) => assert!(
-                    status == Some(0) && stderr.contains(&format!("warning: {key}:")),
-                    "{name}: {key}: {stderr}"
-                ),
-                (Some(("error", key)), _) => {
-                    assert!(
-                        status == Some(253) && stderr.contains(key),
-                        "{name}: {key}: {stderr}"
-                    )
-                }
-                (_, Some((key, value))) => {
-                    assert_eq!(
-                        values.get(key).map(String::as_str),
-                        Some(value),
-                        "{name}: {key}: {stderr}"
-                    )
-                }
-                _ => panic!("{name}: {expected}"),
-            }
+        let (server, _) = name.split_once('-').unwrap();
+        let output = print_settings(server, &fs::read(&path).unwrap());
+        let expectations = fs::read_to_string(path.with_extension("expect")).unwrap();
+        for expectation in expectations.lines() {
+            check_expectation(&name, expectation, &output);
         }
     }
 }
 
 #[test]
-fn one_value_in_many_spellings() {
+fn one_value_is_read_from_many_spellings() {
     let utf_16: Vec<u8> = "\u{FEFF}brokerName=甲😀\r\n"
         .encode_utf16()
         .flat_map(u16::to_le_bytes)
         .collect();
-    let spellings = [
-        "brokerName=甲😀",
-        "# D:\\users\nbrokerName : 甲😀\r",
-        "brokerName=\\u7532\\uD83D\\uDE00",
-        "\u{FEFF}brokerName=\"甲😀\" // 名",
-        "brokerName=甲\\\n  😀\u{A0}\n\u{1A}",
-        "brokerName=old\n\tbrokerName 甲😀\u{3000}# note",
-    ];
-    for content in spellings
-        .map(str::as_bytes)
-        .into_iter()
-        .chain([&utf_16[..]])
-    {
-        assert_eq!(
-            print("broker", content).1["brokerName"],
-            "甲😀",
-            "{:?}",
-            String::from_utf8_lossy(content)
-        );
+    for content in [
+        "brokerName=甲😀".as_bytes(),
+        "# D:\\users\nbrokerName : 甲😀\r".as_bytes(),
+        "brokerName=\\u7532\\uD83D\\uDE00".as_bytes(),
+        "\u{FEFF}brokerName=\"甲😀\" // 名".as_bytes(),
+        "brokerName=甲\\\n  😀\u{A0}\n\u{1A}".as_bytes(),
+        "brokerName=old\n\tbrokerName 甲😀\u{3000}# note".as_bytes(),
+        &utf_16,
+    ] {
+        let values = printed_values(&print_settings("broker", content));
+        let spelling = String::from_utf8_lossy(content);
+        assert_eq!(values["brokerName"], "甲😀", "{spelling:?}");
     }
-    assert!(
-        print("broker", b"flushDiskTyp=SYNC_FLUSH")
-            .2
-            .contains("did you mean flushDiskType?")
-    );
+}
+
+#[test]
+fn a_misspelled_key_gets_a_suggestion() {
+    let output = print_settings("broker", b"flushDiskTyp=SYNC_FLUSH");
+    assert_contains(&output.stderr, "did you mean flushDiskType?");
 }
 
 #[test]
 fn the_shipped_samples_raise_no_warning() {
-    let folders = fs::read_dir(repository().join("conf"))
-        .unwrap()
-        .flat_map(|entry| fs::read_dir(entry.unwrap().path()).into_iter().flatten());
-    let files: Vec<_> = folders
-        .map(|entry| entry.unwrap().path())
-        .chain(
-            ["broker", "container", "namesrv"]
-                .map(|name| repository().join(format!("conf/{name}.properties"))),
-        )
-        .collect();
+    let conf = repository().join("conf");
+    let mut files = vec![
+        conf.join("broker.properties"),
+        conf.join("container.properties"),
+        conf.join("namesrv.properties"),
+    ];
+    for path in paths_in(&conf) {
+        if path.is_dir() {
+            files.extend(paths_in(&path));
+        }
+    }
     assert!(files.len() > 10);
+
     for path in files {
-        let role = match path.file_stem().unwrap().to_str().unwrap() {
+        let server = match path.file_stem().unwrap().to_str().unwrap() {
             "container" => "standalone",
             name if name.ends_with("namesrv") => "namesrv",
             _ => "broker",
         };
-        let (status, _, stderr) = print(role, &fs::read(&path).unwrap());
-        assert!(
-            status == Some(0)
-                && stderr
-                    .lines()
-                    .all(|line| line.contains("brokerIP1: not set")),
-            "{path:?}: {stderr}"
-        );
+        let output = print_settings(server, &fs::read(&path).unwrap());
+        assert!(output.is_ok(), "{path:?}: {}", output.stderr);
+        // A sample cannot know its host's address, so that one warning is allowed.
+        for warning in output.stderr.lines() {
+            assert!(
+                warning.contains("brokerIP1: not set"),
+                "{path:?}: {warning}"
+            );
+        }
     }
 }
 
-/// With `RETROROCKET_UPDATE_DOCS` set, writes them instead.
+/// With `RETROROCKET_UPDATE_DOCS` set, this test writes the tables into the manual instead.
 #[test]
 fn the_manual_has_the_declared_settings() {
     let path = repository().join("docs/configuration.md");
@@ -143,7 +144,8 @@ fn the_manual_has_the_declared_settings() {
         NameServerSettings::reference()
     );
     if std::env::var_os("RETROROCKET_UPDATE_DOCS").is_some() {
-        return fs::write(path, expected).unwrap();
+        fs::write(path, expected).unwrap();
+        return;
     }
     assert!(
         page == expected,
