@@ -9,6 +9,7 @@ mod client;
 mod cold;
 mod configuration;
 mod console;
+mod controllers;
 mod descriptors;
 mod durability;
 mod failover;
