@@ -1,321 +1,400 @@
 //! The same seeded requests go to our servers and the original's, and the answers must be equal.
 //!
-//! The generators leave out only what `docs/compatibility.md` lists as a difference.
+//! The generators leave out only what `docs/compatibility.md` lists as a difference. A choice that
+//! is listed twice is taken twice as often.
 
-use std::sync::LazyLock;
-use std::time::{Duration, Instant};
+use std::ops::Range;
 
 use fastrand::Rng;
-use regex::{Captures, Regex};
-use retrorocket_compat_tests::{Answer, Kind, Site, Wire};
-use retrorocket_message::properties;
-use serde_json::{Value, json};
+use retrorocket_compat_tests::permission::{READ, READ_WRITE, WRITE};
+use retrorocket_compat_tests::{Kind, Site, Wire, merged, pull_flag, request, send_field};
+use retrorocket_remoting::bodies::Subscription;
+use serde_json::{Map, Value, json};
 
-/// Times, and the spellings that we add for later clients.
-const IGNORED_KEYS: [&str; 5] = [
-    "dataVersion",
-    "clientAddr",
-    "consumeTps",
-    "cluster",
-    "brokerAddr",
+use crate::comparison::{Comparison, LAST_DELAY_LEVEL};
+
+const STEPS_PER_SEED: usize = 700;
+
+const BROKER_QUERIES: [i32; 14] = [
+    request::QUERY_CONSUMER_OFFSET,
+    request::GET_ALL_TOPIC_CONFIG,
+    request::GET_MIN_OFFSET,
+    request::GET_CONSUMER_LIST_BY_GROUP,
+    request::GET_ALL_CONSUMER_OFFSET,
+    request::GET_ALL_DELAY_OFFSET,
+    request::GET_ALL_SUBSCRIPTIONGROUP_CONFIG,
+    request::GET_TOPIC_STATS_INFO,
+    request::GET_CONSUMER_CONNECTION_LIST,
+    request::GET_PRODUCER_CONNECTION_LIST,
+    request::GET_CONSUME_STATS,
+    request::QUERY_TOPIC_CONSUME_BY_WHO,
+    request::QUERY_CONSUME_TIME_SPAN,
+    request::GET_SYSTEM_TOPIC_LIST_FROM_BROKER,
 ];
 
-fn pick<T: Copy>(rng: &mut Rng, among: &[T]) -> T {
-    among[rng.usize(..among.len())]
-}
+const NAME_SERVER_CHANGES: [i32; 5] = [
+    request::PUT_KV_CONFIG,
+    request::PUT_KV_CONFIG,
+    request::DELETE_KV_CONFIG,
+    request::WIPE_WRITE_PERM_OF_BROKER,
+    request::DELETE_TOPIC_IN_NAMESRV,
+];
 
-/// Not by our own reader, which could hide what it also gets wrong in writing.
-fn read_fastjson(body: &[u8]) -> Value {
-    static BARE_KEY: LazyLock<Regex> =
-        LazyLock::new(|| Regex::new(r"([{,])(-?\d+|\{[^{}]*\}):").unwrap());
-    let text = BARE_KEY.replace_all(std::str::from_utf8(body).unwrap(), |key: &Captures<'_>| {
-        format!("{}{}:", &key[1], json!(key[2]))
-    });
-    serde_json::from_str(&text).unwrap()
-}
+const NAME_SERVER_QUERIES: [i32; 11] = [
+    request::GET_KV_CONFIG,
+    request::GET_ROUTEINTO_BY_TOPIC,
+    request::GET_ROUTEINTO_BY_TOPIC,
+    request::GET_BROKER_CLUSTER_INFO,
+    request::GET_ALL_TOPIC_LIST_FROM_NAMESERVER,
+    request::GET_KVLIST_BY_NAMESPACE,
+    request::GET_TOPICS_BY_CLUSTER,
+    request::GET_SYSTEM_TOPIC_LIST_FROM_NS,
+    request::GET_UNIT_TOPIC_LIST,
+    request::GET_HAS_UNIT_SUB_TOPIC_LIST,
+    request::GET_HAS_UNIT_SUB_UNUNIT_TOPIC_LIST,
+];
 
-fn normalised(value: Value) -> Value {
-    match value {
-        Value::Array(items) => {
-            let mut items: Vec<Value> = items.into_iter().map(normalised).collect();
-            items.sort_by_key(Value::to_string);
-            items.into()
-        }
-        Value::Object(mut fields) => {
-            if fields.contains_key("topicSynFlag") {
-                fields.remove("topicSysFlag");
-            }
-            // The original lists a delay level from when it first looks at it.
-            fields.retain(|key, value| key != "18" || *value != 0);
-            fields.retain(|key, _| !IGNORED_KEYS.contains(&&**key) && !key.ends_with("StampStr"));
-            let key = |key: String| {
-                serde_json::from_str::<Value>(&key).map_or(key, |key| key.to_string())
-            };
-            fields
-                .into_iter()
-                .map(|(name, value)| (key(name), normalised(value)))
-                .collect()
-        }
-        Value::Number(time)
-            if time
-                .as_i64()
-                .is_some_and(|it| (1 << 40..1 << 50).contains(&it)) =>
-        {
-            "a time".into()
-        }
-        other => other,
-    }
-}
-
-fn comparable(mut answer: Answer) -> Value {
-    answer
-        .fields
-        .retain(|name, _| name != "revision" && !name.starts_with("indexLastUpdate"));
-    answer
-        .fields
-        .entry("msgId".into())
-        .and_modify(|id| *id = id[16..].into());
-    let body: Value = match answer.body.first() {
-        Some(b'{') => normalised(read_fastjson(&answer.body)),
-        _ => answer
-            .records()
-            .iter()
-            .map(|it| {
-                let pairs = properties::pairs(it.properties).map(|(name, value)| {
-                    (
-                        String::from_utf8_lossy(name).into_owned(),
-                        String::from_utf8_lossy(value),
-                    )
-                });
-                json!([
-                    it.log_offset(),
-                    it.queue_offset(),
-                    it.queue_id(),
-                    it.flag(),
-                    it.sys_flag(),
-                    it.born_time(),
-                    it.reconsume_times(),
-                    it.prepared_offset(),
-                    it.body_crc(),
-                    it.topic_name(),
-                    Value::from_iter(pairs)
-                ])
-            })
-            .collect(),
-    };
-    let remark = answer.remark.split("127.0.0.1:").next();
-    json!({"code": answer.code, "remark": remark, "fields": answer.fields, "body": body})
-}
-
-struct Twins {
-    ours: Wire,
-    original: Wire,
-    seed: u64,
-}
-
-impl Twins {
-    fn change(&mut self, code: i32, fields: Value, body: Value) -> Answer {
-        self.compare(code, fields, body, Duration::ZERO)
-    }
-
-    /// The original files messages a moment after it acknowledges them, so a question may be put again.
-    fn ask(&mut self, code: i32, fields: Value) {
-        self.compare(code, fields, Value::Null, Duration::from_secs(20));
-    }
-
-    fn compare(&mut self, code: i32, fields: Value, body: Value, patience: Duration) -> Answer {
-        let (bytes, started) = (
-            if body.is_null() {
-                Vec::new()
-            } else {
-                body.to_string().into_bytes()
-            },
-            Instant::now(),
-        );
-        let answer = self.ours.call(code, fields.clone(), &bytes);
-        let ours = comparable(answer.clone());
-        loop {
-            let original = comparable(self.original.call(code, fields.clone(), &bytes));
-            if ours == original {
-                return answer;
-            }
-            assert!(
-                started.elapsed() < patience,
-                "seed {}: {code} {fields} {body}\n    ours: {ours}\noriginal: {original}",
-                self.seed
-            );
-        }
-    }
-}
-
-fn seeds() -> std::ops::Range<u64> {
+/// `RETROROCKET_SEEDS` sets how many seeds are run.
+fn seeds() -> Range<u64> {
     0..std::env::var("RETROROCKET_SEEDS").map_or(3, |count| count.parse().unwrap())
 }
 
-fn broker_step(twins: &mut Twins, rng: &mut Rng, stored: &mut Vec<i64>) {
-    let (topic, group) = (
-        format!("T{}-{}", twins.seed, rng.u8(..5)),
-        format!("g{}-{}", twins.seed, rng.u8(..3)),
-    );
-    let (queue_id, client, key) = (
-        rng.i32(0..5),
-        pick(rng, &["c0", "c1"]),
-        format!("k{}", rng.u8(..40)),
-    );
-    let place = json!({"topic": topic, "queueId": queue_id, "consumerGroup": group, "group": group, "groupName": group, "producerGroup": group});
-    let with = |extra: Value| {
-        Value::from_iter(
-            place
-                .as_object()
-                .unwrap()
-                .clone()
-                .into_iter()
-                .chain(extra.as_object().unwrap().clone()),
-        )
-    };
-    let is_known = twins.ours.call(202, place.clone(), b"").code == 0;
-    let expression = pick(rng, &["*", "A", "A || 乙", "none", "||"]);
-    match rng.u8(..22) {
-        0 => {
-            let (write, perm) = (rng.i32(1..5), pick(rng, &[2, 4, 6, 6, 6]));
-            let fields = json!({"defaultTopic": "TBW102", "readQueueNums": rng.i32(1..=write), "writeQueueNums": write, "perm": perm,
-                "topicFilterType": pick(rng, &["SINGLE_TAG", "MULTI_TAG"]), "topicSysFlag": rng.i32(0..4), "order": false});
-            twins.change(17, with(fields), Value::Null);
+fn pick<T: Copy>(rng: &mut Rng, choices: &[T]) -> T {
+    choices[rng.usize(..choices.len())]
+}
+
+/// One random request to both brokers, and the names that it may use.
+struct BrokerStep<'a> {
+    brokers: &'a mut Comparison,
+    rng: &'a mut Rng,
+    topic: String,
+    group: String,
+    queue_id: i32,
+    client: &'static str,
+    key: String,
+    expression: &'static str,
+}
+
+impl<'a> BrokerStep<'a> {
+    fn new(brokers: &'a mut Comparison, rng: &'a mut Rng) -> Self {
+        Self {
+            topic: format!("T{}-{}", brokers.seed, rng.u8(..5)),
+            group: format!("g{}-{}", brokers.seed, rng.u8(..3)),
+            queue_id: rng.i32(0..5),
+            client: pick(rng, &["c0", "c1"]),
+            key: format!("k{}", rng.u8(..40)),
+            expression: pick(rng, &["*", "A", "A || 乙", "none", "||"]),
+            brokers,
+            rng,
         }
-        1..=6 => {
-            let extra = json!({"c": pick(rng, &["TBW102", "TBW102", "Absent"]), "d": rng.i32(1..12), "e": queue_id, "h": rng.i32(..), "k": rng.bool()});
-            let fields = Wire::send_fields(&topic, &format!("KEYS={key};TAGS={}", pick(rng, &["A", "乙", "C"])), extra);
-            let answer = twins.change(310, fields, rng.u64(..).into());
-            stored.extend((answer.code == 0).then(|| answer.log_offset()));
-            twins.ask(30, place);
+    }
+
+    /// `stored` has the log offsets of the messages that earlier steps have sent.
+    fn run(mut self, stored: &mut Vec<i64>) {
+        let topic_exists = self.topic_exists();
+        match self.rng.u8(..22) {
+            0 => self.put_topic(),
+            1..=6 => self.send(stored),
+            7..=10 => self.pull(),
+            11 if topic_exists => self.commit_offset(),
+            12 if self.expression != "||" => self.heartbeat(),
+            13 => self.leave_or_delete_group(),
+            14 => self.lock_or_unlock(),
+            15 => self.put_group(),
+            16 if !stored.is_empty() => self.view_message(stored),
+            17 if !stored.is_empty() => self.send_back(stored),
+            18 => self.find_by_key(),
+            _ => self.query(),
         }
-        7..=10 => {
-            let extra = json!({"sysFlag": pick(rng, &[0, 1, 4, 4, 5]), "commitOffset": rng.i64(0..3), "subscription": expression, "subVersion": rng.i64(0..3)});
-            twins.change(11, Wire::pull_fields(&topic, rng.i64(-1..6), with(extra)), Value::Null);
+    }
+
+    /// The topic, the queue and the group under each name that a request may use, and `extra`.
+    fn fields(&self, extra: Value) -> Value {
+        let names = json!({
+            "topic": self.topic,
+            "queueId": self.queue_id,
+            "consumerGroup": self.group,
+            "group": self.group,
+            "groupName": self.group,
+            "producerGroup": self.group,
+        });
+        merged(names, extra)
+    }
+
+    fn change(&mut self, code: i32, extra: Value) {
+        self.brokers.once(code, self.fields(extra), Value::Null);
+    }
+
+    fn topic_exists(&mut self) -> bool {
+        let fields = self.fields(Value::Null);
+        self.brokers
+            .ours
+            .call(request::GET_TOPIC_STATS_INFO, fields, b"")
+            .is_ok()
+    }
+
+    fn put_topic(&mut self) {
+        let write_queues = self.rng.i32(1..5);
+        let config = json!({
+            "defaultTopic": "TBW102",
+            "writeQueueNums": write_queues,
+            "perm": pick(self.rng, &[WRITE, READ, READ_WRITE, READ_WRITE, READ_WRITE]),
+            "readQueueNums": self.rng.i32(1..=write_queues),
+            "topicFilterType": pick(self.rng, &["SINGLE_TAG", "MULTI_TAG"]),
+            "topicSysFlag": self.rng.i32(0..4),
+            "order": false,
+        });
+        self.change(request::UPDATE_AND_CREATE_TOPIC, config);
+    }
+
+    fn send(&mut self, stored: &mut Vec<i64>) {
+        let extra = json!({
+            send_field::DEFAULT_TOPIC: pick(self.rng, &["TBW102", "TBW102", "Absent"]),
+            send_field::DEFAULT_QUEUE_COUNT: self.rng.i32(1..12),
+            send_field::QUEUE_ID: self.queue_id,
+            send_field::FLAG: self.rng.i32(..),
+            send_field::UNIT_MODE: self.rng.bool(),
+        });
+        let tag = pick(self.rng, &["A", "乙", "C"]);
+        let properties = format!("KEYS={};TAGS={tag}", self.key);
+        let fields = Wire::send_fields(&self.topic, &properties, extra);
+        let body = json!(self.rng.u64(..));
+        let answer = self.brokers.once(request::SEND_MESSAGE_V2, fields, body);
+        if answer.is_ok() {
+            stored.push(answer.log_offset());
         }
-        11 if is_known => drop(twins.change(15, with(json!({"commitOffset": rng.i64(0..4)})), Value::Null)),
-        12 if expression != "||" => {
-            let subscription = retrorocket_remoting::bodies::Subscription::new(&topic, expression, rng.i64(0..3));
-            let consumer = json!({"groupName": group, "consumeType": pick(rng, &["CONSUME_ACTIVELY", "CONSUME_PASSIVELY"]), "unitMode": rng.bool(),
-                "messageModel": pick(rng, &["CLUSTERING", "BROADCASTING"]), "consumeFromWhere": "CONSUME_FROM_FIRST_OFFSET", "subscriptionDataSet": [subscription]});
-            twins.change(
-                34,
-                Value::Null,
-                json!({"clientID": "c0", "consumerDataSet": [consumer], "producerDataSet": [{"groupName": group}]}),
-            );
-        }
-        13 => drop(twins.change(pick(rng, &[35, 207]), with(json!({"clientID": "c0"})), Value::Null)),
-        14 => {
-            let queues = json!([{"topic": topic, "brokerName": "broker-a", "queueId": queue_id % 2}]);
-            twins.change(
-                pick(rng, &[41, 41, 42]),
-                Value::Null,
-                json!({"clientId": client, "consumerGroup": group, "mqSet": queues}),
-            );
-        }
-        15 => {
-            let config = json!({"groupName": group, "consumeEnable": rng.u8(..4) > 0, "consumeBroadcastEnable": rng.bool(), "brokerId": rng.i32(0..2), "retryQueueNums": rng.i32(0..2)});
-            twins.change(200, Value::Null, config);
-        }
-        16 if !stored.is_empty() => twins.ask(33, json!({"offset": pick(rng, stored)})),
-        17 if !stored.is_empty() => {
-            drop(twins.change(36, with(json!({"offset": pick(rng, stored), "delayLevel": 18})), Value::Null))
-        }
-        18 => twins
-            .ask(12, with(json!({"key": key, "maxNum": rng.i32(1..5), "beginTimestamp": 0, "endTimestamp": i64::MAX}))),
-        _ => twins.ask(pick(rng, &[14, 21, 31, 38, 43, 45, 201, 202, 203, 204, 208, 300, 303, 305]), place),
+        // The next step must find the message in the original's queue too.
+        self.brokers
+            .eventually(request::GET_MAX_OFFSET, self.fields(Value::Null));
+    }
+
+    fn pull(&mut self) {
+        let flags = [
+            pull_flag::NONE,
+            pull_flag::COMMIT_OFFSET,
+            pull_flag::SUBSCRIPTION,
+            pull_flag::SUBSCRIPTION,
+            pull_flag::SUBSCRIPTION | pull_flag::COMMIT_OFFSET,
+        ];
+        let extra = json!({
+            "sysFlag": pick(self.rng, &flags),
+            "commitOffset": self.rng.i64(0..3),
+            "subscription": self.expression,
+            "subVersion": self.rng.i64(0..3),
+        });
+        let offset = self.rng.i64(-1..6);
+        let fields = Wire::pull_fields(&self.topic, offset, self.fields(extra));
+        self.brokers
+            .once(request::PULL_MESSAGE, fields, Value::Null);
+    }
+
+    fn commit_offset(&mut self) {
+        let offset = self.rng.i64(0..4);
+        self.change(
+            request::UPDATE_CONSUMER_OFFSET,
+            json!({"commitOffset": offset}),
+        );
+    }
+
+    fn heartbeat(&mut self) {
+        let subscription = Subscription::new(&self.topic, self.expression, self.rng.i64(0..3));
+        let consumer = json!({
+            "groupName": self.group,
+            "consumeType": pick(self.rng, &["CONSUME_ACTIVELY", "CONSUME_PASSIVELY"]),
+            "unitMode": self.rng.bool(),
+            "messageModel": pick(self.rng, &["CLUSTERING", "BROADCASTING"]),
+            "consumeFromWhere": "CONSUME_FROM_FIRST_OFFSET",
+            "subscriptionDataSet": [subscription],
+        });
+        let heartbeat = json!({
+            "clientID": "c0",
+            "consumerDataSet": [consumer],
+            "producerDataSet": [{"groupName": self.group}],
+        });
+        self.brokers
+            .once(request::HEART_BEAT, Value::Null, heartbeat);
+    }
+
+    fn leave_or_delete_group(&mut self) {
+        let code = pick(
+            self.rng,
+            &[
+                request::UNREGISTER_CLIENT,
+                request::DELETE_SUBSCRIPTIONGROUP,
+            ],
+        );
+        self.change(code, json!({"clientID": "c0"}));
+    }
+
+    fn lock_or_unlock(&mut self) {
+        let codes = [
+            request::LOCK_BATCH_MQ,
+            request::LOCK_BATCH_MQ,
+            request::UNLOCK_BATCH_MQ,
+        ];
+        let queue = json!({
+            "topic": self.topic,
+            "brokerName": "broker-a",
+            "queueId": self.queue_id % 2,
+        });
+        let body = json!({"clientId": self.client, "consumerGroup": self.group, "mqSet": [queue]});
+        self.brokers.once(pick(self.rng, &codes), Value::Null, body);
+    }
+
+    fn put_group(&mut self) {
+        let config = json!({
+            "groupName": self.group,
+            "consumeEnable": self.rng.u8(..4) > 0,
+            "consumeBroadcastEnable": self.rng.bool(),
+            "brokerId": self.rng.i32(0..2),
+            "retryQueueNums": self.rng.i32(0..2),
+        });
+        self.brokers.once(
+            request::UPDATE_AND_CREATE_SUBSCRIPTIONGROUP,
+            Value::Null,
+            config,
+        );
+    }
+
+    fn view_message(&mut self, stored: &[i64]) {
+        let fields = json!({"offset": pick(self.rng, stored)});
+        self.brokers.eventually(request::VIEW_MESSAGE_BY_ID, fields);
+    }
+
+    fn send_back(&mut self, stored: &[i64]) {
+        let extra = json!({"offset": pick(self.rng, stored), "delayLevel": LAST_DELAY_LEVEL});
+        self.change(request::CONSUMER_SEND_MSG_BACK, extra);
+    }
+
+    fn find_by_key(&mut self) {
+        let extra = json!({
+            "key": self.key,
+            "maxNum": self.rng.i32(1..5),
+            "beginTimestamp": 0,
+            "endTimestamp": i64::MAX,
+        });
+        self.brokers
+            .eventually(request::QUERY_MESSAGE, self.fields(extra));
+    }
+
+    fn query(&mut self) {
+        let code = pick(self.rng, &BROKER_QUERIES);
+        self.brokers.eventually(code, self.fields(Value::Null));
     }
 }
 
 #[test]
 fn brokers_answer_alike() {
     let site = Site::default();
-    let brokers = [Kind::Ours, Kind::Java].map(|kind| site.broker(kind, "", ""));
-    let mut twins = Twins {
-        ours: brokers[0].wire(),
-        original: brokers[1].wire(),
-        seed: 0,
-    };
-    // D10.
-    twins.change(
-        310,
-        Wire::send_fields("BenchmarkTest", "", Value::Null),
-        0.into(),
-    );
+    let ours = site.broker(Kind::Ours, "", "");
+    let original = site.broker(Kind::Java, "", "");
+    let mut brokers = Comparison::new(ours.wire(), original.wire());
+    // The original cannot read the time of its first record (D10), so no step asks about that one.
+    let first_send = Wire::send_fields("BenchmarkTest", "", Value::Null);
+    brokers.once(request::SEND_MESSAGE_V2, first_send, json!(0));
+
     for seed in seeds() {
-        twins.seed = seed;
-        let (mut rng, mut stored) = (Rng::with_seed(seed), Vec::new());
-        (0..700).for_each(|_| broker_step(&mut twins, &mut rng, &mut stored));
-        assert!(stored.len() > 30);
+        brokers.seed = seed;
+        let mut rng = Rng::with_seed(seed);
+        let mut stored = Vec::new();
+        for _ in 0..STEPS_PER_SEED {
+            BrokerStep::new(&mut brokers, &mut rng).run(&mut stored);
+        }
+        assert!(
+            stored.len() > 30,
+            "seed {seed} stored too little to compare"
+        );
     }
 }
 
-fn name_server_step(twins: &mut Twins, rng: &mut Rng) {
-    let (broker, id, topic) = (rng.u8(..3), rng.u8(..2), format!("T{}", rng.u8(..4)));
-    let (namespace, value) = (
-        pick(rng, &["ORDER_TOPIC_CONFIG", "space", "other"]),
-        pick(rng, &["b0:4", "值"]),
-    );
-    let fields = json!({"clusterName": null, "cluster": format!("c{}", broker % 2), "brokerName": format!("b{broker}"), "brokerId": id,
-        "brokerAddr": format!("127.0.0.1:{broker}{id}"), "haServerAddr": format!("127.0.0.1:1{broker}{id}"), "topic": topic,
-        "namespace": namespace, "key": topic, "value": value});
-    let mut of_broker = fields.clone();
-    of_broker["clusterName"] = fields["cluster"].clone();
+/// A random body for the registration of the broker with this number.
+fn registration(rng: &mut Rng, broker: u8) -> Value {
+    let version = json!({"counter": rng.u8(..3), "timestatmp": 1});
+    let mut topics = Map::new();
+    for number in 0..4 {
+        if !rng.bool() {
+            continue;
+        }
+        // The lists of unit topics look at whichever broker registered first, so every broker gives
+        // a topic the same flags.
+        let name = format!("T{number}");
+        let config = json!({
+            "topicName": name,
+            "readQueueNums": broker + 1,
+            "perm": READ_WRITE,
+            "topicSysFlag": number,
+        });
+        topics.insert(name, config);
+    }
+    let filter_servers = vec!["127.0.0.1:9"; usize::from(broker % 2)];
+    json!({
+        "topicConfigSerializeWrapper": {"dataVersion": version, "topicConfigTable": topics},
+        "filterServerList": filter_servers,
+    })
+}
+
+fn name_server_step(servers: &mut Comparison, rng: &mut Rng) {
+    let broker = rng.u8(..3);
+    let broker_id = rng.u8(..2);
+    let topic = format!("T{}", rng.u8(..4));
+    let namespace = pick(rng, &["ORDER_TOPIC_CONFIG", "space", "other"]);
+    let value = pick(rng, &["b0:4", "值"]);
+    let cluster = format!("c{}", broker % 2);
+    let fields = json!({
+        "cluster": cluster,
+        "brokerName": format!("b{broker}"),
+        "brokerId": broker_id,
+        "brokerAddr": format!("127.0.0.1:{broker}{broker_id}"),
+        "haServerAddr": format!("127.0.0.1:1{broker}{broker_id}"),
+        "topic": topic,
+        "namespace": namespace,
+        "key": topic,
+        "value": value,
+    });
+    let broker_fields = merged(fields.clone(), json!({"clusterName": cluster}));
+
     match rng.u8(..10) {
         0..=2 => {
-            // The unit lists look at whichever broker came first, so all give a topic the same flags.
-            let config = |number: u8| {
-                (
-                    format!("T{number}"),
-                    json!({"topicName": format!("T{number}"), "readQueueNums": broker + 1, "perm": 6, "topicSysFlag": number}),
-                )
-            };
-            let table = json!({"dataVersion": {"counter": rng.u8(..3), "timestatmp": 1}, "topicConfigTable": Value::from_iter((0..4).filter(|_| rng.bool()).map(config))});
-            let filter_servers = vec!["127.0.0.1:9"; broker as usize % 2];
-            twins.change(
-                103,
-                of_broker,
-                json!({"topicConfigSerializeWrapper": table, "filterServerList": filter_servers}),
+            servers.once(
+                request::REGISTER_BROKER,
+                broker_fields,
+                registration(rng, broker),
             );
         }
-        3 => drop(twins.change(104, of_broker, Value::Null)),
-        4 => drop(twins.change(pick(rng, &[100, 100, 102, 205, 216]), fields, Value::Null)),
+        3 => {
+            servers.once(request::UNREGISTER_BROKER, broker_fields, Value::Null);
+        }
+        4 => {
+            servers.once(pick(rng, &NAME_SERVER_CHANGES), fields, Value::Null);
+        }
         5 => {
-            twins.change(
-                218,
-                json!({"namespace": namespace, "key": value}),
+            // A lookup by value returns any one key, so the value is first made unique.
+            let by_value = json!({"namespace": namespace, "key": value});
+            servers.once(
+                request::DELETE_KV_CONFIG_BY_VALUE,
+                by_value.clone(),
                 Value::Null,
             );
-            twins.change(100, fields, Value::Null);
-            twins.change(
-                217,
-                json!({"namespace": namespace, "key": value}),
-                Value::Null,
-            );
+            servers.once(request::PUT_KV_CONFIG, fields, Value::Null);
+            servers.once(request::GET_KV_CONFIG_BY_VALUE, by_value, Value::Null);
         }
-        _ => drop(twins.change(
-            pick(
-                rng,
-                &[101, 105, 105, 106, 206, 219, 224, 304, 311, 312, 313],
-            ),
-            fields,
-            Value::Null,
-        )),
+        _ => {
+            servers.once(pick(rng, &NAME_SERVER_QUERIES), fields, Value::Null);
+        }
     }
 }
 
 #[test]
 fn name_servers_answer_alike() {
     let site = Site::default();
-    let servers = [Kind::Ours, Kind::Java].map(|kind| site.name_server(kind));
-    let mut twins = Twins {
-        ours: servers[0].wire(),
-        original: servers[1].wire(),
-        seed: 0,
-    };
+    let ours = site.name_server(Kind::Ours);
+    let original = site.name_server(Kind::Java);
+    let mut servers = Comparison::new(ours.wire(), original.wire());
     for seed in seeds() {
-        twins.seed = seed;
+        servers.seed = seed;
         let mut rng = Rng::with_seed(seed);
-        (0..700).for_each(|_| name_server_step(&mut twins, &mut rng));
+        for _ in 0..STEPS_PER_SEED {
+            name_server_step(&mut servers, &mut rng);
+        }
     }
 }

@@ -1,12 +1,14 @@
 //! Tests on the released Java jars, and on other clients. Run them with `compat-tests/run`.
 
 mod clusters;
+mod comparison;
 mod conformance;
 mod differential;
 mod failover;
 #[cfg(target_os = "linux")]
 mod faults;
 mod filters;
+mod interpreter;
 mod later_clients;
 mod monitoring;
 mod mqadmin;
