@@ -1,72 +1,114 @@
 //! The scenarios of `Scenarios.java`. Their run against the original is what proves them right.
 
-use retrorocket_compat_tests::{Kind, Process, Site};
+use retrorocket_compat_tests::{Kind, NameServer, Output, Site};
 
+/// The scenarios of clients from 4.x on need these settings.
 const LATER_SETTINGS: &str = "maxMessageSize=5000000\ntraceTopicEnable=true";
 
-fn run_suite(kind: Kind, profile: &str, options: &[&str], settings: &str, left_out: &[&str]) {
+struct Suite {
+    servers: Kind,
+    broker_settings: &'static str,
+    /// The profile that has the client's jars.
+    client: &'static str,
+    jvm_options: &'static [&'static str],
+    skipped_scenario: Option<&'static str>,
+}
+
+impl Default for Suite {
+    fn default() -> Self {
+        Self {
+            servers: Kind::Ours,
+            broker_settings: "",
+            client: "original",
+            jvm_options: &[],
+            skipped_scenario: None,
+        }
+    }
+}
+
+fn run(suite: Suite) {
     let site = Site::default();
-    let name_servers = [site.name_server(kind), site.name_server(kind)];
-    let list = format!("{};{}", name_servers[0].address, name_servers[1].address);
-    let _broker = site.broker(kind, &list, settings);
-    let (status, stdout, stderr) = Process::run(
-        site.java(profile, options)
-            .args(["Suite", &list, "report.xml"])
-            .args(left_out),
-    );
+    let name_servers = [
+        site.name_server(suite.servers),
+        site.name_server(suite.servers),
+    ];
+    let list = NameServer::list(&name_servers);
+    let _broker = site.broker(suite.servers, &list, suite.broker_settings);
+    let mut command = site.java(suite.client, suite.jvm_options);
+    command.args(["Suite", &list, "report.xml"]);
+    if let Some(scenario) = suite.skipped_scenario {
+        command.arg(format!("-{scenario}"));
+    }
+    let output = Output::of(&mut command);
+
     // Later clients log hundreds of lines to the same stream.
-    let is_verdict = |line: &&str| line.starts_with("FAIL ") || line.starts_with("scenarios: ");
-    let verdict: Vec<&str> = stdout.lines().filter(is_verdict).collect();
+    let verdict: Vec<&str> = output
+        .stdout
+        .lines()
+        .filter(|line| line.starts_with("FAIL ") || line.starts_with("scenarios: "))
+        .collect();
     assert!(
         !verdict.is_empty(),
-        "the suite ended without a verdict: {stderr:.2000}"
+        "the suite ended without a verdict: {:.2000}",
+        output.stderr
     );
-    assert_eq!(status, Some(0), "\n{}", verdict.join("\n"));
+    assert!(output.is_ok(), "\n{}", verdict.join("\n"));
 }
 
 #[test]
 fn client_3_2_6_on_ours() {
-    run_suite(Kind::Ours, "original", &[], "", &[]);
+    run(Suite::default());
 }
 
 #[test]
 fn client_3_2_6_on_ours_with_sync_flush() {
-    run_suite(Kind::Ours, "original", &[], "flushDiskType=SYNC_FLUSH", &[]);
+    run(Suite {
+        broker_settings: "flushDiskType=SYNC_FLUSH",
+        ..Suite::default()
+    });
 }
 
 #[test]
 fn client_3_2_6_on_the_original() {
-    run_suite(
-        Kind::Java,
-        "original",
-        &["-DserverWakesPullsEarly=true"],
-        "",
-        &["-transactionCheckBack"],
-    );
+    run(Suite {
+        servers: Kind::Java,
+        jvm_options: &["-DserverWakesPullsEarly=true"],
+        skipped_scenario: Some("transactionCheckBack"),
+        ..Suite::default()
+    });
 }
 
 #[test]
 fn client_3_5_8_with_binary_headers() {
-    run_suite(
-        Kind::Ours,
-        "client-3.5.8",
-        &["-Drocketmq.serialize.type=ROCKETMQ"],
-        "",
-        &[],
-    );
+    run(Suite {
+        client: "client-3.5.8",
+        jvm_options: &["-Drocketmq.serialize.type=ROCKETMQ"],
+        ..Suite::default()
+    });
 }
 
 #[test]
 fn client_3_5_8() {
-    run_suite(Kind::Ours, "client-3.5.8", &[], "", &[]);
+    run(Suite {
+        client: "client-3.5.8",
+        ..Suite::default()
+    });
 }
 
 #[test]
 fn client_4_9_8() {
-    run_suite(Kind::Ours, "client-4.9.8", &[], LATER_SETTINGS, &[]);
+    run(Suite {
+        client: "client-4.9.8",
+        broker_settings: LATER_SETTINGS,
+        ..Suite::default()
+    });
 }
 
 #[test]
 fn client_5_5_0() {
-    run_suite(Kind::Ours, "apache-5.5.0", &[], LATER_SETTINGS, &[]);
+    run(Suite {
+        client: "apache-5.5.0",
+        broker_settings: LATER_SETTINGS,
+        ..Suite::default()
+    });
 }

@@ -1,136 +1,143 @@
 //! Metrics as `promtool` reads them, and the console as Chromium shows it.
 
-use retrorocket_compat_tests::{Driver, Kind, Process, Site, http, repository, wait_until};
+use std::fs;
+
+use regex::Regex;
+use retrorocket_compat_tests::{
+    DEAD_LETTER_LEVEL, Driver, Kind, Output, Site, Wire, assert_contains, assert_lacks, http,
+    repository, wait_until,
+};
+
+/// `promtool` exits with this status when it can read the metrics but has advice on their names.
+const PROMTOOL_HAS_ADVICE: i32 = 3;
+
+/// Leaves three messages, of which a group has read one, a retry and a dead letter.
+fn make_traffic(wire: &mut Wire) {
+    let first = wire.send("T", "", "x").ok();
+    wire.send("T", "", "x").ok();
+    wire.send("T", "", "x").ok();
+    wire.commit("readers", "T", 1);
+    wire.send_back(first.log_offset(), DEAD_LETTER_LEVEL).ok();
+    wire.send_back(first.log_offset(), 1).ok();
+    wire.await_message("%RETRY%readers", 0);
+    // This client id needs escaping in a label.
+    wire.join("a \"quoted\"\n\\ 名", "odd", "T", "*").ok();
+}
+
+fn check_values(metrics: &str) {
+    let broker = r#"cluster="DefaultCluster",broker="broker-a""#;
+    let group = r#"group="readers",topic="T",countOfOnlineConsumers="0",msgModel="1""#;
+    for expected in [
+        format!(r#"rocketmq_producer_offset{{{broker},topic="T"}} 3"#),
+        format!(r#"rocketmq_consumer_offset{{{broker},topic="T",group="readers"}} 1"#),
+        format!(r#"rocketmq_topic_dlq_offset{{{broker},group="readers"}} 1"#),
+        format!(r#"rocketmq_topic_retry_offset{{{broker},topic="%RETRY%readers"}} 1"#),
+        format!("rocketmq_group_diff{{{group}}} 2"),
+        format!("retrorocket_broker_failover_in_sync{{{broker}}} 2"),
+        format!("retrorocket_namesrv_has_master{{{broker}}} 1"),
+    ] {
+        assert!(
+            metrics.lines().any(|line| line == expected),
+            "{expected} is not in {metrics}"
+        );
+    }
+}
+
+/// The shipped alert rules must be valid, and must use only metrics that exist.
+fn check_alert_rules(site: &Site, metrics: &str) {
+    let path = repository().join("conf/alerts.yml");
+    let rules = fs::read_to_string(&path).unwrap();
+    let metric_name = Regex::new(r"(rocketmq|retrorocket)_\w+").unwrap();
+    for name in metric_name.find_iter(&rules) {
+        assert_contains(metrics, &format!("\n{}{{", name.as_str()));
+    }
+    Output::of(site.command("promtool").args(["check", "rules"]).arg(path)).ok();
+}
+
+/// The names that we take from `rocketmq-exporter` break Prometheus's conventions. Ours must not.
+fn check_names(site: &Site, metrics: &str) {
+    fs::write(site.path().join("metrics"), metrics).unwrap();
+    let output = Output::of(
+        site.command("sh")
+            .args(["-c", "promtool check metrics <metrics"]),
+    );
+    output.assert_status(PROMTOOL_HAS_ADVICE);
+    for advice in output.stderr.lines() {
+        assert!(advice.starts_with("rocketmq_"), "{advice}");
+    }
+}
 
 #[test]
 fn metrics_have_the_exporters_names_and_satisfy_promtool() {
     let site = Site::default();
-    let ports = [site.port(), site.port()];
-    let [own, brokers] = ports.map(|port| format!("127.0.0.1:{port}"));
-    let mut name_server = site.name_server_with(
-        Kind::Ours,
-        &format!(
-            "metricsPromExporterPort={}\nenableControllerInNamesrv=true",
-            ports[0]
-        ),
-    );
-    let broker = site.broker(
-        Kind::Ours,
-        &name_server.address,
-        &format!(
-            "metricsPromExporterPort={}\nenableControllerMode=true",
-            ports[1]
-        ),
-    );
-    wait_until("readiness", || {
-        [&own, &brokers].map(|address| http(address, "/readyz", &[], None).0) == [200, 200]
-    });
-    let _slave = site.broker(
+    let port = site.port();
+    let name_server_http = format!("127.0.0.1:{port}");
+    let settings = format!("metricsPromExporterPort={port}\nenableControllerInNamesrv=true");
+    let mut name_server = site.name_server_with(Kind::Ours, &settings);
+    let port = site.port();
+    let broker_http = format!("127.0.0.1:{port}");
+    let settings = format!("metricsPromExporterPort={port}\nenableControllerMode=true");
+    let broker = site.broker(Kind::Ours, &name_server.address, &settings);
+    for address in [&name_server_http, &broker_http] {
+        wait_until("readiness", || {
+            http::get(address, "/readyz").status == http::OK
+        });
+    }
+
+    let _follower = site.broker(
         Kind::Ours,
         &name_server.address,
         "enableControllerMode=true",
     );
     let mut wire = broker.wire();
-    wait_until("the slave", || wire.send("Probe", "", "x").code == 0);
-    let sent = [(); 3].map(|()| wire.send("T", "", "x").ok());
-    wire.commit("readers", "T", 1);
-    [-1, 1]
-        .iter()
-        .for_each(|level| drop(wire.send_back(sent[0].log_offset(), *level).ok()));
-    wire.await_message("%RETRY%readers", 0);
-    wire.join("a \"quoted\"\n\\ 名", "odd", "T", "*").ok();
+    wire.await_send_ok();
+    make_traffic(&mut wire);
     let mut app = Driver::start(&site, &name_server.address);
     app.run("consume group=live topic=T");
+    let scrape = |address| http::get(address, "/metrics").body;
     wait_until("the consumer's own figures", || {
-        http(&brokers, "/metrics", &[], None)
-            .1
-            .contains("rocketmq_client_consume_rt{")
+        scrape(&broker_http).contains("rocketmq_client_consume_rt{")
     });
 
-    let text = [&own, &brokers]
-        .map(|address| {
-            http(address, "/metrics", &[], None)
-                .1
-                .split_once("\r\n\r\n")
-                .unwrap()
-                .1
-                .to_owned()
-        })
-        .concat();
-    let of = r#"cluster="DefaultCluster",broker="broker-a""#;
-    for line in [
-        format!(r#"rocketmq_producer_offset{{{of},topic="T"}} 3"#),
-        format!(r#"rocketmq_consumer_offset{{{of},topic="T",group="readers"}} 1"#),
-        format!(r#"rocketmq_topic_dlq_offset{{{of},group="readers"}} 1"#),
-        format!(r#"rocketmq_topic_retry_offset{{{of},topic="%RETRY%readers"}} 1"#),
-        r#"rocketmq_group_diff{group="readers",topic="T",countOfOnlineConsumers="0",msgModel="1"} 2"#.into(),
-        format!("retrorocket_broker_failover_in_sync{{{of}}} 2"),
-        format!("retrorocket_namesrv_has_master{{{of}}} 1"),
-    ] {
-        assert!(text.lines().any(|known| known == line), "{line} is not in {text}");
-    }
-    let rules = repository().join("conf/alerts.yml");
-    let alerts = std::fs::read_to_string(&rules).unwrap();
-    for name in regex::Regex::new(r"(rocketmq|retrorocket)_\w+")
-        .unwrap()
-        .find_iter(&alerts)
-    {
-        assert!(text.contains(&format!("\n{}{{", name.as_str())), "{name:?}");
-    }
-    assert_eq!(
-        Process::run(site.command("promtool").args(["check", "rules"]).arg(rules)).0,
-        Some(0)
-    );
-    std::fs::write(site.path().join("metrics"), text).unwrap();
-    // Status 3 is advice on names, which the exporter's do not follow and ours must.
-    let (status, _, advice) = Process::run(
-        site.command("sh")
-            .args(["-c", "promtool check metrics <metrics"]),
-    );
-    assert!(
-        status == Some(3) && advice.lines().all(|line| line.starts_with("rocketmq_")),
-        "{status:?}: {advice}"
-    );
+    let metrics = scrape(&name_server_http) + &scrape(&broker_http);
+    check_values(&metrics);
+    check_alert_rules(&site, &metrics);
+    check_names(&site, &metrics);
 
     name_server.process.kill();
-    wait_until("unreadiness", || {
-        http(&brokers, "/readyz", &[], None)
-            .1
+    wait_until("the broker to miss its name server", || {
+        http::get(&broker_http, "/readyz")
+            .body
             .contains("no name server")
     });
-    assert_eq!(http(&brokers, "/healthz", &[], None).0, 200);
+    assert_eq!(http::get(&broker_http, "/healthz").status, http::OK);
 }
 
-/// The document once its scripts have run.
+/// The document once its scripts have run. The browser can reach nothing but loopback.
 fn browse(site: &Site, url: &str) -> String {
-    let is_installed = |name: &&str| site.command(name).arg("--version").output().is_ok();
-    let mut browser = site.command(
-        ["chromium", "chromium-browser", "google-chrome"]
-            .into_iter()
-            .find(is_installed)
-            .expect("install chromium"),
-    );
-    browser.args(
-        "--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking --disable-sync"
-            .split(' '),
-    );
+    let program = ["chromium", "chromium-browser", "google-chrome"]
+        .into_iter()
+        .find(|name| site.command(name).arg("--version").output().is_ok())
+        .expect("install chromium");
+    let mut browser = site.command(program);
     browser.args([
+        "--headless",
+        "--disable-gpu",
+        "--disable-quic",
+        "--no-first-run",
+        "--disable-background-networking",
+        "--disable-sync",
         "--disable-component-update",
         "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
         "--user-data-dir=browser",
     ]);
-    browser.args(
-        rustix::process::geteuid()
-            .is_root()
-            .then_some("--no-sandbox"),
-    );
-    let (status, stdout, stderr) =
-        Process::run(browser.args(["--virtual-time-budget=3000", "--dump-dom", url]));
-    assert!(
-        status == Some(0) && !stderr.contains("Content Security Policy"),
-        "{stderr}"
-    );
-    stdout
+    if rustix::process::geteuid().is_root() {
+        browser.arg("--no-sandbox");
+    }
+    browser.args(["--virtual-time-budget=3000", "--dump-dom", url]);
+    let output = Output::of(&mut browser).ok();
+    assert_lacks(&output.stderr, "Content Security Policy");
+    output.stdout
 }
 
 #[test]
@@ -138,51 +145,38 @@ fn the_console_shows_a_java_cluster_and_text_stays_text() {
     let site = Site::default();
     let (name_server, broker) = site.single(Kind::Java, "");
     let mut wire = broker.wire();
-    wire.send(
-        "BenchmarkTest",
-        "",
-        "the original cannot read the time of its first record",
-    )
-    .ok();
+    // The original cannot read the time of its first record (D10).
+    wire.send("BenchmarkTest", "", "first").ok();
     wire.create_topic("T", 1);
-    name_server.wire().await_route("T", &["broker-a:0"]);
-    let sent = wire
-        .send(
-            "T",
-            "KEYS=<b>键",
-            "<script>document.body.remove()</script>你好",
-        )
-        .ok();
+    name_server.await_route("T", &["broker-a:0"]);
+    let body = "<script>document.body.remove()</script>你好";
+    let escaped_body = "&lt;script&gt;document.body.remove()&lt;/script&gt;你好";
+    let sent = wire.send("T", "KEYS=<b>键", body).ok();
+
     let mut app = Driver::start(&site, &name_server.address);
     app.run("consume group=live topic=T");
-    name_server
-        .wire()
-        .await_route("%RETRY%live", &["broker-a:0"]);
-    wait_until("the commit and the index", || {
-        wire.committed("live", "T") == 1
-            && wire.find("T", "<b>键").code == 0
-            && wire.status("brokerVersion").is_some()
+    name_server.await_route("%RETRY%live", &["broker-a:0"]);
+    wait_until("the commit", || wire.committed("live", "T") == 1);
+    wait_until("the index", || wire.find("T", "<b>键").is_ok());
+    wait_until("the broker's status", || {
+        wire.status("brokerVersion").is_some()
     });
-    let (_console, address) = site.console(&name_server.address, &[]);
-    let escaped = "&lt;script&gt;document.body.remove()&lt;/script&gt;你好";
-    for (path, texts) in [
-        ("/", &["Java V3_2_6", "<svg", "1 of 1"][..]),
-        ("/group?name=live", &["V3_2_6", "</td><td><code>"]),
-        ("/messages?topic=T&key=%3Cb%3E键", &[escaped, "&lt;b&gt;键"]),
-        ("/messages?topic=T&time=2001-01-01T00:00", &[escaped]),
-        (
-            &format!("/message?id={}", sent.fields["msgId"]),
-            &[escaped, ">consumed<"],
-        ),
-        (
-            &format!("/message?id={}&view=hex", sent.fields["msgId"]),
-            &["3c 73 63 72"],
-        ),
-    ] {
-        let page = browse(&site, &format!("http://{address}{path}"));
-        assert!(
-            texts.iter().all(|text| page.contains(text)),
-            "{path}: {page}"
-        );
-    }
+
+    let console = site.start_console(&name_server.address, &[]);
+    let assert_shows = |path: &str, texts: &[&str]| {
+        let page = browse(&site, &format!("http://{}{path}", console.address));
+        for text in texts {
+            assert!(page.contains(text), "{text:?} is not in {path}: {page}");
+        }
+    };
+    let message = format!("/message?id={}", sent.fields["msgId"]);
+    assert_shows("/", &["Java V3_2_6", "<svg", "1 of 1"]);
+    assert_shows("/group?name=live", &["V3_2_6", "</td><td><code>"]);
+    assert_shows(
+        "/messages?topic=T&key=%3Cb%3E键",
+        &[escaped_body, "&lt;b&gt;键"],
+    );
+    assert_shows("/messages?topic=T&time=2001-01-01T00:00", &[escaped_body]);
+    assert_shows(&message, &[escaped_body, ">consumed<"]);
+    assert_shows(&format!("{message}&view=hex"), &["3c 73 63 72"]);
 }

@@ -2,45 +2,73 @@
 
 use std::fs;
 
-use retrorocket_compat_tests::{Driver, Process, Site, binary, repository};
+use retrorocket_compat_tests::{BOOT_LINE, Driver, Output, Process, Site, binary, repository};
+
+const BUILD_AND_UNPACK: &str = r#"
+    "$ROOT/cli/package/build" out
+    mkdir tar
+    tar -xf out/*.tar.gz -C tar --strip-components 1
+    dpkg-deb -x out/*.deb deb
+"#;
+
+/// The folders of an unpacked package, relative to the site.
+struct Package {
+    programs: &'static str,
+    settings: &'static str,
+}
+
+impl Package {
+    /// Starts `namesrv` or `broker` by the package's script and on the package's settings file.
+    fn start(&self, site: &Site, server: &str, port: u16, name_server: &str) -> Process {
+        let settings = site.path().join(self.settings);
+        let file = settings.join(format!("{server}.properties"));
+        let shipped = fs::read_to_string(&file).unwrap();
+        let on_loopback = format!(
+            "{shipped}listenPort={port}\n\
+             bindAddress=127.0.0.1\n\
+             brokerIP1=127.0.0.1\n\
+             diskSpaceWarningLevelRatio=100\n"
+        );
+        fs::write(&file, on_loopback).unwrap();
+
+        let mut command = site.command("sh");
+        command
+            .arg(format!("{}/mq{server}", self.programs))
+            .args(["-n", name_server, "-c"])
+            .arg(file)
+            .env("HOME", settings.join("home"));
+        let mut process = Process::spawn(server, &mut command);
+        process.wait_for_lines(BOOT_LINE, 1);
+        process
+    }
+}
 
 #[test]
 fn each_package_serves_a_java_client() {
     let site = Site::default();
-    let run = |script: &str| {
-        let (status, _, stderr) = Process::run(
-            site.command("sh")
-                .args(["-ec", script])
-                .env("PREBUILT", binary())
-                .env("ROOT", repository()),
-        );
-        assert_eq!(status, Some(0), "{stderr}");
-    };
-    run(
-        r#""$ROOT/cli/package/build" out; mkdir tar; tar -xf out/*.tar.gz -C tar --strip-components 1; dpkg-deb -x out/*.deb deb"#,
-    );
-    for (programs, files) in [
-        ("tar/bin", "tar/conf"),
-        ("deb/usr/bin", "deb/etc/retrorocket"),
+    let mut build = site.command("sh");
+    build
+        .args(["-ec", BUILD_AND_UNPACK])
+        .env("PREBUILT", binary())
+        .env("ROOT", repository());
+    Output::of(&mut build).ok();
+
+    for package in [
+        Package {
+            programs: "tar/bin",
+            settings: "tar/conf",
+        },
+        Package {
+            programs: "deb/usr/bin",
+            settings: "deb/etc/retrorocket",
+        },
     ] {
-        let ([name_server, broker], home) = (
-            [site.port(), site.port()],
-            site.path().join(files).join("home"),
-        );
-        let list = format!("127.0.0.1:{name_server}");
-        let _servers = [("namesrv", name_server), ("broker", broker)].map(|(server, port)| {
-            let file = site.path().join(format!("{files}/{server}.properties"));
-            let own = format!(
-                "listenPort={port}\nbindAddress=127.0.0.1\nbrokerIP1=127.0.0.1\ndiskSpaceWarningLevelRatio=100\n"
-            );
-            fs::write(&file, fs::read_to_string(&file).unwrap() + &own).unwrap();
-            let mut command = site.command("sh");
-            command.arg(format!("{programs}/mq{server}")).args(["-n", &list, "-c"]).arg(file).env("HOME", &home);
-            let mut process = Process::spawn(server, &mut command);
-            process.wait_for_lines("boot success", 1);
-            process
-        });
-        let mut app = Driver::start(&site, &list);
+        let port = site.port();
+        let address = format!("127.0.0.1:{port}");
+        let _name_server = package.start(&site, "namesrv", port, &address);
+        let _broker = package.start(&site, "broker", site.port(), &address);
+
+        let mut app = Driver::start(&site, &address);
         app.run("send topic=T prefix=m count=4");
         app.run("consume group=g topic=T");
         app.wait_to_receive("g", &app.acknowledged());

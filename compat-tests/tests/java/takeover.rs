@@ -1,137 +1,157 @@
 //! One store, handed back and forth between the Java broker and ours.
+//!
+//! In each stage one broker checks what all earlier stages left, and adds data of its own.
 
 use std::collections::BTreeSet;
+use std::fs;
 
-use retrorocket_compat_tests::{Kind, Process, Site, wait_until};
+use retrorocket_compat_tests::{Broker, Kind, Site, Wire, assert_contains, request, wait_until};
 use retrorocket_remoting::bodies::GroupTable;
 use serde_json::{Value, json};
 
-/// Each stage leaves a delay and a retry pending at a level of its own, which the next stage shortens.
+const SETTINGS: &str = "mapedFileSizeCommitLog=16384\n\
+    mapedFileSizeConsumeQueue=1000\n\
+    maxHashSlotNum=10\n\
+    maxIndexNum=5000\n\
+    flushConsumerOffsetInterval=100";
+
+const MESSAGES_PER_STAGE: usize = 150;
+const RETRY_MAX_TIMES: i32 = 3;
+
+/// How a stage's broker ends.
+#[derive(Clone, Copy, PartialEq)]
+enum Ending {
+    Stop,
+    Kill,
+}
+
+const STAGES: [(Kind, Ending); 5] = [
+    (Kind::Java, Ending::Kill),
+    (Kind::Ours, Ending::Stop),
+    (Kind::Java, Ending::Stop),
+    (Kind::Ours, Ending::Kill),
+    (Kind::Java, Ending::Kill),
+];
+
+/// Each stage leaves a delayed message and a retry at a delay level of its own, which lasts an
+/// hour. The later stages shorten that level to a second.
 fn delay_levels(stage: usize) -> String {
-    format!(
-        "messageDelayLevel={}{}",
-        "1s ".repeat(stage),
-        "1h ".repeat(6 - stage).trim_end()
-    )
+    let mut levels = ["1h"; STAGES.len() + 1];
+    levels[..stage].fill("1s");
+    format!("messageDelayLevel={}", levels.join(" "))
+}
+
+/// Stores messages, a retry, a delayed message, a topic, a group and that group's offset. `sent`
+/// has the bodies of all messages in `T`.
+fn add_data(broker: &Broker, stage: usize, sent: &mut Vec<String>) {
+    let mut wire = broker.wire();
+    let delay_level = stage as i32 + 1;
+    for number in 0..MESSAGES_PER_STAGE {
+        let body = format!("消息{stage}-{number}");
+        let answer = wire.send("T", &format!("KEYS={body};TAGS=A"), &body).ok();
+        assert_eq!(
+            answer.number("queueOffset"),
+            sent.len() as i64,
+            "stage {stage}"
+        );
+        if number == 0 {
+            wire.send_back(answer.log_offset(), delay_level).ok();
+        }
+        sent.push(body);
+    }
+    let delayed_body = format!("delayed{stage}-0");
+    wire.send("Delayed", &format!("DELAY={delay_level}"), &delayed_body)
+        .ok();
+    wire.send(&format!("Topic{stage}"), "", "own").ok();
+
+    let group = format!("group{stage}");
+    let config = json!({"groupName": group, "retryMaxTimes": RETRY_MAX_TIMES});
+    wire.call_with_json(request::UPDATE_AND_CREATE_SUBSCRIPTIONGROUP, config)
+        .ok();
+    wire.commit(&group, "T", stage as i64 + 1);
+
+    wait_until(&format!("every message at stage {stage}"), || {
+        wire.read_all("T") == *sent
+    });
+    let offsets_file = broker.root.join("config/consumerOffset.json");
+    wait_until("the offset to be saved", || {
+        fs::read_to_string(&offsets_file).is_ok_and(|offsets| offsets.contains(&group))
+    });
+}
+
+/// Checks the topic, the group, the offset and the key index that an earlier stage left.
+fn check_data_of(wire: &mut Wire, earlier: usize, stage: usize) {
+    assert_eq!(
+        wire.read_all(&format!("Topic{earlier}")),
+        ["own"],
+        "stage {stage}"
+    );
+
+    let group = format!("group{earlier}");
+    let answer = wire.call(request::GET_ALL_SUBSCRIPTIONGROUP_CONFIG, Value::Null, b"");
+    let groups = answer.json::<GroupTable>().subscription_group_table;
+    assert_eq!(
+        groups[&group].retry_max_times, RETRY_MAX_TIMES,
+        "stage {stage}"
+    );
+    assert_eq!(
+        wire.committed(&group, "T"),
+        earlier as i64 + 1,
+        "stage {stage}"
+    );
+
+    let key = format!("消息{earlier}-7");
+    wait_until(&format!("{key} at stage {stage}"), || {
+        wire.find("T", &key).bodies().contains(&key)
+    });
+}
+
+/// Waits until a topic has the one delayed message of each earlier stage. A broker that was killed
+/// delivers some of them again, so repeats are allowed.
+fn await_delayed(wire: &mut Wire, topic: &str, prefix: &str, stage: usize) {
+    let expected: BTreeSet<String> = (0..stage)
+        .map(|earlier| format!("{prefix}{earlier}-0"))
+        .collect();
+    wait_until(&format!("{topic} at stage {stage}"), || {
+        BTreeSet::from_iter(wire.read_all(topic)) == expected
+    });
+}
+
+fn end_stage(site: &Site, broker: &mut Broker, kind: Kind, ending: Ending) {
+    if kind == Kind::Java {
+        let refusal = site.run_store_tool(broker, "repair");
+        assert_contains(&refusal.stderr, "in use by a Java broker");
+    }
+    match ending {
+        Ending::Kill => broker.process.kill(),
+        Ending::Stop => {
+            broker.process.stop();
+        }
+    }
+    // A store that our broker did not close is repaired before a Java broker gets it.
+    let needs_repair = kind == Kind::Ours && ending == Ending::Kill;
+    let tool = if needs_repair { "repair" } else { "check" };
+    site.run_store_tool(broker, tool).ok();
 }
 
 #[test]
 fn java_ours_java_ours_java_on_one_store() {
-    let stages = [
-        (Kind::Java, true),
-        (Kind::Ours, false),
-        (Kind::Java, false),
-        (Kind::Ours, true),
-        (Kind::Java, true),
-    ];
     let site = Site::default();
-    let sizes = "mapedFileSizeCommitLog=16384\nmapedFileSizeConsumeQueue=1000\nmaxHashSlotNum=10\nmaxIndexNum=5000";
-    let mut broker = site.broker(
-        Kind::Java,
-        "",
-        &format!(
-            "{sizes}\nflushConsumerOffsetInterval=100\n{}",
-            delay_levels(0)
-        ),
-    );
+    let mut broker = site.broker(Kind::Java, "", &format!("{SETTINGS}\n{}", delay_levels(0)));
     let mut sent = Vec::new();
-    for (stage, (kind, is_killed)) in stages.into_iter().enumerate() {
+    for (stage, (kind, ending)) in STAGES.into_iter().enumerate() {
+        println!("stage {stage}, with the {kind:?} broker");
         if stage > 0 {
             broker.add_settings(&delay_levels(stage));
             broker.restart(&site, kind);
-        }
-        let mut wire = broker.wire();
-        let groups = wire
-            .call(201, Value::Null, b"")
-            .json::<GroupTable>()
-            .subscription_group_table;
-        for earlier in 0..stage {
-            assert_eq!(
-                wire.read_all(&format!("Topic{earlier}")),
-                ["own"],
-                "stage {stage}"
-            );
-            assert_eq!(
-                wire.committed(&format!("group{earlier}"), "T"),
-                earlier as i64 + 1,
-                "stage {stage}"
-            );
-            assert_eq!(
-                groups[&format!("group{earlier}")].retry_max_times,
-                3,
-                "stage {stage}"
-            );
-            let key = format!("消息{earlier}-7");
-            wait_until(&format!("{key} at stage {stage}"), || {
-                wire.find("T", &key).bodies().contains(&key)
-            });
-        }
-        for (topic, kind) in [("Delayed", "delayed"), ("%RETRY%readers", "消息")]
-            .into_iter()
-            .filter(|_| stage > 0)
-        {
-            // A killed broker repeats deliveries.
-            let expected =
-                BTreeSet::from_iter((0..stage).map(|earlier| format!("{kind}{earlier}-0")));
-            wait_until(&format!("{topic} at stage {stage}"), || {
-                BTreeSet::from_iter(wire.read_all(topic)) == expected
-            });
-        }
-
-        for number in 0..150 {
-            let body = format!("消息{stage}-{number}");
-            let answer = wire.send("T", &format!("KEYS={body};TAGS=A"), &body).ok();
-            assert_eq!(
-                answer.number("queueOffset"),
-                sent.len() as i64,
-                "stage {stage}"
-            );
-            if number == 0 {
-                wire.send_back(answer.log_offset(), stage as i32 + 1).ok();
+            let mut wire = broker.wire();
+            for earlier in 0..stage {
+                check_data_of(&mut wire, earlier, stage);
             }
-            sent.push(body);
+            await_delayed(&mut wire, "Delayed", "delayed", stage);
+            await_delayed(&mut wire, "%RETRY%readers", "消息", stage);
         }
-        wire.send(
-            "Delayed",
-            &format!("DELAY={}", stage + 1),
-            &format!("delayed{stage}-0"),
-        )
-        .ok();
-        wire.send(&format!("Topic{stage}"), "", "own").ok();
-        let group = format!("group{stage}");
-        wire.call(
-            200,
-            Value::Null,
-            json!({"groupName": group, "retryMaxTimes": 3})
-                .to_string()
-                .as_bytes(),
-        )
-        .ok();
-        wire.commit(&group, "T", stage as i64 + 1);
-        wait_until(&format!("every message at stage {stage}"), || {
-            wire.read_all("T") == sent
-        });
-        let saved = || {
-            std::fs::read_to_string(broker.root.join("config/consumerOffset.json"))
-                .unwrap_or_default()
-        };
-        wait_until("the offset to be saved", || saved().contains(&group));
-
-        let tool =
-            |tool: &str| Process::run(site.retrorocket(&["store", tool, "-c"]).arg(&broker.file));
-        if kind == Kind::Java {
-            assert!(tool("repair").2.contains("in use by a Java broker"));
-        }
-        if is_killed {
-            broker.process.kill()
-        } else {
-            _ = broker.process.stop()
-        }
-        let (status, stdout, stderr) = tool(if is_killed && kind == Kind::Ours {
-            "repair"
-        } else {
-            "check"
-        });
-        assert_eq!(status, Some(0), "stage {stage}: {stdout}{stderr}");
+        add_data(&broker, stage, &mut sent);
+        end_stage(&site, &mut broker, kind, ending);
     }
 }
