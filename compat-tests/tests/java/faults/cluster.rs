@@ -1,151 +1,196 @@
-//! Three name servers and three replicas on six hosts, under two Java applications that send and consume throughout.
+//! Three name servers and three replicas on six hosts, under two Java applications that send and
+//! consume throughout. A host is named by its index.
 
 use std::collections::BTreeSet;
 use std::fs;
 use std::time::Instant;
 
-use retrorocket_compat_tests::{Driver, Kind, Process, Replicas, Site, http, wait_for, wait_until};
+use retrorocket_compat_tests::{
+    Broker, Driver, FIRST_FILE, Kind, NameServer, Process, Replicas, Site, http, wait_for,
+    wait_until,
+};
 use rustix::process::Signal;
 
 use super::hosts::Host;
 use crate::promises;
 
-/// Hosts 0 to 2 have the replicas, and these the name servers.
+/// The hosts of the brokers. A broker has the same index among the replicas as its host has.
+const BROKERS: [usize; 3] = [0, 1, 2];
+/// The hosts of the name servers, each of which runs a controller.
 pub(super) const CONTROLLERS: [usize; 3] = [3, 4, 5];
+pub(super) const NAME_SERVER_PORT: u16 = 9876;
 const METRICS_PORT: u16 = 5557;
 
 pub(super) struct Cluster<'a> {
-    /// The first sends, and both share the orderly queues.
+    /// The first application sends, and both share the orderly queues.
     apps: [Driver; 2],
-    pub(super) set: Replicas,
+    pub(super) replicas: Replicas,
     pub(super) hosts: Vec<Host<'a>>,
     site: &'a Site,
-    /// The delayed and the undecided messages that were sent before faults.
+    /// The bodies of the delayed messages and open transactions that were sent before faults.
     pending: BTreeSet<String>,
 }
 
-/// Hosts by what they do when a fault begins.
+/// The hosts, by what they do when a fault begins.
 #[derive(Clone, Copy)]
 pub(super) struct Roles {
     pub(super) master: usize,
     pub(super) followers: [usize; 2],
-    /// The controller that decides.
+    /// The host of the controllers' leader.
     pub(super) leader: usize,
 }
 
+fn name_server_address(host: &Host<'_>) -> String {
+    format!("{}:{NAME_SERVER_PORT}", host.ip)
+}
+
+fn start_name_server(site: &Site, hosts: &[Host<'_>], number: usize) -> NameServer {
+    let peers = CONTROLLERS.map(|peer| format!("n{peer}-{}", name_server_address(&hosts[peer])));
+    let host = &hosts[number];
+    let settings = format!(
+        "bindAddress={ip}\n\
+         listenPort={NAME_SERVER_PORT}\n\
+         metricsPromExporterPort={METRICS_PORT}\n\
+         enableControllerInNamesrv=true\n\
+         controllerDLegerPeers={peers}\n\
+         controllerDLegerSelfId=n{number}\n\
+         controllerStorePath={disk}/data",
+        ip = host.ip,
+        peers = peers.join(";"),
+        disk = host.disk.display()
+    );
+    let mut name_server = host.within(|| site.name_server_with(Kind::Ours, &settings));
+    name_server.address = name_server_address(host);
+    name_server
+}
+
+fn start_broker(site: &Site, host: &Host<'_>, name_servers: &str, settings: &str) -> Broker {
+    let settings = format!(
+        "bindAddress={ip}\n\
+         brokerIP1={ip}\n\
+         brokerIP2={ip}\n\
+         storePathRootDir={disk}/data\n\
+         storePathCommitLog={disk}/data/commitlog\n\
+         enableControllerMode=true\n\
+         messageDelayLevel=2s\n\
+         transactionTimeOut=2000\n\
+         transactionCheckInterval=500\n\
+         {settings}",
+        ip = host.ip,
+        disk = host.disk.display()
+    );
+    let mut broker = host.within(|| site.broker(Kind::Ours, name_servers, &settings));
+    broker.address = format!("{}:{}", host.ip, broker.port);
+    broker
+}
+
+fn start_applications(site: &Site, name_servers: &str) -> [Driver; 2] {
+    // The manual advises this setting. It is needed here because a name server never hangs up on a
+    // client that polls every second.
+    fs::write("/proc/sys/net/ipv4/tcp_retries2", "5").unwrap();
+    let mut first = Driver::start_eager(site, name_servers);
+    let mut second = Driver::start_eager(site, name_servers);
+    first.run("consume group=g topic=T orderly=true");
+    second.run("consume group=g topic=T orderly=true");
+    first.run("consume group=later topic=Later");
+    first.run("stream topic=T prefix=m pauseMillis=25");
+    [first, second]
+}
+
+/// The index of the name server on this host, if the host has one.
+fn name_server_index(host: usize) -> Option<usize> {
+    CONTROLLERS
+        .iter()
+        .position(|controller| *controller == host)
+}
+
 impl<'a> Cluster<'a> {
+    /// `settings` are for the brokers.
     pub(super) fn start(site: &'a Site, settings: &str) -> Self {
-        let hosts = Host::on_new_switch(site, 6);
-        let address = |host: usize| format!("{}:9876", hosts[host].ip);
-        let list = CONTROLLERS.map(address).join(";");
-        let peers = CONTROLLERS
-            .map(|host| format!("n{host}-{}", address(host)))
-            .join(";");
-        let name_servers = CONTROLLERS.map(|number| {
-            let (host @ Host { ip, disk, .. }, peers) = (&hosts[number], &peers);
-            let own = format!(
-                "bindAddress={ip}\nlistenPort=9876\nmetricsPromExporterPort={METRICS_PORT}\nenableControllerInNamesrv=true\n\
-                 controllerDLegerPeers={peers}\ncontrollerDLegerSelfId=n{number}\ncontrollerStorePath={}/data",
-                disk.display()
-            );
-            let mut name_server = host.within(|| site.name_server_with(Kind::Ours, &own));
-            name_server.address = address(number);
-            name_server
-        });
-        let brokers = hosts[..3].iter().map(|host @ Host { ip, disk, .. }| {
-            let own = format!(
-                "bindAddress={ip}\nbrokerIP1={ip}\nbrokerIP2={ip}\nstorePathRootDir={0}/data\n\
-                 storePathCommitLog={0}/data/commitlog\nenableControllerMode=true\nmessageDelayLevel=2s\n\
-                 transactionTimeOut=2000\ntransactionCheckInterval=500\n{settings}",
-                disk.display()
-            );
-            let mut broker = host.within(|| site.broker(Kind::Ours, &list, &own));
-            broker.address = format!("{ip}:{}", broker.port);
-            broker
-        });
-        let set = Replicas {
-            brokers: brokers.collect(),
-            name_servers: name_servers.into(),
-            name_server_list: list,
-        };
-        for (topic, queues) in [("T", 2), ("Later", 1)] {
-            set.brokers[set.await_in_sync(3)]
-                .wire()
-                .create_topic(topic, queues);
-            set.name_servers
-                .iter()
-                .for_each(|it| wait_until("the route", || it.wire().routed(topic).len() == 3));
+        let hosts = Host::on_new_switch(site, BROKERS.len() + CONTROLLERS.len());
+        let mut name_servers = Vec::new();
+        for host in CONTROLLERS {
+            name_servers.push(start_name_server(site, &hosts, host));
         }
-        // As the manual advises. Clients that poll every second are never quiet, and so never hung up on.
-        fs::write("/proc/sys/net/ipv4/tcp_retries2", "5").unwrap();
-        let mut apps = [(); 2].map(|()| Driver::start_eager(site, &set.name_server_list));
-        apps.iter_mut()
-            .for_each(|app| app.run("consume group=g topic=T orderly=true"));
-        apps[0].run("consume group=later topic=Later");
-        apps[0].run("stream topic=T prefix=m pauseMillis=25");
+        let mut replicas = Replicas::new(name_servers, Vec::new());
+        for host in BROKERS {
+            let broker = start_broker(site, &hosts[host], &replicas.name_server_list, settings);
+            replicas.brokers.push(broker);
+        }
+        for (topic, queues) in [("T", 2), ("Later", 1)] {
+            let master = replicas.await_in_sync(3);
+            replicas.brokers[master].wire().create_topic(topic, queues);
+            replicas.await_routes(topic);
+        }
         Self {
-            apps,
-            set,
+            apps: start_applications(site, &replicas.name_server_list),
+            replicas,
             hosts,
             site,
             pending: BTreeSet::new(),
         }
     }
 
-    /// Waits for full health, and leaves a delayed message and an open transaction for the next fault to meet.
-    pub(super) fn calm(&mut self) -> Roles {
-        self.set.await_in_sync(3);
+    /// Waits for full health, and leaves a delayed message and an open transaction that must
+    /// survive the next fault.
+    pub(super) fn prepare_for_fault(&mut self) -> Roles {
+        self.replicas.await_in_sync(3);
         self.await_sends(20);
         promises::await_deliveries(&self.apps);
-        let leads = |host: &usize| {
-            let page = http(
-                &format!("{}:{METRICS_PORT}", self.hosts[*host].ip),
-                "/metrics",
-                &[],
-                None,
-            )
-            .1;
-            page.lines()
-                .any(|line| line == "retrorocket_controller_leader 1")
-        };
-        let leader = wait_for("a leader", || CONTROLLERS.into_iter().find(leads));
-        for (kind, event) in [("delay=1", "SENT"), ("transaction=UNKNOW", "PREPARED")] {
-            let body = wait_for("a send", || {
-                let prefix = format!("later{:x}-", fastrand::u64(..));
-                self.apps[0].run(&format!("send topic=Later prefix={prefix} {kind}"));
-                let body = prefix + "0";
-                let is_taken = self.apps[0]
-                    .events(event)
-                    .iter()
-                    .any(|it| it["body"] == body && it["status"] == "SEND_OK");
-                is_taken.then_some(body)
-            });
-            self.pending.insert(body);
-        }
-        let master = self.set.await_in_sync(3);
+        let leader = wait_for("a leader", || {
+            CONTROLLERS.into_iter().find(|host| self.is_leader(*host))
+        });
+        self.send_pending("delay=1", "SENT");
+        self.send_pending("transaction=UNKNOW", "PREPARED");
+        let master = self.replicas.await_in_sync(3);
         Roles {
             master,
-            followers: [1, 2].map(|step| (master + step) % 3),
+            followers: [(master + 1) % 3, (master + 2) % 3],
             leader,
         }
     }
 
-    /// Waits until a broker that is on none of these hosts answers `SEND_OK`.
-    #[track_caller]
-    pub(super) fn await_master_without(&self, fault: &str, hosts: &[usize]) {
-        let takes_sends =
-            |host: usize| self.set.brokers[host].wire().send("Probe", "", "x").code == 0;
-        let started = Instant::now();
-        wait_until(&format!("a master after {fault}"), || {
-            (0..3).filter(|host| !hosts.contains(host)).any(takes_sends)
-        });
-        println!(
-            "SEND_OK {:.1} s after {fault}",
-            started.elapsed().as_secs_f64()
-        );
+    fn is_leader(&self, host: usize) -> bool {
+        let address = format!("{}:{METRICS_PORT}", self.hosts[host].ip);
+        let metrics = http::get(&address, "/metrics").body;
+        metrics
+            .lines()
+            .any(|line| line == "retrorocket_controller_leader 1")
     }
 
-    /// The same, and then until the Java client has found that broker.
+    /// Sends to `Later` with this option until an event of this kind reports `SEND_OK`.
+    fn send_pending(&mut self, option: &str, event_kind: &str) {
+        let app = &mut self.apps[0];
+        let body = wait_for("a send", || {
+            let prefix = format!("later{:x}-", fastrand::u64(..));
+            app.run(&format!("send topic=Later prefix={prefix} {option}"));
+            let body = format!("{prefix}0");
+            let is_acknowledged = app
+                .events(event_kind)
+                .iter()
+                .any(|event| event["body"] == body && event["status"] == "SEND_OK");
+            is_acknowledged.then_some(body)
+        });
+        self.pending.insert(body);
+    }
+
+    /// Waits until a broker that is on none of these hosts answers `SEND_OK`, and prints how long
+    /// that took.
+    #[track_caller]
+    pub(super) fn await_master_without(&self, fault: &str, hosts: &[usize]) {
+        let started = Instant::now();
+        wait_until(&format!("a master after {fault}"), || {
+            BROKERS
+                .into_iter()
+                .filter(|host| !hosts.contains(host))
+                .any(|host| self.replicas.brokers[host].wire().takes_sends())
+        });
+        let seconds = started.elapsed().as_secs_f64();
+        println!("SEND_OK {seconds:.1} s after {fault}");
+    }
+
+    /// Does what [`Self::await_master_without`] does, and then waits until the Java client has
+    /// found that broker.
     #[track_caller]
     pub(super) fn await_service_without(&self, fault: &str, hosts: &[usize]) {
         self.await_master_without(fault, hosts);
@@ -157,79 +202,79 @@ impl<'a> Cluster<'a> {
         self.apps[0].wait_for_more_sends(count);
     }
 
+    /// The server on a host.
     pub(super) fn process(&mut self, host: usize) -> &mut Process {
-        match host {
-            0..3 => &mut self.set.brokers[host].process,
-            _ => &mut self.set.name_servers[host - 3].process,
+        match name_server_index(host) {
+            Some(index) => &mut self.replicas.name_servers[index].process,
+            None => &mut self.replicas.brokers[host].process,
         }
     }
 
+    /// Starts the server on a host again, after it was killed.
     pub(super) fn restart(&mut self, host: usize) {
-        self.hosts[host].within(|| match host {
-            0..3 => self.set.brokers[host].restart(self.site, Kind::Ours),
-            _ => self.set.name_servers[host - 3].restart(self.site, Kind::Ours),
+        self.hosts[host].within(|| match name_server_index(host) {
+            Some(index) => self.replicas.name_servers[index].restart(self.site, Kind::Ours),
+            None => self.replicas.brokers[host].restart(self.site, Kind::Ours),
         });
     }
 
+    /// Kills the server on a host, and deletes its data.
     pub(super) fn empty_disk(&mut self, host: usize) {
         self.process(host).kill();
         fs::remove_dir_all(self.hosts[host].disk.join("data")).unwrap();
     }
 
-    /// Returns how many bytes the hosts' logs lost.
+    /// Cuts the power of these hosts at once, and returns how many bytes their commit logs lost.
     pub(super) fn cut_power(&mut self, hosts: &[usize]) -> usize {
-        // Frozen first, or a server would see errors that a dead one does not.
-        hosts
-            .iter()
-            .for_each(|host| self.process(*host).signal(Signal::STOP));
-        let written = |cluster: &Self| {
-            hosts
-                .iter()
-                .map(|host| cluster.log(*host).len())
-                .sum::<usize>()
-        };
-        let before = written(self);
+        // The servers are frozen first, or they would see errors that a dead server does not see.
+        for &host in hosts {
+            self.process(host).signal(Signal::STOP);
+        }
+        let bytes_before = self.total_log_bytes(hosts);
         for &host in hosts {
             self.hosts[host].cut_power();
             self.process(host).kill();
             self.hosts[host].remount();
         }
-        before - written(self)
+        bytes_before - self.total_log_bytes(hosts)
     }
 
+    /// Brings a host back after a power cut.
     pub(super) fn boot(&mut self, host: usize) {
         self.hosts[host].reconnect();
         self.restart(host);
     }
 
-    /// Up to its last byte that is not zero. These tests do not outgrow the first file.
-    fn log(&self, host: usize) -> Vec<u8> {
-        let mut log = fs::read(
-            self.hosts[host]
-                .disk
-                .join("data/commitlog/00000000000000000000"),
-        )
-        .unwrap_or_default();
-        let pages = log
-            .chunks(4096)
-            .rposition(|page| page != [0; 4096])
-            .map_or(0, |last| last + 1);
-        log.truncate(
-            log[..pages * 4096]
-                .iter()
-                .rposition(|byte| *byte != 0)
-                .map_or(0, |last| last + 1),
-        );
+    fn total_log_bytes(&self, hosts: &[usize]) -> usize {
+        hosts.iter().map(|host| self.commit_log(*host).len()).sum()
+    }
+
+    /// A host's commit log, up to its last byte that is not zero. These tests do not outgrow the
+    /// first file. A host without a log gives no bytes.
+    fn commit_log(&self, host: usize) -> Vec<u8> {
+        const EMPTY_PAGE: [u8; 4096] = [0; 4096];
+        let path = self.hosts[host]
+            .disk
+            .join("data/commitlog")
+            .join(FIRST_FILE);
+        let mut log = fs::read(path).unwrap_or_default();
+        // Whole pages go first, since a debug build is slow to look at megabytes one by one.
+        while log.ends_with(&EMPTY_PAGE) {
+            log.truncate(log.len() - EMPTY_PAGE.len());
+        }
+        while log.ends_with(&[0]) {
+            log.pop();
+        }
         log
     }
 
     pub(super) fn check_promises(mut self) {
-        self.calm();
+        self.prepare_for_fault();
         self.apps[0].wait_to_receive("later", &self.pending);
         promises::check(&mut self.apps);
         wait_until("three equal logs", || {
-            let logs = [0, 1, 2].map(|host| self.log(host));
-            !logs[0].is_empty() && logs.iter().all(|log| *log == logs[0])
+            let [first, second, third] = BROKERS.map(|host| self.commit_log(host));
+            !first.is_empty() && first == second && first == third
         });
     }
 }

@@ -1,4 +1,5 @@
-//! The simulation's faults, on real processes under the stock client. They need root: run `compat-tests/faults`.
+//! The simulation's faults, on real processes under the stock client. These tests need root: run
+//! `compat-tests/faults`.
 
 mod cluster;
 mod hosts;
@@ -6,10 +7,10 @@ mod hosts;
 use retrorocket_compat_tests::{Driver, Site, wait_for, wait_until};
 use rustix::process::Signal;
 
-use self::cluster::{CONTROLLERS, Cluster, Roles};
+use self::cluster::{CONTROLLERS, Cluster, NAME_SERVER_PORT, Roles};
 use self::hosts::APPLICATIONS;
 
-/// Only checkpoints sync the log, so that a power cut takes seconds of it.
+/// With these settings only checkpoints sync the log, so a power cut loses seconds of messages.
 const RARE_SYNCS: &str = "flushCommitLogTimed=true\nflushIntervalCommitLog=600000";
 
 #[test]
@@ -17,7 +18,7 @@ const RARE_SYNCS: &str = "flushCommitLogTimed=true\nflushIntervalCommitLog=60000
 fn a_master_that_cannot_hear_or_cannot_be_heard_is_replaced() {
     let site = Site::default();
     let mut cluster = Cluster::start(&site, "");
-    // Applications still reach it, so it goes on storing what it can never confirm.
+    // Applications still reach the master, so it goes on storing messages that it cannot confirm.
     for (fault, rule) in [
         (
             "the master stopped hearing servers",
@@ -29,10 +30,10 @@ fn a_master_that_cannot_hear_or_cannot_be_heard_is_replaced() {
         ),
         (
             "the master could call no name server",
-            "OUTPUT -p tcp --dport 9876".into(),
+            format!("OUTPUT -p tcp --dport {NAME_SERVER_PORT}"),
         ),
     ] {
-        let Roles { master, .. } = cluster.calm();
+        let master = cluster.prepare_for_fault().master;
         cluster.hosts[master].drop_packets(&rule);
         cluster.await_service_without(fault, &[master]);
         cluster.hosts[master].reconnect();
@@ -40,45 +41,56 @@ fn a_master_that_cannot_hear_or_cannot_be_heard_is_replaced() {
     cluster.check_promises();
 }
 
+/// A follower and the controllers' leader lose the packets of one iptables chain. The master is
+/// then killed while that follower is behind.
+fn partition_follower_and_leader(cluster: &mut Cluster<'_>, chain: &str) {
+    let Roles {
+        master,
+        followers,
+        leader,
+    } = cluster.prepare_for_fault();
+    let follower = followers[0];
+    cluster.hosts[follower].drop_packets(chain);
+    cluster.hosts[leader].drop_packets(chain);
+    cluster.await_service_without(
+        &format!("a follower and the leader lost {chain}"),
+        &[follower],
+    );
+
+    // The follower gets through to the controllers again, but falls further behind.
+    let from_master = format!("INPUT -s {}", cluster.hosts[master].ip);
+    cluster.hosts[follower].reconnect();
+    cluster.hosts[follower].drop_packets(&from_master);
+    cluster.await_sends(150);
+    cluster.process(master).kill();
+    cluster.await_service_without("the master was then killed", &[master]);
+
+    cluster.hosts[follower].reconnect();
+    cluster.hosts[leader].reconnect();
+    cluster.restart(master);
+}
+
+/// The master and the controllers' leader can reach each other, and nobody else.
+fn cut_off_master_with_leader(cluster: &mut Cluster<'_>) {
+    let Roles { master, leader, .. } = cluster.prepare_for_fault();
+    for (host, other) in [(master, leader), (leader, master)] {
+        let other_ip = &cluster.hosts[other].ip;
+        cluster.hosts[host].drop_packets(&format!("INPUT ! -s {other_ip}"));
+        cluster.hosts[host].drop_packets(&format!("OUTPUT ! -d {other_ip}"));
+    }
+    cluster.await_service_without("the master and the leader were cut off together", &[master]);
+    cluster.hosts[master].reconnect();
+    cluster.hosts[leader].reconnect();
+}
+
 #[test]
 #[ignore = "needs root"]
 fn partitions_of_followers_and_controllers_are_survived() {
     let site = Site::default();
     let mut cluster = Cluster::start(&site, "");
-    for chain in ["INPUT", "OUTPUT"] {
-        let Roles {
-            master,
-            followers: [behind, _],
-            leader,
-        } = cluster.calm();
-        [behind, leader]
-            .iter()
-            .for_each(|host| cluster.hosts[*host].drop_packets(chain));
-        cluster.await_service_without(
-            &format!("a follower and the leader lost {chain}"),
-            &[behind],
-        );
-        // The follower gets through to the controllers again, but falls further behind.
-        cluster.hosts[behind].reconnect();
-        cluster.hosts[behind].drop_packets(&format!("INPUT -s {}", cluster.hosts[master].ip));
-        cluster.await_sends(150);
-        cluster.process(master).kill();
-        cluster.await_service_without("the master was then killed", &[master]);
-        [behind, leader]
-            .iter()
-            .for_each(|host| cluster.hosts[*host].reconnect());
-        cluster.restart(master);
-    }
-
-    let Roles { master, leader, .. } = cluster.calm();
-    for (host, other) in [(master, leader), (leader, master)] {
-        cluster.hosts[host].drop_packets(&format!("INPUT ! -s {}", cluster.hosts[other].ip));
-        cluster.hosts[host].drop_packets(&format!("OUTPUT ! -d {}", cluster.hosts[other].ip));
-    }
-    cluster.await_service_without("the master and the leader were cut off together", &[master]);
-    [master, leader]
-        .iter()
-        .for_each(|host| cluster.hosts[*host].reconnect());
+    partition_follower_and_leader(&mut cluster, "INPUT");
+    partition_follower_and_leader(&mut cluster, "OUTPUT");
+    cut_off_master_with_leader(&mut cluster);
     cluster.check_promises();
 }
 
@@ -87,34 +99,45 @@ fn partitions_of_followers_and_controllers_are_survived() {
 fn what_a_power_cut_takes_from_one_replica_is_not_lost() {
     let site = Site::default();
     let mut cluster = Cluster::start(&site, RARE_SYNCS);
-    let Roles { master, leader, .. } = cluster.calm();
+    let Roles { master, leader, .. } = cluster.prepare_for_fault();
     cluster.cut_power(&[master, leader]);
     cluster.await_service_without("the master and the leader lost power", &[master]);
-    [master, leader].iter().for_each(|host| cluster.boot(*host));
+    cluster.boot(master);
+    cluster.boot(leader);
 
-    // These two are back before anyone has missed them, and look like members.
+    // In the next two faults a replica is back before anyone has missed it. It still counts as in
+    // sync, although it has lost the end of its log.
     let Roles {
-        master,
-        followers: [follower, _],
-        ..
-    } = cluster.calm();
+        master, followers, ..
+    } = cluster.prepare_for_fault();
+    let follower = followers[0];
     cluster.cut_power(&[follower]);
     cluster.boot(follower);
     cluster.process(master).kill();
     cluster.await_service_without("a follower rebooted and the master was killed", &[master]);
     cluster.restart(master);
+
     wait_until("a cut that comes between checkpoints", || {
-        let Roles { master, .. } = cluster.calm();
+        let master = cluster.prepare_for_fault().master;
         let lost_bytes = cluster.cut_power(&[master]);
         cluster.boot(master);
-        cluster.await_service_without(
-            &format!("the master rebooted without {lost_bytes} bytes"),
-            &[master],
-        );
-        // More than the one send that can have been under way.
+        let fault = format!("the master rebooted without {lost_bytes} bytes");
+        cluster.await_service_without(&fault, &[master]);
+        // The loss must be larger than the one send that can have been under way.
         lost_bytes > 1000
     });
     cluster.check_promises();
+}
+
+/// The position in `CONTROLLERS` of the name server to which an application is connected.
+fn connected_name_server(site: &Site, cluster: &Cluster<'_>, app: &Driver) -> Option<usize> {
+    let list_sockets = format!("ss -Htnp state established dport = :{NAME_SERVER_PORT}");
+    let sockets = hosts::run(site, &list_sockets);
+    let owner = format!("pid={},", app.id());
+    let socket = sockets.lines().find(|line| line.contains(&owner))?;
+    CONTROLLERS
+        .iter()
+        .position(|host| socket.contains(&format!("{}:", cluster.hosts[*host].ip)))
 }
 
 #[test]
@@ -122,28 +145,25 @@ fn what_a_power_cut_takes_from_one_replica_is_not_lost() {
 fn a_default_client_passes_over_silent_name_servers_to_the_new_master() {
     let site = Site::default();
     let mut cluster = Cluster::start(&site, "");
-    let Roles { master, .. } = cluster.calm();
-    let mut app = Driver::start(&site, &cluster.set.name_server_list);
+    let master = cluster.prepare_for_fault().master;
+    let mut app = Driver::start(&site, &cluster.replicas.name_server_list);
     app.run("stream topic=Later prefix=default pauseMillis=100");
-    let name_server = || {
-        let sockets = hosts::run(&site, "ss -Htnp state established dport = :9876");
-        let socket = sockets
-            .lines()
-            .find(|line| line.contains(&format!("pid={},", app.id())))?;
-        CONTROLLERS
-            .into_iter()
-            .find(|host| socket.contains(&format!("{}:", cluster.hosts[*host].ip)))
-    };
-    let last_asked = wait_for("a poll", name_server);
-    wait_until("the name server to hang up", || name_server().is_none());
-    // Whichever it tries next is silent.
-    let [dead, unreachable] = [1, 2].map(|step| CONTROLLERS[(last_asked + step) % 3]);
+    let connected = || connected_name_server(&site, &cluster, &app);
+    let last_asked = wait_for("a poll", connected);
+    wait_until("the name server to hang up", || connected().is_none());
+
+    // Both other name servers fall silent, so the client meets one whichever it tries next.
+    let dead = CONTROLLERS[(last_asked + 1) % 3];
+    let unreachable = CONTROLLERS[(last_asked + 2) % 3];
     cluster.hosts[unreachable].drop_packets(&format!("INPUT -s {APPLICATIONS}"));
     cluster.cut_power(&[master, dead]);
     cluster.await_master_without("the master and a name server lost power", &[master]);
     app.wait_for_more_sends(3);
-    [master, dead].iter().for_each(|host| cluster.boot(*host));
+
+    cluster.boot(master);
+    cluster.boot(dead);
     cluster.hosts[unreachable].reconnect();
+    // The logs can be compared only once every application has stopped sending.
     drop(app);
     cluster.check_promises();
 }
@@ -153,13 +173,53 @@ fn a_default_client_passes_over_silent_name_servers_to_the_new_master() {
 fn with_sync_flush_every_host_may_lose_power_at_once() {
     let site = Site::default();
     let mut cluster = Cluster::start(&site, &format!("{RARE_SYNCS}\nflushDiskType=SYNC_FLUSH"));
-    for order in [[0, 1, 2, 3, 4, 5], [5, 4, 3, 2, 1, 0]] {
-        cluster.calm();
-        cluster.cut_power(&order);
-        order.iter().for_each(|host| cluster.boot(*host));
+    let brokers_first = [0, 1, 2, 3, 4, 5];
+    let controllers_first = [5, 4, 3, 2, 1, 0];
+    for hosts in [brokers_first, controllers_first] {
+        cluster.prepare_for_fault();
+        cluster.cut_power(&hosts);
+        for host in hosts {
+            cluster.boot(host);
+        }
         cluster.await_service_without("all hosts were back", &[]);
     }
     cluster.check_promises();
+}
+
+fn freeze_master_and_leader(cluster: &mut Cluster<'_>) {
+    let Roles { master, leader, .. } = cluster.prepare_for_fault();
+    cluster.process(master).signal(Signal::STOP);
+    cluster.process(leader).signal(Signal::STOP);
+    // A frozen name server still takes connections, so the Java client waits until it wakes.
+    cluster.await_master_without("the master and the leader froze", &[master]);
+    cluster.process(leader).signal(Signal::CONT);
+    cluster.await_service_without("the leader woke", &[master]);
+    cluster.process(master).signal(Signal::CONT);
+}
+
+fn empty_disks_of_master_and_leader(cluster: &mut Cluster<'_>) {
+    let Roles { master, leader, .. } = cluster.prepare_for_fault();
+    cluster.empty_disk(master);
+    cluster.empty_disk(leader);
+    cluster.restart(master);
+    cluster.restart(leader);
+    cluster.await_service_without("the master and the leader lost their disks", &[master]);
+}
+
+fn kill_controllers_and_then_master(cluster: &mut Cluster<'_>) {
+    let Roles {
+        master, followers, ..
+    } = cluster.prepare_for_fault();
+    for host in CONTROLLERS {
+        cluster.process(host).kill();
+    }
+    cluster.await_service_without("every controller was killed", &followers);
+    cluster.process(master).kill();
+    for host in CONTROLLERS {
+        cluster.restart(host);
+    }
+    cluster.await_service_without("they came back to a dead master", &[master]);
+    cluster.restart(master);
 }
 
 #[test]
@@ -167,35 +227,8 @@ fn with_sync_flush_every_host_may_lose_power_at_once() {
 fn pauses_emptied_disks_and_lost_controllers_are_survived() {
     let site = Site::default();
     let mut cluster = Cluster::start(&site, "");
-    let Roles { master, leader, .. } = cluster.calm();
-    [master, leader]
-        .iter()
-        .for_each(|host| cluster.process(*host).signal(Signal::STOP));
-    // A frozen name server still takes connections, so its clients wait for it.
-    cluster.await_master_without("the master and the leader froze", &[master]);
-    cluster.process(leader).signal(Signal::CONT);
-    cluster.await_service_without("the leader woke", &[master]);
-    cluster.process(master).signal(Signal::CONT);
-
-    let Roles { master, leader, .. } = cluster.calm();
-    [master, leader]
-        .iter()
-        .for_each(|host| cluster.empty_disk(*host));
-    [master, leader]
-        .iter()
-        .for_each(|host| cluster.restart(*host));
-    cluster.await_service_without("the master and the leader lost their disks", &[master]);
-
-    let Roles {
-        master, followers, ..
-    } = cluster.calm();
-    CONTROLLERS
-        .iter()
-        .for_each(|host| cluster.process(*host).kill());
-    cluster.await_service_without("every controller was killed", &followers);
-    cluster.process(master).kill();
-    CONTROLLERS.iter().for_each(|host| cluster.restart(*host));
-    cluster.await_service_without("they came back to a dead master", &[master]);
-    cluster.restart(master);
+    freeze_master_and_leader(&mut cluster);
+    empty_disks_of_master_and_leader(&mut cluster);
+    kill_controllers_and_then_master(&mut cluster);
     cluster.check_promises();
 }
