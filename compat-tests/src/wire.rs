@@ -121,6 +121,17 @@ impl Wire {
         }
     }
 
+    /// Waits for the server to close the connection. Any byte that it sends first is a failure, and
+    /// so is a connection that stays open.
+    #[track_caller]
+    pub fn assert_closed(&mut self) {
+        match self.stream.read(&mut [0]) {
+            Ok(count) => assert_eq!(count, 0, "the server answered"),
+            // A close with unread input arrives as a reset.
+            Err(error) => assert_eq!(error.kind(), io::ErrorKind::ConnectionReset),
+        }
+    }
+
     /// Reads the next frame from the socket.
     pub fn read_frame(&mut self) -> io::Result<Answer> {
         let mut length = [0; LENGTH_BYTES];

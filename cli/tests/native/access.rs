@@ -82,7 +82,7 @@ fn an_address_on_no_list_is_disconnected() {
     let site = Site::default();
     let (name_server, broker) = start_with_allow_lists(&site);
     for address in [&broker.address, &name_server.address] {
-        assert!(connect_from(UNLISTED, address).read_frame().is_err());
+        connect_from(UNLISTED, address).assert_closed();
     }
 }
 
@@ -95,13 +95,17 @@ fn only_a_listed_replica_gets_the_log() {
         .ok();
 
     // A slave reports its log offset. The master answers with an offset, a length and the log.
-    let gets_log = |source| {
-        let mut stream = connect_from(source, &broker.replication_address()).stream;
-        stream.write_all(&0u64.to_be_bytes()).is_ok() && stream.read_exact(&mut [0; 12]).is_ok()
-    };
-    assert!(gets_log(REPLICA));
-    assert!(!gets_log(CLIENT));
-    assert!(!gets_log(ADMIN));
+    let first_report = 0u64.to_be_bytes();
+    let mut replica = connect_from(REPLICA, &broker.replication_address());
+    replica.stream.write_all(&first_report).unwrap();
+    replica.stream.read_exact(&mut [0; 12]).unwrap();
+
+    for source in [CLIENT, ADMIN] {
+        let mut wire = connect_from(source, &broker.replication_address());
+        // The master may have closed the connection already.
+        _ = wire.stream.write_all(&first_report);
+        wire.assert_closed();
+    }
 }
 
 #[test]

@@ -54,7 +54,7 @@ fn a_malformed_frame_closes_only_its_connection() {
             let mut wire = Wire::connect(address);
             // The server may close the connection before it has all of the frame.
             _ = wire.stream.write_all(frame);
-            assert!(!matches!(wire.stream.read(&mut [0]), Ok(1)));
+            wire.assert_closed();
         }
         let answer = bystander.call(request::UNKNOWN, Value::Null, b"");
         answer.assert_code(REQUEST_CODE_NOT_SUPPORTED);

@@ -4,14 +4,16 @@
 //! log, each after a header with its offset in 8 bytes and its length in 4.
 
 use std::fs;
-use std::io::{Read, Write};
+use std::io::{ErrorKind, Read, Write};
 use std::net::{TcpListener, TcpStream};
 
 use retrorocket_compat_tests::response::{
     FLUSH_SLAVE_TIMEOUT, PULL_RETRY_IMMEDIATELY, SERVICE_NOT_AVAILABLE, SLAVE_NOT_AVAILABLE,
     TOPIC_NOT_EXIST,
 };
-use retrorocket_compat_tests::{Broker, Kind, NameServer, SLAVE, Site, pull_flag, wait_until};
+use retrorocket_compat_tests::{
+    Broker, Kind, NameServer, PATIENCE, SLAVE, Site, pull_flag, wait_until,
+};
 use rustix::process::Signal;
 
 const SMALL_FILES: &str = "mapedFileSizeCommitLog=4096";
@@ -174,9 +176,14 @@ fn a_master_that_returns_empty_never_corrupts_its_slave() {
 }
 
 /// Plays the master for one connection, and sends this much garbage as the start of the log. The
-/// slave must report no offset but 0.
+/// slave must report no offset but 0, and must hang up.
 fn feed_garbage(listener: &TcpListener, length: u32) {
     let (mut stream, _) = listener.accept().unwrap();
+    stream.set_read_timeout(Some(PATIENCE)).unwrap();
+    let mut first_report = [0; 8];
+    stream.read_exact(&mut first_report).unwrap();
+    assert_eq!(u64::from_be_bytes(first_report), 0);
+
     let mut part = Vec::new();
     part.extend(0u64.to_be_bytes());
     part.extend(length.to_be_bytes());
@@ -184,7 +191,9 @@ fn feed_garbage(listener: &TcpListener, length: u32) {
     stream.write_all(&part).unwrap();
 
     let mut reports = Vec::new();
-    _ = stream.read_to_end(&mut reports);
+    if let Err(error) = stream.read_to_end(&mut reports) {
+        assert_eq!(error.kind(), ErrorKind::ConnectionReset);
+    }
     assert!(reports.iter().all(|byte| *byte == 0), "{reports:?}");
 }
 
