@@ -316,6 +316,22 @@ fn an_operator_can_force_an_election_and_controllers_can_lose_their_disks() {
     assert_eq!(wire.await_message("T", 0).bodies(), ["kept"]);
 }
 
+/// The size of each in-sync set that the controller has logged since all replicas were first in
+/// sync. No request shows a set that lasted only a moment. A line names the master, which is a
+/// member, and the members, so the size is the number of brokers in the line.
+fn in_sync_sizes_since_full(replicas: &Replicas) -> Vec<usize> {
+    let count_brokers = |line: &str| {
+        let is_named = |broker: &&Broker| line.contains(&broker.address);
+        replicas.brokers.iter().filter(is_named).count()
+    };
+    let log = replicas.name_servers[0].process.stderr();
+    log.lines()
+        .filter(|line| line.contains("in sync") || line.contains("in_sync"))
+        .map(count_brokers)
+        .skip_while(|size| *size < replicas.brokers.len())
+        .collect()
+}
+
 #[test]
 fn a_stopping_master_leaves_two_in_sync_and_is_not_ready() {
     let site = Site::default();
@@ -328,10 +344,13 @@ fn a_stopping_master_leaves_two_in_sync_and_is_not_ready() {
 
     assert!(replicas.brokers[old].process.stop().success());
     let new = replicas.await_in_sync(2);
-    let log = replicas.name_servers[0].process.stderr();
-    for line in log.lines().filter(|line| line.contains("epoch 2")) {
-        assert_contains(line, "\", \"");
-    }
+    let epoch = replicas.brokers[new].wire().status("failoverEpoch");
+    assert!(epoch >= Some(2), "no new epoch began: {epoch:?}");
+    let sizes = wait_for("the controller to log the smaller set", || {
+        let sizes = in_sync_sizes_since_full(&replicas);
+        (sizes.last() == Some(&2)).then_some(sizes)
+    });
+    assert!(sizes.iter().all(|size| *size >= 2), "{sizes:?}");
     let table = site.admin(&replicas.name_server_list, "getSyncStateSet");
     assert_contains(&table, "unreachable");
 
