@@ -174,6 +174,8 @@ fn a_handover_relays_and_a_master_outlives_its_controllers() {
     // An unlock that is sent to a follower must not free the lock there.
     assert!(gets_lock(&mut old_wire, "relayed"));
     new_wire.unlock("relayed", "g", "T");
+
+    // The offset that only the follower knows must survive the master's table of offsets.
     new_wire.commit("late", "T", 1);
     old_wire.commit("other", "T", 1);
 
@@ -191,6 +193,8 @@ fn a_handover_relays_and_a_master_outlives_its_controllers() {
     assert_eq!(replicas.await_master_other_than(old), new);
     assert!(!gets_lock(&mut new_wire, "direct"));
     assert!(gets_lock(&mut old_wire, "relayed"));
+    assert_eq!(new_wire.committed("late", "T"), 1);
+    assert_eq!(new_wire.committed("other", "T"), 1);
 
     for name_server in &mut replicas.name_servers {
         name_server.process.kill();
