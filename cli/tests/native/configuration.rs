@@ -66,6 +66,7 @@ fn each_sample_gives_what_is_expected() {
         let (server, _) = name.split_once('-').unwrap();
         let output = print_settings(server, &fs::read(&path).unwrap());
         let expectations = fs::read_to_string(path.with_extension("expect")).unwrap();
+        assert!(!expectations.is_empty(), "nothing is expected of {name}");
         for expectation in expectations.lines() {
             check_expectation(&name, expectation, &output);
         }

@@ -114,6 +114,8 @@ fn a_read_only_console_neither_offers_nor_takes_actions() {
     let (name_server, _broker) = site.single(Kind::Ours, "");
     let writable = site.start_console(&name_server.address, &[]);
     let read_only = site.start_console(&name_server.address, &["--read-only"]);
+    assert_contains(&page(&writable, "/topics"), "/action");
+    assert_contains(&page(&read_only, "/topics"), "BenchmarkTest");
     assert_lacks(&page(&read_only, "/topics"), "/action");
 
     let form = format!("secret={}&{SEND_ACTION}", form_secret(&writable));

@@ -79,6 +79,7 @@ fn servers_start_log_and_stop_by_their_scripts() {
 
     // Our `mqshutdown` signals only the holders of the pid files under this test's home.
     let abort_file = first.root.join("abort");
+    assert!(abort_file.exists());
     run_script(&site, &format!("mqshutdown broker {}", first.port)).ok();
     assert!(!abort_file.exists());
     assert!(first.process.wait().success());

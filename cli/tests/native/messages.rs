@@ -245,6 +245,10 @@ fn d18_a_rolled_back_message_is_not_found_by_its_key() {
     let mut wire = broker.wire();
     let withdrawn = wire.prepare("T", "withdrawn");
     wire.roll_back_transaction(withdrawn.log_offset()).ok();
+    let kept = wire.prepare("T", "kept");
+    wire.commit_transaction(kept.log_offset()).ok();
+
+    assert_eq!(wire.find("T", "kept").bodies(), ["kept"]);
     wire.find("T", "withdrawn").assert_code(QUERY_NOT_FOUND);
 }
 

@@ -61,6 +61,7 @@ fn a_malformed_frame_closes_only_its_connection() {
     }
 
     broker.process.wait_for_log("speaks HTTP");
+    broker.process.wait_for_log("closed the connection");
     let logged = broker
         .process
         .stderr()

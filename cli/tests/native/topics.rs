@@ -76,6 +76,11 @@ fn d8_a_refused_name_creates_nothing() {
     assert_eq!(topics(&mut wire), topics_before);
     broker.process.stop();
     assert_eq!(count_queue_folders(&broker), 0);
+
+    broker.restart(&site, Kind::Ours);
+    broker.wire().send("Allowed", "", "x").ok();
+    broker.process.stop();
+    assert_eq!(count_queue_folders(&broker), 1);
 }
 
 #[test]
@@ -140,6 +145,7 @@ fn a_deleted_topic_never_comes_back() {
     wire.send_back(old_message, 1).ok();
     let old_transaction = wire.prepare("T", "old, prepared").log_offset();
 
+    wire.view_message(old_message).ok();
     wire.delete_topic("T");
     wire.commit("readers", "T", 0);
     wire.pull("T", 0)

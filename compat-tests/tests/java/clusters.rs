@@ -36,6 +36,7 @@ fn a_clean_restart_repeats_nothing() {
     first.run("consume group=g topic=T tags=A");
     second.run("consume group=g topic=T tags=A");
     first.run("send topic=T prefix=other tag=B count=8");
+    assert_eq!(first.acknowledged().len(), 8);
 
     // The members may repeat messages until they have split the queues, so these are not counted.
     first.run("stream topic=T prefix=warm");

@@ -5,7 +5,7 @@ use std::fs;
 
 use retrorocket_compat_tests::response::SYSTEM_ERROR;
 use retrorocket_compat_tests::{
-    Driver, Kind, SLAVE, Site, Wire, assert_contains, pull_flag, repository, wait_until,
+    Broker, Driver, Kind, SLAVE, Site, Wire, assert_contains, pull_flag, repository, wait_until,
 };
 use serde_json::json;
 
@@ -54,9 +54,8 @@ fn the_stock_client_gets_exactly_the_matches_through_retries_restarts_and_a_slav
 
     app.run("leave group=g");
     app.run("send topic=T prefix=c count=30");
-    wait_until("the slave", || {
-        slave.wire().status("commitLogMaxOffset") == master.wire().status("commitLogMaxOffset")
-    });
+    let log_end = |broker: &Broker| broker.wire().status("commitLogMaxOffset").unwrap();
+    wait_until("the slave", || log_end(&slave) == log_end(&master));
     master.process.kill();
     name_server.await_route("T", &["broker-a:1"]);
     app.run("consume group=g topic=T filter=filter");

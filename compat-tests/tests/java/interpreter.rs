@@ -220,6 +220,7 @@ fn the_interpreter_agrees_with_javac() {
         append_random_record(&mut rng, queue_offset, &mut log);
     }
     let cases = cases();
+    assert!(!cases.is_empty());
     let mut java_results = java_results(&cases, &log).into_iter();
 
     // One difference is reported for each case.

@@ -48,6 +48,7 @@ fn check_alert_rules(site: &Site, metrics: &str) {
     let path = repository().join("conf/alerts.yml");
     let rules = fs::read_to_string(&path).unwrap();
     let metric_name = Regex::new(r"(rocketmq|retrorocket)_\w+").unwrap();
+    assert!(metric_name.is_match(&rules), "the rules use no metric");
     for name in metric_name.find_iter(&rules) {
         assert_contains(metrics, &format!("\n{}{{", name.as_str()));
     }
