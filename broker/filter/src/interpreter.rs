@@ -1,106 +1,80 @@
 //! Running a checked filter on one message, within a budget.
 
-use std::borrow::Cow;
-use std::io;
+use crate::environment::{Environment, Native};
+use crate::error::{Fault, MAX_EXCEPTION_CHARS};
+use crate::exceptions;
+use crate::tree::{Catch, ENTRY_FUNCTION, Expression, Function, Statement, Switch, Try};
+use crate::value::Value;
 
-use retrorocket_message::compression;
-use retrorocket_message::record::{Record, sys_flag};
-
-use crate::tree::{Expression, Function, Statement};
-use crate::types::exception_lineage;
-use crate::value::{Value, null_pointer, thrown};
-use crate::{Budget, Fault};
-
-/// Of statements, expressions and calls together. It bounds the native stack.
+/// How deep statements, expressions and calls may nest together. This bounds the native stack.
 const MAX_DEPTH: u32 = 300;
+/// A character takes up to two UTF-16 code units.
+const MAX_EXCEPTION_UNITS: usize = 2 * MAX_EXCEPTION_CHARS;
 
-pub(crate) struct Machine<'a> {
+struct Interpreter<'a> {
     functions: &'a [Function],
-    pub(crate) record: &'a Record<'a>,
-    pub(crate) group: &'a str,
-    budget: &'a mut Budget,
-    body: Option<Cow<'a, [u8]>>,
-    /// It stands still while a field's value is worked out.
-    pub(crate) clock: Option<i64>,
+    environment: Environment<'a>,
     depth: u32,
 }
 
+/// Where control goes after a statement.
 enum Flow {
     Next,
     Break,
     Return(Value),
 }
 
-impl<'a> Machine<'a> {
-    pub(crate) fn run(
-        functions: &'a [Function],
-        record: &'a Record<'a>,
-        group: &'a str,
-        budget: &'a mut Budget,
-    ) -> Result<bool, Fault> {
-        let mut machine = Self {
-            functions,
-            record,
-            group,
-            budget,
-            body: None,
-            clock: None,
-            depth: 0,
-        };
-        match machine.call(0, vec![Value::Opaque; 2])? {
-            Value::Boolean(verdict) => Ok(verdict),
-            _ => Err(Fault::Impossible("match ended without a result".into())),
+/// Calls the filter's `match` method.
+pub(crate) fn run<'a>(
+    functions: &'a [Function],
+    environment: Environment<'a>,
+) -> Result<bool, Fault> {
+    let mut interpreter = Interpreter {
+        functions,
+        environment,
+        depth: 0,
+    };
+    let message_and_context = vec![Value::Opaque; 2];
+    match interpreter.call(ENTRY_FUNCTION, message_and_context)? {
+        Value::Boolean(verdict) => Ok(verdict),
+        _ => Err(Fault::Impossible("match ended without a result".into())),
+    }
+}
+
+impl Interpreter<'_> {
+    fn call(&mut self, index: usize, arguments: Vec<Value>) -> Result<Value, Fault> {
+        let function = &self.functions[index];
+        let mut locals = arguments;
+        locals.resize(function.slot_count, Value::Null);
+        self.spend_bytes(size_of_val(locals.as_slice()))?;
+
+        let callers_clock = self.environment.frozen_clock_millis;
+        self.environment.frozen_clock_millis = function.frozen_clock_millis.or(callers_clock);
+        let flow = self.execute(&function.body, &mut locals);
+        self.environment.frozen_clock_millis = callers_clock;
+
+        match flow? {
+            Flow::Return(value) => Ok(value),
+            Flow::Next | Flow::Break => Ok(Value::Null),
         }
     }
 
-    pub(crate) fn spend_bytes(&mut self, bytes: usize) -> Result<(), Fault> {
-        self.budget.bytes = self
-            .budget
-            .bytes
-            .checked_sub(bytes)
-            .ok_or(Fault::Exceeded("text"))?;
-        Ok(())
+    fn call_native(&mut self, native: Native, arguments: &[Value]) -> Result<Value, Fault> {
+        // Charging for the arguments covers the result too. A library method that can make much
+        // more text than it is given charges for that itself.
+        self.spend_bytes(arguments.iter().map(Value::text_bytes).sum())?;
+        native(&mut self.environment, arguments)
     }
 
-    /// Inflated on first use.
-    pub(crate) fn body(&mut self) -> Result<&[u8], Fault> {
-        if self.body.is_none() && self.record.sys_flag() & sys_flag::COMPRESSED != 0 {
-            let mut inflated = Capped(Vec::new(), self.budget.bytes);
-            compression::inflate(self.record.sys_flag(), self.record.body, &mut inflated).map_err(
-                |error| match error.kind() {
-                    io::ErrorKind::WriteZero => Fault::Exceeded("text"),
-                    _ => Fault::Impossible(format!("the body cannot be inflated: {error}")),
-                },
-            )?;
-            self.spend_bytes(inflated.0.len())?;
-            self.body = Some(inflated.0.into());
-        }
-        Ok(self.body.as_deref().unwrap_or(self.record.body))
+    fn spend_bytes(&mut self, bytes: usize) -> Result<(), Fault> {
+        self.environment.budget.spend_bytes(bytes)
     }
 
-    fn call(&mut self, function: usize, mut locals: Vec<Value>) -> Result<Value, Fault> {
-        let Function { slots, body, clock } = &self.functions[function];
-        locals.resize(*slots, Value::Null);
-        self.spend_bytes(size_of_val(&*locals))?;
-        let outer_clock = self.clock;
-        self.clock = clock.or(outer_clock);
-        let flow = self.execute(body, &mut locals);
-        self.clock = outer_clock;
-        Ok(if let Flow::Return(value) = flow? {
-            value
-        } else {
-            Value::Null
-        })
-    }
-
+    /// Charges one step, and does `work` one level deeper.
     fn step<T>(&mut self, work: impl FnOnce(&mut Self) -> Result<T, Fault>) -> Result<T, Fault> {
-        self.budget.steps = self
-            .budget
-            .steps
-            .checked_sub(1)
-            .ok_or(Fault::Exceeded("steps"))?;
+        self.environment.budget.spend_step()?;
         if self.depth >= MAX_DEPTH {
-            return Err(Fault::Exceeded("nested calls"));
+            return Err(Fault::TOO_DEEP);
         }
         self.depth += 1;
         let result = work(self);
@@ -111,46 +85,26 @@ impl<'a> Machine<'a> {
     fn execute(&mut self, statement: &Statement, locals: &mut [Value]) -> Result<Flow, Fault> {
         self.step(|this| match statement {
             Statement::Evaluate(expression) => {
-                this.evaluate(expression, locals).map(|_| Flow::Next)
+                this.evaluate(expression, locals)?;
+                Ok(Flow::Next)
             }
             Statement::Block(body) => this.execute_all(body, locals),
-            Statement::If(condition, branches) => {
-                let holds = this.evaluate(condition, locals)?.is_true();
-                this.execute(&branches[usize::from(!holds)], locals)
-            }
-            Statement::Switch {
-                subject,
-                labels,
-                default,
-                body,
+            Statement::If {
+                condition,
+                then,
+                otherwise,
             } => {
-                let start = this.select(subject, labels, locals)?.unwrap_or(*default);
-                this.execute_all(&body[start..], locals).map(|flow| {
-                    if let Flow::Break = flow {
-                        Flow::Next
-                    } else {
-                        flow
-                    }
-                })
+                let holds = this.evaluate(condition, locals)?.is_true();
+                this.execute(if holds { then } else { otherwise }, locals)
             }
+            Statement::Switch(switch) => this.execute_switch(switch, locals),
             Statement::Break => Ok(Flow::Break),
             Statement::Return(value) => this.evaluate(value, locals).map(Flow::Return),
-            Statement::Throw(class, arguments) => {
-                let text = this
-                    .evaluate_all(arguments, locals)?
-                    .first()
-                    .map(Value::to_text)
-                    .unwrap_or_default();
-                Err(thrown(
-                    class,
-                    String::from_utf16_lossy(&text[..text.len().min(1000)]),
-                ))
+            Statement::Throw { class, arguments } => {
+                let arguments = this.evaluate_all(arguments, locals)?;
+                Err(new_exception(class, &arguments))
             }
-            Statement::Try {
-                body,
-                catches,
-                finally,
-            } => this.attempt(body, catches, finally, locals),
+            Statement::Try(statement) => this.execute_try(statement, locals),
         })
     }
 
@@ -164,47 +118,44 @@ impl<'a> Machine<'a> {
         Ok(Flow::Next)
     }
 
-    fn select(
-        &mut self,
-        subject: &Expression,
-        labels: &[(Expression, usize)],
-        locals: &mut [Value],
-    ) -> Result<Option<usize>, Fault> {
-        let subject = Some(self.evaluate(subject, locals)?)
-            .filter(|value| !value.is_null())
-            .ok_or_else(null_pointer)?;
-        for (label, start) in labels {
-            let label = self.evaluate(label, locals)?;
-            self.spend_bytes(size_of_val(label.text_or_empty()))?;
-            if label.equals(&subject) {
-                return Ok(Some(*start));
-            }
+    fn execute_switch(&mut self, switch: &Switch, locals: &mut [Value]) -> Result<Flow, Fault> {
+        let start = self.find_start(switch, locals)?;
+        match self.execute_all(&switch.body[start..], locals)? {
+            Flow::Break => Ok(Flow::Next),
+            flow => Ok(flow),
         }
-        Ok(None)
     }
 
-    fn attempt(
-        &mut self,
-        body: &Statement,
-        catches: &[(Vec<&'static str>, Statement)],
-        finally: &Statement,
-        locals: &mut [Value],
-    ) -> Result<Flow, Fault> {
-        let mut result = self.execute(body, locals);
-        if let Err(Fault::Thrown { class, .. }) = result {
-            self.spend_bytes(size_of_val(catches))?;
-            let lineage: Vec<_> = exception_lineage(class).collect();
-            if let Some((_, handler)) = catches
-                .iter()
-                .find(|it| it.0.iter().any(|class| lineage.contains(class)))
-            {
-                result = self.execute(handler, locals);
+    /// The index in a switch's body of the first statement to execute.
+    fn find_start(&mut self, switch: &Switch, locals: &mut [Value]) -> Result<usize, Fault> {
+        let subject = self.evaluate(&switch.subject, locals)?;
+        if subject.is_null() {
+            return Err(Fault::null_pointer());
+        }
+        for case in &switch.cases {
+            let label = self.evaluate(&case.label, locals)?;
+            self.spend_bytes(label.text_bytes())?;
+            if label.equals(&subject) {
+                return Ok(case.start);
             }
         }
+        Ok(switch.default_start)
+    }
+
+    fn execute_try(&mut self, statement: &Try, locals: &mut [Value]) -> Result<Flow, Fault> {
+        let mut result = self.execute(&statement.body, locals);
+        if let Err(Fault::Thrown { class, .. }) = result {
+            // The search takes no steps, so a long list of clauses is charged by its size.
+            self.spend_bytes(size_of_val(statement.catches.as_slice()))?;
+            if let Some(catch) = find_catch(&statement.catches, class) {
+                result = self.execute(&catch.handler, locals);
+            }
+        }
+        // A `finally` that returns could otherwise hide a limit.
         if let Err(Fault::Exceeded(_) | Fault::Impossible(_)) = result {
             return result;
         }
-        match self.execute(finally, locals)? {
+        match self.execute(&statement.finally, locals)? {
             Flow::Next => result,
             flow => Ok(flow),
         }
@@ -213,33 +164,41 @@ impl<'a> Machine<'a> {
     fn evaluate(&mut self, expression: &Expression, locals: &mut [Value]) -> Result<Value, Fault> {
         self.step(|this| match expression {
             Expression::Constant(value) => Ok(value.clone()),
-            Expression::Local(slot) => Ok(locals[*slot].clone()),
-            Expression::Assign(slot, value) => this
-                .evaluate(value, locals)
-                .inspect(|it| locals[*slot] = it.clone()),
-            Expression::Cast(to, value) => this.evaluate(value, locals)?.cast(*to),
-            Expression::Binary(operator, sides) => operator.apply(
-                &this.evaluate(&sides[0], locals)?,
-                &this.evaluate(&sides[1], locals)?,
-            ),
-            Expression::Conditional(parts) => {
-                let holds = this.evaluate(&parts[0], locals)?.is_true();
-                this.evaluate(&parts[if holds { 1 } else { 2 }], locals)
+            Expression::Local { slot } => Ok(locals[*slot].clone()),
+            Expression::Assign { slot, value } => {
+                let value = this.evaluate(value, locals)?;
+                locals[*slot] = value.clone();
+                Ok(value)
             }
-            Expression::Native(native, arguments) => {
+            Expression::Cast { target, operand } => this.evaluate(operand, locals)?.cast(*target),
+            Expression::Binary {
+                operator,
+                left,
+                right,
+            } => {
+                let left = this.evaluate(left, locals)?;
+                let right = this.evaluate(right, locals)?;
+                operator.apply(&left, &right)
+            }
+            Expression::Conditional {
+                condition,
+                then,
+                otherwise,
+            } => {
+                let holds = this.evaluate(condition, locals)?.is_true();
+                this.evaluate(if holds { then } else { otherwise }, locals)
+            }
+            Expression::CallNative { native, arguments } => {
                 let arguments = this.evaluate_all(arguments, locals)?;
-                // No library method makes much more text than it is given, unless it pays for that itself.
-                this.spend_bytes(
-                    arguments
-                        .iter()
-                        .map(|argument| size_of_val(argument.text_or_empty()))
-                        .sum(),
-                )?;
-                native(this, &arguments)
+                this.call_native(*native, &arguments)
             }
-            Expression::Call(function, arguments) => this
-                .evaluate_all(arguments, locals)
-                .and_then(|arguments| this.call(*function, arguments)),
+            Expression::Call {
+                function,
+                arguments,
+            } => {
+                let arguments = this.evaluate_all(arguments, locals)?;
+                this.call(*function, arguments)
+            }
         })
     }
 
@@ -248,23 +207,26 @@ impl<'a> Machine<'a> {
         expressions: &[Expression],
         locals: &mut [Value],
     ) -> Result<Vec<Value>, Fault> {
-        expressions
-            .iter()
-            .map(|expression| self.evaluate(expression, locals))
-            .collect()
+        let mut values = Vec::new();
+        for expression in expressions {
+            values.push(self.evaluate(expression, locals)?);
+        }
+        Ok(values)
     }
 }
 
-/// Takes no more than this many bytes.
-struct Capped(Vec<u8>, usize);
-
-impl io::Write for Capped {
-    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        self.0
-            .write(&bytes[..bytes.len().min(self.1 - self.0.len())])
+/// The first argument of an exception's constructor is its text.
+fn new_exception(class: &'static str, arguments: &[Value]) -> Fault {
+    match arguments.first() {
+        Some(text) => Fault::thrown(class, text.excerpt(MAX_EXCEPTION_UNITS)),
+        None => Fault::thrown(class, ""),
     }
+}
 
-    fn flush(&mut self) -> io::Result<()> {
-        Ok(())
-    }
+/// The first clause that names the thrown class or one of its superclasses.
+fn find_catch<'a>(catches: &'a [Catch], thrown_class: &str) -> Option<&'a Catch> {
+    let matching = exceptions::class_and_superclasses(thrown_class);
+    catches
+        .iter()
+        .find(|catch| catch.classes.iter().any(|class| matching.contains(class)))
 }

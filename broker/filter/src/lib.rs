@@ -1,73 +1,54 @@
-//! Filter classes without a JVM. Source is checked once and turned into a typed tree, which can reach nothing but
-//! the message it is given. `docs/filters.md` states the subset.
+//! Filter classes without a JVM. Source is checked once and turned into a typed tree, which can
+//! reach nothing but the message it is given. `docs/filters.md` states the subset.
+//!
+//! `syntax` parses the source, `compile` turns the parse into a `tree`, and `interpreter` runs that
+//! tree. `library` holds the Java methods that a filter may call.
 //!
 //! This crate is internal: its API may change in any release.
 #![doc(hidden)]
 
+mod budget;
 mod compile;
+mod environment;
+mod error;
+mod exceptions;
 mod interpreter;
 mod library;
+mod literal;
+mod operator;
+mod overload;
 mod syntax;
 mod tree;
 mod types;
 mod value;
 
+pub use budget::Budget;
+use environment::Environment;
+pub use error::{Fault, Unsupported};
 use retrorocket_message::record::Record;
+pub use syntax::MAX_SOURCE_BYTES;
 
-pub const MAX_SOURCE_BYTES: usize = 32 << 10;
-
-/// Where the source leaves the subset, and with what.
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("line {line}, column {column}: {construct}")]
-pub struct Unsupported {
-    pub line: usize,
-    pub column: usize,
-    pub construct: String,
+/// A compiled filter class.
+pub struct Filter {
+    functions: Vec<tree::Function>,
 }
-
-/// Why a filter gave no verdict.
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-pub enum Fault {
-    #[error("java.lang.{class}: {text}")]
-    Thrown { class: &'static str, text: String },
-    /// This and the next cannot be caught, since Java would not have thrown.
-    #[error("it exceeds the limit on {0}")]
-    Exceeded(&'static str),
-    #[error("{0}")]
-    Impossible(String),
-}
-
-/// What a filter may still spend.
-#[derive(Clone, Copy, Debug)]
-pub struct Budget {
-    pub steps: usize,
-    /// Of text that is made or read.
-    pub bytes: usize,
-}
-
-impl Budget {
-    /// For one message.
-    pub const FULL: Self = Self {
-        steps: 1_000_000,
-        bytes: 64 << 20,
-    };
-}
-
-pub struct Filter(Vec<tree::Function>);
 
 impl Filter {
-    /// `class_name` may be qualified.
+    /// Compiles the class called `class_name`, which may be qualified by its package.
     pub fn compile(class_name: &str, source: &[u8]) -> Result<Self, Unsupported> {
         let source = String::from_utf8_lossy(source);
-        compile::class(syntax::parse(&source)?.root_node(), &source, class_name).map(Self)
+        let parsed = syntax::parse(&source)?;
+        let functions = compile::class(parsed.root_node(), &source, class_name)?;
+        Ok(Self { functions })
     }
 
+    /// Runs the class's `match` method on a message that `group` pulls, and charges `budget`.
     pub fn matches(
         &self,
         record: &Record<'_>,
         group: &str,
         budget: &mut Budget,
     ) -> Result<bool, Fault> {
-        interpreter::Machine::run(&self.0, record, group, budget)
+        interpreter::run(&self.functions, Environment::new(record, group, budget))
     }
 }

@@ -1,47 +1,126 @@
 //! A checked filter. Names are resolved and every conversion is spelt out.
 
-use crate::library::Native;
+use crate::environment::Native;
+use crate::operator::Operator;
 use crate::types::Scalar;
-use crate::value::{Operator, Value};
+use crate::value::Value;
 
-/// A method, or a field's initial value. The first is `match`.
+/// The index of `match` among a filter's functions.
+pub(crate) const ENTRY_FUNCTION: usize = 0;
+
+/// A method, or the computation of a field's initial value.
 pub(crate) struct Function {
-    /// Of parameters and locals.
-    pub(crate) slots: usize,
+    /// Each parameter and each local has a slot. The parameters come first.
+    pub(crate) slot_count: usize,
     pub(crate) body: Statement,
-    /// For a field, the time that its value is as of.
-    pub(crate) clock: Option<i64>,
+    /// Java initializes a field once, whereas here its value is worked out at each use. To give the
+    /// same value each time, a field's function runs with the clock set to this time.
+    pub(crate) frozen_clock_millis: Option<i64>,
 }
 
 pub(crate) enum Expression {
     Constant(Value),
-    Local(usize),
-    Assign(usize, Box<Self>),
-    /// Unboxes too.
-    Cast(Scalar, Box<Self>),
-    Binary(Operator, Box<[Self; 2]>),
-    Conditional(Box<[Self; 3]>),
-    Native(Native, Vec<Self>),
-    Call(usize, Vec<Self>),
+    Local {
+        slot: usize,
+    },
+    Assign {
+        slot: usize,
+        value: Box<Self>,
+    },
+    /// A cast also unboxes its operand.
+    Cast {
+        target: Scalar,
+        operand: Box<Self>,
+    },
+    Binary {
+        operator: Operator,
+        left: Box<Self>,
+        right: Box<Self>,
+    },
+    Conditional {
+        condition: Box<Self>,
+        then: Box<Self>,
+        otherwise: Box<Self>,
+    },
+    CallNative {
+        native: Native,
+        arguments: Vec<Self>,
+    },
+    /// Calls the filter's own function with this index.
+    Call {
+        function: usize,
+        arguments: Vec<Self>,
+    },
 }
 
 pub(crate) enum Statement {
     Evaluate(Expression),
     Block(Vec<Self>),
-    If(Expression, Box<[Self; 2]>),
-    /// Each label with the statement that it leads to.
-    Switch {
-        subject: Expression,
-        labels: Vec<(Expression, usize)>,
-        default: usize,
-        body: Vec<Self>,
+    If {
+        condition: Expression,
+        then: Box<Self>,
+        otherwise: Box<Self>,
     },
+    Switch(Switch),
     Break,
     Return(Expression),
-    Throw(&'static str, Vec<Expression>),
-    Try {
-        body: Box<Self>,
-        catches: Vec<(Vec<&'static str>, Self)>,
-        finally: Box<Self>,
+    Throw {
+        class: &'static str,
+        arguments: Vec<Expression>,
     },
+    Try(Try),
+}
+
+pub(crate) struct Switch {
+    pub(crate) subject: Expression,
+    pub(crate) cases: Vec<Case>,
+    /// The index in `body` to start at if no case matches. Without a `default` it is the end.
+    pub(crate) default_start: usize,
+    pub(crate) body: Vec<Statement>,
+}
+
+pub(crate) struct Case {
+    pub(crate) label: Expression,
+    /// The index in the switch's body of the statement that follows the label.
+    pub(crate) start: usize,
+}
+
+pub(crate) struct Try {
+    pub(crate) body: Box<Statement>,
+    pub(crate) catches: Vec<Catch>,
+    pub(crate) finally: Box<Statement>,
+}
+
+pub(crate) struct Catch {
+    pub(crate) classes: Vec<&'static str>,
+    pub(crate) handler: Statement,
+}
+
+impl Expression {
+    pub(crate) fn boolean(value: bool) -> Self {
+        Self::Constant(Value::Boolean(value))
+    }
+
+    pub(crate) fn assign(slot: usize, value: Self) -> Self {
+        Self::Assign {
+            slot,
+            value: Box::new(value),
+        }
+    }
+
+    pub(crate) fn conditional(condition: Self, then: Self, otherwise: Self) -> Self {
+        Self::Conditional {
+            condition: Box::new(condition),
+            then: Box::new(then),
+            otherwise: Box::new(otherwise),
+        }
+    }
+
+    pub(crate) fn call_native(native: Native, arguments: Vec<Self>) -> Self {
+        Self::CallNative { native, arguments }
+    }
+}
+
+impl Statement {
+    pub(crate) const EMPTY: Self = Self::Block(Vec::new());
 }

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-/// Numbers are in the order in which they widen.
+/// The primitive types. The numeric ones are listed in the order in which they widen.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Scalar {
     Boolean,
@@ -19,18 +19,27 @@ pub(crate) enum Type {
     String,
     Null,
     Void,
-    /// Only a library method's parameter.
+    /// Only a library method's parameter can have this type.
     Object,
+    /// `byte[]`. The message's body is the only array there is.
     Body,
     Message,
     Context,
     Properties,
     Address,
     Exception,
-    /// One without special rules for letters.
+    /// A locale that has no special rules for upper and lower case.
     Locale,
 }
 
+/// Whether a conversion may box or unbox.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Boxing {
+    Forbidden,
+    Allowed,
+}
+
+/// How each type is written in Java. A type with two names is shown by the first.
 const NAMES: [(&str, Type); 23] = [
     ("boolean", Type::BOOLEAN),
     ("char", Type::CHAR),
@@ -57,33 +66,14 @@ const NAMES: [(&str, Type); 23] = [
     ("Throwable", Type::Exception),
 ];
 
-/// Each with its superclass.
-const EXCEPTIONS: [(&str, &str); 13] = [
-    ("Throwable", ""),
-    ("Exception", "Throwable"),
-    ("RuntimeException", "Exception"),
-    ("IOException", "Exception"),
-    ("UnsupportedEncodingException", "IOException"),
-    ("ArithmeticException", "RuntimeException"),
-    ("NullPointerException", "RuntimeException"),
-    ("IllegalStateException", "RuntimeException"),
-    ("IllegalArgumentException", "RuntimeException"),
-    ("NumberFormatException", "IllegalArgumentException"),
-    ("IndexOutOfBoundsException", "RuntimeException"),
-    (
-        "StringIndexOutOfBoundsException",
-        "IndexOutOfBoundsException",
-    ),
-    (
-        "ArrayIndexOutOfBoundsException",
-        "IndexOutOfBoundsException",
-    ),
-];
+impl Scalar {
+    pub(crate) fn is_numeric(self) -> bool {
+        self != Self::Boolean
+    }
 
-/// The class and its superclasses. Empty for one that is unknown.
-pub(crate) fn exception_lineage(name: &str) -> impl Iterator<Item = &'static str> {
-    let find = |name: &str| EXCEPTIONS.iter().find(|known| known.0 == name);
-    std::iter::successors(find(name), move |known| find(known.1)).map(|known| known.0)
+    fn widens_to(self, target: Self) -> bool {
+        self == target || (self.is_numeric() && self < target)
+    }
 }
 
 impl Type {
@@ -94,17 +84,15 @@ impl Type {
     pub(crate) const DOUBLE: Self = Self::Primitive(Scalar::Double);
 
     pub(crate) fn named(name: &str) -> Option<Self> {
-        NAMES
-            .iter()
-            .find(|known| known.0 == name)
-            .map(|known| known.1)
+        let (_, found) = NAMES.iter().find(|(known, _)| *known == name)?;
+        Some(*found)
     }
 
+    /// The primitive type that this type is, or that it boxes.
     pub(crate) fn scalar(self) -> Option<Scalar> {
-        if let Self::Primitive(scalar) | Self::Boxed(scalar) = self {
-            Some(scalar)
-        } else {
-            None
+        match self {
+            Self::Primitive(scalar) | Self::Boxed(scalar) => Some(scalar),
+            _ => None,
         }
     }
 
@@ -112,23 +100,33 @@ impl Type {
         matches!(self, Self::Primitive(_))
     }
 
-    /// Its text and its `equals` are the same here as in Java.
+    /// True for `boolean` and for `Boolean`.
+    pub(crate) fn is_boolean(self) -> bool {
+        self.scalar() == Some(Scalar::Boolean)
+    }
+
+    /// True if `toString` and `equals` give the same results for this type here as in Java.
     pub(crate) fn is_plain_value(self) -> bool {
         self.scalar().is_some() || matches!(self, Self::String | Self::Null)
     }
 
-    /// The type that arithmetic on the two is done in.
+    /// Java's binary numeric promotion: the type that arithmetic on the two is done in.
     pub(crate) fn promoted(self, other: Self) -> Option<Scalar> {
-        let (left, right) = (self.scalar()?, other.scalar()?);
-        (left.min(right) > Scalar::Boolean).then_some(left.max(right).max(Scalar::Int))
+        let left = self.scalar()?;
+        let right = other.scalar()?;
+        if !left.is_numeric() || !right.is_numeric() {
+            return None;
+        }
+        Some(left.max(right).max(Scalar::Int))
     }
 
-    pub(crate) fn converts_to(self, target: Self, may_box: bool) -> bool {
-        let widens = |from: Scalar, to: Scalar| from == to || (Scalar::Boolean < from && from < to);
+    /// True if a value of this type can be passed for `target` without a cast.
+    pub(crate) fn converts_to(self, target: Self, boxing: Boxing) -> bool {
+        let may_box = boxing == Boxing::Allowed;
         match (self, target) {
             (Self::Void, _) => false,
-            (Self::Primitive(from), Self::Primitive(to)) => widens(from, to),
-            (Self::Boxed(from), Self::Primitive(to)) => may_box && widens(from, to),
+            (Self::Primitive(from), Self::Primitive(to)) => from.widens_to(to),
+            (Self::Boxed(from), Self::Primitive(to)) => may_box && from.widens_to(to),
             (Self::Primitive(from), Self::Boxed(to)) => may_box && from == to,
             (Self::Null, _) => !target.is_primitive(),
             (_, Self::Object) => self.is_plain_value() && (may_box || !self.is_primitive()),
@@ -137,39 +135,11 @@ impl Type {
     }
 }
 
-/// Java's choice among overloads: without boxing if any fits so, and then the most specific.
-pub(crate) fn choose_overload<'a, T>(
-    overloads: &'a [(Vec<Type>, T)],
-    given: &[Type],
-) -> Option<&'a (Vec<Type>, T)> {
-    let fits = |given: &[Type], wanted: &[Type], may_box: bool| {
-        given.len() == wanted.len()
-            && given
-                .iter()
-                .zip(wanted)
-                .all(|(from, to)| from.converts_to(*to, may_box))
-    };
-    [false, true].into_iter().find_map(|may_box| {
-        let fitting = overloads
-            .iter()
-            .filter(|overload| fits(given, &overload.0, may_box));
-        fitting.reduce(|best, next| {
-            if fits(&next.0, &best.0, false) {
-                next
-            } else {
-                best
-            }
-        })
-    })
-}
-
 impl fmt::Display for Type {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        out.write_str(
-            NAMES
-                .iter()
-                .find(|known| known.1 == *self)
-                .map_or("", |known| known.0),
-        )
+        match NAMES.iter().find(|(_, known)| known == self) {
+            Some((name, _)) => out.write_str(name),
+            None => Ok(()),
+        }
     }
 }

@@ -1,10 +1,15 @@
-//! Values, and Java's operators on them. A box is its primitive or null, and text is UTF-16.
+//! The values that a filter computes with. A box is its primitive or null, and text is UTF-16.
 
 use std::cmp::Ordering;
+use std::mem::discriminant;
+use std::ops::Range;
 use std::sync::Arc;
 
-use crate::Fault;
-use crate::types::Scalar;
+use crate::error::Fault;
+use crate::types::{Scalar, Type};
+
+/// Java writes a double without an exponent if its magnitude is in this range.
+const PLAIN_NOTATION: Range<f64> = 1e-3..1e7;
 
 #[derive(Clone, Debug)]
 pub(crate) enum Value {
@@ -15,87 +20,23 @@ pub(crate) enum Value {
     Long(i64),
     Double(f64),
     Text(Arc<[u16]>),
-    /// The message, its body, its properties, the context or a caught exception. The static type says which.
+    /// The message, its body, its properties, the context, a locale or a caught exception. The
+    /// static type says which.
     Opaque,
 }
 
-#[derive(Clone, Copy)]
-pub(crate) enum Operator {
-    /// Over longs and over doubles. An int's result is the long's, cut short.
-    Arithmetic(fn(i64, i64) -> Option<i64>, fn(f64, f64) -> f64),
-    Bitwise(fn(i64, i64) -> i64),
-    /// Is given the number, the distance and the number's width.
-    Shift(fn(i64, u32, u32) -> i64),
-    /// Is given none where a side is NaN.
-    Compare(fn(Option<Ordering>) -> bool),
+/// A value that is known at compile time, with its static type.
+pub(crate) struct Constant {
+    pub(crate) value: Value,
+    pub(crate) static_type: Type,
 }
 
-pub(crate) fn thrown(class: &'static str, text: impl ToString) -> Fault {
-    Fault::Thrown {
-        class,
-        text: text.to_string().chars().take(500).collect(),
-    }
-}
-
-pub(crate) fn null_pointer() -> Fault {
-    thrown("NullPointerException", "")
-}
-
-impl Operator {
-    pub(crate) fn named(symbol: &str) -> Option<Self> {
-        Some(match symbol {
-            "+" => Self::Arithmetic(|a, b| Some(a.wrapping_add(b)), |a, b| a + b),
-            "-" => Self::Arithmetic(|a, b| Some(a.wrapping_sub(b)), |a, b| a - b),
-            "*" => Self::Arithmetic(|a, b| Some(a.wrapping_mul(b)), |a, b| a * b),
-            "/" => Self::Arithmetic(|a, b| (b != 0).then(|| a.wrapping_div(b)), |a, b| a / b),
-            "%" => Self::Arithmetic(|a, b| (b != 0).then(|| a.wrapping_rem(b)), |a, b| a % b),
-            "&" => Self::Bitwise(|a, b| a & b),
-            "|" => Self::Bitwise(|a, b| a | b),
-            "^" => Self::Bitwise(|a, b| a ^ b),
-            "<<" => Self::Shift(|number, by, _| number << by),
-            ">>" => Self::Shift(|number, by, _| number >> by),
-            ">>>" => Self::Shift(|number, by, bits| {
-                ((number as u64 & u64::MAX >> (64 - bits)) >> by) as i64
-            }),
-            "==" => Self::Compare(|order| order.is_some_and(Ordering::is_eq)),
-            "!=" => Self::Compare(|order| order.is_none_or(Ordering::is_ne)),
-            "<" => Self::Compare(|order| order.is_some_and(Ordering::is_lt)),
-            "<=" => Self::Compare(|order| order.is_some_and(Ordering::is_le)),
-            ">" => Self::Compare(|order| order.is_some_and(Ordering::is_gt)),
-            ">=" => Self::Compare(|order| order.is_some_and(Ordering::is_ge)),
-            _ => return None,
-        })
-    }
-
-    /// Both sides have been cast to the type that it works in.
-    pub(crate) fn apply(self, left: &Value, right: &Value) -> Result<Value, Fault> {
-        let number = match (self, left) {
-            (Self::Compare(test), Value::Double(left)) => {
-                return Ok(test(left.partial_cmp(&right.double())).into());
-            }
-            (Self::Compare(test), _) => {
-                return Ok(test(Some(left.long().cmp(&right.long()))).into());
-            }
-            (Self::Arithmetic(_, apply), Value::Double(left)) => {
-                return Ok(apply(*left, right.double()).into());
-            }
-            (Self::Arithmetic(apply, _), _) => apply(left.long(), right.long())
-                .ok_or_else(|| thrown("ArithmeticException", "/ by zero"))?,
-            (Self::Bitwise(apply), _) => apply(left.long(), right.long()),
-            (Self::Shift(apply), _) => {
-                let bits = if matches!(left, Value::Long(_)) {
-                    64
-                } else {
-                    32
-                };
-                apply(left.long(), right.int() as u32 % bits, bits)
-            }
-        };
-        Ok(match left {
-            Value::Long(_) => number.into(),
-            Value::Boolean(_) => (number != 0).into(),
-            _ => (number as i32).into(),
-        })
+impl Constant {
+    pub(crate) fn new(value: impl Into<Value>, static_type: Type) -> Self {
+        Self {
+            value: value.into(),
+            static_type,
+        }
     }
 }
 
@@ -108,6 +49,7 @@ impl Value {
         matches!(self, Self::Boolean(true))
     }
 
+    /// The value as Java's `(long)` gives it. True is 1, and whatever is no number is 0.
     pub(crate) fn long(&self) -> i64 {
         match *self {
             Self::Boolean(value) => value.into(),
@@ -119,111 +61,154 @@ impl Value {
         }
     }
 
+    /// The value as Java's `(int)` gives it: a double saturates, and a long wraps.
     pub(crate) fn int(&self) -> i32 {
-        if let Self::Double(value) = *self {
-            value as i32
-        } else {
-            self.long() as i32
+        match *self {
+            Self::Double(value) => value as i32,
+            _ => self.long() as i32,
         }
     }
 
     pub(crate) fn double(&self) -> f64 {
-        if let Self::Double(value) = *self {
-            value
-        } else {
-            self.long() as f64
+        match *self {
+            Self::Double(value) => value,
+            _ => self.long() as f64,
         }
     }
 
+    /// The code units of a `String`. Null throws.
     pub(crate) fn text(&self) -> Result<&[u16], Fault> {
-        if let Self::Text(text) = self {
-            Ok(text)
-        } else {
-            Err(null_pointer())
+        match self {
+            Self::Text(text) => Ok(text),
+            _ => Err(Fault::null_pointer()),
         }
     }
 
     pub(crate) fn text_or_empty(&self) -> &[u16] {
-        if let Self::Text(text) = self {
-            text
-        } else {
-            &[]
+        match self {
+            Self::Text(text) => text,
+            _ => &[],
         }
     }
 
-    pub(crate) fn cast(&self, to: Scalar) -> Result<Self, Fault> {
-        Ok(match to {
-            _ if self.is_null() => return Err(null_pointer()),
-            Scalar::Boolean => self.is_true().into(),
+    /// What reading the value takes from the budget.
+    pub(crate) fn text_bytes(&self) -> usize {
+        size_of_val(self.text_or_empty())
+    }
+
+    /// Unboxes the value, and converts it to a primitive type.
+    pub(crate) fn cast(&self, target: Scalar) -> Result<Self, Fault> {
+        if self.is_null() {
+            return Err(Fault::null_pointer());
+        }
+        Ok(match target {
+            Scalar::Boolean => Self::Boolean(self.is_true()),
             Scalar::Char => Self::Char(self.int() as u16),
-            Scalar::Int => self.int().into(),
-            Scalar::Long => self.long().into(),
-            Scalar::Double => self.double().into(),
+            Scalar::Int => Self::Int(self.int()),
+            Scalar::Long => Self::Long(self.long()),
+            Scalar::Double => Self::Double(self.double()),
         })
     }
 
-    /// As `Objects.equals` has it: an Integer never equals a Long.
+    /// Java's `Objects.equals`, by which an Integer never equals a Long and NaN equals itself.
     pub(crate) fn equals(&self, other: &Self) -> bool {
         match (self, other) {
-            (Self::Text(a), Self::Text(b)) => a == b,
-            (Self::Double(a), Self::Double(b)) => {
-                a.to_bits() == b.to_bits() || (a.is_nan() && b.is_nan())
+            (Self::Text(left), Self::Text(right)) => left == right,
+            (Self::Double(left), Self::Double(right)) => {
+                left.to_bits() == right.to_bits() || (left.is_nan() && right.is_nan())
             }
-            _ => {
-                std::mem::discriminant(self) == std::mem::discriminant(other)
-                    && self.long() == other.long()
-            }
+            _ => discriminant(self) == discriminant(other) && self.long() == other.long(),
         }
     }
 
-    /// As `String.valueOf` has it.
+    /// Java's `String.valueOf`.
     pub(crate) fn to_text(&self) -> Arc<[u16]> {
-        let text = match *self {
-            Self::Text(ref text) => return text.clone(),
-            Self::Char(unit) => return [unit].into(),
+        let text = match self {
+            Self::Text(text) => return text.clone(),
+            Self::Char(unit) => return [*unit].into(),
             Self::Null => "null".into(),
             Self::Opaque => "...".into(),
             Self::Boolean(value) => value.to_string(),
-            Self::Int(_) | Self::Long(_) => self.long().to_string(),
-            Self::Double(value) if !value.is_finite() => {
-                value.to_string().replace("inf", "Infinity")
-            }
-            Self::Double(value) if value == 0.0 || (1e-3..1e7).contains(&value.abs()) => {
-                format!("{value:?}")
-            }
-            Self::Double(value) => {
-                let text = format!("{value:E}");
-                if text.contains('.') {
-                    text
-                } else {
-                    text.replace('E', ".0E")
-                }
-            }
+            Self::Int(value) => value.to_string(),
+            Self::Long(value) => value.to_string(),
+            Self::Double(value) => format_double(*value),
         };
         text.encode_utf16().collect()
     }
+
+    /// The start of [`to_text`](Self::to_text), for an exception to quote.
+    pub(crate) fn excerpt(&self, max_units: usize) -> String {
+        let text = self.to_text();
+        String::from_utf16_lossy(&text[..text.len().min(max_units)])
+    }
 }
 
-macro_rules! values_from {
-    ($($type:ty: |$value:ident| $convert:expr;)*) => {$(
-        impl From<$type> for Value {
-            fn from($value: $type) -> Self {
-                $convert
-            }
+/// Java's `Double.toString`.
+fn format_double(value: f64) -> String {
+    if !value.is_finite() {
+        return value.to_string().replace("inf", "Infinity");
+    }
+    if value == 0.0 || PLAIN_NOTATION.contains(&value.abs()) {
+        return format!("{value:?}");
+    }
+    let text = format!("{value:E}");
+    if text.contains('.') {
+        text
+    } else {
+        text.replace('E', ".0E")
+    }
+}
+
+impl From<bool> for Value {
+    fn from(value: bool) -> Self {
+        Self::Boolean(value)
+    }
+}
+
+impl From<i32> for Value {
+    fn from(value: i32) -> Self {
+        Self::Int(value)
+    }
+}
+
+impl From<i64> for Value {
+    fn from(value: i64) -> Self {
+        Self::Long(value)
+    }
+}
+
+impl From<f64> for Value {
+    fn from(value: f64) -> Self {
+        Self::Double(value)
+    }
+}
+
+/// The result of a `compareTo`: -1, 0 or 1.
+impl From<Ordering> for Value {
+    fn from(order: Ordering) -> Self {
+        Self::Int(order as i32)
+    }
+}
+
+impl From<&[u16]> for Value {
+    fn from(text: &[u16]) -> Self {
+        Self::Text(text.into())
+    }
+}
+
+impl From<&str> for Value {
+    fn from(text: &str) -> Self {
+        if text.is_ascii() {
+            // The length of ASCII text is known beforehand, which saves an allocation.
+            Self::Text(text.bytes().map(u16::from).collect())
+        } else {
+            Self::Text(text.encode_utf16().collect())
         }
-    )*};
+    }
 }
 
-values_from! {
-    bool: |value| Self::Boolean(value);
-    i32: |value| Self::Int(value);
-    i64: |value| Self::Long(value);
-    f64: |value| Self::Double(value);
-    Ordering: |order| Self::Int(order as i32);
-    &[u16]: |text| Self::Text(text.into());
-    &str: |text| Self::Text(match text.is_ascii() {
-        // A known length saves an allocation.
-        true => text.bytes().map(u16::from).collect(),
-        false => text.encode_utf16().collect(),
-    });
+impl From<String> for Value {
+    fn from(text: String) -> Self {
+        text.as_str().into()
+    }
 }

@@ -1,150 +1,122 @@
-//! Members: of the filter's own class, and of the library.
+//! Uses of fields, methods and constructors: those of the filter's own class, and the library's.
 
 use tree_sitter::Node;
 
-use super::expressions::constant;
-use super::{Checked, Compiler, Typed, simple_name};
-use crate::library;
-use crate::syntax::parts;
+use super::compiler::{Checked, Compiler};
+use super::typed::Typed;
+use crate::library::{self, Call, CallKind, intrinsics};
+use crate::overload::{self, Overload};
+use crate::syntax::{children, simple_name};
 use crate::tree::Expression;
-use crate::types::{Type, choose_overload};
-use crate::value::{Value, null_pointer};
+use crate::types::Type;
+use crate::value::Constant;
 
 const MAX_OVERLOADS: usize = 8;
 
-fn assigns(node: Node<'_>) -> bool {
-    matches!(node.kind(), "assignment_expression" | "update_expression")
-        || parts(node).into_iter().any(assigns)
+/// The overload that a call means, and the arguments as converted for it.
+struct ResolvedCall<T> {
+    method: T,
+    arguments: Vec<Expression>,
 }
 
 impl<'a> Compiler<'a> {
-    /// The class that a dotted name stands for, unless it starts with a variable.
-    fn class_of(&self, node: Node<'a>) -> Option<&'a str> {
-        let first = std::iter::successors(Some(node), |it| {
-            it.child_by_field_name("object")
-                .filter(|_| it.kind() == "field_access")
-        })
-        .last()?;
-        let (name, last) = (self.text(first), simple_name(self.text(node)));
-        let is_variable = self.local(name).is_some()
-            || !self.members_named(name, "variable_declarator").is_empty();
-        let is_constant = node
-            .child_by_field_name("object")
-            .is_some_and(|it| simple_name(self.text(it)).starts_with(char::is_uppercase));
-        match node.kind() {
-            "this" => Some(self.class_name),
-            _ => (first.kind() == "identifier" && !is_variable && !is_constant).then_some(last),
+    /// The class that `node` names, as in `Math` or `java.lang.Math`. There is none if the node is
+    /// a value, as in `message` or `Boolean.TRUE`.
+    fn named_class(&self, node: Node<'a>) -> Option<&'a str> {
+        if node.kind() == "this" {
+            return Some(self.class_name);
         }
+        let first = first_of_dotted_name(node);
+        if first.kind() != "identifier" || self.is_variable(self.text(first)) {
+            return None;
+        }
+        // Packages are in lower case, so a name that follows a capitalized one is a static field.
+        if let Some(qualifier) = node.child_by_field_name("object")
+            && simple_name(self.text(qualifier)).starts_with(char::is_uppercase)
+        {
+            return None;
+        }
+        Some(simple_name(self.text(node)))
+    }
+
+    fn is_variable(&self, name: &str) -> bool {
+        self.scope.local(name).is_some() || !self.fields_named(name).is_empty()
     }
 
     pub(super) fn field_access(&mut self, node: Node<'a>) -> Checked<Typed> {
-        let (object, name) = (
-            self.part(node, "object")?,
-            self.text(self.part(node, "field")?),
-        );
-        let found = match self.class_of(object) {
-            Some(class) if class == self.class_name => self.field(name)?,
-            Some(class) => library::constant(class, name).map(constant),
-            None if name == "length" => Some((
-                Expression::Native(
-                    library::body_length,
-                    vec![self.expression_as(object, Type::Body)?],
-                ),
-                Type::INT,
-            )),
-            None => None,
-        };
-        found.ok_or_else(|| self.refuse(node, format!("the field {}", self.text(node))))
-    }
-
-    fn arguments(&mut self, call: Node<'a>) -> Checked<Vec<Typed>> {
-        parts(self.part(call, "arguments")?)
-            .into_iter()
-            .map(|argument| self.expression(argument))
-            .collect()
-    }
-
-    /// Arguments that are evaluated, since that can throw, and only shown.
-    pub(super) fn printed(&mut self, call: Node<'a>) -> Checked<Vec<Expression>> {
-        let was_printing = std::mem::replace(&mut self.scope.is_printing, true);
-        let arguments = self.arguments(call)?;
-        self.scope.is_printing = was_printing;
-        Ok(arguments.into_iter().map(|argument| argument.0).collect())
-    }
-
-    /// Picks an overload, and converts the arguments for it.
-    fn bind<T: Copy>(
-        &self,
-        call: Node<'a>,
-        name: &str,
-        overloads: &[(Vec<Type>, T)],
-        arguments: Vec<Typed>,
-    ) -> Checked<(T, Vec<Expression>)> {
-        let given: Vec<Type> = arguments.iter().map(|argument| argument.1).collect();
-        let Some((parameters, chosen)) = choose_overload(overloads, &given) else {
-            let given: Vec<String> = given.iter().map(Type::to_string).collect();
-            return Err(self.refuse(
-                call.child_by_field_name("name").unwrap_or(call),
-                format!("the call {name}({})", given.join(", ")),
-            ));
-        };
-        let converted = arguments
-            .into_iter()
-            .zip(parameters)
-            .map(|(argument, to)| self.convert(call, argument, *to));
-        Ok((*chosen, converted.collect::<Checked<_>>()?))
+        let object = self.child(node, "object")?;
+        let name = self.text(self.child(node, "field")?);
+        match self.named_class(object) {
+            Some(class) if class == self.class_name => {
+                if let Some(&field) = self.fields_named(name).first() {
+                    return self.call_member(field, Vec::new());
+                }
+            }
+            Some(class) => {
+                if let Some(constant) = library::constant(class, name) {
+                    return Ok(constant.into());
+                }
+            }
+            None if name == "length" => {
+                let array = self.expression_as(object, Type::Body)?;
+                let length = Expression::call_native(library::body::length, vec![array]);
+                return Ok(Typed::new(length, Type::INT));
+            }
+            None => {}
+        }
+        Err(self.refuse(node, format!("the field {}", self.text(node))))
     }
 
     pub(super) fn invocation(&mut self, call: Node<'a>) -> Checked<Typed> {
-        let (name, Some(object)) = (self.name(call), call.child_by_field_name("object")) else {
+        let Some(object) = call.child_by_field_name("object") else {
             return self.own_call(call);
         };
-        if matches!(
-            (self.text(object), name),
-            ("System.out" | "System.err", "print" | "println" | "printf")
-        ) {
-            // What only feeds the output may lie outside the subset, unless it assigns.
-            let (reached, was_printing) = (self.reached.len(), self.scope.is_printing);
-            let shown = self.printed(call).or_else(|refusal| {
-                self.reached.truncate(reached);
-                self.scope.is_printing = was_printing;
-                if assigns(call) {
-                    Err(refusal)
-                } else {
-                    Ok(Vec::new())
-                }
-            });
-            return Ok((
-                Expression::Native(|_, _| Ok(Value::Null), shown?),
-                Type::Void,
-            ));
+        let name = self.name(call);
+        if matches!(self.text(object), "System.out" | "System.err")
+            && matches!(name, "print" | "println" | "printf")
+        {
+            return self.print_call(call);
         }
-        match self.class_of(object) {
+        match self.named_class(object) {
             Some(class) if class == self.class_name => self.own_call(call),
             Some(class) => self.library_call(call, class, name, None),
-            None => {
-                let (receiver, kind) = self.expression(object)?;
-                if self.scope.is_printing
-                    && !kind.is_plain_value()
-                    && matches!(name, "toString" | "getMessage")
-                {
-                    return Ok(constant(("...".into(), Type::String)));
-                }
-                let present = |_: &mut crate::interpreter::Machine<'_>, it: &[Value]| {
-                    if it[0].is_null() {
-                        Err(null_pointer())
-                    } else {
-                        Ok(it[0].clone())
-                    }
-                };
-                self.library_call(
-                    call,
-                    &kind.to_string(),
-                    name,
-                    Some(Expression::Native(present, vec![receiver])),
-                )
-            }
+            None => self.instance_call(call, object, name),
         }
+    }
+
+    /// Output goes nowhere, but its arguments are evaluated, since that can throw. Arguments that
+    /// lie outside the subset are left out, unless they assign to something.
+    fn print_call(&mut self, call: Node<'a>) -> Checked<Typed> {
+        let reachable_before = self.reachable.len();
+        let arguments = match self.diagnostic_arguments(call) {
+            Ok(arguments) => arguments,
+            Err(refusal) => {
+                self.reachable.truncate(reachable_before);
+                if contains_assignment(call) {
+                    return Err(refusal);
+                }
+                Vec::new()
+            }
+        };
+        Ok(Typed::new(
+            Expression::call_native(intrinsics::discard, arguments),
+            Type::Void,
+        ))
+    }
+
+    fn instance_call(&mut self, call: Node<'a>, object: Node<'a>, name: &str) -> Checked<Typed> {
+        let receiver = self.expression(object)?;
+        // An object's description is not known here, and in a diagnostic it does not matter.
+        if self.scope.is_in_diagnostic
+            && !receiver.static_type.is_plain_value()
+            && matches!(name, "toString" | "getMessage")
+        {
+            return Ok(Constant::new("...", Type::String).into());
+        }
+        let class = receiver.static_type.to_string();
+        let receiver =
+            Expression::call_native(intrinsics::check_receiver, vec![receiver.expression]);
+        self.library_call(call, &class, name, Some(receiver))
     }
 
     fn library_call(
@@ -154,102 +126,181 @@ impl<'a> Compiler<'a> {
         name: &str,
         receiver: Option<Expression>,
     ) -> Checked<Typed> {
-        let is_lang_2 = name == "isNumeric" && self.source.contains("commons.lang.StringUtils");
-        if is_lang_2
-            || self
-                .members
-                .iter()
-                .any(|(known, node)| *known == class && node.kind().ends_with("_declaration"))
-        {
-            return Err(self.refuse(
-                call,
-                format!("a {class}.{name} that differs from the built-in one"),
-            ));
+        if self.means_another_method(class, name) {
+            let construct = format!("a {class}.{name} that differs from the built-in one");
+            return Err(self.refuse(call, construct));
         }
         let arguments = self.arguments(call)?;
-        let overloads = library::overloads(
+        let kind = match receiver {
+            Some(_) => CallKind::Instance,
+            None => CallKind::Static,
+        };
+        let overloads = library::overloads(&Call {
             class,
-            if receiver.is_some() { '#' } else { '.' },
             name,
-            arguments.len(),
-        );
-        let ((result, native), arguments) =
-            self.bind(call, &format!("{class}.{name}"), &overloads, arguments)?;
-        Ok((
-            Expression::Native(native, receiver.into_iter().chain(arguments).collect()),
-            result,
+            kind,
+            argument_count: arguments.len(),
+        });
+        let ResolvedCall { method, arguments } =
+            self.resolve(call, &format!("{class}.{name}"), &overloads, arguments)?;
+        let arguments = receiver.into_iter().chain(arguments).collect();
+        Ok(Typed::new(
+            Expression::call_native(method.native, arguments),
+            method.return_type,
         ))
+    }
+
+    /// True if in Java this source would call something other than the library's method.
+    fn means_another_method(&self, class: &str, name: &str) -> bool {
+        // The library follows Commons Lang 3. In version 2 an empty string counts as numeric.
+        if name == "isNumeric" && self.source.contains("commons.lang.StringUtils") {
+            return true;
+        }
+        self.members
+            .iter()
+            .any(|member| member.name == class && member.node.kind().ends_with("_declaration"))
     }
 
     fn own_call(&mut self, call: Node<'a>) -> Checked<Typed> {
-        let (name, arguments) = (self.name(call), self.arguments(call)?);
-        let overload = |method: Node<'a>| {
-            Ok((
-                self.parameters(method)?
-                    .into_iter()
-                    .map(|it| it.1)
-                    .collect(),
-                method,
-            ))
-        };
-        let methods = self.members_named(name, "method_declaration");
+        let name = self.name(call);
+        let arguments = self.arguments(call)?;
+        let methods = self.methods_named(name);
         if methods.len() > MAX_OVERLOADS {
-            return Err(self.refuse(
-                call,
-                format!("more than {MAX_OVERLOADS} methods named {name}"),
-            ));
+            let construct = format!("more than {MAX_OVERLOADS} methods named {name}");
+            return Err(self.refuse(call, construct));
         }
-        let overloads = methods
-            .into_iter()
-            .map(overload)
-            .collect::<Checked<Vec<_>>>()?;
-        let (method, arguments) = self.bind(call, name, &overloads, arguments)?;
-        Ok((
-            Expression::Call(self.reach(method), arguments),
-            self.declared_type(method)?,
-        ))
+        let mut overloads = Vec::new();
+        for method in methods {
+            let parameters = self.parameter_types(method)?;
+            overloads.push(Overload { parameters, method });
+        }
+        let resolved = self.resolve(call, name, &overloads, arguments)?;
+        self.call_member(resolved.method, resolved.arguments)
     }
 
-    pub(super) fn creation(&mut self, node: Node<'a>) -> Checked<Typed> {
-        let class = simple_name(self.text(self.part(node, "type")?));
-        let (body, charset) = match (class, &parts(self.part(node, "arguments")?)[..]) {
-            ("String", &[body]) => (body, "UTF-8".into()),
-            ("String", &[body, charset]) => (body, self.charset_name(charset)?),
-            _ => return self.library_call(node, class, "new", None),
+    fn arguments(&mut self, call: Node<'a>) -> Checked<Vec<Typed>> {
+        let mut arguments = Vec::new();
+        for argument in children(self.child(call, "arguments")?) {
+            arguments.push(self.expression(argument)?);
+        }
+        Ok(arguments)
+    }
+
+    /// The arguments of a print or of an exception's constructor, which only people would read.
+    pub(super) fn diagnostic_arguments(&mut self, call: Node<'a>) -> Checked<Vec<Expression>> {
+        let was_in_diagnostic = self.scope.is_in_diagnostic;
+        self.scope.is_in_diagnostic = true;
+        let arguments = self.arguments(call);
+        self.scope.is_in_diagnostic = was_in_diagnostic;
+        Ok(arguments?
+            .into_iter()
+            .map(|argument| argument.expression)
+            .collect())
+    }
+
+    /// Chooses an overload, and converts the arguments for it.
+    fn resolve<T: Copy>(
+        &self,
+        call: Node<'a>,
+        name: &str,
+        overloads: &[Overload<T>],
+        arguments: Vec<Typed>,
+    ) -> Checked<ResolvedCall<T>> {
+        let types: Vec<Type> = arguments
+            .iter()
+            .map(|argument| argument.static_type)
+            .collect();
+        let Some(chosen) = overload::choose(overloads, &types) else {
+            let type_names: Vec<String> = types.iter().map(Type::to_string).collect();
+            let construct = format!("the call {name}({})", type_names.join(", "));
+            let name_node = call.child_by_field_name("name").unwrap_or(call);
+            return Err(self.refuse(name_node, construct));
         };
-        let decode = library::charset(&charset)
-            .ok_or_else(|| self.refuse(node, format!("the charset {charset}")))?;
-        Ok((
-            Expression::Native(decode, vec![self.expression_as(body, Type::Body)?]),
+        let mut converted = Vec::new();
+        for (argument, parameter) in arguments.into_iter().zip(&chosen.parameters) {
+            converted.push(self.convert(call, argument, *parameter)?);
+        }
+        Ok(ResolvedCall {
+            method: chosen.method,
+            arguments: converted,
+        })
+    }
+
+    /// `new Class(arguments)`
+    pub(super) fn creation(&mut self, node: Node<'a>) -> Checked<Typed> {
+        let class = simple_name(self.text(self.child(node, "type")?));
+        match (class, &children(self.child(node, "arguments")?)[..]) {
+            ("String", &[array]) => self.string_from_bytes(node, array, "UTF-8"),
+            ("String", &[array, charset]) => {
+                self.string_from_bytes(node, array, self.charset_name(charset)?)
+            }
+            _ => self.library_call(node, class, "new", None),
+        }
+    }
+
+    fn string_from_bytes(
+        &mut self,
+        node: Node<'a>,
+        array: Node<'a>,
+        charset: &str,
+    ) -> Checked<Typed> {
+        let Some(decode) = library::body::decoder(charset) else {
+            return Err(self.refuse(node, format!("the charset {charset}")));
+        };
+        let array = self.expression_as(array, Type::Body)?;
+        Ok(Typed::new(
+            Expression::call_native(decode, vec![array]),
             Type::String,
         ))
     }
 
-    /// It must be written out, so that it can be checked now.
-    fn charset_name(&self, node: Node<'a>) -> Checked<String> {
-        let field = self
-            .members_named(self.text(node), "variable_declarator")
-            .pop()
-            .filter(|_| self.local(self.text(node)).is_none());
-        let text = self.text(
-            field
-                .and_then(|field| field.child_by_field_name("value"))
-                .unwrap_or(node),
-        );
-        let quoted = text
-            .strip_prefix("Charset.forName(")
-            .and_then(|rest| rest.strip_suffix(')'))
-            .unwrap_or(text);
-        let name = match text {
-            "RemotingHelper.DEFAULT_CHARSET"
-            | "MixAll.DEFAULT_CHARSET"
-            | "Charset.defaultCharset()" => Some("UTF-8"),
-            _ if text.contains("Charsets.") => Some(simple_name(text)),
-            _ => quoted
-                .strip_prefix('"')
-                .and_then(|rest| rest.strip_suffix('"')),
-        };
-        name.map(String::from)
+    /// A charset must be written out, in place or as a field's value, so that an unknown one is
+    /// refused at compile time.
+    fn charset_name(&self, node: Node<'a>) -> Checked<&'a str> {
+        let written = self.field_value(self.text(node)).unwrap_or(node);
+        parse_charset(self.text(written))
             .ok_or_else(|| self.refuse(node, "a charset that is not written out"))
     }
+
+    /// The initial value of a field, unless a local hides the field.
+    fn field_value(&self, name: &str) -> Option<Node<'a>> {
+        if self.scope.local(name).is_some() {
+            return None;
+        }
+        self.fields_named(name).pop()?.child_by_field_name("value")
+    }
+}
+
+/// The `a` of `a.b.c`. Any other node is its own first part.
+fn first_of_dotted_name(mut node: Node<'_>) -> Node<'_> {
+    while node.kind() == "field_access"
+        && let Some(object) = node.child_by_field_name("object")
+    {
+        node = object;
+    }
+    node
+}
+
+fn contains_assignment(node: Node<'_>) -> bool {
+    matches!(node.kind(), "assignment_expression" | "update_expression")
+        || children(node).into_iter().any(contains_assignment)
+}
+
+/// The charset's name, if the expression is one of the usual ways to write a charset.
+fn parse_charset(expression: &str) -> Option<&str> {
+    if matches!(
+        expression,
+        "RemotingHelper.DEFAULT_CHARSET" | "MixAll.DEFAULT_CHARSET" | "Charset.defaultCharset()"
+    ) {
+        return Some("UTF-8");
+    }
+    if expression.contains("Charsets.") {
+        return Some(simple_name(expression));
+    }
+    let quoted = strip_around(expression, "Charset.forName(", ")").unwrap_or(expression);
+    strip_around(quoted, "\"", "\"")
+}
+
+fn strip_around<'a>(text: &'a str, prefix: &str, suffix: &str) -> Option<&'a str> {
+    text.strip_prefix(prefix)?.strip_suffix(suffix)
 }

@@ -1,113 +1,100 @@
-//! The message and its context.
+//! The methods of the message, of its properties and of the filter's context.
 
-use encoding_rs::Encoding;
 use retrorocket_message::properties::{self, DELAY, KEYS, TAGS, WAIT};
 
-use super::Native;
-use super::numbers::parse_integer;
-use crate::Fault;
-use crate::interpreter::Machine;
-use crate::value::{Value, null_pointer, thrown};
+use super::method::methods;
+use super::numbers::{DECIMAL, parse_boolean, parse_integer};
+use crate::environment::Environment;
+use crate::error::Fault;
+use crate::value::Value;
 
-methods! { |machine, it|
-    "String MessageExt#getTopic" => &*machine.record.topic_name(),
-    "String MessageExt#getTags" => property(machine, TAGS)?,
-    "String MessageExt#getKeys" => property(machine, KEYS)?,
-    "String MessageExt#getBuyerId" => property(machine, b"BUYER_ID")?,
-    "String MessageExt|Map<String,String>#getProperty|getUserProperty|get String" => named_property(machine, &it[1])?,
-    "boolean Map<String,String>#containsKey String" => !named_property(machine, &it[1])?.is_null(),
-    "String Map<String,String>#getOrDefault String String" => {
-        Some(named_property(machine, &it[1])?).filter(|found| !found.is_null()).unwrap_or_else(|| it[2].clone())
-    },
-    "Map<String,String> MessageExt#getProperties" => Value::Opaque,
-    // Java decodes an empty body as null.
-    "byte[] MessageExt#getBody" => if machine.record.body.is_empty() { Value::Null } else { Value::Opaque },
-    "int MessageExt#getDelayTimeLevel" => match property(machine, DELAY)? {
-        Value::Null => 0,
-        level => parse_integer(&level, 10)?,
-    },
-    "boolean MessageExt#isWaitStoreMsgOK" => {
-        let wait = property(machine, WAIT)?;
-        wait.is_null() || super::numbers::parse_boolean(&wait)
-    },
-    "String MessageExt#getMsgId" => &*machine.record.id().to_string(),
-    "int MessageExt#getFlag" => machine.record.flag(),
-    "int MessageExt#getSysFlag" => machine.record.sys_flag(),
-    "int MessageExt#getQueueId" => machine.record.queue_id() as i32,
-    "int MessageExt#getStoreSize" => machine.record.bytes().len() as i32,
-    "int MessageExt#getBodyCRC" => machine.record.body_crc() as i32,
-    "int MessageExt#getReconsumeTimes" => machine.record.reconsume_times(),
-    "long MessageExt#getQueueOffset" => machine.record.queue_offset() as i64,
-    "long MessageExt#getCommitLogOffset" => machine.record.log_offset() as i64,
-    "long MessageExt#getPreparedTransactionOffset" => machine.record.prepared_offset() as i64,
-    "long MessageExt#getBornTimestamp" => machine.record.born_time(),
-    "long MessageExt#getStoreTimestamp" => machine.record.store_time(),
-    "SocketAddress MessageExt#getBornHost" => &*format!("/{}", machine.record.born_host()),
-    "SocketAddress MessageExt#getStoreHost" => &*format!("/{}", machine.record.id().host),
-    "String MessageExt#getBornHostString|getBornHostNameString" => &*machine.record.born_host().ip().to_string(),
-    "String FilterContext#getConsumerGroup" => machine.group,
-    "void FilterContext#setConsumerGroup String" => Value::Null,
-    "void Exception#printStackTrace" => Value::Null,
-    "long System.currentTimeMillis" => machine.clock.unwrap_or_else(retrorocket_message::now_millis),
+// There is only one message, so no method needs to look at its receiver.
+methods! {
+    environment;
+
+    "String MessageExt#getTopic" [_] => environment.record.topic_name().as_ref(),
+    "String MessageExt#getTags" [_] => property(environment, TAGS)?,
+    "String MessageExt#getKeys" [_] => property(environment, KEYS)?,
+    "String MessageExt#getBuyerId" [_] => property(environment, b"BUYER_ID")?,
+    "String MessageExt|Map<String,String>#getProperty|getUserProperty|get String" [_, name] =>
+        named_property(environment, name)?,
+    "boolean Map<String,String>#containsKey String" [_, name] =>
+        !named_property(environment, name)?.is_null(),
+    "String Map<String,String>#getOrDefault String String" [_, name, default] =>
+        match named_property(environment, name)? {
+            Value::Null => default.clone(),
+            found => found,
+        },
+    "Map<String,String> MessageExt#getProperties" [_] => Value::Opaque,
+    "byte[] MessageExt#getBody" [_] => body(environment),
+    "int MessageExt#getDelayTimeLevel" [_] => delay_level(environment)?,
+    "boolean MessageExt#isWaitStoreMsgOK" [_] => waits_for_store(environment)?,
+
+    "String MessageExt#getMsgId" [_] => environment.record.id().to_string(),
+    "int MessageExt#getFlag" [_] => environment.record.flag(),
+    "int MessageExt#getSysFlag" [_] => environment.record.sys_flag(),
+    "int MessageExt#getQueueId" [_] => environment.record.queue_id() as i32,
+    "int MessageExt#getStoreSize" [_] => environment.record.bytes().len() as i32,
+    "int MessageExt#getBodyCRC" [_] => environment.record.body_crc() as i32,
+    "int MessageExt#getReconsumeTimes" [_] => environment.record.reconsume_times(),
+    "long MessageExt#getQueueOffset" [_] => environment.record.queue_offset() as i64,
+    "long MessageExt#getCommitLogOffset" [_] => environment.record.log_offset() as i64,
+    "long MessageExt#getPreparedTransactionOffset" [_] =>
+        environment.record.prepared_offset() as i64,
+    "long MessageExt#getBornTimestamp" [_] => environment.record.born_time(),
+    "long MessageExt#getStoreTimestamp" [_] => environment.record.store_time(),
+    "SocketAddress MessageExt#getBornHost" [_] => format!("/{}", environment.record.born_host()),
+    "SocketAddress MessageExt#getStoreHost" [_] => format!("/{}", environment.record.id().host),
+    "String MessageExt#getBornHostString|getBornHostNameString" [_] =>
+        environment.record.born_host().ip().to_string(),
+
+    "String FilterContext#getConsumerGroup" [_] => environment.group,
+    "void FilterContext#setConsumerGroup String" [_, _group] => Value::Null,
+    "void Exception#printStackTrace" [_] => Value::Null,
+    "long System.currentTimeMillis" [] => environment.now_millis(),
 }
 
-fn property(machine: &mut Machine<'_>, name: &[u8]) -> Result<Value, Fault> {
-    machine.spend_bytes(2 * machine.record.properties.len())?;
-    let found = properties::get(machine.record.properties, name);
-    Ok(found.map_or(Value::Null, |value| {
-        (&*String::from_utf8_lossy(value)).into()
-    }))
+/// The value of a property, or null.
+fn property(environment: &mut Environment<'_>, name: &[u8]) -> Result<Value, Fault> {
+    // The search reads all properties, and at worst all of them become UTF-16 text.
+    let all = environment.record.properties;
+    environment
+        .budget
+        .spend_bytes(all.len() * size_of::<u16>())?;
+    match properties::get(all, name) {
+        Some(value) => Ok(Value::from(String::from_utf8_lossy(value).as_ref())),
+        None => Ok(Value::Null),
+    }
 }
 
-fn named_property(machine: &mut Machine<'_>, name: &Value) -> Result<Value, Fault> {
+/// Like [`property`], for a name that the filter has computed.
+fn named_property(environment: &mut Environment<'_>, name: &Value) -> Result<Value, Fault> {
     if name.is_null() {
-        Ok(Value::Null)
-    } else {
-        property(machine, String::from_utf16_lossy(name.text()?).as_bytes())
+        return Ok(Value::Null);
     }
-}
-
-fn body<'a>(machine: &'a mut Machine<'_>, array: &Value) -> Result<&'a [u8], Fault> {
-    if array.is_null() {
-        Err(null_pointer())
-    } else {
-        machine.body()
-    }
-}
-
-pub(crate) fn body_length(machine: &mut Machine<'_>, arguments: &[Value]) -> Result<Value, Fault> {
-    Ok((body(machine, &arguments[0])?.len() as i32).into())
-}
-
-pub(crate) fn body_byte(machine: &mut Machine<'_>, arguments: &[Value]) -> Result<Value, Fault> {
-    let byte = body(machine, &arguments[0])?.get(arguments[1].int() as usize);
-    Ok(i32::from(
-        *byte.ok_or_else(|| thrown("ArrayIndexOutOfBoundsException", arguments[1].int()))? as i8,
+    property(
+        environment,
+        String::from_utf16_lossy(name.text()?).as_bytes(),
     )
-    .into())
 }
 
-fn decode(
-    machine: &mut Machine<'_>,
-    array: &Value,
-    encoding: Option<&'static Encoding>,
-) -> Result<Value, Fault> {
-    let length = body(machine, array)?.len();
-    machine.spend_bytes(2 * length)?;
-    Ok(match (encoding, machine.body()?) {
-        (Some(encoding), bytes) => (&*encoding.decode_without_bom_handling(bytes).0).into(),
-        (None, bytes) => Value::Text(bytes.iter().map(|byte| u16::from(*byte)).collect()),
-    })
+/// Java decodes an empty body as null.
+fn body(environment: &Environment<'_>) -> Value {
+    if environment.record.body.is_empty() {
+        Value::Null
+    } else {
+        Value::Opaque
+    }
 }
 
-/// The constructor `String(byte[])` for a charset.
-pub(crate) fn charset(name: &str) -> Option<Native> {
-    Some(match &*name.to_ascii_uppercase().replace(['-', '_'], "") {
-        "UTF8" => |machine, it| decode(machine, &it[0], Some(encoding_rs::UTF_8)),
-        "GBK" | "GB2312" | "GB18030" => {
-            |machine, it| decode(machine, &it[0], Some(encoding_rs::GB18030))
-        }
-        "ISO88591" => |machine, it| decode(machine, &it[0], None),
-        _ => return None,
-    })
+fn delay_level(environment: &mut Environment<'_>) -> Result<i32, Fault> {
+    match property(environment, DELAY)? {
+        Value::Null => Ok(0),
+        level => parse_integer(&level, DECIMAL),
+    }
+}
+
+fn waits_for_store(environment: &mut Environment<'_>) -> Result<bool, Fault> {
+    let wait = property(environment, WAIT)?;
+    Ok(wait.is_null() || parse_boolean(&wait))
 }

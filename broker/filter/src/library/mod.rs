@@ -1,76 +1,75 @@
 //! All that a filter can call. Nothing here reaches beyond the message.
 
-/// `"Result Class.name Parameter..." => body`. With `#` for the dot it is an instance method, whose first argument
-/// is the receiver. A name may be several joined by `|`, and a last parameter that ends in `*` may repeat.
-macro_rules! methods {
-    (|$machine:ident, $arguments:ident| $($signature:literal => $body:expr,)*) => {
-        pub(super) const METHODS: &[(&str, super::Native)] = &[$(($signature, |$machine, $arguments| {
-            _ = (&$machine, &$arguments);
-            Ok(Value::from($body))
-        }),)*];
-    };
-}
-
+pub(crate) mod body;
+mod characters;
+pub(crate) mod intrinsics;
 mod message;
+mod method;
 mod numbers;
 mod text;
 
-pub(crate) use message::{body_byte, body_length, charset};
-pub(crate) use text::concatenate;
+pub(crate) use method::{Call, CallKind, LibraryMethod};
 
-use crate::Fault;
-use crate::interpreter::Machine;
-use crate::types::Type;
-use crate::value::Value;
+use crate::overload::Overload;
+use crate::types::{Scalar, Type};
+use crate::value::{Constant, Value};
 
-pub(crate) type Native = fn(&mut Machine<'_>, &[Value]) -> Result<Value, Fault>;
-
-/// The overloads of `Class.name` or `Class#name`, as they take `count` arguments besides a receiver.
-pub(crate) fn overloads(
-    class: &str,
-    separator: char,
-    name: &str,
-    count: usize,
-) -> Vec<(Vec<Type>, (Type, Native))> {
-    let read = |(signature, native): &(&str, Native)| {
-        let mut words = signature.split(' ');
-        let (result, (classes, names)) = (words.next()?, words.next()?.split_once(separator)?);
-        if classes.split('|').all(|known| known != class)
-            || names.split('|').all(|known| known != name)
-        {
-            return None;
-        }
-        let mut parameters: Vec<Type> = words
-            .filter_map(|word| Type::named(word.trim_end_matches('*')))
-            .collect();
-        if signature.ends_with('*') {
-            parameters.resize(count.max(parameters.len()), *parameters.last()?);
-        }
-        Some((parameters, (Type::named(result)?, *native)))
-    };
+/// The library methods that a call could mean.
+pub(crate) fn overloads(call: &Call<'_>) -> Vec<Overload<LibraryMethod>> {
     [message::METHODS, numbers::METHODS, text::METHODS]
         .into_iter()
         .flatten()
-        .filter_map(read)
+        .filter_map(|row| row.overload_for(call))
         .collect()
 }
 
-pub(crate) fn constant(class: &str, name: &str) -> Option<(Value, Type)> {
+/// The value of a library class's static field.
+pub(crate) fn constant(class: &str, name: &str) -> Option<Constant> {
     Some(match (class, name) {
-        ("Integer", "MAX_VALUE") => (i32::MAX.into(), Type::INT),
-        ("Integer", "MIN_VALUE") => (i32::MIN.into(), Type::INT),
-        ("Long", "MAX_VALUE") => (i64::MAX.into(), Type::LONG),
-        ("Long", "MIN_VALUE") => (i64::MIN.into(), Type::LONG),
-        ("Double", "MAX_VALUE") => (f64::MAX.into(), Type::DOUBLE),
-        ("Math", "PI") => (std::f64::consts::PI.into(), Type::DOUBLE),
-        ("Boolean", "TRUE" | "FALSE") => ((name == "TRUE").into(), Type::named(class)?),
+        ("Integer", "MAX_VALUE") => Constant::new(i32::MAX, Type::INT),
+        ("Integer", "MIN_VALUE") => Constant::new(i32::MIN, Type::INT),
+        ("Long", "MAX_VALUE") => Constant::new(i64::MAX, Type::LONG),
+        ("Long", "MIN_VALUE") => Constant::new(i64::MIN, Type::LONG),
+        ("Double", "MAX_VALUE") => Constant::new(f64::MAX, Type::DOUBLE),
+        ("Math", "PI") => Constant::new(std::f64::consts::PI, Type::DOUBLE),
+        ("Boolean", "TRUE") => Constant::new(true, Type::Boxed(Scalar::Boolean)),
+        ("Boolean", "FALSE") => Constant::new(false, Type::Boxed(Scalar::Boolean)),
         ("Locale", "ROOT" | "ENGLISH" | "US" | "CHINA" | "CHINESE") => {
-            (Value::Opaque, Type::Locale)
+            Constant::new(Value::Opaque, Type::Locale)
         }
-        ("MessageConst", "PROPERTY_TAGS" | "PROPERTY_KEYS") => {
-            (name.trim_start_matches("PROPERTY_").into(), Type::String)
-        }
-        ("StringUtils", "EMPTY") => ("".into(), Type::String),
+        ("MessageConst", "PROPERTY_TAGS") => Constant::new("TAGS", Type::String),
+        ("MessageConst", "PROPERTY_KEYS") => Constant::new("KEYS", Type::String),
+        ("StringUtils", "EMPTY") => Constant::new("", Type::String),
         _ => return None,
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use retrorocket_message::record::{Draft, Record};
+
+    use super::*;
+    use crate::budget::Budget;
+    use crate::environment::Environment;
+
+    #[test]
+    fn every_method_takes_as_many_arguments_as_its_signature_lists() {
+        let mut bytes = Vec::new();
+        let draft = Draft::new("T", 0, "127.0.0.1:1".parse().unwrap(), b"body");
+        draft.write(b"", &mut bytes).unwrap();
+        let record = Record::parse(&bytes).unwrap();
+        let mut budget = Budget::FULL;
+        let mut environment = Environment::new(&record, "group", &mut budget);
+
+        for row in [message::METHODS, numbers::METHODS, text::METHODS]
+            .into_iter()
+            .flatten()
+        {
+            let parameters = row.signature.split(' ').skip(2).count();
+            let receivers = usize::from(row.signature.contains('#'));
+            let arguments = vec![Value::Null; receivers + parameters];
+            // Null may well throw, but only a wrong number of arguments panics.
+            _ = (row.native)(&mut environment, &arguments);
+        }
+    }
 }

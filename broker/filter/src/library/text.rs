@@ -1,160 +1,235 @@
-//! `String` and `StringUtils`.
+//! The methods of `String` and of `StringUtils`.
 
-use super::numbers::digit;
-use crate::Fault;
-use crate::interpreter::Machine;
-use crate::value::{Value, thrown};
+use super::characters::{self, trim};
+use super::method::methods;
+use crate::environment::Environment;
+use crate::error::Fault;
+use crate::value::Value;
 
-methods! { |machine, it|
-    "int String#length" => it[0].text()?.len() as i32,
-    "boolean String#isEmpty" => it[0].text()?.is_empty(),
-    "char String#charAt int" => Value::Char(substring(&it[0], it[1].int(), it[1].int().wrapping_add(1))?[0]),
-    "String String#substring int" => substring(&it[0], it[1].int(), it[0].text()?.len() as i32)?,
-    "String String#substring int int" => substring(&it[0], it[1].int(), it[2].int())?,
-    "boolean String#equalsIgnoreCase String" => equal_ignoring_case(&it[0], &it[1]),
-    "boolean String#startsWith String" => it[0].text()?.starts_with(it[1].text()?),
-    "boolean String#endsWith String" => it[0].text()?.ends_with(it[1].text()?),
-    "boolean String#contains String" => find(machine, it[0].text()?, it[1].text()?, 0..)? >= 0,
-    "int String#indexOf String" => find(machine, it[0].text()?, it[1].text()?, 0..)?,
-    "int String#indexOf char" => find(machine, it[0].text()?, &it[1].to_text(), 0..)?,
-    "int String#indexOf String int" => {
-        find(machine, it[0].text()?, it[1].text()?, it[0].text()?.len().min(it[2].int().max(0) as usize)..)?
-    },
-    "int String#indexOf char int" => find(machine, it[0].text()?, &it[1].to_text(), it[2].int().max(0) as usize..)?,
-    "int String#lastIndexOf String" => find_last(machine, it[0].text()?, it[1].text()?)?,
-    "int String#lastIndexOf char" => find_last(machine, it[0].text()?, &it[1].to_text())?,
-    "int String#compareTo String" => {
-        let (left, right) = (it[0].text()?, it[1].text()?);
-        let first_difference = left.iter().zip(right).map(|(a, b)| i32::from(*a) - i32::from(*b)).find(|it| *it != 0);
-        first_difference.unwrap_or(left.len() as i32 - right.len() as i32)
-    },
-    "int String#hashCode" => it[0].text()?.iter().fold(0i32, |hash, unit| hash.wrapping_mul(31).wrapping_add((*unit).into())),
-    "String String#concat String" => &*[it[0].text()?, it[1].text()?].concat(),
-    "String String#trim" => trimmed(it[0].text()?),
-    "String String#toLowerCase" => &*String::from_utf16_lossy(it[0].text()?).to_lowercase(),
-    "String String#toUpperCase" => &*String::from_utf16_lossy(it[0].text()?).to_uppercase(),
-    "String String#toLowerCase Locale" => &*String::from_utf16_lossy(it[0].text()?).to_lowercase(),
-    "String String#toUpperCase Locale" => &*String::from_utf16_lossy(it[0].text()?).to_uppercase(),
-    "String String#replace String String" => replace(machine, it[0].text()?, it[1].text()?, it[2].text()?)?,
-    "String String#replace char char" => replace(machine, it[0].text()?, &it[1].to_text(), &it[2].to_text())?,
+/// What `indexOf` gives if there is no match.
+const NOT_FOUND: i32 = -1;
 
-    "boolean StringUtils.isEmpty String" => it[0].text_or_empty().is_empty(),
-    "boolean StringUtils.isNotEmpty|isNoneEmpty|hasLength String*" => it.iter().all(|it| !it.text_or_empty().is_empty()),
-    "boolean StringUtils.isAnyEmpty String*" => it.iter().any(|it| it.text_or_empty().is_empty()),
-    "boolean StringUtils.isBlank|isAnyBlank String*" => it.iter().any(is_blank),
-    "boolean StringUtils.isNotBlank|isNoneBlank|hasText String*" => !it.iter().any(is_blank),
-    "boolean StringUtils.isNumeric String" => {
-        !it[0].text_or_empty().is_empty() && it[0].text_or_empty().iter().all(|unit| digit(*unit).is_some())
+methods! {
+    environment;
+
+    "int String#length" [string] => string.text()?.len() as i32,
+    "boolean String#isEmpty" [string] => string.text()?.is_empty(),
+    "char String#charAt int" [string, index] => char_at(string.text()?, index.int())?,
+    "String String#substring int" [string, start] =>
+        substring(string.text()?, start.int(), string.text()?.len() as i32)?,
+    "String String#substring int int" [string, start, end] =>
+        substring(string.text()?, start.int(), end.int())?,
+    "boolean String#equalsIgnoreCase String" [left, right] => equal_ignoring_case(left, right),
+    "boolean String#startsWith String" [string, prefix] =>
+        string.text()?.starts_with(prefix.text()?),
+    "boolean String#endsWith String" [string, suffix] => string.text()?.ends_with(suffix.text()?),
+    "boolean String#contains String" [string, part] =>
+        contains(environment, string.text()?, part.text()?)?,
+    "int String#indexOf String" [string, part] =>
+        index_of(environment, string.text()?, part.text()?, 0)?,
+    "int String#indexOf char" [string, character] =>
+        index_of(environment, string.text()?, &character.to_text(), 0)?,
+    "int String#indexOf String int" [string, part, start] => {
+        // Java finds an empty string at the end even if the search starts beyond the end.
+        let start = string.text()?.len().min(start.int().max(0) as usize);
+        index_of(environment, string.text()?, part.text()?, start)?
     },
-    "boolean StringUtils.equals|equalsAny String String*" => it[1..].iter().any(|other| other.equals(&it[0])),
-    "boolean StringUtils.equalsIgnoreCase String String" => equal_ignoring_case(&it[0], &it[1]),
-    "boolean StringUtils.contains String String" => {
-        !it.iter().any(Value::is_null) && find(machine, it[0].text()?, it[1].text()?, 0..)? >= 0
-    },
-    "boolean StringUtils.containsIgnoreCase String String" => {
-        !it.iter().any(Value::is_null) && find(machine, &folded(&it[0]), &folded(&it[1]), 0..)? >= 0
-    },
-    "boolean StringUtils.startsWith String String" => {
-        it[0].is_null() == it[1].is_null() && it[0].text_or_empty().starts_with(it[1].text_or_empty())
-    },
-    "boolean StringUtils.endsWith String String" => {
-        it[0].is_null() == it[1].is_null() && it[0].text_or_empty().ends_with(it[1].text_or_empty())
-    },
-    "int StringUtils.length String" => it[0].text_or_empty().len() as i32,
-    "String StringUtils.trim String" => if it[0].is_null() { Value::Null } else { trimmed(it[0].text()?).into() },
-    "String StringUtils.trimToEmpty String" => trimmed(it[0].text_or_empty()),
-    "String StringUtils.defaultString String" => it[0].text_or_empty(),
-    "String StringUtils.defaultString String String" => it[usize::from(it[0].is_null())].clone(),
-    "String StringUtils.defaultIfEmpty String String" => it[usize::from(it[0].text_or_empty().is_empty())].clone(),
-    "String StringUtils.defaultIfBlank String String" => it[usize::from(is_blank(&it[0]))].clone(),
+    "int String#indexOf char int" [string, character, start] =>
+        index_of(environment, string.text()?, &character.to_text(), start.int().max(0) as usize)?,
+    "int String#lastIndexOf String" [string, part] =>
+        last_index_of(environment, string.text()?, part.text()?)?,
+    "int String#lastIndexOf char" [string, character] =>
+        last_index_of(environment, string.text()?, &character.to_text())?,
+    "int String#compareTo String" [left, right] => compare(left.text()?, right.text()?),
+    "int String#hashCode" [string] => hash_code(string.text()?),
+    "String String#concat String" [left, right] =>
+        [left.text()?, right.text()?].concat().as_slice(),
+    "String String#trim" [string] => trim(string.text()?),
+    "String String#toLowerCase" [string] => to_lower_case(string.text()?),
+    "String String#toUpperCase" [string] => to_upper_case(string.text()?),
+    "String String#toLowerCase Locale" [string, _locale] => to_lower_case(string.text()?),
+    "String String#toUpperCase Locale" [string, _locale] => to_upper_case(string.text()?),
+    "String String#replace String String" [string, old, new] =>
+        replace(environment, string.text()?, old.text()?, new.text()?)?,
+    "String String#replace char char" [string, old, new] =>
+        replace(environment, string.text()?, &old.to_text(), &new.to_text())?,
+
+    // Unlike the methods of `String`, these accept null.
+    "boolean StringUtils.isEmpty String" [string] => is_empty(string),
+    "boolean StringUtils.isNotEmpty|isNoneEmpty|hasLength String*" strings =>
+        !strings.iter().any(is_empty),
+    "boolean StringUtils.isAnyEmpty String*" strings => strings.iter().any(is_empty),
+    "boolean StringUtils.isBlank|isAnyBlank String*" strings => strings.iter().any(is_blank),
+    "boolean StringUtils.isNotBlank|isNoneBlank|hasText String*" strings =>
+        !strings.iter().any(is_blank),
+    "boolean StringUtils.isNumeric String" [string] => is_numeric(string),
+    "boolean StringUtils.equals|equalsAny String String*" [string, others @ ..] =>
+        others.iter().any(|other| other.equals(string)),
+    "boolean StringUtils.equalsIgnoreCase String String" [left, right] =>
+        equal_ignoring_case(left, right),
+    "boolean StringUtils.contains String String" [string, part] =>
+        !string.is_null()
+            && !part.is_null()
+            && contains(environment, string.text()?, part.text()?)?,
+    "boolean StringUtils.containsIgnoreCase String String" [string, part] =>
+        !string.is_null()
+            && !part.is_null()
+            && contains(environment, &fold_case(string), &fold_case(part))?,
+    "boolean StringUtils.startsWith String String" [string, prefix] =>
+        string.is_null() == prefix.is_null()
+            && string.text_or_empty().starts_with(prefix.text_or_empty()),
+    "boolean StringUtils.endsWith String String" [string, suffix] =>
+        string.is_null() == suffix.is_null()
+            && string.text_or_empty().ends_with(suffix.text_or_empty()),
+    "int StringUtils.length String" [string] => string.text_or_empty().len() as i32,
+    "String StringUtils.trim String" [string] =>
+        if string.is_null() { Value::Null } else { trim(string.text()?).into() },
+    "String StringUtils.trimToEmpty String" [string] => trim(string.text_or_empty()),
+    "String StringUtils.defaultString String" [string] => string.text_or_empty(),
+    "String StringUtils.defaultString String String" [string, default] =>
+        if string.is_null() { default.clone() } else { string.clone() },
+    "String StringUtils.defaultIfEmpty String String" [string, default] =>
+        if is_empty(string) { default.clone() } else { string.clone() },
+    "String StringUtils.defaultIfBlank String String" [string, default] =>
+        if is_blank(string) { default.clone() } else { string.clone() },
 }
 
-pub(crate) fn concatenate(_: &mut Machine<'_>, sides: &[Value]) -> Result<Value, Fault> {
-    Ok(Value::Text(
-        sides[0]
-            .to_text()
-            .iter()
-            .chain(&*sides[1].to_text())
-            .copied()
-            .collect(),
-    ))
-}
-
-pub(super) fn trimmed(text: &[u16]) -> &[u16] {
-    let end = text
-        .iter()
-        .rposition(|unit| *unit > 0x20)
-        .map_or(0, |last| last + 1);
-    &text[text.iter().position(|unit| *unit > 0x20).unwrap_or(0)..end]
-}
-
-fn substring(text: &Value, from: i32, to: i32) -> Result<&[u16], Fault> {
-    let outside = || thrown("StringIndexOutOfBoundsException", format!("{from} to {to}"));
-    text.text()?
-        .get(from as usize..to as usize)
-        .ok_or_else(outside)
-}
-
-/// By `Character.isWhitespace`.
-fn is_blank(text: &Value) -> bool {
-    text.text_or_empty().iter().all(|unit| {
-        matches!(unit, 9..=13 | 0x1C..=0x20 | 0x1680 | 0x180E | 0x2000..=0x2006 | 0x2008..=0x200A | 0x2028 | 0x2029 | 0x205F | 0x3000)
+fn substring(text: &[u16], start: i32, end: i32) -> Result<&[u16], Fault> {
+    // A negative index becomes a huge one, which is out of bounds too.
+    text.get(start as usize..end as usize).ok_or_else(|| {
+        Fault::thrown(
+            "StringIndexOutOfBoundsException",
+            format!("{start} to {end}"),
+        )
     })
 }
 
-/// As `equalsIgnoreCase` compares.
-fn folded(text: &Value) -> Vec<u16> {
-    let fold = |unit: &u16| {
-        let Some(letter) = char::from_u32((*unit).into()) else {
-            return *unit;
-        };
-        let upper = letter
-            .to_uppercase()
-            .next()
-            .filter(|_| letter.to_uppercase().len() == 1)
-            .unwrap_or(letter);
-        upper.to_lowercase().next().unwrap_or(upper) as u16
-    };
-    text.text_or_empty().iter().map(fold).collect()
+fn char_at(text: &[u16], index: i32) -> Result<Value, Fault> {
+    let one_unit = substring(text, index, index.wrapping_add(1))?;
+    Ok(Value::Char(one_unit[0]))
+}
+
+/// `String.compareTo`: the difference of the first code units that differ, or else of the lengths.
+fn compare(left: &[u16], right: &[u16]) -> i32 {
+    for (left_unit, right_unit) in left.iter().zip(right) {
+        if left_unit != right_unit {
+            return i32::from(*left_unit) - i32::from(*right_unit);
+        }
+    }
+    left.len() as i32 - right.len() as i32
+}
+
+fn hash_code(text: &[u16]) -> i32 {
+    let mut hash = 0_i32;
+    for unit in text {
+        hash = hash.wrapping_mul(31).wrapping_add(i32::from(*unit));
+    }
+    hash
+}
+
+fn to_lower_case(text: &[u16]) -> String {
+    String::from_utf16_lossy(text).to_lowercase()
+}
+
+fn to_upper_case(text: &[u16]) -> String {
+    String::from_utf16_lossy(text).to_uppercase()
+}
+
+fn is_empty(string: &Value) -> bool {
+    string.text_or_empty().is_empty()
+}
+
+fn is_blank(string: &Value) -> bool {
+    string
+        .text_or_empty()
+        .iter()
+        .copied()
+        .all(characters::is_whitespace)
+}
+
+fn is_numeric(string: &Value) -> bool {
+    let text = string.text_or_empty();
+    !text.is_empty() && text.iter().copied().all(characters::is_digit)
+}
+
+fn fold_case(string: &Value) -> Vec<u16> {
+    string
+        .text_or_empty()
+        .iter()
+        .copied()
+        .map(characters::fold_case)
+        .collect()
 }
 
 fn equal_ignoring_case(left: &Value, right: &Value) -> bool {
-    left.is_null() == right.is_null() && folded(left) == folded(right)
+    left.is_null() == right.is_null() && fold_case(left) == fold_case(right)
 }
 
-/// The first of `starts` at which `part` lies, or -1. A search can be quadratic, so near misses are paid for.
+/// The first of `starts` at which `part` lies in `text`. The search ends at a start that is beyond
+/// the text. It can take quadratic time, so partial matches are charged to the budget.
 fn find(
-    machine: &mut Machine<'_>,
+    environment: &mut Environment<'_>,
     text: &[u16],
     part: &[u16],
     starts: impl Iterator<Item = usize>,
-) -> Result<i32, Fault> {
-    for (start, rest) in starts.map_while(|start| Some((start, text.get(start..)?))) {
-        let same = rest.iter().zip(part).take_while(|(a, b)| a == b).count();
-        machine.spend_bytes(same)?;
-        if same == part.len() {
-            return Ok(start as i32);
+) -> Result<Option<usize>, Fault> {
+    for start in starts {
+        let Some(rest) = text.get(start..) else {
+            break;
+        };
+        let matched = rest
+            .iter()
+            .zip(part)
+            .take_while(|(found, wanted)| found == wanted)
+            .count();
+        environment.budget.spend_bytes(matched)?;
+        if matched == part.len() {
+            return Ok(Some(start));
         }
     }
-    Ok(-1)
+    Ok(None)
 }
 
-fn find_last(machine: &mut Machine<'_>, text: &[u16], part: &[u16]) -> Result<i32, Fault> {
-    find(machine, text, part, (0..=text.len()).rev())
+fn contains(environment: &mut Environment<'_>, text: &[u16], part: &[u16]) -> Result<bool, Fault> {
+    Ok(find(environment, text, part, 0..)?.is_some())
+}
+
+fn index_of(
+    environment: &mut Environment<'_>,
+    text: &[u16],
+    part: &[u16],
+    start: usize,
+) -> Result<i32, Fault> {
+    let found = find(environment, text, part, start..)?;
+    Ok(found.map_or(NOT_FOUND, |index| index as i32))
+}
+
+fn last_index_of(
+    environment: &mut Environment<'_>,
+    text: &[u16],
+    part: &[u16],
+) -> Result<i32, Fault> {
+    let found = find(environment, text, part, (0..=text.len()).rev())?;
+    Ok(found.map_or(NOT_FOUND, |index| index as i32))
 }
 
 fn replace(
-    machine: &mut Machine<'_>,
+    environment: &mut Environment<'_>,
     text: &[u16],
     old: &[u16],
     new: &[u16],
 ) -> Result<Value, Fault> {
-    let (mut result, mut copied, mut from) = (Vec::new(), 0, 0);
-    while let Ok(at) = usize::try_from(find(machine, text, old, from..)?) {
-        machine.spend_bytes(size_of_val(new))?;
-        result.extend(text[copied..at].iter().chain(new));
-        (copied, from) = (at + old.len(), at + old.len().max(1));
+    let mut result = Vec::new();
+    let mut copied_up_to = 0;
+    let mut search_from = 0;
+    while let Some(index) = find(environment, text, old, search_from..)? {
+        environment.budget.spend_bytes(size_of_val(new))?;
+        result.extend_from_slice(&text[copied_up_to..index]);
+        result.extend_from_slice(new);
+        copied_up_to = index + old.len();
+        // An empty `old` matches everywhere, so the search must move on by itself.
+        search_from = index + old.len().max(1);
     }
-    result.extend(&text[copied..]);
+    result.extend_from_slice(&text[copied_up_to..]);
     Ok(Value::Text(result.into()))
 }
