@@ -1,187 +1,259 @@
 //! What is refused, and the bounds. `compat-tests` compares what is accepted with `javac`.
 
-use retrorocket_filter::{Budget, Fault, Filter};
-use retrorocket_message::compression;
-use retrorocket_message::record::{Draft, Record};
+use retrorocket_filter::{Budget, Fault, Filter, Unsupported};
+use retrorocket_message::record::{Draft, Record, sys_flag};
+use retrorocket_message::{compression, now_millis};
 
-fn compile(members: &str, body: &str) -> Result<Filter, String> {
+const NO_MEMBERS: &str = "";
+const UNCOMPRESSED: i32 = 0;
+
+/// Compiles a class with `members` on line 1, and the body of `match` on line 3.
+fn compile(members: &str, match_body: &str) -> Result<Filter, Unsupported> {
     let source = format!(
-        "class F implements MessageFilter {{ {members}\npublic boolean match(MessageExt m) {{\n{body} }} }}"
+        "class F implements MessageFilter {{ {members}\n\
+         public boolean match(MessageExt m) {{\n\
+         {match_body} }} }}"
     );
-    Filter::compile("a.F", source.as_bytes()).map_err(|refusal| refusal.to_string())
+    Filter::compile("a.F", source.as_bytes())
 }
 
-fn run(filter: &Filter, sys_flag: i32, body: &[u8]) -> Result<bool, Fault> {
-    let mut bytes = Vec::new();
-    Draft {
+#[track_caller]
+fn assert_refused(members: &str, match_body: &str, expected: &str) {
+    let Err(refusal) = compile(members, match_body) else {
+        panic!("the class compiled, instead of failing with: {expected}");
+    };
+    assert_eq!(refusal.to_string(), expected);
+}
+
+fn run_on(filter: &Filter, sys_flag: i32, body: &[u8]) -> Result<bool, Fault> {
+    let draft = Draft {
         sys_flag,
         ..Draft::new("T", 0, "127.0.0.1:1".parse().unwrap(), body)
-    }
-    .write(b"", &mut bytes)
-    .unwrap();
-    filter.matches(&Record::parse(&bytes).unwrap(), "g", &mut { Budget::FULL })
+    };
+    let mut bytes = Vec::new();
+    draft.write(b"", &mut bytes).unwrap();
+    let mut budget = Budget::FULL;
+    filter.matches(&Record::parse(&bytes).unwrap(), "g", &mut budget)
+}
+
+fn run(filter: &Filter) -> Result<bool, Fault> {
+    run_on(filter, UNCOMPRESSED, b"x")
 }
 
 #[test]
-fn refusals_name_line_column_and_construct() {
-    for (members, body, expected) in [
-        (
-            "",
-            "/* 中文 */ while (true) {}",
-            "line 3, column 10: the while statement `while (true) {}`",
-        ),
-        (
-            "",
-            "return Runtime.getRuntime() == null;",
-            "line 3, column 16: the call Runtime.getRuntime()",
-        ),
-        (
-            "",
-            "return new java.io.File(\"x\").exists();",
-            "line 3, column 8: the call File.new(String)",
-        ),
-        (
-            "",
-            "return m.getClass() == null;",
-            "line 3, column 10: the call MessageExt.getClass()",
-        ),
-        (
-            "",
-            "return m.getTags() == \"A\";",
-            "line 3, column 20: == on two objects, which compares identity; use equals",
-        ),
-        (
-            "int seen = 0;",
-            "seen++; return true;",
-            "line 3, column 1: an assignment to seen, which is not a local",
-        ),
-        (
-            "static { }",
-            "return true;",
-            "line 1, column 36: the static initializer `static { }`",
-        ),
-        (
-            "",
-            "List<String> all;",
-            "line 3, column 1: the type List<String>",
-        ),
-        (
-            "static class Math {}",
-            "return Math.abs(1) > 0;",
-            "line 3, column 8: a Math.abs that differs from the built-in one",
-        ),
-        (
-            "",
-            "int n = 0; System.out.println(Other.of(n = 1));",
-            "line 3, column 37: the call Other.of(int)",
-        ),
-        (
-            &"void f() {}".repeat(9),
-            "f();",
-            "line 3, column 1: more than 8 methods named f",
-        ),
-        (
-            "",
-            "return 1;",
-            "line 3, column 8: int where boolean is needed",
-        ),
-        (
-            "",
-            "return 1.5f > 1;",
-            "line 3, column 8: the decimal floating point literal `1.5f`",
-        ),
-        (
-            "",
-            "return (\"\" + m).isEmpty();",
-            "line 3, column 12: String + MessageExt",
-        ),
-        ("", "return true", "line 3, column 12: a syntax error"),
-        (
-            "",
-            &format!("return {}true{};", "(".repeat(5000), ")".repeat(5000)),
-            "line 3, column 130: nesting deeper than 128",
-        ),
-        (
-            &" ".repeat(40_000),
-            "",
-            "line 1, column 1: a source of more than 32768 bytes",
-        ),
-    ] {
-        assert_eq!(compile(members, body).err().as_deref(), Some(expected));
-    }
-    assert!(
-        compile(
-            "public static void main(String[] words) { while (true) {} } class Unused {}",
-            "return true;"
-        )
-        .is_ok()
+fn a_loop_is_refused_at_a_column_that_counts_characters() {
+    assert_refused(
+        NO_MEMBERS,
+        "/* 中文 */ while (true) {}",
+        "line 3, column 10: the while statement `while (true) {}`",
     );
 }
 
 #[test]
-fn limits_cannot_be_caught() {
-    for (member, limit) in [
-        (
-            "boolean go(String s, int n) { return go(s, n); }",
-            "nested calls",
-        ),
-        (
-            "boolean go(String s, int n) { return n > 40 || go(s, n + 1) & go(s, n + 1); }",
-            "steps",
-        ),
-        (
-            "boolean go(String s, int n) { return go(s + s, n); }",
-            "text",
-        ),
-        (
-            "boolean go(String s, int n) { return go(s.replace(\"\", s), n); }",
-            "text",
-        ),
-    ] {
-        let filter = compile(
-            member,
-            "try { return go(\"x\", 0); } catch (Throwable e) { } finally { return false; }",
-        );
-        assert_eq!(
-            run(&filter.unwrap(), 0, b"x"),
-            Err(Fault::Exceeded(limit)),
-            "{member}"
-        );
-    }
+fn calls_outside_the_library_are_refused() {
+    assert_refused(
+        NO_MEMBERS,
+        "return Runtime.getRuntime() == null;",
+        "line 3, column 16: the call Runtime.getRuntime()",
+    );
+    assert_refused(
+        NO_MEMBERS,
+        "return new java.io.File(\"x\").exists();",
+        "line 3, column 8: the call File.new(String)",
+    );
+    assert_refused(
+        NO_MEMBERS,
+        "return m.getClass() == null;",
+        "line 3, column 10: the call MessageExt.getClass()",
+    );
 }
 
 #[test]
-fn the_largest_body_can_be_searched_but_not_the_largest_bomb() {
-    let filter = compile("", "return new String(m.getBody()).contains(\"ab\");").unwrap();
+fn comparing_objects_by_identity_is_refused() {
+    assert_refused(
+        NO_MEMBERS,
+        "return m.getTags() == \"A\";",
+        "line 3, column 20: == on two objects, which compares identity; use equals",
+    );
+}
+
+#[test]
+fn state_that_outlives_a_message_is_refused() {
+    assert_refused(
+        "int seen = 0;",
+        "seen++; return true;",
+        "line 3, column 1: an assignment to seen, which is not a local",
+    );
+    assert_refused(
+        "static { }",
+        "return true;",
+        "line 1, column 36: the static initializer `static { }`",
+    );
+}
+
+#[test]
+fn types_outside_the_subset_are_refused() {
+    assert_refused(
+        NO_MEMBERS,
+        "List<String> all;",
+        "line 3, column 1: the type List<String>",
+    );
+    assert_refused(
+        NO_MEMBERS,
+        "return 1.5f > 1;",
+        "line 3, column 8: the decimal floating point literal `1.5f`",
+    );
+}
+
+#[test]
+fn a_class_that_hides_a_library_class_is_refused() {
+    assert_refused(
+        "static class Math {}",
+        "return Math.abs(1) > 0;",
+        "line 3, column 8: a Math.abs that differs from the built-in one",
+    );
+}
+
+#[test]
+fn a_print_that_assigns_must_lie_within_the_subset() {
+    assert_refused(
+        NO_MEMBERS,
+        "int n = 0; System.out.println(Other.of(n = 1));",
+        "line 3, column 37: the call Other.of(int)",
+    );
+}
+
+#[test]
+fn a_value_of_the_wrong_type_is_refused() {
+    assert_refused(
+        NO_MEMBERS,
+        "return 1;",
+        "line 3, column 8: int where boolean is needed",
+    );
+    assert_refused(
+        NO_MEMBERS,
+        "return (\"\" + m).isEmpty();",
+        "line 3, column 12: String + MessageExt",
+    );
+}
+
+#[test]
+fn a_syntax_error_is_refused() {
+    assert_refused(
+        NO_MEMBERS,
+        "return true",
+        "line 3, column 12: a syntax error",
+    );
+}
+
+#[test]
+fn too_many_overloads_are_refused() {
+    assert_refused(
+        &"void f() {}".repeat(9),
+        "f();",
+        "line 3, column 1: more than 8 methods named f",
+    );
+}
+
+#[test]
+fn too_deep_a_source_is_refused() {
+    assert_refused(
+        NO_MEMBERS,
+        &format!("return {}true{};", "(".repeat(5000), ")".repeat(5000)),
+        "line 3, column 130: nesting deeper than 128",
+    );
+}
+
+#[test]
+fn too_long_a_source_is_refused() {
+    assert_refused(
+        &" ".repeat(40_000),
+        "",
+        "line 1, column 1: a source of more than 32768 bytes",
+    );
+}
+
+#[test]
+fn members_that_match_does_not_use_may_lie_outside_the_subset() {
+    let members = "public static void main(String[] words) { while (true) {} } class Unused {}";
+    assert!(compile(members, "return true;").is_ok());
+}
+
+/// Runs a method `go` inside a `try` that catches all it can and has a `finally` that returns.
+fn run_and_try_to_catch(method: &str) -> Result<bool, Fault> {
+    let body = "try { return go(\"x\", 0); } catch (Throwable e) { } finally { return false; }";
+    run(&compile(method, body).unwrap())
+}
+
+#[test]
+fn the_limit_on_nested_calls_cannot_be_caught() {
+    let endless = "boolean go(String s, int n) { return go(s, n); }";
     assert_eq!(
-        run(&filter, 0, &[vec![b'a'; 8_000_000], vec![b'b']].concat()),
-        Ok(true)
+        run_and_try_to_catch(endless),
+        Err(Fault::Exceeded("nested calls"))
     );
+}
+
+#[test]
+fn the_limit_on_steps_cannot_be_caught() {
+    let branching = "boolean go(String s, int n) { return n > 40 || go(s, n + 1) & go(s, n + 1); }";
     assert_eq!(
-        run(&filter, 1, &compression::compress(&vec![0; 30 << 20])),
-        Err(Fault::Exceeded("text"))
+        run_and_try_to_catch(branching),
+        Err(Fault::Exceeded("steps"))
     );
+}
+
+#[test]
+fn the_limit_on_text_cannot_be_caught() {
+    let doubling = "boolean go(String s, int n) { return go(s + s, n); }";
+    assert_eq!(run_and_try_to_catch(doubling), Err(Fault::Exceeded("text")));
+
+    let squaring = "boolean go(String s, int n) { return go(s.replace(\"\", s), n); }";
+    assert_eq!(run_and_try_to_catch(squaring), Err(Fault::Exceeded("text")));
+}
+
+fn filter_that_searches_the_body() -> Filter {
+    compile(
+        NO_MEMBERS,
+        "return new String(m.getBody()).contains(\"ab\");",
+    )
+    .unwrap()
+}
+
+#[test]
+fn the_largest_body_can_be_searched() {
+    let mut body = vec![b'a'; 8_000_000];
+    body.push(b'b');
+    let verdict = run_on(&filter_that_searches_the_body(), UNCOMPRESSED, &body);
+    assert_eq!(verdict, Ok(true));
+}
+
+#[test]
+fn a_compression_bomb_exceeds_the_limit_on_text() {
+    let bomb = compression::compress(&vec![0; 30 << 20]);
+    let verdict = run_on(
+        &filter_that_searches_the_body(),
+        sys_flag::COMPRESSED,
+        &bomb,
+    );
+    assert_eq!(verdict, Err(Fault::Exceeded("text")));
 }
 
 #[test]
 fn the_deepest_source_fits_a_threads_stack() {
-    let filter = compile(
-        "",
-        &format!("return {}true;", "m == null ? false : ".repeat(120)),
-    )
-    .unwrap();
-    assert_eq!(run(&filter, 0, b"x"), Ok(true));
+    let body = format!("return {}true;", "m == null ? false : ".repeat(120));
+    let filter = compile(NO_MEMBERS, &body).unwrap();
+    assert_eq!(run(&filter), Ok(true));
 }
 
 #[test]
 fn a_field_keeps_the_time_of_the_upload() {
     let members = "final long start = now(); long now() { return System.currentTimeMillis(); }";
-    let filter = compile(
-        members,
-        "return m.getBornTimestamp() > start && now() > start;",
-    )
-    .unwrap();
-    let uploaded = retrorocket_message::now_millis();
-    while retrorocket_message::now_millis() == uploaded {}
-    assert_eq!(run(&filter, 0, b"x"), Ok(true));
+    let body = "return m.getBornTimestamp() > start && now() > start;";
+    let filter = compile(members, body).unwrap();
+    let uploaded_millis = now_millis();
+    while now_millis() == uploaded_millis {
+        std::hint::spin_loop();
+    }
+    assert_eq!(run(&filter), Ok(true));
 }
