@@ -6,94 +6,77 @@ use retrorocket_compat_tests::{Broker, Kind, Process, Site, binary};
 use rustix::fs::{Advice, fadvise};
 use serde_json::Value;
 
-use crate::parts::{bench, warm_up};
-use crate::table::Table;
+use crate::table::Unit;
+use crate::trial::{Figure, Trial};
 
-const LIVE: &str = "latency --topic-prefix Live";
+const BACKLOG: &str = "send --topic-prefix Cold --body-bytes 1024 --messages 2000000 --seconds 600";
+const PACED_SENDS: &str = "latency --topic-prefix Live";
 const SECONDS: u32 = 3;
+const REPEATS: usize = 7;
 
-/// A mapped page stays in memory. Ours lets go of them in a restart, but a Java broker maps them again as it starts.
-fn evict_log(site: &Site, kind: Kind, broker: &mut Broker) {
-    if kind == Kind::Ours {
+/// Drops the commit log from the page cache, as far as that is possible. A mapped page stays in
+/// memory. A restart unmaps our broker's pages, but a Java broker would map them again.
+fn evict_log(trial: &Trial<'_>, broker: &mut Broker) {
+    if trial.kind == Kind::Ours {
         broker.process.stop();
-        broker.restart(site, kind);
+        broker.restart(trial.site, trial.kind);
     }
-    for file in fs::read_dir(broker.root.join("commitlog"))
-        .unwrap()
-        .flatten()
-    {
-        fadvise(File::open(file.path()).unwrap(), 0, None, Advice::DontNeed).unwrap();
+    let files = fs::read_dir(broker.root.join("commitlog")).unwrap();
+    for entry in files.flatten() {
+        let file = File::open(entry.path()).unwrap();
+        fadvise(file, 0, None, Advice::DontNeed).unwrap();
     }
-    bench(
-        &mut Table::default(),
-        site,
-        &broker.address,
-        &format!("{LIVE} --seconds 1"),
-    );
+    trial.run_unrecorded(&broker.address, &format!("{PACED_SENDS} --seconds 1"));
 }
 
 fn megabytes_from_disk(broker: &Broker) -> f64 {
     let counters = fs::read_to_string(format!("/proc/{}/io", broker.process.id())).unwrap();
-    counters
+    let value = counters
         .lines()
-        .find_map(|line| line.strip_prefix("read_bytes: "))
-        .unwrap()
-        .parse::<f64>()
-        .unwrap()
-        / 1e6
+        .find_map(|line| line.strip_prefix("read_bytes: "));
+    let bytes: f64 = value.unwrap().parse().unwrap();
+    bytes / 1e6
 }
 
 fn start_reader(site: &Site, broker: &Broker) -> Process {
-    // A real consumer does not compete for the broker's cores.
+    // The reader gets only idle CPU time, since a real consumer does not use the broker's cores.
     let mut command = site.command("chrt");
-    command.args(["--idle", "0"]).arg(binary()).args([
-        "bench",
-        "pull",
-        "--json",
-        "--topic-prefix",
-        "Cold",
-    ]);
-    Process::spawn(
-        "reader",
-        command.args(["-b", &broker.address, "--seconds", &SECONDS.to_string()]),
-    )
+    command
+        .args(["--idle", "0"])
+        .arg(binary())
+        .args(["bench", "pull", "--json", "--topic-prefix", "Cold"])
+        .args(["-b", &broker.address, "--seconds", &SECONDS.to_string()]);
+    Process::spawn("reader", &mut command)
 }
 
-fn measure_live(table: &mut Table, site: &Site, broker: &Broker, case: &str) {
-    let live = bench(
-        table,
-        site,
+fn measure_paced_sends(trial: &mut Trial<'_>, broker: &Broker, row: &str) {
+    let report = trial.run(
         &broker.address,
-        &format!("{LIVE} --seconds {SECONDS}"),
+        &format!("{PACED_SENDS} --seconds {SECONDS}"),
     );
-    table.add(
-        &format!("Producers' p99, {case}"),
-        "µs",
-        live.pointer("/answerMicros/p99").and_then(Value::as_f64),
-    );
+    trial.add_figure(row, Figure::ANSWER_P99, &report);
 }
 
-pub(crate) fn reads(table: &mut Table, site: &Site, kind: Kind) {
-    let mut broker = site.full_size_broker(kind, "", "");
-    bench(
-        table,
-        site,
-        &broker.address,
-        "send --topic-prefix Cold --body-bytes 1024 --messages 2000000 --seconds 600",
-    );
-    warm_up(site, kind, &broker.address, LIVE);
-    for _ in 0..7 {
-        evict_log(site, kind, &mut broker);
-        measure_live(table, site, &broker, "alone");
-        let (before, mut reader) = (megabytes_from_disk(&broker), start_reader(site, &broker));
-        measure_live(table, site, &broker, "beside a backlog's reader");
+pub(crate) fn reads(trial: &mut Trial<'_>) {
+    let mut broker = trial.broker("");
+    trial.run(&broker.address, BACKLOG);
+    trial.warm_up(&broker.address, PACED_SENDS);
+    for _ in 0..REPEATS {
+        evict_log(trial, &mut broker);
+        measure_paced_sends(trial, &broker, "Producers' p99, alone");
+
+        let megabytes_before = megabytes_from_disk(&broker);
+        let mut reader = start_reader(trial.site, &broker);
+        measure_paced_sends(trial, &broker, "Producers' p99, beside a backlog's reader");
         assert!(reader.wait().success(), "{}", reader.stderr());
-        let read: Value = serde_json::from_str(&reader.stdout()[0]).unwrap();
-        table.add("That reader, 1 KB bodies", "/s", read["perSecond"].as_f64());
-        table.add(
+
+        let report: Value = serde_json::from_str(&reader.stdout()[0]).unwrap();
+        trial.add_figure("That reader, 1 KB bodies", Figure::RATE, &report);
+        let disk_rate = (megabytes_from_disk(&broker) - megabytes_before) / f64::from(SECONDS);
+        trial.add(
             "That reader, from disk",
-            "MB/s",
-            [(megabytes_from_disk(&broker) - before) / f64::from(SECONDS)],
+            Unit::MegabytesPerSecond,
+            [disk_rate],
         );
     }
 }
