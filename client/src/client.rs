@@ -4,23 +4,30 @@ use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use retrorocket_remoting::code;
-use retrorocket_remoting::requests::GetKv;
-use retrorocket_service::host::guess_local_address;
+use retrorocket_message::names;
+use retrorocket_remoting::bodies::MessageQueue;
+use retrorocket_remoting::net::Pool;
 
-use crate::connections::Links;
-use crate::error::unless_code;
+use crate::connections::{Connections, random_client_id};
+use crate::error::Error;
+use crate::name_servers::NameServers;
+use crate::project::Project;
 use crate::routes::Routes;
-use crate::{Error, MessageQueue};
+
+const DEFAULT_TIMEOUT: Duration = Duration::from_secs(6);
+/// Timeouts are added to instants and to each other, which must not overflow.
+const MAX_TIMEOUT: Duration = Duration::from_secs(86_400);
+const DEFAULT_MAX_IN_FLIGHT: u32 = 1024;
+const LARGEST_MAX_IN_FLIGHT: u32 = 1 << 20;
 
 /// A cluster, as its name servers describe it. Clones are cheap and share routes.
 #[derive(Clone, Debug)]
 pub struct Client {
     pub(crate) routes: Arc<Routes>,
     pub(crate) options: Arc<ClientBuilder>,
-    /// What the original's "project group" appends to every topic and group. Usually empty.
-    suffix: Arc<str>,
-    links: Arc<Mutex<Weak<Links>>>,
+    pub(crate) project: Project,
+    /// These connections close when the last cursor or admin handle is dropped.
+    shared_connections: Arc<Mutex<Weak<Connections>>>,
 }
 
 /// Options for a [`Client`].
@@ -28,8 +35,8 @@ pub struct Client {
 #[must_use]
 pub struct ClientBuilder {
     name_servers: Option<String>,
-    pub(crate) client_id: Option<String>,
-    pub(crate) timeout: Duration,
+    client_id: Option<String>,
+    timeout: Duration,
     pub(crate) max_in_flight: u32,
 }
 
@@ -40,56 +47,49 @@ impl ClientBuilder {
         self
     }
 
-    /// The id that brokers know this client's producers and consumers by. Members of a group must differ in it.
-    /// By default each gets a random one, so containers with equal addresses and process ids do not collide.
+    /// The id that brokers know this client's producers and consumers by. Members of a group must
+    /// differ in it. By default each gets a random one, so containers with equal addresses and
+    /// process ids do not collide.
     pub fn client_id(mut self, id: impl Into<String>) -> Self {
         self.client_id = Some(id.into());
         self
     }
 
-    /// How long to wait for each answer. The default is 6 s, just over a broker's own wait for its disk and slave.
+    /// How long to wait for each answer. The default is 6 s, just over a broker's own wait for its
+    /// disk and slave.
     pub fn timeout(mut self, timeout: Duration) -> Self {
-        self.timeout = timeout.min(Duration::from_secs(86_400));
+        self.timeout = timeout.min(MAX_TIMEOUT);
         self
     }
 
-    /// How many sends each producer may have in flight; every full 32 KiB of a body counts as one more.
-    /// The default is 1024.
+    /// How many sends each producer may have in flight; every full 32 KiB of a body counts as one
+    /// more. The default is 1024.
     pub fn max_in_flight(mut self, sends: u32) -> Self {
-        self.max_in_flight = sends.clamp(1, 1 << 20);
+        self.max_in_flight = sends.clamp(1, LARGEST_MAX_IN_FLIGHT);
         self
     }
 
     /// Succeeds once a name server has answered.
     pub async fn connect(self) -> Result<Client, Error> {
-        let client = self.connect_later()?;
-        let question = GetKv {
-            namespace: "PROJECT_CONFIG".into(),
-            key: guess_local_address().to_string(),
-        };
-        let project = unless_code(client.routes.ask(&question).await, code::QUERY_NOT_FOUND)?;
-        let suffix = project
-            .filter(|project| !project.value.trim().is_empty())
-            .map(|project| format!("%PROJECT_{}%", project.value));
-        Ok(Client {
-            suffix: suffix.unwrap_or_default().into(),
-            ..client
-        })
+        let mut client = self.connect_later()?;
+        client.project = Project::look_up(&client.routes.name_servers).await?;
+        Ok(client)
     }
 
-    /// For the command line, whose commands may need no name server.
+    /// Makes a client without asking a name server anything. This is for the command line, whose
+    /// commands may need no name server.
     #[doc(hidden)]
     pub fn connect_later(self) -> Result<Client, Error> {
-        let list = self
-            .name_servers
-            .clone()
-            .or_else(|| std::env::var("NAMESRV_ADDR").ok())
-            .unwrap_or_default();
+        let list = match &self.name_servers {
+            Some(list) => list.clone(),
+            None => std::env::var("NAMESRV_ADDR").unwrap_or_default(),
+        };
+        let name_servers = NameServers::parse(&list, self.timeout)?;
         Ok(Client {
-            routes: Arc::new(Routes::new(&list, self.timeout)?),
+            routes: Arc::new(Routes::new(name_servers)),
             options: Arc::new(self),
-            suffix: "".into(),
-            links: Arc::default(),
+            project: Project::default(),
+            shared_connections: Arc::default(),
         })
     }
 }
@@ -112,47 +112,51 @@ impl Client {
         ClientBuilder {
             name_servers: None,
             client_id: None,
-            timeout: Duration::from_secs(6),
-            max_in_flight: 1024,
+            timeout: DEFAULT_TIMEOUT,
+            max_in_flight: DEFAULT_MAX_IN_FLIGHT,
         }
     }
 
     /// The queues of a topic that can be read, sorted.
     pub async fn queues(&self, topic: &str) -> Result<Vec<MessageQueue>, Error> {
-        let route = self.routes.refresh(&self.qualify(topic)).await?;
-        Ok(route
-            .readable
-            .iter()
-            .map(|queue| self.plain_queue(queue))
+        let route = self.routes.refresh(&self.project.qualify(topic)).await?;
+        let queues = route.readable.iter();
+        Ok(queues
+            .map(|queue| self.project.unqualify_queue(queue))
             .collect())
     }
 
-    /// The connections of cursors and admins, which join no group and so can share them.
-    pub(crate) fn shared_links(&self) -> Arc<Links> {
-        let mut shared = self.links.lock();
-        shared.upgrade().unwrap_or_else(|| {
-            let links = Arc::new(Links::new(self, Default::default()));
-            *shared = Arc::downgrade(&links);
-            links
-        })
+    /// Connections for one producer or consumer. Brokers count a group's members by connection, so
+    /// these cannot be shared.
+    pub(crate) fn new_connections(&self, pool: Pool) -> Connections {
+        let client_id = self
+            .options
+            .client_id
+            .clone()
+            .unwrap_or_else(random_client_id);
+        Connections::new(
+            pool,
+            self.routes.clone(),
+            self.project.clone(),
+            client_id,
+            self.options.timeout,
+        )
     }
 
-    /// A topic or group as servers know it.
-    pub(crate) fn qualify(&self, name: &str) -> String {
-        [self.plain(name), &self.suffix].concat()
+    /// The connections of cursors and admin handles, which join no group and so can share them.
+    pub(crate) fn shared_connections(&self) -> Arc<Connections> {
+        let mut shared = self.shared_connections.lock();
+        if let Some(connections) = shared.upgrade() {
+            return connections;
+        }
+        let connections = Arc::new(self.new_connections(Pool::default()));
+        *shared = Arc::downgrade(&connections);
+        connections
     }
 
-    /// A topic or group as the application knows it.
-    pub(crate) fn plain<'a>(&self, name: &'a str) -> &'a str {
-        name.strip_suffix(&*self.suffix).unwrap_or(name)
-    }
-
-    pub(crate) fn plain_queue(&self, queue: &MessageQueue) -> MessageQueue {
-        MessageQueue::new(self.plain(&queue.topic), &queue.broker_name, queue.queue_id)
-    }
-
-    pub(crate) fn checked_group(&self, group: &str) -> Result<String, Error> {
-        retrorocket_message::names::check_group(group).map_err(Error::invalid)?;
-        Ok(self.qualify(group))
+    /// Checks a group's name, and returns it as servers know it.
+    pub(crate) fn qualified_group(&self, group: &str) -> Result<String, Error> {
+        names::check_group(group).map_err(Error::invalid)?;
+        Ok(self.project.qualify(group))
     }
 }

@@ -1,16 +1,24 @@
-//! Reading one queue by hand.
+//! Reading one queue at the application's own pace, outside any group's rebalancing.
 
 use std::fmt;
 use std::ops::Range;
 use std::time::Duration;
 
-use retrorocket_remoting::bodies::MASTER_ID;
+use retrorocket_remoting::bodies::{MASTER_ID, MessageQueue};
 use tokio::time::Instant;
 
-use crate::remote_queue::{QueueCalls, checked_expression};
-use crate::{Client, Error, MessageQueue, Position, Received};
+use crate::client::Client;
+use crate::decode::Decoded;
+use crate::error::Error;
+use crate::position::Position;
+use crate::received::Received;
+use crate::remote_queue::RemoteQueue;
+use crate::tag_expression;
 
+/// The longest that the broker is asked to hold one pull. A longer wait takes several pulls.
 const MAX_HOLD: Duration = Duration::from_secs(15);
+/// A slave that lags answers at once, with nothing. This pause keeps that from being a busy loop.
+const EMPTY_PULL_PAUSE: Duration = Duration::from_millis(20);
 
 /// Reads one queue, with no rebalancing and no commits but those it is asked for.
 ///
@@ -27,40 +35,33 @@ const MAX_HOLD: Duration = Duration::from_secs(15);
 /// # Ok(()) }
 /// ```
 pub struct Cursor {
-    calls: QueueCalls,
+    remote: RemoteQueue,
     expression: String,
     offset: u64,
 }
 
 impl Client {
-    /// A cursor at the group's committed offset, or else at the queue's first message. `tags` is `*` or `A || B`.
+    /// A cursor at the group's committed offset, or else at the queue's first message.
+    /// `tags` is `*` or `A || B`.
     pub async fn cursor(
         &self,
         group: &str,
         queue: &MessageQueue,
         tags: &str,
     ) -> Result<Cursor, Error> {
-        let queue = MessageQueue::new(
-            self.qualify(&queue.topic),
-            &queue.broker_name,
-            queue.queue_id,
-        );
-        let (expression, group) = (checked_expression(tags)?, self.checked_group(group)?.into());
-        let calls = QueueCalls {
-            links: self.shared_links(),
-            group,
-            queue,
+        let expression = tag_expression::check(tags)?;
+        let remote = RemoteQueue {
+            group: self.qualified_group(group)?.into(),
+            queue: self.project.qualify_queue(queue),
+            connections: self.shared_connections(),
         };
-        let offset = calls
-            .locate(
-                calls
-                    .committed()
-                    .await?
-                    .map_or(Position::First, Position::Offset),
-            )
-            .await?;
+        let start = match remote.committed_offset().await? {
+            Some(offset) => Position::Offset(offset),
+            None => Position::First,
+        };
+        let offset = remote.locate(start).await?;
         Ok(Cursor {
-            calls,
+            remote,
             expression,
             offset,
         })
@@ -75,71 +76,84 @@ impl Cursor {
 
     /// The offsets of the messages that the queue holds.
     pub async fn range(&self) -> Result<Range<u64>, Error> {
-        self.calls.range().await
+        self.remote.range().await
     }
 
     /// Moves the cursor, without committing.
     pub async fn seek(&mut self, position: Position) -> Result<(), Error> {
-        self.offset = self.calls.locate(position).await?;
+        self.offset = self.remote.locate(position).await?;
         Ok(())
     }
 
-    /// The next matching messages, up to 32. Empty if the queue's end is reached and none arrives within `wait`.
+    /// The next matching messages, up to 32. Empty if the queue's end is reached and none arrives
+    /// within `wait`.
     ///
-    /// A cursor outside the queue moves to its nearer end. A message that cannot be decoded is an error and leaves
-    /// the cursor at it; [`seek`](Self::seek) past it to go on.
+    /// A cursor outside the queue moves to its nearer end. A message that cannot be decoded is an
+    /// error and leaves the cursor at it; [`seek`](Self::seek) past it to go on.
     pub async fn pull(&mut self, wait: Duration) -> Result<Vec<Received>, Error> {
         let started = Instant::now();
         loop {
             let hold = wait.saturating_sub(started.elapsed()).min(MAX_HOLD);
-            let (from, pull) = (
-                self.offset,
-                self.calls
-                    .pull(MASTER_ID, self.offset, &self.expression, hold)
-                    .await?,
-            );
-            self.offset = if pull.has_moved {
-                self.calls
-                    .range()
-                    .await
-                    .map(|range| from.min(range.end).max(range.start))?
-            } else {
-                pull.next
-            };
-            let mut messages = Vec::new();
-            for decoded in pull.messages {
-                match decoded {
-                    Ok(message) => messages.push(message),
-                    Err((message, error)) => {
-                        self.offset = message.offset();
-                        return if messages.is_empty() {
-                            Err(error)
-                        } else {
-                            Ok(messages)
-                        };
-                    }
-                }
-            }
-            if !messages.is_empty() || (self.offset == from && started.elapsed() >= wait) {
+            let offset_before = self.offset;
+            let messages = self.pull_once(hold).await?;
+            if !messages.is_empty() {
                 return Ok(messages);
             }
-            if self.offset == from {
-                // A slave that lags answers at once.
-                tokio::time::sleep(Duration::from_millis(20)).await;
+            let is_at_end = self.offset == offset_before;
+            if is_at_end {
+                if started.elapsed() >= wait {
+                    return Ok(Vec::new());
+                }
+                tokio::time::sleep(EMPTY_PULL_PAUSE).await;
             }
         }
     }
 
+    async fn pull_once(&mut self, hold: Duration) -> Result<Vec<Received>, Error> {
+        let batch = self
+            .remote
+            .pull(MASTER_ID, self.offset, &self.expression, hold)
+            .await?;
+        self.offset = if batch.is_out_of_range {
+            let range = self.remote.range().await?;
+            self.offset.min(range.end).max(range.start)
+        } else {
+            batch.next_offset
+        };
+        self.take_until_corrupt(batch.messages)
+    }
+
+    /// Moves the cursor back to the first corrupt message, if there is one. The messages before it
+    /// are returned first, and the next pull reports the error.
+    fn take_until_corrupt(&mut self, batch: Vec<Decoded>) -> Result<Vec<Received>, Error> {
+        let mut messages = Vec::new();
+        for Decoded {
+            message,
+            corruption,
+        } in batch
+        {
+            if let Some(error) = corruption {
+                self.offset = message.offset();
+                if messages.is_empty() {
+                    return Err(error);
+                }
+                break;
+            }
+            messages.push(message);
+        }
+        Ok(messages)
+    }
+
     /// Stores the cursor's offset as the group's.
     pub async fn commit(&self) -> Result<(), Error> {
-        self.calls.commit(self.offset).await
+        self.remote.commit(self.offset).await
     }
 }
 
 impl fmt::Debug for Cursor {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         out.debug_struct("Cursor")
-            .field("queue", &self.calls.queue)
+            .field("queue", &self.remote.queue)
             .field("offset", &self.offset)
             .finish_non_exhaustive()
     }

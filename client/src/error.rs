@@ -1,11 +1,9 @@
-//! Errors.
+//! The error that the client's operations fail with.
 
 use std::sync::Arc;
 
 use retrorocket_remoting::code;
 use retrorocket_remoting::net::CallError;
-
-use crate::Message;
 
 /// What went wrong, for code to match on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -19,7 +17,8 @@ pub enum ErrorKind {
     UnknownTopic,
     /// The topic exists, but no master takes writes for it, or its broker has no server at all.
     NoMaster,
-    /// A broker could not be reached, or the connection closed. The request may have been carried out.
+    /// A broker could not be reached, or the connection closed. The request may have been carried
+    /// out.
     Connection,
     /// A server did not answer in time. The request may have been carried out.
     Timeout,
@@ -66,20 +65,11 @@ impl Error {
         Self::new(ErrorKind::InvalidInput, text)
     }
 
-    pub(crate) fn of_call(address: &str, error: CallError) -> Self {
+    /// The error for a failed call to the server at `address`.
+    pub(crate) fn from_call(address: &str, error: CallError) -> Self {
         let text = format!("{address}: {error}");
         match error {
-            CallError::Refused(refusal) => {
-                let kind = if refusal.code == code::TOPIC_NOT_EXIST {
-                    ErrorKind::UnknownTopic
-                } else {
-                    ErrorKind::Refused
-                };
-                Self {
-                    code: Some(refusal.code),
-                    ..Self::new(kind, text.lines().next().unwrap_or_default())
-                }
-            }
+            CallError::Refused(refusal) => Self::refused(refusal.code, &text),
             CallError::Connect(source) => Self {
                 source: Some(source),
                 ..Self::new(ErrorKind::Connection, text)
@@ -90,51 +80,31 @@ impl Error {
         }
     }
 
+    fn refused(code: i32, text: &str) -> Self {
+        let kind = match code {
+            code::TOPIC_NOT_EXIST => ErrorKind::UnknownTopic,
+            _ => ErrorKind::Refused,
+        };
+        // A Java server goes on with a link to its FAQ, which would only clutter a log.
+        let first_line = text.lines().next().unwrap_or_default();
+        Self {
+            code: Some(code),
+            ..Self::new(kind, first_line)
+        }
+    }
+
+    /// True if the server gave no answer at all.
     pub(crate) fn is_transport(&self) -> bool {
         matches!(self.kind, ErrorKind::Connection | ErrorKind::Timeout)
     }
 }
 
-/// Turns a refusal with `code` into none.
-pub(crate) fn unless_code<T>(result: Result<T, Error>, code: i32) -> Result<Option<T>, Error> {
-    result.map(Some).or_else(|error| {
-        if error.code == Some(code) {
-            Ok(None)
-        } else {
-            Err(error)
-        }
-    })
-}
-
-/// A failed send, which gives the message back.
-#[derive(Debug, thiserror::Error)]
-#[error("cannot send to {}: {error}", message.topic)]
-pub struct SendError {
-    error: Error,
-    message: Box<Message>,
-}
-
-impl SendError {
-    pub(crate) fn new(error: Error, message: Message) -> Self {
-        Self {
-            error,
-            message: Box::new(message),
-        }
-    }
-
-    /// Why the last attempt failed.
-    pub fn error(&self) -> &Error {
-        &self.error
-    }
-
-    /// The message, to send again or to keep.
-    pub fn into_message(self) -> Message {
-        *self.message
-    }
-}
-
-impl From<SendError> for Error {
-    fn from(failure: SendError) -> Self {
-        failure.error
+/// Servers report that something is absent by refusing the request. This turns a refusal with
+/// `code` into `None`.
+pub(crate) fn none_on_code<T>(result: Result<T, Error>, code: i32) -> Result<Option<T>, Error> {
+    match result {
+        Ok(found) => Ok(Some(found)),
+        Err(error) if error.code == Some(code) => Ok(None),
+        Err(error) => Err(error),
     }
 }

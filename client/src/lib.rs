@@ -1,7 +1,8 @@
-//! An async client for Retrorocket and for the original RocketMQ 3.x servers. It needs a Tokio runtime.
+//! An async client for Retrorocket and for the original RocketMQ 3.x servers. It needs a Tokio
+//! runtime.
 //!
-//! Start from a [`Client`], which makes a [`Producer`], a [`TransactionalProducer`], a [`Consumer`], a [`Cursor`] or an
-//! [`admin::Admin`].
+//! Start from a [`Client`], which makes a [`Producer`], a [`TransactionalProducer`], a
+//! [`Consumer`], a [`Cursor`] or an [`admin::Admin`].
 //!
 //! ```
 //! use retrorocket_client::{Client, Message, Position};
@@ -13,7 +14,12 @@
 //! let producer = client.producer("checkout")?;
 //! producer.send(Message::new("Orders", "two teas").tag("new").key("order-1")).await?;
 //!
-//! let mut consumer = client.consumer("kitchen").subscribe("Orders", "new").start_from(Position::First).start().await?;
+//! let mut consumer = client
+//!     .consumer("kitchen")
+//!     .subscribe("Orders", "new")
+//!     .start_from(Position::First)
+//!     .start()
+//!     .await?;
 //! let order = consumer.recv().await;
 //! assert_eq!(order.body(), "two teas");
 //! order.ack();
@@ -27,23 +33,32 @@ mod client;
 mod connections;
 mod consumer;
 mod cursor;
+mod decode;
 mod error;
+mod heartbeats;
 mod message;
+mod name_servers;
+mod position;
 mod producer;
+mod project;
 mod received;
 mod remote_queue;
 mod routes;
-mod transaction;
+mod tag_expression;
+mod time;
+mod topic_route;
 
 pub use bytes::Bytes;
 pub use client::{Client, ClientBuilder};
 pub use consumer::{Allocation, Consumer, ConsumerBuilder, Delivery, Event, Events};
 pub use cursor::Cursor;
-pub use error::{Error, ErrorKind, SendError};
+pub use error::{Error, ErrorKind};
 pub use message::Message;
-pub use producer::{Durability, PendingSend, Producer, Receipt};
+pub use position::Position;
+pub use producer::{
+    Decision, Durability, PendingSend, Prepared, Producer, Receipt, SendError,
+    TransactionalProducer,
+};
 pub use received::Received;
-pub use remote_queue::Position;
 #[doc(inline)]
 pub use retrorocket_remoting::bodies::MessageQueue;
-pub use transaction::{Decision, Prepared, TransactionalProducer};

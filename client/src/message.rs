@@ -1,20 +1,50 @@
 //! A message to send.
 
 use bytes::Bytes;
-use retrorocket_message::names;
-use retrorocket_message::properties;
+use retrorocket_message::{names, properties, tags};
+use retrorocket_remoting::bodies::MessageQueue;
 
-use crate::{Error, MessageQueue};
+use crate::error::Error;
 
-/// Names that brokers and clients give a meaning to.
-const RESERVED: &str = "TAGS KEYS WAIT DELAY REAL_TOPIC REAL_QID RETRY_TOPIC ORIGIN_MESSAGE_ID RECONSUME_TIME TRAN_MSG PGROUP \
-    MIN_OFFSET MAX_OFFSET BUYER_ID TRANSFER_FLAG CORRECTION_FLAG MQ2_FLAG UNIQ_KEY";
+/// A delay level travels as an int, so a greater one is cut to this. No broker has as many levels.
+pub(crate) const MAX_DELAY_LEVEL: u32 = 1 << 30;
 
+/// The properties that brokers and clients give a meaning to.
+const RESERVED_PROPERTIES: &[&str] = &[
+    "TAGS",
+    "KEYS",
+    "WAIT",
+    "DELAY",
+    "REAL_TOPIC",
+    "REAL_QID",
+    "RETRY_TOPIC",
+    "ORIGIN_MESSAGE_ID",
+    "RECONSUME_TIME",
+    "TRAN_MSG",
+    "PGROUP",
+    "MIN_OFFSET",
+    "MAX_OFFSET",
+    "BUYER_ID",
+    "TRANSFER_FLAG",
+    "CORRECTION_FLAG",
+    "MQ2_FLAG",
+    "UNIQ_KEY",
+];
+// On the wire, these bytes end a property's name and its value.
+const NAME_END: u8 = 1;
+const VALUE_END: u8 = 2;
+const TYPICAL_PROPERTIES_BYTES: usize = 64;
+
+/// Which queue of its topic a message goes to.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) enum Placement {
     Any,
+    /// The queue that an ordering key with this Java hash code selects.
     Key(i32),
-    Queue { broker_name: String, queue_id: i32 },
+    Queue {
+        broker_name: String,
+        queue_id: i32,
+    },
 }
 
 /// A message to send. Anything wrong with it is reported by the send.
@@ -42,15 +72,14 @@ pub struct Message {
 impl Message {
     /// The body must not be empty. From 4 KiB on it travels compressed, as Java's does.
     pub fn new(topic: impl Into<String>, body: impl Into<Bytes>) -> Self {
-        let (tag, keys, properties) = Default::default();
         Self {
             topic: topic.into(),
             body: body.into(),
             flag: 0,
             placement: Placement::Any,
-            tag,
-            keys,
-            properties,
+            tag: String::new(),
+            keys: Vec::new(),
+            properties: Vec::new(),
             delay_level: 0,
         }
     }
@@ -85,15 +114,18 @@ impl Message {
         self
     }
 
-    /// Sends messages with equal keys to one queue: the one that Java's `SelectMessageQueueByHash` picks for this string.
+    /// Sends messages with equal keys to one queue: the one that Java's `SelectMessageQueueByHash`
+    /// picks for this string.
     pub fn ordered_by(mut self, key: impl AsRef<str>) -> Self {
-        self.placement = Placement::Key(retrorocket_message::tags::hash(key.as_ref().as_bytes()));
+        self.placement = Placement::Key(tags::hash(key.as_ref().as_bytes()));
         self
     }
 
-    /// Like [`ordered_by`](Self::ordered_by), for a key that is a `long` in Java, or an `int` that is not negative.
+    /// Like [`ordered_by`](Self::ordered_by), for a key that is a `long` in Java, or an `int` that
+    /// is not negative.
     pub fn ordered_by_number(mut self, key: i64) -> Self {
-        self.placement = Placement::Key((key ^ (key >> 32)) as i32);
+        let java_hash_code = (key ^ (key >> 32)) as i32;
+        self.placement = Placement::Key(java_hash_code);
         self
     }
 
@@ -116,59 +148,62 @@ impl Message {
         &self.body
     }
 
-    /// Checks the message, and returns its properties string.
-    pub(crate) fn encode_properties(&self) -> Result<Vec<u8>, Error> {
+    /// Refuses a message that brokers or Java consumers would not take as it is meant.
+    pub(crate) fn check(&self) -> Result<(), Error> {
         names::check_topic(&self.topic).map_err(Error::invalid)?;
         if self.body.is_empty() {
             return Err(Error::invalid(
                 "the body is empty, which a Java consumer would see as null",
             ));
         }
-        if let Some(key) = self
-            .keys
-            .iter()
-            .find(|key| key.is_empty() || key.contains(' '))
-        {
-            return Err(Error::invalid(format!(
-                "the key {key:?} is empty or holds a space"
-            )));
-        }
-        let is_unusable = |(name, value): &&(String, String)| {
-            name.is_empty() || value.is_empty() || RESERVED.split(' ').any(|it| it == name)
-        };
-        if let Some((name, _)) = self.properties.iter().find(is_unusable) {
-            return Err(Error::invalid(format!(
-                "the property {name:?} is empty or has a reserved name"
-            )));
-        }
-        let (keys, delay) = (
-            self.keys.join(" "),
-            (self.delay_level > 0).then(|| self.delay_level.min(1 << 30).to_string()),
-        );
-        let own = [
-            ("TAGS", &*self.tag),
-            ("KEYS", &keys),
-            ("WAIT", "true"),
-            ("DELAY", delay.as_deref().unwrap_or("")),
-        ];
-        let mut encoded = Vec::with_capacity(64);
-        for (name, value) in own.into_iter().chain(
-            self.properties
-                .iter()
-                .map(|(name, value)| (&**name, &**value)),
-        ) {
-            if [name, value]
-                .iter()
-                .any(|text| text.bytes().any(|byte| byte == 1 || byte == 2))
-            {
+        for key in &self.keys {
+            if key.is_empty() || key.contains(' ') {
                 return Err(Error::invalid(format!(
-                    "{name:?} holds U+0001 or U+0002, which separate properties"
+                    "the key {key:?} is empty or holds a space"
                 )));
             }
-            if !value.is_empty() {
-                properties::push(&mut encoded, name.as_bytes(), value.as_bytes());
+        }
+        for (name, value) in &self.properties {
+            if name.is_empty() || value.is_empty() || RESERVED_PROPERTIES.contains(&name.as_str()) {
+                return Err(Error::invalid(format!(
+                    "the property {name:?} is empty or has a reserved name"
+                )));
             }
+        }
+        Ok(())
+    }
+
+    /// The tag, the keys, the delay and the application's properties, as they travel.
+    pub(crate) fn encode_properties(&self) -> Result<Vec<u8>, Error> {
+        let mut encoded = Vec::with_capacity(TYPICAL_PROPERTIES_BYTES);
+        push_property(&mut encoded, "TAGS", &self.tag)?;
+        push_property(&mut encoded, "KEYS", &self.keys.join(" "))?;
+        push_property(&mut encoded, "WAIT", "true")?;
+        if self.delay_level > 0 {
+            let level = self.delay_level.min(MAX_DELAY_LEVEL);
+            push_property(&mut encoded, "DELAY", &level.to_string())?;
+        }
+        for (name, value) in &self.properties {
+            push_property(&mut encoded, name, value)?;
         }
         Ok(encoded)
     }
+}
+
+/// Appends a property, unless its value is empty.
+fn push_property(encoded: &mut Vec<u8>, name: &str, value: &str) -> Result<(), Error> {
+    if has_separator(name) || has_separator(value) {
+        return Err(Error::invalid(format!(
+            "{name:?} holds U+0001 or U+0002, which separate properties"
+        )));
+    }
+    if !value.is_empty() {
+        properties::push(encoded, name.as_bytes(), value.as_bytes());
+    }
+    Ok(())
+}
+
+fn has_separator(text: &str) -> bool {
+    text.bytes()
+        .any(|byte| matches!(byte, NAME_END | VALUE_END))
 }

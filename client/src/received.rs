@@ -1,18 +1,19 @@
-//! A stored message.
+//! A stored message, as consumers, cursors and admin calls get it.
 
 use std::borrow::Cow;
 use std::fmt;
 use std::net::SocketAddrV4;
 use std::sync::Arc;
-use std::time::{Duration, SystemTime, UNIX_EPOCH};
+use std::time::SystemTime;
 
 use bytes::Bytes;
-use retrorocket_message::compression;
 use retrorocket_message::names::RETRY_PREFIX;
 use retrorocket_message::properties;
-use retrorocket_message::record::{Record, sys_flag};
+use retrorocket_message::record::Record;
+use retrorocket_remoting::bodies::MessageQueue;
 
-use crate::{Client, Error, ErrorKind, MessageQueue};
+use crate::project;
+use crate::time::from_unix_millis;
 
 /// A message that was read from a broker. Clones are cheap.
 #[derive(Clone)]
@@ -22,67 +23,14 @@ pub struct Received {
     queue: Arc<MessageQueue>,
 }
 
-/// A message, or one whose body cannot be used, with the reason.
-pub(crate) type Decoded = Result<Received, (Received, Error)>;
-
 impl Received {
-    /// The messages of a reply from `broker_name`.
-    pub(crate) fn decode_all(
-        client: &Client,
-        broker_name: &str,
-        reply: Vec<u8>,
-    ) -> Result<Vec<Decoded>, Error> {
-        let (reply, mut last_queue) = (Bytes::from(reply), None::<Arc<MessageQueue>>);
-        let decode = |record: Result<Record<'_>, _>| {
-            let record = record.map_err(|cause| {
-                Error::new(
-                    ErrorKind::Corrupt,
-                    format!("a reply from {broker_name}: {cause}"),
-                )
-            })?;
-            let (topic, queue_id) = (record.topic_name(), record.queue_id() as i32);
-            let same = last_queue
-                .take()
-                .filter(|queue| queue.queue_id == queue_id && queue.topic == client.plain(&topic));
-            let queue = last_queue.insert(same.unwrap_or_else(|| {
-                MessageQueue::new(client.plain(&topic), broker_name, queue_id).into()
-            }));
-            let mut message = Self {
-                record: reply.slice_ref(record.bytes()),
-                body: reply.slice_ref(record.body),
-                queue: queue.clone(),
-            };
-            let mut checked = record.check_body().map_err(|cause| cause.to_string());
-            if checked.is_ok() && record.sys_flag() & sys_flag::COMPRESSED != 0 {
-                let mut body = Vec::new();
-                checked = compression::inflate(record.sys_flag(), record.body, &mut body)
-                    .map_err(|cause| cause.to_string());
-                message.body = body.into();
-            }
-            Ok(match checked {
-                Ok(()) => Ok(message),
-                Err(cause) => Err((
-                    message,
-                    Error::new(
-                        ErrorKind::Corrupt,
-                        format!("message {} cannot be read: {cause}", record.id()),
-                    ),
-                )),
-            })
-        };
-        Record::all(&reply).map(decode).collect()
-    }
-
-    /// Fails if any message cannot be used.
-    pub(crate) fn decode_strictly(
-        client: &Client,
-        broker_name: &str,
-        reply: Vec<u8>,
-    ) -> Result<Vec<Self>, Error> {
-        Self::decode_all(client, broker_name, reply)?
-            .into_iter()
-            .map(|decoded| decoded.map_err(|(_, error)| error))
-            .collect()
+    /// `record` must be the bytes of a record that parses.
+    pub(crate) fn new(record: Bytes, body: Bytes, queue: Arc<MessageQueue>) -> Self {
+        Self {
+            record,
+            body,
+            queue,
+        }
     }
 
     #[doc(hidden)]
@@ -90,22 +38,19 @@ impl Received {
         Record::parse(&self.record).expect("it was parsed when it arrived")
     }
 
-    /// The memory it takes.
-    pub(crate) fn weight(&self) -> usize {
+    /// Roughly how much memory the message takes, for flow control.
+    pub(crate) fn memory_bytes(&self) -> usize {
         self.record.len().max(self.body.len())
     }
 
     /// The topic it was sent to, even when it comes from a retry queue.
     pub fn topic(&self) -> &str {
-        let origin = self
-            .queue
-            .topic
-            .starts_with(RETRY_PREFIX)
-            .then(|| self.property("RETRY_TOPIC"))
-            .flatten();
-        origin.map_or(&self.queue.topic, |topic| {
-            topic.split("%PROJECT_").next().unwrap_or(topic)
-        })
+        if self.queue.topic.starts_with(RETRY_PREFIX)
+            && let Some(original_topic) = self.property("RETRY_TOPIC")
+        {
+            return project::strip_any_suffix(original_topic);
+        }
+        &self.queue.topic
     }
 
     /// The body as it was sent, inflated if it travelled compressed.
@@ -168,12 +113,12 @@ impl Received {
 
     /// When it was sent, by the sender's clock.
     pub fn sent_at(&self) -> SystemTime {
-        system_time(self.record().born_time())
+        from_unix_millis(self.record().born_time())
     }
 
     /// When this copy was stored.
     pub fn stored_at(&self) -> SystemTime {
-        system_time(self.record().store_time())
+        from_unix_millis(self.record().store_time())
     }
 
     /// The address of the sender's connection.
@@ -182,25 +127,12 @@ impl Received {
     }
 }
 
-pub(crate) fn system_time(millis: i64) -> SystemTime {
-    UNIX_EPOCH
-        .checked_add(Duration::from_millis(millis.max(0) as u64))
-        .unwrap_or(UNIX_EPOCH)
-}
-
-pub(crate) fn millis(time: SystemTime) -> i64 {
-    time.duration_since(UNIX_EPOCH)
-        .map_or(0, |since| since.as_millis().try_into().unwrap_or(i64::MAX))
-}
-
 impl fmt::Debug for Received {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let mut fields = out.debug_struct("Received");
-        fields
+        out.debug_struct("Received")
             .field("queue", &self.queue)
             .field("offset", &self.offset())
-            .field("tag", &self.tag());
-        fields
+            .field("tag", &self.tag())
             .field("body_bytes", &self.body.len())
             .finish_non_exhaustive()
     }

@@ -1,270 +1,295 @@
-//! The requests that read one queue and keep a group's place in it, with failover to a slave.
+//! The requests that read one queue and keep a group's place in it. Reads and offsets fail over to
+//! a slave, whereas locks and send-backs need the master.
 
 use std::ops::Range;
 use std::sync::Arc;
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
-use retrorocket_message::tags;
-use retrorocket_remoting::bodies::{LockRequest, MASTER_ID};
+use retrorocket_remoting::bodies::{LockRequest, MASTER_ID, MessageQueue};
 use retrorocket_remoting::code;
-use retrorocket_remoting::requests::*;
+use retrorocket_remoting::requests::{
+    CommitOffset, GetConsumerOffset, GetMaxOffset, GetMinOffset, LockQueues, PullMessage,
+    SearchOffset, SendBack, UnlockQueues, pull_flag,
+};
 use retrorocket_remoting::typed::Request;
 
-use crate::connections::Links;
-use crate::error::unless_code;
-use crate::received::{Decoded, millis};
-use crate::{Error, ErrorKind, MessageQueue, Received};
+use crate::connections::{Connections, Response};
+use crate::decode::{self, Decoded};
+use crate::error::{Error, ErrorKind, none_on_code};
+use crate::position::Position;
+use crate::received::Received;
+use crate::routes::IfUnknown;
+use crate::tag_expression;
+use crate::time::to_unix_millis;
 
-const PULL_MESSAGES: i32 = 32;
+const MAX_MESSAGES_PER_PULL: i32 = 32;
+/// A send-back with this delay level lets the broker choose the delay by the number of retries.
+pub(crate) const BROKER_CHOOSES_DELAY: i32 = 0;
+/// A send-back with this delay level makes the message a dead letter.
+const DEAD_LETTER_DELAY: i32 = -1;
 
-/// A place in a queue.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Position {
-    /// The oldest message that is still stored.
-    First,
-    /// After the newest message.
-    Last,
-    /// The first message stored at or after this time. A Java 3.2.6 broker takes the nearest, which may be earlier.
-    Time(SystemTime),
-    /// The message with this offset.
-    Offset(u64),
-}
-
-pub(crate) struct Pull {
-    pub(crate) messages: Vec<Decoded>,
-    pub(crate) next: u64,
-    /// The offset asked for is outside the queue, and `next` is where the broker says to go on.
-    pub(crate) has_moved: bool,
-    pub(crate) suggested_broker_id: i64,
-}
-
-/// Names are as servers know them.
-#[derive(Clone)]
-pub(crate) struct QueueCalls {
-    pub(crate) links: Arc<Links>,
+/// One queue as one consumer group reads it. The group and the topic are qualified names.
+pub(crate) struct RemoteQueue {
+    pub(crate) connections: Arc<Connections>,
     pub(crate) group: Arc<str>,
     pub(crate) queue: MessageQueue,
 }
 
-impl QueueCalls {
-    /// Tries the preferred server and then the others, those that failed lately last.
-    async fn call_any<R: Request>(
-        &self,
-        preferred_id: i64,
-        request: &R,
-        hold: Duration,
-    ) -> Result<(i32, R::Reply), Error> {
-        let routes = &self.links.client.routes;
-        let route = routes.get(&self.queue.topic, false).await?;
-        let mut servers: Vec<_> = route
-            .broker(&self.queue.broker_name)?
-            .broker_addrs
-            .iter()
-            .collect();
-        servers.sort_by_key(|(id, address)| (self.links.is_avoided(address), **id != preferred_id));
-        let mut result = Err(Error::new(
-            ErrorKind::NoMaster,
-            format!("{} has no server", self.queue.broker_name),
-        ));
-        for (_, address) in servers {
-            result = self
-                .links
-                .exchange(address, request, self.links.timeout() + hold)
-                .await;
-            // A broker that is stopping answers with a system error.
-            if !result.as_ref().is_err_and(|error| {
-                error.is_transport() || error.code() == Some(code::SYSTEM_ERROR)
-            }) {
-                return result;
-            }
-        }
-        _ = routes.refresh(&self.queue.topic).await;
-        result
-    }
+/// The result of a pull.
+pub(crate) struct Batch {
+    pub(crate) messages: Vec<Decoded>,
+    pub(crate) next_offset: u64,
+    /// The pull's offset is outside the queue, and `next_offset` is where the broker says to go on.
+    pub(crate) is_out_of_range: bool,
+    /// The server that the next pull should go to.
+    pub(crate) suggested_broker_id: i64,
+}
 
-    async fn call<R: Request>(&self, request: &R) -> Result<R::Reply, Error> {
-        self.call_any(MASTER_ID, request, Duration::ZERO)
-            .await
-            .map(|(_, reply)| reply)
-    }
+/// Where the broker puts a message that is sent back to it.
+#[derive(Clone, Copy)]
+pub(crate) enum SendBackTo {
+    RetryTopic { delay_level: i32 },
+    DeadLetterTopic,
+}
 
-    async fn call_master<R: Request>(&self, request: &R) -> Result<R::Reply, Error> {
-        let routes = &self.links.client.routes;
-        let call = async {
-            self.links
-                .call(
-                    routes
-                        .get(&self.queue.topic, false)
-                        .await?
-                        .master(&self.queue.broker_name)?,
-                    request,
-                )
-                .await
-        };
-        let result = call.await;
-        if result.is_err() {
-            _ = routes.refresh(&self.queue.topic).await;
-        }
-        result
-    }
+/// The broker's answer to a request for a queue's lock.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum LockAnswer {
+    Granted,
+    Denied,
+}
 
+impl RemoteQueue {
+    /// The offsets of the messages that the queue holds.
     pub(crate) async fn range(&self) -> Result<Range<u64>, Error> {
-        Ok(self.locate(Position::First).await?..self.locate(Position::Last).await?)
+        let start = self.locate(Position::First).await?;
+        let end = self.locate(Position::Last).await?;
+        Ok(start..end)
     }
 
+    /// The offset that a position stands for.
     pub(crate) async fn locate(&self, position: Position) -> Result<u64, Error> {
-        let (topic, queue_id) = (self.queue.topic.clone(), self.queue.queue_id);
+        let topic = self.queue.topic.clone();
+        let queue_id = self.queue.queue_id;
         let found = match position {
+            // Offsets are signed on the wire.
             Position::Offset(offset) => return Ok(offset.min(i64::MAX as u64)),
-            Position::First => self.call(&GetMinOffset { topic, queue_id }).await,
-            Position::Last => self.call(&GetMaxOffset { topic, queue_id }).await,
+            Position::First => self.call(&GetMinOffset { topic, queue_id }).await?,
+            Position::Last => self.call(&GetMaxOffset { topic, queue_id }).await?,
             Position::Time(time) => {
-                self.call(&SearchOffset {
+                let request = SearchOffset {
                     topic,
                     queue_id,
-                    time: millis(time),
+                    time: to_unix_millis(time),
                     boundary: Some("lower".into()),
-                })
-                .await
+                };
+                self.call(&request).await?
             }
         };
-        Ok(found?.offset.max(0) as u64)
+        Ok(found.offset.max(0) as u64)
     }
 
-    /// Only "not found" means that there is none; taking any error for that would skip a backlog.
-    pub(crate) async fn committed(&self) -> Result<Option<u64>, Error> {
-        let (group, topic, queue_id) = (
-            self.group.to_string(),
-            self.queue.topic.clone(),
-            self.queue.queue_id,
-        );
-        let answer = self
-            .call(&GetConsumerOffset {
-                group,
-                topic,
-                queue_id,
-                zero_if_absent: Some(false),
-            })
-            .await;
-        Ok(unless_code(answer, code::QUERY_NOT_FOUND)?.map(|found| found.offset.max(0) as u64))
+    /// The group's offset. Only the answer "not found" means that it has none, since taking any
+    /// other error for that would skip a backlog.
+    pub(crate) async fn committed_offset(&self) -> Result<Option<u64>, Error> {
+        let request = GetConsumerOffset {
+            group: self.group.to_string(),
+            topic: self.queue.topic.clone(),
+            queue_id: self.queue.queue_id,
+            zero_if_absent: Some(false),
+        };
+        let found = none_on_code(self.call(&request).await, code::QUERY_NOT_FOUND)?;
+        Ok(found.map(|found| found.offset.max(0) as u64))
     }
 
     pub(crate) async fn commit(&self, offset: u64) -> Result<(), Error> {
-        let (group, topic, queue_id) = (
-            self.group.to_string(),
-            self.queue.topic.clone(),
-            self.queue.queue_id,
-        );
-        self.call(&CommitOffset {
-            group,
-            topic,
-            queue_id,
+        let request = CommitOffset {
+            group: self.group.to_string(),
+            topic: self.queue.topic.clone(),
+            queue_id: self.queue.queue_id,
             offset: offset as i64,
-        })
-        .await
+        };
+        self.call(&request).await
     }
 
-    /// The expression goes with every pull, so a broker that has just restarted needs no heartbeat first.
+    /// Pulls from `offset`. If there is nothing yet, the broker may keep the request for `hold`.
     pub(crate) async fn pull(
         &self,
-        preferred_id: i64,
+        preferred_broker_id: i64,
         offset: u64,
         expression: &str,
         hold: Duration,
-    ) -> Result<Pull, Error> {
-        let request = PullMessage {
-            group: (&*self.group).into(),
-            topic: (&self.queue.topic).into(),
-            queue_id: self.queue.queue_id,
-            queue_offset: offset as i64,
-            max_messages: PULL_MESSAGES,
-            sys_flag: pull_flag::HAS_SUBSCRIPTION
-                | if hold.is_zero() {
-                    0
-                } else {
-                    pull_flag::MAY_HOLD
-                },
-            hold_millis: hold.as_millis() as i64,
-            expression: Some(expression.into()),
-            ..PullMessage::default()
-        };
-        let (code, reply) = self.call_any(preferred_id, &request, hold).await?;
-        let mut messages =
-            Received::decode_all(&self.links.client, &self.queue.broker_name, reply.body)?;
-        // The broker compares only hashes. And an entry that stands in for a lost message repeats the next one.
-        let mut last = None;
-        messages.retain(|decoded| {
-            let (Ok(message) | Err((message, _))) = decoded;
-            let is_wanted = tags::split(expression)
-                .is_none_or(|mut tags| tags.any(|tag| message.tag() == Some(tag)));
-            is_wanted
-                && message.offset() < reply.next_offset as u64
-                && last.replace(message.offset()) != Some(message.offset())
-        });
-        let has_moved = code == code::PULL_OFFSET_MOVED;
-        // A Java slave that lags would send us back.
-        let next = (reply.next_offset.max(0) as u64).max(if has_moved { 0 } else { offset });
-        Ok(Pull {
+    ) -> Result<Batch, Error> {
+        let request = self.pull_request(offset, expression, hold);
+        let Response { code, reply } = self.exchange(preferred_broker_id, &request, hold).await?;
+        let mut messages = decode::all(
+            &self.connections.project,
+            &self.queue.broker_name,
+            reply.body,
+        )?;
+        remove_unwanted(&mut messages, expression, reply.next_offset as u64);
+
+        let is_out_of_range = code == code::PULL_OFFSET_MOVED;
+        let mut next_offset = reply.next_offset.max(0) as u64;
+        if !is_out_of_range {
+            // A Java slave that lags names its own end of the queue, which has been read already.
+            next_offset = next_offset.max(offset);
+        }
+        Ok(Batch {
             messages,
-            next,
-            has_moved,
+            next_offset,
+            is_out_of_range,
             suggested_broker_id: reply.suggested_broker_id,
         })
     }
 
-    /// Level 0 lets the broker choose the delay, and -1 makes it a dead letter.
+    fn pull_request<'a>(
+        &'a self,
+        offset: u64,
+        expression: &'a str,
+        hold: Duration,
+    ) -> PullMessage<'a> {
+        // The expression goes with every pull, so that a broker that has just restarted needs no
+        // heartbeat first.
+        let mut sys_flag = pull_flag::HAS_SUBSCRIPTION;
+        if !hold.is_zero() {
+            sys_flag |= pull_flag::MAY_HOLD;
+        }
+        PullMessage {
+            group: (&*self.group).into(),
+            topic: (&self.queue.topic).into(),
+            queue_id: self.queue.queue_id,
+            queue_offset: offset as i64,
+            max_messages: MAX_MESSAGES_PER_PULL,
+            sys_flag,
+            hold_millis: hold.as_millis() as i64,
+            expression: Some(expression.into()),
+            ..PullMessage::default()
+        }
+    }
+
     pub(crate) async fn send_back(
         &self,
         message: &Received,
-        delay_level: i32,
+        destination: SendBackTo,
     ) -> Result<(), Error> {
-        let (group, log_offset) = (self.group.to_string(), message.record().log_offset() as i64);
-        self.call_master(&SendBack {
-            group,
-            log_offset,
+        let delay_level = match destination {
+            SendBackTo::RetryTopic { delay_level } => delay_level,
+            SendBackTo::DeadLetterTopic => DEAD_LETTER_DELAY,
+        };
+        let request = SendBack {
+            group: self.group.to_string(),
+            log_offset: message.record().log_offset() as i64,
             delay_level,
             unit_mode: Some(false),
             max_reconsume_times: None,
-        })
-        .await
+        };
+        self.call_master(&request).await
+    }
+
+    /// Takes or renews the lock that keeps the group's other members out of the queue.
+    pub(crate) async fn lock(&self) -> Result<LockAnswer, Error> {
+        let request = LockQueues {
+            body: self.lock_request(),
+        };
+        let locked = self.call_master(&request).await?;
+        if locked.queues.contains(&self.queue) {
+            Ok(LockAnswer::Granted)
+        } else {
+            Ok(LockAnswer::Denied)
+        }
+    }
+
+    pub(crate) async fn unlock(&self) -> Result<(), Error> {
+        let request = UnlockQueues {
+            body: self.lock_request(),
+        };
+        self.call_master(&request).await
     }
 
     fn lock_request(&self) -> LockRequest {
         LockRequest {
-            client_id: self.links.client_id.clone(),
+            client_id: self.connections.client_id.clone(),
             consumer_group: self.group.to_string(),
             mq_set: [self.queue.clone()].into(),
         }
     }
 
-    /// True if the queue is ours.
-    pub(crate) async fn lock(&self) -> Result<bool, Error> {
-        Ok(self
-            .call_master(&LockQueues {
-                body: self.lock_request(),
-            })
-            .await?
-            .queues
-            .contains(&self.queue))
+    /// Calls the master, or else a slave.
+    async fn call<R: Request>(&self, request: &R) -> Result<R::Reply, Error> {
+        let response = self.exchange(MASTER_ID, request, Duration::ZERO).await?;
+        Ok(response.reply)
     }
 
-    pub(crate) async fn unlock(&self) -> Result<(), Error> {
-        self.call_master(&UnlockQueues {
-            body: self.lock_request(),
-        })
-        .await
+    /// Tries the preferred server and then the others. Those that have failed lately come last.
+    async fn exchange<R: Request>(
+        &self,
+        preferred_broker_id: i64,
+        request: &R,
+        hold: Duration,
+    ) -> Result<Response<R::Reply>, Error> {
+        let connections = &self.connections;
+        let broker_name = &self.queue.broker_name;
+        let route = connections
+            .routes
+            .get(&self.queue.topic, IfUnknown::Fail)
+            .await?;
+        let mut servers: Vec<_> = route.broker(broker_name)?.broker_addrs.iter().collect();
+        servers.sort_by_key(|(id, address)| {
+            (connections.is_avoided(address), **id != preferred_broker_id)
+        });
+
+        let mut last_error = None;
+        for (_, address) in servers {
+            match connections
+                .exchange(address, request, connections.timeout + hold)
+                .await
+            {
+                Err(error) if is_server_down(&error) => last_error = Some(error),
+                result => return result,
+            }
+        }
+        self.refresh_route().await;
+        Err(last_error.unwrap_or_else(|| {
+            Error::new(ErrorKind::NoMaster, format!("{broker_name} has no server"))
+        }))
+    }
+
+    async fn call_master<R: Request>(&self, request: &R) -> Result<R::Reply, Error> {
+        let result = self.call_cached_master(request).await;
+        if result.is_err() {
+            self.refresh_route().await;
+        }
+        result
+    }
+
+    async fn call_cached_master<R: Request>(&self, request: &R) -> Result<R::Reply, Error> {
+        let routes = &self.connections.routes;
+        let route = routes.get(&self.queue.topic, IfUnknown::Fail).await?;
+        let master = route.master(&self.queue.broker_name)?;
+        self.connections.call(master, request).await
+    }
+
+    /// A failed call may mean that the broker has moved, so the next call gets a new route.
+    async fn refresh_route(&self) {
+        _ = self.connections.routes.refresh(&self.queue.topic).await;
     }
 }
 
-pub(crate) fn checked_expression(expression: &str) -> Result<String, Error> {
-    let expression = Some(expression.trim())
-        .filter(|text| !text.is_empty())
-        .unwrap_or("*");
-    match tags::split(expression).map(Vec::from_iter) {
-        Some(tags) if tags.is_empty() || tags.contains(&"*") => Err(Error::invalid(format!(
-            "{expression:?} is neither * nor tags joined by ||"
-        ))),
-        _ => Ok(expression.into()),
-    }
+/// A broker that is stopping answers with a system error.
+fn is_server_down(error: &Error) -> bool {
+    error.is_transport() || error.code() == Some(code::SYSTEM_ERROR)
+}
+
+/// Removes two kinds of message that a broker sends in error:
+///
+/// - It filters by the hashes of tags, so it passes other tags that have the same hash.
+/// - A queue entry that stands in for a lost message points at the next message. That one then
+///   comes twice: within this batch, or here and again at `next_offset` or later.
+fn remove_unwanted(messages: &mut Vec<Decoded>, expression: &str, next_offset: u64) {
+    messages.retain(|decoded| {
+        let message = &decoded.message;
+        tag_expression::matches(expression, message) && message.offset() < next_offset
+    });
+    messages.dedup_by(|later, earlier| later.message.offset() == earlier.message.offset());
 }

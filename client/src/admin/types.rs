@@ -2,13 +2,19 @@
 
 use std::collections::BTreeMap;
 
-use retrorocket_remoting::bodies::{self, FilterType, GroupConfig, TopicConfig, enum_name, perm};
+use retrorocket_fastjson as json;
+use retrorocket_remoting::bodies::{
+    self, FilterType, GroupConfig, MessageQueue, TopicConfig, enum_name, perm,
+};
 use retrorocket_remoting::frame::version_name;
 
-use crate::MessageQueue;
-
+/// Declares public structs with public fields, which serialize with camelCase names and can gain
+/// fields in a later release.
 macro_rules! plain_data {
-    ($($(#[$meta:meta])* $name:ident { $($(#[$field_meta:meta])* $field:ident: $type:ty,)* })*) => {$(
+    ($(
+        $(#[$meta:meta])*
+        $name:ident { $($(#[$field_meta:meta])* $field:ident: $type:ty,)* }
+    )*) => {$(
         $(#[$meta])*
         #[derive(Clone, Debug, PartialEq, serde::Serialize)]
         #[serde(rename_all = "camelCase")]
@@ -33,7 +39,7 @@ plain_data! {
     Route {
         /// Its brokers, sorted by name.
         brokers: Vec<Broker>,
-        /// By broker name, as far as name servers know it.
+        /// Its configuration by broker name, as far as name servers know it.
         topics: BTreeMap<String, Topic>,
         /// Filter servers by broker address.
         filter_servers: BTreeMap<String, Vec<String>>,
@@ -65,7 +71,7 @@ plain_data! {
         consume: bool,
         /// It may broadcast.
         broadcast: bool,
-        /// Stored, with no effect.
+        /// The broker stores this setting, but it has no effect.
         consume_from_min: bool,
         /// Queues of its retry topic.
         retry_queues: i32,
@@ -73,30 +79,30 @@ plain_data! {
         max_retries: i32,
         /// The id of the server that it should read from.
         broker_id: i64,
-        /// The same, for when it is far behind.
+        /// The id of the server that it should read from when it is far behind.
         slow_broker_id: i64,
     }
     /// What a queue holds.
     QueueStats {
-        /// Which.
+        /// The queue that this is about.
         queue: MessageQueue,
         /// The oldest message's offset.
         min_offset: i64,
-        /// The next message's.
+        /// The offset that the next message will get.
         max_offset: i64,
-        /// When the newest was stored.
+        /// When the newest message was stored.
         last_stored_millis: Option<i64>,
     }
     /// A group's progress on one broker.
     Progress {
-        /// Sorted by queue.
+        /// Its progress in each queue, sorted by queue.
         queues: Vec<QueueProgress>,
         /// Messages a second over the last minute.
         rate: i64,
     }
     /// A group's progress in one queue.
     QueueProgress {
-        /// Which.
+        /// The queue that this is about.
         queue: MessageQueue,
         /// The queue's end.
         max_offset: i64,
@@ -107,13 +113,13 @@ plain_data! {
     }
     /// When a queue's messages were stored.
     TimeSpan {
-        /// Which.
+        /// The queue that this is about.
         queue: MessageQueue,
-        /// The oldest.
+        /// When the oldest message was stored.
         first_millis: Option<i64>,
-        /// The newest.
+        /// When the newest message was stored.
         last_millis: Option<i64>,
-        /// The next that the group will consume.
+        /// When the message that the group will consume next was stored.
         next_millis: Option<i64>,
     }
     /// A connected client.
@@ -122,27 +128,27 @@ plain_data! {
         client_id: String,
         /// Its socket's address.
         address: String,
-        /// Such as `JAVA`.
+        /// The language it states, such as `JAVA`.
         language: String,
-        /// Such as `V3_2_6`.
+        /// The version it states, such as `V3_2_6`.
         version: String,
     }
     /// A group that is online.
     Members {
-        /// One for each connection.
+        /// Its members, one for each connection.
         connections: Vec<Connection>,
-        /// Sorted by topic.
+        /// Its subscriptions, sorted by topic.
         subscriptions: Vec<Subscription>,
         /// `CONSUME_PASSIVELY` for push consumers, `CONSUME_ACTIVELY` for pull consumers.
         consume_type: String,
         /// `CLUSTERING` or `BROADCASTING`.
         model: String,
-        /// Such as `CONSUME_FROM_LAST_OFFSET`.
+        /// Where it starts without an offset, such as `CONSUME_FROM_LAST_OFFSET`.
         start: String,
     }
     /// What is wanted from a topic.
     Subscription {
-        /// Which.
+        /// The topic that is subscribed to.
         topic: String,
         /// Tags, or a filter class's name.
         expression: String,
@@ -153,25 +159,25 @@ plain_data! {
     ConsumerReport {
         /// Its settings.
         properties: BTreeMap<String, String>,
-        /// Sorted by topic.
+        /// Its subscriptions, sorted by topic.
         subscriptions: Vec<Subscription>,
         /// The queues it reads.
         queues: Vec<QueueReport>,
-        /// By topic, then under the original's names, such as `consumeOKTPS`.
+        /// Its rates by topic, then under the original's names, such as `consumeOKTPS`.
         rates: BTreeMap<String, BTreeMap<String, f64>>,
         /// Its threads' stacks, if they were asked for.
         stacks: Option<String>,
     }
     /// A consumer's state in one queue.
     QueueReport {
-        /// Which.
+        /// The queue that this is about.
         queue: MessageQueue,
-        /// Under the original's names, such as `commitOffset`. True is 1.
+        /// The state under the original's names, such as `commitOffset`. True is 1.
         figures: BTreeMap<String, i64>,
     }
     /// How a consumer handled a message that it was handed directly.
     DirectResult {
-        /// Such as `CR_SUCCESS`.
+        /// The consumer's verdict, such as `CR_SUCCESS`.
         result: String,
         /// It is an orderly consumer.
         is_orderly: bool,
@@ -184,11 +190,11 @@ plain_data! {
     }
     /// A counter over a window of time.
     Window {
-        /// Its growth.
+        /// How much the counter grew.
         sum: i64,
-        /// Per second.
+        /// Its growth per second.
         per_second: f64,
-        /// Per request.
+        /// Its growth per request.
         per_call: f64,
     }
     /// A prepared message that is neither committed nor rolled back.
@@ -210,17 +216,17 @@ plain_data! {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum TopicSelection<'a> {
-    /// Every one.
+    /// Every topic.
     All,
-    /// Those of a cluster.
+    /// The topics of a cluster.
     Cluster(&'a str),
-    /// The ones that brokers make by themselves.
+    /// The topics that brokers make by themselves.
     System,
     /// Unit topics.
     Unit,
-    /// Those with a unit subscriber.
+    /// Topics with a unit subscriber.
     UnitSubscribed,
-    /// Those with a unit subscriber that are not unit topics.
+    /// Topics with a unit subscriber that are not unit topics.
     UnitSubscribedPlain,
 }
 
@@ -236,7 +242,7 @@ impl Broker {
             .or_else(|| self.addresses.values().next().map(String::as_str))
     }
 
-    pub(super) fn of(data: bodies::BrokerData) -> Self {
+    pub(super) fn from_wire(data: bodies::BrokerData) -> Self {
         Self {
             name: data.broker_name,
             cluster: data.cluster,
@@ -246,12 +252,12 @@ impl Broker {
 }
 
 impl Topic {
-    /// Readable and writable, with this many queues.
+    /// A topic that is readable and writable, with this many queues.
     pub fn new(name: &str, queues: i32) -> Self {
-        Self::of(TopicConfig::new(name, queues, perm::READ_WRITE))
+        Self::from_wire(TopicConfig::new(name, queues, perm::READ_WRITE))
     }
 
-    pub(super) fn of(config: TopicConfig) -> Self {
+    pub(super) fn from_wire(config: TopicConfig) -> Self {
         Self {
             name: config.topic_name,
             read_queues: config.read_queue_nums,
@@ -265,12 +271,12 @@ impl Topic {
 }
 
 impl Group {
-    /// As a broker would create it by itself.
+    /// A group as a broker would create it by itself.
     pub fn new(name: &str) -> Self {
-        Self::of(GroupConfig::new(name))
+        Self::from_wire(GroupConfig::new(name))
     }
 
-    pub(super) fn of(config: GroupConfig) -> Self {
+    pub(super) fn from_wire(config: GroupConfig) -> Self {
         Self {
             name: config.group_name,
             consume: config.consume_enable,
@@ -283,7 +289,7 @@ impl Group {
         }
     }
 
-    pub(super) fn to_config(&self) -> GroupConfig {
+    pub(super) fn to_wire(&self) -> GroupConfig {
         GroupConfig {
             group_name: self.name.clone(),
             consume_enable: self.consume,
@@ -298,64 +304,81 @@ impl Group {
 }
 
 impl Connection {
-    pub(super) fn all(connections: Vec<bodies::Connection>) -> Vec<Self> {
-        let convert = |it: bodies::Connection| Self {
-            client_id: it.client_id,
-            address: it.client_addr,
-            language: enum_name(it.language),
-            version: version_name(it.version),
-        };
-        connections.into_iter().map(convert).collect()
+    pub(super) fn from_wire(connection: bodies::Connection) -> Self {
+        Self {
+            client_id: connection.client_id,
+            address: connection.client_addr,
+            language: enum_name(connection.language),
+            version: version_name(connection.version),
+        }
     }
 }
 
 impl Subscription {
-    pub(super) fn all(subscriptions: impl IntoIterator<Item = bodies::Subscription>) -> Vec<Self> {
-        let mut all: Vec<_> = subscriptions
-            .into_iter()
-            .map(|it| Self {
-                topic: it.topic,
-                expression: it.sub_string,
-                is_class: it.class_filter_mode,
-            })
-            .collect();
-        all.sort_by(|a, b| a.topic.cmp(&b.topic));
-        all
+    fn from_wire(subscription: bodies::Subscription) -> Self {
+        Self {
+            topic: subscription.topic,
+            expression: subscription.sub_string,
+            is_class: subscription.class_filter_mode,
+        }
+    }
+
+    pub(super) fn sorted_from_wire(
+        subscriptions: impl IntoIterator<Item = bodies::Subscription>,
+    ) -> Vec<Self> {
+        let mut sorted: Vec<Self> = subscriptions.into_iter().map(Self::from_wire).collect();
+        sorted.sort_by(|left, right| left.topic.cmp(&right.topic));
+        sorted
     }
 }
 
 impl ConsumerReport {
-    pub(super) fn of(info: bodies::RunningInfo) -> Self {
-        /// A flat body's fields under their wire names.
-        fn figures<T>(
-            body: &impl serde::Serialize,
-            convert: impl Fn(&str) -> T,
-        ) -> BTreeMap<String, T> {
-            use retrorocket_fastjson::{from_slice, to_vec};
-            let fields: BTreeMap<String, String> = from_slice(&to_vec(body)).unwrap_or_default();
-            fields
-                .into_iter()
-                .map(|(name, text)| (name, convert(&text)))
-                .collect()
+    pub(super) fn from_wire(info: bodies::RunningInfo) -> Self {
+        let mut queues = Vec::new();
+        for (queue, state) in info.mq_table {
+            let figures = fields_by_wire_name(&state, parse_integer_or_boolean);
+            queues.push(QueueReport { queue, figures });
         }
-        let whole = |text: &str| text.parse().unwrap_or(i64::from(text == "true"));
+        let mut rates = BTreeMap::new();
+        for (topic, status) in info.status_table {
+            rates.insert(topic, fields_by_wire_name(&status, parse_rate));
+        }
         Self {
             properties: info.properties,
-            subscriptions: Subscription::all(info.subscription_set),
-            queues: info
-                .mq_table
-                .into_iter()
-                .map(|(queue, state)| QueueReport {
-                    queue,
-                    figures: figures(&state, whole),
-                })
-                .collect(),
-            rates: info
-                .status_table
-                .into_iter()
-                .map(|(topic, rates)| (topic, figures(&rates, |text| text.parse().unwrap_or(0.0))))
-                .collect(),
+            subscriptions: Subscription::sorted_from_wire(info.subscription_set),
+            queues,
+            rates,
             stacks: info.jstack,
         }
     }
+}
+
+/// The fields of a flat body. Only its serialization knows their wire names, so the body is
+/// serialized and read back as a map.
+fn fields_by_wire_name<T>(
+    body: &impl serde::Serialize,
+    parse: fn(&str) -> T,
+) -> BTreeMap<String, T> {
+    let fields: BTreeMap<String, String> =
+        json::from_slice(&json::to_vec(body)).unwrap_or_default();
+    fields
+        .into_iter()
+        .map(|(name, text)| (name, parse(&text)))
+        .collect()
+}
+
+fn parse_integer_or_boolean(text: &str) -> i64 {
+    match text {
+        "true" => 1,
+        _ => text.parse().unwrap_or(0),
+    }
+}
+
+fn parse_rate(text: &str) -> f64 {
+    text.parse().unwrap_or(0.0)
+}
+
+/// Brokers send 0 or -1 for a time that they do not know.
+pub(super) fn known_time(millis: i64) -> Option<i64> {
+    (millis > 0).then_some(millis)
 }

@@ -1,6 +1,8 @@
-//! Which queues a member takes. Nothing is negotiated, so the results must be exactly Java's.
+//! Which queues a member takes. Members do not negotiate: each works out its own share from the
+//! same lists, so the results must be exactly those of Java's client.
 
-use crate::MessageQueue;
+use retrorocket_message::names::RETRY_PREFIX;
+use retrorocket_remoting::bodies::MessageQueue;
 
 /// How the members of a group share a topic's queues.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -10,88 +12,168 @@ pub enum Allocation {
     Average,
     /// In turns: Java's `AllocateMessageQueueAveragelyByCircle`.
     Circle,
-    /// Only the queues of brokers named `room@name` for one of these rooms: Java's `AllocateMessageQueueByMachineRoom`.
+    /// Only the queues of brokers named `room@name` for one of these rooms: Java's
+    /// `AllocateMessageQueueByMachineRoom`.
     MachineRooms(Vec<String>),
     /// These queues, whoever else is there. Retry queues are shared as by `Average`.
     Fixed(Vec<MessageQueue>),
 }
 
+/// A member's place in the sorted list of its group's members.
+#[derive(Clone, Copy)]
+struct Rank {
+    index: usize,
+    members: usize,
+}
+
 impl Allocation {
-    /// `queues` are sorted. A member that is not listed takes nothing.
+    /// The share of the member `own_id` in the sorted queues of one topic. A member that the broker
+    /// does not list takes nothing.
     pub(super) fn share(
         &self,
         queues: &[MessageQueue],
-        mut members: Vec<String>,
+        mut member_ids: Vec<String>,
         own_id: &str,
     ) -> Vec<MessageQueue> {
-        members.sort_by(|a, b| a.encode_utf16().cmp(b.encode_utf16()));
-        let Some(own) = members.iter().position(|id| id == own_id) else {
+        // Java sorts strings by their UTF-16 code units.
+        member_ids.sort_by(|left, right| left.encode_utf16().cmp(right.encode_utf16()));
+        let Some(index) = member_ids.iter().position(|id| id == own_id) else {
             return Vec::new();
         };
-        let is_eligible = |queue: &&MessageQueue| match self {
-            Self::MachineRooms(rooms) => queue
-                .broker_name
-                .split_once('@')
-                .is_some_and(|(room, _)| rooms.iter().any(|it| it == room)),
-            _ => true,
+        let rank = Rank {
+            index,
+            members: member_ids.len(),
         };
-        let queues: Vec<_> = queues.iter().filter(is_eligible).collect();
-        let (each, rest) = (queues.len() / members.len(), queues.len() % members.len());
-        let is_own = |(at, queue): &(usize, &MessageQueue)| match self {
-            Self::Circle => at % members.len() == own,
-            Self::MachineRooms(_) => {
-                (own * each..(own + 1) * each).contains(at) || *at == each * members.len() + own
-            }
-            Self::Fixed(fixed)
-                if !queue
-                    .topic
-                    .starts_with(retrorocket_message::names::RETRY_PREFIX) =>
-            {
-                fixed.contains(queue)
-            }
-            _ => (own * each + own.min(rest)..(own + 1) * each + (own + 1).min(rest)).contains(at),
-        };
-        queues
-            .into_iter()
-            .enumerate()
-            .filter(is_own)
-            .map(|(_, queue)| queue.clone())
-            .collect()
+        let is_retry_topic = queues
+            .first()
+            .is_some_and(|queue| queue.topic.starts_with(RETRY_PREFIX));
+        match self {
+            Self::Average => average_share(queues, rank),
+            Self::Circle => circle_share(queues, rank),
+            Self::MachineRooms(rooms) => machine_room_share(queues, rooms, rank),
+            Self::Fixed(_) if is_retry_topic => average_share(queues, rank),
+            Self::Fixed(fixed) => queues
+                .iter()
+                .filter(|queue| fixed.contains(queue))
+                .cloned()
+                .collect(),
+        }
     }
 }
 
-#[test]
-fn shares_are_javas() {
-    let shares = |allocation: &Allocation, count| {
-        let queues: Vec<_> = (0..count)
+/// Each member takes a block. If the queues do not divide evenly, the first blocks are one longer.
+fn average_share(queues: &[MessageQueue], rank: Rank) -> Vec<MessageQueue> {
+    let per_member = queues.len() / rank.members;
+    let left_over = queues.len() % rank.members;
+    let block_start = |index: usize| index * per_member + index.min(left_over);
+    queues[block_start(rank.index)..block_start(rank.index + 1)].to_vec()
+}
+
+fn circle_share(queues: &[MessageQueue], rank: Rank) -> Vec<MessageQueue> {
+    queues
+        .iter()
+        .skip(rank.index)
+        .step_by(rank.members)
+        .cloned()
+        .collect()
+}
+
+/// Each member takes a block of equal length. The first members take one more queue each from those
+/// that are left over at the end.
+fn machine_room_share(queues: &[MessageQueue], rooms: &[String], rank: Rank) -> Vec<MessageQueue> {
+    let eligible: Vec<MessageQueue> = queues
+        .iter()
+        .filter(|queue| is_in_rooms(queue, rooms))
+        .cloned()
+        .collect();
+    let per_member = eligible.len() / rank.members;
+    let (blocks, left_over) = eligible.split_at(per_member * rank.members);
+    let start = rank.index * per_member;
+    let mut share = blocks[start..start + per_member].to_vec();
+    if let Some(queue) = left_over.get(rank.index) {
+        share.push(queue.clone());
+    }
+    share
+}
+
+fn is_in_rooms(queue: &MessageQueue, rooms: &[String]) -> bool {
+    let Some((queues_room, _)) = queue.broker_name.split_once('@') else {
+        return false;
+    };
+    rooms.iter().any(|room| room == queues_room)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const MEMBERS_AS_LISTED: [&str; 3] = ["h@9", "h@10", "h@8"];
+    const MEMBERS_SORTED: [&str; 3] = ["h@10", "h@8", "h@9"];
+
+    /// The ids of the queues that `own_id` takes from a broker in the room "east".
+    fn share(allocation: &Allocation, queue_count: i32, own_id: &str) -> Vec<i32> {
+        let queues: Vec<_> = (0..queue_count)
             .map(|id| MessageQueue::new("T", "east@a", id))
             .collect();
-        let members = || ["h@9", "h@10", "h@8"].map(String::from).into();
-        let ids = |own| {
-            allocation
-                .share(&queues, members(), own)
-                .iter()
-                .map(|queue| queue.queue_id.to_string())
-                .collect::<String>()
-        };
-        ["h@10", "h@8", "h@9", "stranger"].map(ids).join(",")
-    };
-    let rooms = Allocation::MachineRooms(vec!["east".into()]);
-    for (allocation, of_eight) in [
-        (Allocation::Average, "012,345,67,"),
-        (Allocation::Circle, "036,147,25,"),
-        (rooms, "016,237,45,"),
-    ] {
-        assert_eq!(
-            (
-                shares(&allocation, 8).as_str(),
-                shares(&allocation, 2).as_str()
-            ),
-            (of_eight, "0,1,,")
-        );
+        let members = MEMBERS_AS_LISTED.map(String::from).to_vec();
+        let share = allocation.share(&queues, members, own_id);
+        share.iter().map(|queue| queue.queue_id).collect()
     }
-    assert_eq!(
-        shares(&Allocation::MachineRooms(vec!["west".into()]), 8),
-        ",,,"
-    );
+
+    fn shares(allocation: &Allocation, queue_count: i32) -> [Vec<i32>; 3] {
+        MEMBERS_SORTED.map(|member| share(allocation, queue_count, member))
+    }
+
+    fn room(name: &str) -> Allocation {
+        Allocation::MachineRooms(vec![name.into()])
+    }
+
+    #[test]
+    fn average_gives_consecutive_blocks() {
+        let expected = [vec![0, 1, 2], vec![3, 4, 5], vec![6, 7]];
+        assert_eq!(shares(&Allocation::Average, 8), expected);
+    }
+
+    #[test]
+    fn circle_deals_queues_in_turn() {
+        let expected = [vec![0, 3, 6], vec![1, 4, 7], vec![2, 5]];
+        assert_eq!(shares(&Allocation::Circle, 8), expected);
+    }
+
+    #[test]
+    fn machine_rooms_deal_the_last_queues_after_equal_blocks() {
+        let expected = [vec![0, 1, 6], vec![2, 3, 7], vec![4, 5]];
+        assert_eq!(shares(&room("east"), 8), expected);
+    }
+
+    #[test]
+    fn nobody_takes_the_queues_of_another_room() {
+        assert!(shares(&room("west"), 8).iter().all(Vec::is_empty));
+    }
+
+    #[test]
+    fn with_too_few_queues_the_last_member_takes_none() {
+        for allocation in [Allocation::Average, Allocation::Circle, room("east")] {
+            assert_eq!(
+                shares(&allocation, 2),
+                [vec![0], vec![1], vec![]],
+                "{allocation:?}"
+            );
+        }
+    }
+
+    #[test]
+    fn a_member_that_is_not_listed_takes_nothing() {
+        for allocation in [
+            Allocation::Average,
+            Allocation::Circle,
+            room("east"),
+            room("west"),
+        ] {
+            for queue_count in [2, 8] {
+                let share = share(&allocation, queue_count, "unlisted");
+                assert!(share.is_empty(), "{allocation:?} gave {share:?}");
+            }
+        }
+    }
 }

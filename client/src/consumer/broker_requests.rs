@@ -1,4 +1,5 @@
-//! Answering a broker's calls, which is how `mqadmin` inspects and resets a consumer.
+//! Answering the requests that brokers send to a consumer. This is how a consumer hears that its
+//! group has changed, and how `mqadmin` inspects and resets it.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -9,40 +10,98 @@ use retrorocket_remoting::bodies::{
 };
 use retrorocket_remoting::code::Refusal;
 use retrorocket_remoting::frame::Frame;
-use retrorocket_remoting::net::{Handler, Peer, Replies};
+use retrorocket_remoting::net::{Handler, Peer, Pool, Replies};
 use retrorocket_remoting::requests::{
     ApplyOffsets, ConsumeDirectly, GetRunningInfo, MembersChanged, ReportOffsets,
 };
 use retrorocket_remoting::serve;
 use retrorocket_remoting::typed::{Decode, Request};
-use tokio::sync::mpsc;
+use tokio::sync::mpsc::{self, UnboundedReceiver, UnboundedSender};
 use tokio::task::JoinSet;
 
-use super::delivery::Verdict;
-use super::{Delivery, Shared};
-use crate::Received;
+use super::delivery::{Delivery, Outcome, Verdict};
+use super::shared::Shared;
+use crate::decode;
+use crate::received::Received;
 
-const MAX_DIRECT: usize = 16;
-/// The broker gives up after this long.
-const DIRECT_TIMEOUT: Duration = Duration::from_secs(10);
+/// Further requests to consume a message directly are refused while this many are running.
+const MAX_DIRECT_DELIVERIES: usize = 16;
+/// The broker stops waiting for the result of a direct delivery after this long.
+const DIRECT_DELIVERY_TIMEOUT: Duration = Duration::from_secs(10);
+const CLIENT_VERSION: &str = concat!("retrorocket-client ", env!("CARGO_PKG_VERSION"));
 
-pub(super) struct Inbound {
-    shared: Arc<Shared>,
-    broker: Peer,
-    direct: JoinSet<()>,
+/// A pool whose connections answer brokers on behalf of this consumer.
+pub(super) fn answering_pool(shared: Arc<Shared>) -> Pool {
+    Pool::new(move |broker| BrokerRequests {
+        shared: shared.clone(),
+        broker: broker.clone(),
+        direct_deliveries: JoinSet::new(),
+    })
 }
 
-impl Inbound {
-    pub(super) fn new(shared: Arc<Shared>, broker: Peer) -> Self {
-        Self {
-            shared,
-            broker,
-            direct: JoinSet::new(),
+/// Handles the requests that one broker sends.
+struct BrokerRequests {
+    shared: Arc<Shared>,
+    broker: Peer,
+    direct_deliveries: JoinSet<()>,
+}
+
+impl Handler for BrokerRequests {
+    fn request(&mut self, frame: &Frame<'_>, out: &mut Replies) {
+        // This request alone is answered later, once the application has handled the message.
+        if frame.code == ConsumeDirectly::CODE {
+            if let Err(refusal) = self.consume_directly(frame) {
+                frame.reply_to().refuse(out, &refusal);
+            }
+            return;
         }
+        serve!(frame, out, |request| {
+            MembersChanged => {
+                self.shared.rebalance_requested.notify_one();
+                Ok(())
+            },
+            ApplyOffsets => {
+                self.reset_offsets(request);
+                Ok(())
+            },
+            ReportOffsets => Ok(self.offsets_in(&request.topic)),
+            GetRunningInfo => Ok(json::to_vec(&self.running_info())),
+            _ => frame.reply_to().refuse(out, &Refusal::unsupported(frame.code)),
+        });
+    }
+}
+
+impl BrokerRequests {
+    /// Leaves the new offsets for the coordinator, which restarts the workers of their queues.
+    fn reset_offsets(&self, request: ApplyOffsets) {
+        let subscriptions = &self.shared.options.subscriptions;
+        let mut pending_resets = self.shared.pending_resets.lock();
+        for (queue, offset) in request.body.offset_table {
+            if subscriptions.contains_key(&queue.topic) {
+                pending_resets.insert(queue, offset.max(0) as u64);
+            }
+        }
+        drop(pending_resets);
+        self.shared.rebalance_requested.notify_one();
+    }
+
+    fn offsets_in(&self, topic: &str) -> ConsumerStatus {
+        let mut status = ConsumerStatus::default();
+        for (queue, state) in self.shared.queue_states.lock().iter() {
+            if queue.topic == topic {
+                status
+                    .message_queue_table
+                    .insert(queue.clone(), state.commit_offset);
+            }
+        }
+        status
     }
 
     fn running_info(&self) -> RunningInfo {
-        let (shared, options) = (&self.shared, &self.shared.options);
+        let shared = &self.shared;
+        let options = &shared.options;
+        let name_servers = shared.client.routes.name_servers.addresses.join(";") + ";";
+        // These are the names under which Java's consumer reports its settings.
         let properties = [
             ("PROP_CONSUME_TYPE", enum_name(ConsumeType::Push)),
             (
@@ -50,114 +109,99 @@ impl Inbound {
                 shared.started_millis.to_string(),
             ),
             ("PROP_CONSUMEORDERLY", options.is_orderly.to_string()),
-            (
-                "PROP_CLIENT_VERSION",
-                concat!("retrorocket-client ", env!("CARGO_PKG_VERSION")).into(),
-            ),
-            (
-                "PROP_NAMESERVER_ADDR",
-                options.client.routes.name_servers.join(";") + ";",
-            ),
+            ("PROP_CLIENT_VERSION", CLIENT_VERSION.into()),
+            ("PROP_NAMESERVER_ADDR", name_servers),
             ("consumerGroup", options.group.clone()),
-            ("messageModel", enum_name(shared.model())),
+            ("messageModel", enum_name(options.message_model())),
             (
                 "allocateMessageQueueStrategy",
                 format!("{:?}", options.allocation),
             ),
-            ("pullThresholdForQueue", options.max_messages.to_string()),
+            (
+                "pullThresholdForQueue",
+                options.max_unacked_messages.to_string(),
+            ),
         ];
-        let properties = properties
-            .into_iter()
-            .map(|(name, value)| (name.into(), value))
-            .collect();
         RunningInfo {
-            mq_table: shared.states.lock().clone(),
-            properties,
+            mq_table: shared.queue_states.lock().clone(),
+            properties: properties.map(|(name, value)| (name.into(), value)).into(),
             subscription_set: shared.subscriptions(),
             ..RunningInfo::default()
         }
     }
 
-    /// Hands the application one message outside any queue, and reports its verdict. Offsets are untouched.
+    /// Hands the application one message outside any queue, and answers with its verdict.
     fn consume_directly(&mut self, frame: &Frame<'_>) -> Result<(), Refusal> {
-        let request = ConsumeDirectly::decode(frame)?;
-        let messages = Received::decode_strictly(
-            &self.shared.options.client,
-            &request.broker_name.unwrap_or_default(),
-            request.body,
-        );
-        let message = messages
-            .map_err(Refusal::system)?
-            .pop()
-            .ok_or_else(|| Refusal::system("there is no message"))?;
-        while self.direct.try_join_next().is_some() {}
-        if self.direct.len() >= MAX_DIRECT {
+        let message = self.read_message(ConsumeDirectly::decode(frame)?)?;
+        self.forget_finished_direct_deliveries();
+        if self.direct_deliveries.len() >= MAX_DIRECT_DELIVERIES {
             return Err(Refusal::system(
                 "the consumer is busy with other such requests",
             ));
         }
-        let ((settlements, mut verdicts), started) = (mpsc::unbounded_channel(), Instant::now());
-        self.shared
-            .inbox
-            .lock()
-            .push_front(Delivery::new(message, &settlements));
-        self.shared.reader.wake();
-        let (broker, reply_to, shared) =
-            (self.broker.clone(), frame.reply_to(), self.shared.clone());
-        self.direct.spawn(async move {
-            let verdict = tokio::time::timeout(DIRECT_TIMEOUT, verdicts.recv())
-                .await
-                .ok()
-                .flatten();
-            shared
-                .inbox
-                .lock()
-                .retain(|delivery| !delivery.is_from(&settlements));
-            let result = DirectResult {
-                auto_commit: true,
-                consume_result: if verdict.is_some_and(|(_, it)| it == Verdict::Done) {
-                    "CR_SUCCESS"
-                } else {
-                    "CR_LATER"
-                }
-                .into(),
-                order: shared.options.is_orderly,
-                remark: None,
-                spent_time_mills: started.elapsed().as_millis() as i64,
-            };
+        let delivery = DirectDelivery::start(self.shared.clone(), message);
+        let broker = self.broker.clone();
+        let reply_to = frame.reply_to();
+        self.direct_deliveries.spawn(async move {
+            let result = delivery.finish().await;
             broker.answer(reply_to, Ok(result));
         });
         Ok(())
     }
+
+    fn read_message(&self, request: ConsumeDirectly) -> Result<Received, Refusal> {
+        let broker_name = request.broker_name.unwrap_or_default();
+        let mut messages =
+            decode::all_intact(&self.shared.client.project, &broker_name, request.body)
+                .map_err(Refusal::system)?;
+        messages
+            .pop()
+            .ok_or_else(|| Refusal::system("there is no message"))
+    }
+
+    fn forget_finished_direct_deliveries(&mut self) {
+        while self.direct_deliveries.try_join_next().is_some() {}
+    }
 }
 
-impl Handler for Inbound {
-    fn request(&mut self, frame: &Frame<'_>, out: &mut Replies) {
-        if frame.code == ConsumeDirectly::CODE {
-            return self
-                .consume_directly(frame)
-                .unwrap_or_else(|refusal| frame.reply_to().refuse(out, &refusal));
+/// A message that an operator has had delivered. No reader knows of it, so no offset changes.
+struct DirectDelivery {
+    shared: Arc<Shared>,
+    outcome_sender: UnboundedSender<Outcome>,
+    outcome_receiver: UnboundedReceiver<Outcome>,
+    started: Instant,
+}
+
+impl DirectDelivery {
+    fn start(shared: Arc<Shared>, message: Received) -> Self {
+        let (outcome_sender, outcome_receiver) = mpsc::unbounded_channel();
+        let started = Instant::now();
+        shared
+            .inbox
+            .push_front(Delivery::new(message, &outcome_sender));
+        Self {
+            shared,
+            outcome_sender,
+            outcome_receiver,
+            started,
         }
-        let shared = &self.shared;
-        serve!(frame, out, |request| {
-            MembersChanged => {
-                shared.rebalance.notify_one();
-                Ok(())
-            },
-            ApplyOffsets => {
-                let offsets = request.body.offset_table.into_iter().filter(|(queue, _)| shared.options.subscriptions.contains_key(&queue.topic));
-                shared.resets.lock().extend(offsets.map(|(queue, offset)| (queue, offset.max(0) as u64)));
-                shared.rebalance.notify_one();
-                Ok(())
-            },
-            ReportOffsets => {
-                let states = shared.states.lock();
-                let own = states.iter().filter(|(queue, _)| queue.topic == request.topic);
-                let message_queue_table = own.map(|(queue, state)| (queue.clone(), state.commit_offset)).collect();
-                Ok(ConsumerStatus { message_queue_table, ..ConsumerStatus::default() })
-            },
-            GetRunningInfo => Ok(json::to_vec(&self.running_info())),
-            _ => frame.reply_to().refuse(out, &Refusal::unsupported(frame.code)),
-        });
+    }
+
+    async fn finish(mut self) -> DirectResult {
+        let outcome =
+            tokio::time::timeout(DIRECT_DELIVERY_TIMEOUT, self.outcome_receiver.recv()).await;
+        // After a timeout the message may still be in the inbox.
+        self.shared.inbox.withdraw(&self.outcome_sender);
+        let result = match outcome {
+            Ok(Some(outcome)) if outcome.verdict == Verdict::Ack => "CR_SUCCESS",
+            _ => "CR_LATER",
+        };
+        DirectResult {
+            auto_commit: true,
+            consume_result: result.into(),
+            order: self.shared.options.is_orderly,
+            remark: None,
+            spent_time_mills: self.started.elapsed().as_millis() as i64,
+        }
     }
 }

@@ -1,4 +1,5 @@
-//! Membership: heartbeats, and starting and stopping a worker for each queue that is ours.
+//! Membership of the group: sending heartbeats, and starting and stopping a worker for each queue
+//! that this member is allocated.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -6,281 +7,293 @@ use std::time::{Duration, Instant};
 
 use futures_util::future::join_all;
 use retrorocket_message::names::RETRY_PREFIX;
-use retrorocket_remoting::bodies::{
-    ConsumerData, Heartbeat, MessageModel, StartPolicy, Subscription,
-};
+use retrorocket_remoting::bodies::{ConsumerData, Heartbeat, MessageQueue, StartPolicy};
 use retrorocket_remoting::requests::{ListConsumerIds, UnregisterClient};
 use tokio::sync::oneshot;
 use tokio::task::JoinHandle;
 use tokio_util::sync::CancellationToken;
 
-use super::Shared;
+use super::assignment::Assignment;
 use super::offset_file::OffsetFile;
-use super::worker::Worker;
-use crate::connections::Links;
-use crate::remote_queue::QueueCalls;
-use crate::routes::TopicRoute;
-use crate::{Error, ErrorKind, MessageQueue, Position};
+use super::shared::Shared;
+use super::worker;
+use crate::connections::Connections;
+use crate::error::{Error, ErrorKind};
+use crate::heartbeats::{Heartbeats, Registration};
+use crate::position::Position;
+use crate::remote_queue::RemoteQueue;
+use crate::topic_route::TopicRoute;
 
+/// How often the coordinator looks for anything that is due, if nothing wakes it sooner.
 const TICK: Duration = Duration::from_secs(1);
 const REBALANCE_INTERVAL: Duration = Duration::from_secs(10);
 
-struct Running {
+pub(super) struct Coordinator {
+    shared: Arc<Shared>,
+    connections: Arc<Connections>,
+    offset_file: Option<Arc<OffsetFile>>,
+    stop: CancellationToken,
+    heartbeats: Heartbeats,
+    /// A released worker stays here until its task has ended, so that no queue ever has two.
+    workers: BTreeMap<MessageQueue, WorkerHandle>,
+    /// The queues that existed at the start. Only these begin at the configured position.
+    initial_queues: BTreeSet<MessageQueue>,
+    /// There is no such time while the last rebalance has failed for some topic.
+    balanced_at: Option<Instant>,
+}
+
+struct WorkerHandle {
     release: CancellationToken,
     task: JoinHandle<Result<(), Error>>,
 }
 
-pub(super) struct Coordinator {
-    shared: Arc<Shared>,
-    links: Arc<Links>,
-    file: Option<Arc<OffsetFile>>,
-    stop: CancellationToken,
-    heartbeat: Heartbeat,
-    workers: BTreeMap<MessageQueue, Running>,
-    /// The queues that existed at the start. Only they begin at the configured position.
-    first_queues: BTreeSet<MessageQueue>,
-    /// None while the last rebalance left something undone.
-    balanced_at: Option<Instant>,
-}
-
-impl Shared {
-    pub(super) fn subscriptions(&self) -> Vec<Subscription> {
-        self.options
-            .subscriptions
-            .iter()
-            .map(|(topic, tags)| Subscription::new(topic, tags, self.started_millis))
-            .collect()
-    }
-
-    pub(super) fn model(&self) -> MessageModel {
-        if self.options.offset_file.is_some() {
-            MessageModel::Broadcasting
-        } else {
-            MessageModel::Clustering
-        }
-    }
-}
+/// Resolves once a new worker has made its first attempt to fix its starting offset.
+type FirstAttempt = oneshot::Receiver<()>;
 
 impl Coordinator {
     pub(super) fn new(
         shared: Arc<Shared>,
-        links: Arc<Links>,
-        file: Option<Arc<OffsetFile>>,
+        connections: Arc<Connections>,
+        offset_file: Option<Arc<OffsetFile>>,
         stop: CancellationToken,
     ) -> Self {
-        let consumer = ConsumerData {
-            consume_from_where: match shared.options.start {
-                Position::Last => StartPolicy::Last,
-                Position::Time(_) => StartPolicy::Time,
-                _ => StartPolicy::First,
-            },
-            group_name: shared.options.group.clone(),
-            message_model: shared.model(),
-            subscription_data_set: shared.subscriptions(),
-            ..ConsumerData::default()
-        };
-        let heartbeat = Heartbeat {
-            client_id: links.client_id.clone(),
-            consumer_data_set: vec![consumer],
-            ..Heartbeat::default()
-        };
+        let heartbeats = Heartbeats::new(heartbeat(&shared, &connections.client_id));
         Self {
             shared,
-            links,
-            file,
+            connections,
+            offset_file,
             stop,
-            heartbeat,
+            heartbeats,
             workers: BTreeMap::new(),
-            first_queues: BTreeSet::new(),
+            initial_queues: BTreeSet::new(),
             balanced_at: None,
         }
     }
 
-    pub(super) async fn join(&mut self) -> Result<(), Error> {
-        for topic in self
-            .shared
-            .options
-            .subscriptions
-            .keys()
-            .filter(|topic| !topic.starts_with(RETRY_PREFIX))
-        {
-            match self.links.client.routes.refresh(topic).await {
-                Ok(route) => self.first_queues.extend(route.readable.iter().cloned()),
+    /// Registers with the brokers, and starts the first workers.
+    pub(super) async fn join_group(&mut self) -> Result<(), Error> {
+        for topic in self.shared.options.subscriptions.keys() {
+            if topic.starts_with(RETRY_PREFIX) {
+                continue;
+            }
+            match self.connections.routes.refresh(topic).await {
+                Ok(route) => self.initial_queues.extend(route.readable.iter().cloned()),
                 Err(error) if error.kind() == ErrorKind::UnknownTopic => {}
                 Err(error) => return Err(error),
             }
         }
-        self.greet().await;
-        join_all(self.rebalance().await).await;
+        self.send_heartbeats().await;
+        let first_attempts = self.rebalance().await;
+        join_all(first_attempts).await;
         Ok(())
     }
 
+    /// Runs until the consumer is stopped. An error is that of a worker's last commit.
     pub(super) async fn run(mut self) -> Result<(), Error> {
-        let (shared, stop) = (self.shared.clone(), self.stop.clone());
-        let coordinate = async {
-            loop {
-                let is_asked = tokio::time::timeout(TICK, shared.rebalance.notified())
-                    .await
-                    .is_ok();
-                // A released queue may be ours again, and a reset waits for its worker.
-                let count = self.workers.len();
-                self.workers.retain(|_, worker| !worker.task.is_finished());
-                let is_due = self
-                    .balanced_at
-                    .is_none_or(|last| last.elapsed() >= REBALANCE_INTERVAL);
-                if self.greet().await || is_asked || is_due || self.workers.len() < count {
-                    self.rebalance().await;
-                }
-            }
-        };
-        stop.run_until_cancelled(coordinate).await;
+        let stop = self.stop.clone();
+        stop.run_until_cancelled(self.keep_balanced()).await;
+        // The other members take over at the unregistration, so the offsets are committed first.
+        let result = self.wait_for_workers().await;
+        self.unregister().await;
+        result
+    }
 
-        let results = join_all(
-            std::mem::take(&mut self.workers)
-                .into_values()
-                .map(|worker| worker.task),
-        )
-        .await;
-        let (client_id, consumer_group) = (
-            Some(self.links.client_id.clone()),
-            Some(shared.options.group.clone()),
-        );
-        let farewell = UnregisterClient {
-            client_id,
-            consumer_group,
+    async fn keep_balanced(&mut self) {
+        loop {
+            let request = self.shared.rebalance_requested.notified();
+            let is_requested = tokio::time::timeout(TICK, request).await.is_ok();
+
+            // The queue of a worker that has ended may need a new one: it may have been allocated
+            // to this member again, or its offset may have been reset.
+            let workers_before = self.workers.len();
+            self.workers.retain(|_, worker| !worker.task.is_finished());
+            let has_worker_ended = self.workers.len() < workers_before;
+
+            let is_due = self
+                .balanced_at
+                .is_none_or(|last| last.elapsed() >= REBALANCE_INTERVAL);
+            let has_new_broker = self.send_heartbeats().await == Registration::New;
+            if is_requested || has_worker_ended || is_due || has_new_broker {
+                self.rebalance().await;
+            }
+        }
+    }
+
+    async fn wait_for_workers(&mut self) -> Result<(), Error> {
+        let tasks = self.workers.values_mut().map(|worker| &mut worker.task);
+        for joined in join_all(tasks).await {
+            if let Ok(Err(error)) = joined {
+                return Err(error);
+            }
+        }
+        Ok(())
+    }
+
+    /// A failure is ignored, since a broker also drops a member whose connection closes.
+    async fn unregister(&self) {
+        let request = UnregisterClient {
+            client_id: Some(self.connections.client_id.clone()),
+            consumer_group: Some(self.shared.options.group.clone()),
             producer_group: None,
         };
-        join_all(
-            self.links
-                .greeted()
-                .iter()
-                .map(|address| self.links.call(address, &farewell)),
-        )
-        .await;
-        results.into_iter().flatten().collect()
+        let servers = self.heartbeats.registered_servers(&self.connections);
+        let calls = servers
+            .iter()
+            .map(|address| self.connections.call(address, &request));
+        join_all(calls).await;
     }
 
-    async fn greet(&self) -> bool {
-        let routes = self
-            .shared
-            .options
-            .subscriptions
-            .keys()
-            .filter_map(|topic| self.links.client.routes.cached(topic));
-        let addresses = routes
-            .flat_map(|route| route.brokers.clone())
-            .flat_map(|broker| broker.broker_addrs.into_values());
-        self.links.greet(addresses.collect(), &self.heartbeat).await
+    async fn send_heartbeats(&self) -> Registration {
+        let mut servers = BTreeSet::new();
+        for topic in self.shared.options.subscriptions.keys() {
+            if let Some(route) = self.connections.routes.cached(topic) {
+                servers.extend(route.servers().cloned());
+            }
+        }
+        self.heartbeats
+            .send_where_due(&self.connections, servers)
+            .await
     }
 
-    /// Returns a signal for each new worker, which comes once it has tried to fix its starting place.
-    async fn rebalance(&mut self) -> Vec<oneshot::Receiver<()>> {
-        let (shared, mut started, mut is_complete) = (self.shared.clone(), Vec::new(), true);
-        let resets: Vec<MessageQueue> = shared.resets.lock().keys().cloned().collect();
+    /// Brings the workers into line with this member's share of each topic. A topic whose share
+    /// cannot be worked out keeps its workers.
+    async fn rebalance(&mut self) -> Vec<FirstAttempt> {
+        let shared = self.shared.clone();
+        let reset_queues: Vec<_> = shared.pending_resets.lock().keys().cloned().collect();
+        let mut first_attempts = Vec::new();
+        let mut is_complete = true;
         for (topic, expression) in &shared.options.subscriptions {
-            let own = match self.own_queues(topic).await {
-                Ok(own) => own,
+            let own_queues = match self.own_queues(topic).await {
+                Ok(own_queues) => own_queues,
                 Err(error) => {
                     is_complete = false;
-                    // The retry topic comes into being with our first heartbeat.
-                    if !(error.kind() == ErrorKind::UnknownTopic && topic.starts_with(RETRY_PREFIX))
-                    {
-                        shared.report(error);
-                    }
+                    self.report_rebalance_failure(topic, error);
                     continue;
                 }
             };
-            let is_kept = |queue: &MessageQueue| {
-                queue.topic != *topic || (own.contains(queue) && !resets.contains(queue))
-            };
-            self.workers
-                .iter()
-                .filter(|(queue, _)| !is_kept(queue))
-                .for_each(|(_, worker)| worker.release.cancel());
-            // Another member applies the resets of its own queues.
-            shared
-                .resets
-                .lock()
-                .retain(|queue, _| queue.topic != *topic || own.contains(queue));
-            for queue in own {
+            self.release_workers(topic, &own_queues, &reset_queues);
+            self.discard_resets_of_other_members(topic, &own_queues);
+            for queue in own_queues {
                 if !self.workers.contains_key(&queue) {
-                    started.push(self.start_worker(queue, expression));
+                    first_attempts.push(self.start_worker(queue, expression));
                 }
             }
         }
         self.balanced_at = is_complete.then(Instant::now);
-        started
+        first_attempts
+    }
+
+    fn report_rebalance_failure(&self, topic: &str, error: Error) {
+        // A group's first heartbeat creates its retry topic, so at first that topic has no route.
+        let is_expected =
+            error.kind() == ErrorKind::UnknownTopic && topic.starts_with(RETRY_PREFIX);
+        if !is_expected {
+            self.shared.report(error);
+        }
+    }
+
+    /// Stops the workers of a topic whose queues are no longer this member's. A worker whose offset
+    /// was reset is stopped too, and a later rebalance starts a new one at that offset.
+    fn release_workers(
+        &self,
+        topic: &str,
+        own_queues: &[MessageQueue],
+        reset_queues: &[MessageQueue],
+    ) {
+        for (queue, worker) in &self.workers {
+            if queue.topic == topic && (!own_queues.contains(queue) || reset_queues.contains(queue))
+            {
+                worker.release.cancel();
+            }
+        }
+    }
+
+    /// Every member is told of every reset, and applies those of its own queues.
+    fn discard_resets_of_other_members(&self, topic: &str, own_queues: &[MessageQueue]) {
+        let mut pending_resets = self.shared.pending_resets.lock();
+        pending_resets.retain(|queue, _| queue.topic != topic || own_queues.contains(queue));
     }
 
     async fn own_queues(&self, topic: &str) -> Result<Vec<MessageQueue>, Error> {
-        let routes = &self.links.client.routes;
+        let routes = &self.connections.routes;
         let route = match routes.refresh(topic).await {
             Ok(route) => route,
             Err(error) => routes.cached(topic).ok_or(error)?,
         };
-        if self.file.is_some() {
+        let options = &self.shared.options;
+        if options.is_broadcasting() {
             return Ok(route.readable.clone());
         }
-        self.greet().await;
-        Ok(self.shared.options.allocation.share(
-            &route.readable,
-            self.members(&route).await?,
-            &self.links.client_id,
-        ))
+        // The route may have a new broker, which lists this member only after a heartbeat.
+        self.send_heartbeats().await;
+        let member_ids = self.member_ids(&route).await?;
+        let own_id = &self.connections.client_id;
+        Ok(options
+            .allocation
+            .share(&route.readable, member_ids, own_id))
     }
 
-    async fn members(&self, route: &TopicRoute) -> Result<Vec<String>, Error> {
-        let mut addresses: Vec<&String> = route
-            .brokers
-            .iter()
-            .flat_map(|broker| broker.broker_addrs.values())
-            .collect();
-        addresses.sort_by_key(|address| self.links.is_avoided(address));
-        let mut result = Err(Error::new(ErrorKind::NoMaster, "the topic has no broker"));
-        for address in addresses {
-            result = self
-                .links
-                .call(
-                    address,
-                    &ListConsumerIds {
-                        group: self.shared.options.group.clone(),
-                    },
-                )
-                .await;
-            if result.is_ok() {
-                break;
+    /// Asks the topic's servers until one answers. Those that have failed lately come last.
+    async fn member_ids(&self, route: &TopicRoute) -> Result<Vec<String>, Error> {
+        let request = ListConsumerIds {
+            group: self.shared.options.group.clone(),
+        };
+        let mut servers: Vec<&String> = route.servers().collect();
+        servers.sort_by_key(|address| self.connections.is_avoided(address));
+        let mut last_error = Error::new(ErrorKind::NoMaster, "the topic has no broker");
+        for address in servers {
+            match self.connections.call(address, &request).await {
+                Ok(members) => return Ok(members.consumer_id_list),
+                Err(error) => last_error = error,
             }
         }
-        result.map(|members| members.consumer_id_list)
+        Err(last_error)
     }
 
-    fn start_worker(&mut self, queue: MessageQueue, expression: &str) -> oneshot::Receiver<()> {
-        let (release, (on_placed, placed)) = (self.stop.child_token(), oneshot::channel());
-        let worker = Worker {
+    fn start_worker(&mut self, queue: MessageQueue, expression: &str) -> FirstAttempt {
+        // All messages of a queue that has appeared since the start were sent after the start.
+        let start = if self.initial_queues.contains(&queue) {
+            self.shared.options.start
+        } else {
+            Position::First
+        };
+        let release = self.stop.child_token();
+        let assignment = Assignment {
             shared: self.shared.clone(),
-            calls: QueueCalls {
-                links: self.links.clone(),
+            remote: RemoteQueue {
+                connections: self.connections.clone(),
                 group: self.shared.options.group.as_str().into(),
                 queue: queue.clone(),
             },
-            file: self.file.clone(),
+            offset_file: self.offset_file.clone(),
             expression: expression.into(),
-            start: if self.first_queues.contains(&queue) {
-                self.shared.options.start
-            } else {
-                Position::First
-            },
+            start,
             release: release.clone(),
             consumer_stop: self.stop.clone(),
         };
-        let reset = self.shared.resets.lock().remove(&queue);
-        self.workers.insert(
-            queue,
-            Running {
-                release,
-                task: tokio::spawn(worker.run(reset, on_placed)),
-            },
-        );
-        placed
+        let reset_offset = self.shared.pending_resets.lock().remove(&queue);
+        let (first_attempt_signal, first_attempt) = oneshot::channel();
+        let task = tokio::spawn(worker::run(assignment, reset_offset, first_attempt_signal));
+        self.workers.insert(queue, WorkerHandle { release, task });
+        first_attempt
+    }
+}
+
+fn heartbeat(shared: &Shared, client_id: &str) -> Heartbeat {
+    let consumer = ConsumerData {
+        consume_from_where: match shared.options.start {
+            Position::Last => StartPolicy::Last,
+            Position::Time(_) => StartPolicy::Time,
+            Position::First | Position::Offset(_) => StartPolicy::First,
+        },
+        group_name: shared.options.group.clone(),
+        message_model: shared.options.message_model(),
+        subscription_data_set: shared.subscriptions(),
+        ..ConsumerData::default()
+    };
+    Heartbeat {
+        client_id: client_id.into(),
+        consumer_data_set: vec![consumer],
+        ..Heartbeat::default()
     }
 }

@@ -1,69 +1,84 @@
-//! A message in the application's hands.
+//! A message in the application's hands, and how the application's verdict on it gets back.
 
 use std::fmt;
 use std::ops::Deref;
 
 use tokio::sync::mpsc::UnboundedSender;
 
-use crate::Received;
+use crate::message::MAX_DELAY_LEVEL;
+use crate::received::Received;
+use crate::remote_queue::BROKER_CHOOSES_DELAY;
 
+/// How a delivery ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Verdict {
-    Done,
-    /// By the broker, after this delay level; 0 lets it choose.
-    Retry(i32),
+    Ack,
+    Retry {
+        delay_level: i32,
+    },
     DeadLetter,
+    /// The application dropped the delivery without a verdict.
     Dropped,
-    /// Taken out of the inbox before the application saw it.
+    /// The delivery was taken out of the inbox before the application saw it.
     Withdrawn,
 }
 
-pub(super) type Settlements = UnboundedSender<(Received, Verdict)>;
+/// What a delivery sends back when it ends, which it does exactly once.
+pub(super) struct Outcome {
+    pub(super) message: Received,
+    pub(super) verdict: Verdict,
+}
 
-/// A [`Received`] message that waits for a verdict. If it is dropped without one, it is delivered again after a second.
+/// A [`Received`] message that waits for a verdict. If it is dropped without one, it is delivered
+/// again after a second.
 #[must_use = "a delivery that is dropped comes again"]
 pub struct Delivery {
     message: Received,
-    settlements: Settlements,
+    outcomes: UnboundedSender<Outcome>,
     verdict: Verdict,
 }
 
 impl Delivery {
-    pub(super) fn new(message: Received, settlements: &Settlements) -> Self {
+    pub(super) fn new(message: Received, outcomes: &UnboundedSender<Outcome>) -> Self {
         Self {
             message,
-            settlements: settlements.clone(),
+            outcomes: outcomes.clone(),
             verdict: Verdict::Dropped,
         }
     }
 
-    pub(super) fn is_from(&self, settlements: &Settlements) -> bool {
-        self.settlements.same_channel(settlements)
+    pub(super) fn reports_to(&self, outcomes: &UnboundedSender<Outcome>) -> bool {
+        self.outcomes.same_channel(outcomes)
     }
 
-    pub(super) fn settle(mut self, verdict: Verdict) {
+    /// The outcome is sent when `self` is dropped at the end of this call.
+    pub(super) fn end_with(mut self, verdict: Verdict) {
         self.verdict = verdict;
     }
 
     /// The message is handled. The group's offset follows within a second.
     pub fn ack(self) {
-        self.settle(Verdict::Done);
+        self.end_with(Verdict::Ack);
     }
 
-    /// Has the message delivered again later, with growing delays, until the group's retry limit makes it a dead
-    /// letter. An orderly or broadcasting consumer gets it again itself after a second, without limit.
+    /// Has the message delivered again later, with growing delays, until the group's retry limit
+    /// makes it a dead letter. An orderly or broadcasting consumer gets it again itself after a
+    /// second, without limit.
     pub fn retry(self) {
-        self.settle(Verdict::Retry(0));
+        self.end_with(Verdict::Retry {
+            delay_level: BROKER_CHOOSES_DELAY,
+        });
     }
 
     /// Like [`retry`](Self::retry), but after this level of the broker's `messageDelayLevel`.
     pub fn retry_after_level(self, level: u32) {
-        self.settle(Verdict::Retry(level.min(1 << 30) as i32));
+        let delay_level = level.min(MAX_DELAY_LEVEL) as i32;
+        self.end_with(Verdict::Retry { delay_level });
     }
 
     /// Gives up: the message goes to the topic `%DLQ%<group>`.
     pub fn dead_letter(self) {
-        self.settle(Verdict::DeadLetter);
+        self.end_with(Verdict::DeadLetter);
     }
 }
 
@@ -77,7 +92,10 @@ impl Deref for Delivery {
 
 impl Drop for Delivery {
     fn drop(&mut self) {
-        _ = self.settlements.send((self.message.clone(), self.verdict));
+        _ = self.outcomes.send(Outcome {
+            message: self.message.clone(),
+            verdict: self.verdict,
+        });
     }
 }
 

@@ -1,4 +1,4 @@
-//! A broadcasting consumer's own offsets.
+//! A broadcasting consumer's own offsets, kept in a file in the format of Java's client.
 
 use std::io;
 use std::path::PathBuf;
@@ -6,31 +6,23 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 use retrorocket_fastjson as json;
-use retrorocket_remoting::bodies::QueueOffsets;
+use retrorocket_remoting::bodies::{MessageQueue, QueueOffsets};
 use retrorocket_service::files;
 
-use crate::{Error, ErrorKind, MessageQueue};
+use crate::error::{Error, ErrorKind};
 
 pub(super) struct OffsetFile {
     path: PathBuf,
     current: Mutex<QueueOffsets>,
-    /// Held while the file is written, so workers that commit together share one write.
+    /// What the file holds. This is locked during a write, and before `current`. Workers that
+    /// commit meanwhile wait here, and then share the next write.
     saved: Mutex<QueueOffsets>,
 }
 
-async fn blocking<T: Send + 'static>(
-    work: impl FnOnce() -> io::Result<T> + Send + 'static,
-) -> Result<T, Error> {
-    let result = tokio::task::spawn_blocking(work)
-        .await
-        .unwrap_or_else(|cause| Err(cause.into()));
-    result.map_err(|cause| Error::new(ErrorKind::Storage, cause))
-}
-
 impl OffsetFile {
-    /// Writes the file too, so that a path that cannot work fails the start.
+    /// Loads the file, and writes it too, so that a path that cannot work fails the start.
     pub(super) async fn open(path: PathBuf) -> Result<Self, Error> {
-        blocking(move || {
+        run_blocking(move || {
             let offsets: QueueOffsets = files::load_json(&path)?.unwrap_or_default();
             files::replace(&path, &json::to_vec(&offsets))?;
             Ok(Self {
@@ -42,12 +34,10 @@ impl OffsetFile {
         .await
     }
 
+    /// A negative offset counts as none.
     pub(super) fn get(&self, queue: &MessageQueue) -> Option<u64> {
-        self.current
-            .lock()
-            .offset_table
-            .get(queue)
-            .and_then(|offset| u64::try_from(*offset).ok())
+        let offset = *self.current.lock().offset_table.get(queue)?;
+        u64::try_from(offset).ok()
     }
 
     pub(super) async fn commit(
@@ -59,15 +49,26 @@ impl OffsetFile {
             .lock()
             .offset_table
             .insert(queue.clone(), offset as i64);
-        blocking(move || {
-            let mut saved = self.saved.lock();
-            let current = self.current.lock().clone();
-            if current != *saved {
-                files::replace(&self.path, &json::to_vec(&current))?;
-                *saved = current;
-            }
-            Ok(())
-        })
-        .await
+        run_blocking(move || self.save()).await
     }
+
+    fn save(&self) -> io::Result<()> {
+        let mut saved = self.saved.lock();
+        let current = self.current.lock().clone();
+        if current != *saved {
+            files::replace(&self.path, &json::to_vec(&current))?;
+            *saved = current;
+        }
+        Ok(())
+    }
+}
+
+async fn run_blocking<T: Send + 'static>(
+    work: impl FnOnce() -> io::Result<T> + Send + 'static,
+) -> Result<T, Error> {
+    let result = match tokio::task::spawn_blocking(work).await {
+        Ok(result) => result,
+        Err(cause) => Err(io::Error::from(cause)),
+    };
+    result.map_err(|cause| Error::new(ErrorKind::Storage, cause))
 }
