@@ -5,8 +5,14 @@ mod scenarios;
 use std::time::SystemTime;
 
 use retrorocket::Embedded;
-use retrorocket_client::*;
-use scenarios::{eventually, filled, next};
+use retrorocket_client::{Client, Consumer, Decision, ErrorKind, Message, Position, Received};
+use retrorocket_message::names::TEMPLATE_TOPIC;
+use retrorocket_message::now_millis;
+use scenarios::{NO_STACKS, eventually, fill_topic, master, member_of, next, only_member_id};
+use tokio::net::TcpSocket;
+
+const DEFAULT_SETTINGS: &str = "";
+const MESSAGES_PER_PULL: i64 = 32;
 
 async fn start(settings: &str) -> (Embedded, Client) {
     let server = Embedded::start_with(settings).unwrap();
@@ -14,6 +20,7 @@ async fn start(settings: &str) -> (Embedded, Client) {
     (server, client)
 }
 
+/// Makes a test of each scenario, with a server of its own.
 macro_rules! tests {
     ($($name:ident)*) => {$(
         #[tokio::test]
@@ -28,14 +35,16 @@ scenarios::for_each!(tests);
 #[tokio::test]
 async fn a_successor_is_asked_about_what_was_left_undecided() {
     let (_server, client) = start("transactionTimeOut=0\ntransactionCheckInterval=100").await;
-    let member = filled(&client, "T", &[]).await;
+    fill_topic(&client, "T", &[]).await;
     let crashed = client
         .transactional_producer("payments", |_| async { Decision::Unknown })
         .unwrap();
     for body in ["unpaid", "paid"] {
-        drop(crashed.prepare(Message::new("T", body)).await.unwrap());
+        let undecided = crashed.prepare(Message::new("T", body)).await.unwrap();
+        drop(undecided);
     }
     drop(crashed);
+
     let check = |message: Received| async move {
         if message.body() == "paid" {
             Decision::Commit
@@ -45,102 +54,100 @@ async fn a_successor_is_asked_about_what_was_left_undecided() {
     };
     let successor = client.transactional_producer("payments", check).unwrap();
     successor.announce("T").await.unwrap();
-    assert_eq!(
-        next(&mut member.start().await.unwrap()).await.body(),
-        "paid"
-    );
+
+    let mut consumer = member_of(&client, "T").start().await.unwrap();
+    assert_eq!(next(&mut consumer).await.body(), "paid");
+}
+
+async fn start_new_group(client: &Client, group: &str, position: Position) -> Consumer {
+    let member = client.consumer(group).subscribe("T", "*");
+    member.start_from(position).start().await.unwrap()
 }
 
 #[tokio::test]
 async fn a_new_group_starts_where_it_is_told() {
-    let (_server, client) = start("").await;
-    drop(filled(&client, "T", &["old"]).await);
-    let (producer, stored) = (
-        client.producer("p").unwrap(),
-        retrorocket_message::now_millis(),
-    );
-    eventually(async || retrorocket_message::now_millis() > stored).await;
-    let between = SystemTime::now();
+    let (_server, client) = start(DEFAULT_SETTINGS).await;
+    fill_topic(&client, "T", &["old"]).await;
+    let producer = client.producer("producer").unwrap();
+    let old_stored_by_millis = now_millis();
+    eventually(async || now_millis() > old_stored_by_millis).await;
+    let after_old = SystemTime::now();
     producer.send(Message::new("T", "middle")).await.unwrap();
-    let mut consumers = Vec::new();
-    for (group, position) in [
-        ("old", Position::First),
-        ("middle", Position::Time(between)),
-        ("new", Position::Last),
-    ] {
-        consumers.push((
-            group,
-            client
-                .consumer(group)
-                .subscribe("T", "*")
-                .start_from(position)
-                .start()
-                .await
-                .unwrap(),
-        ));
-    }
+
+    let mut from_first = start_new_group(&client, "first", Position::First).await;
+    let mut from_time = start_new_group(&client, "time", Position::Time(after_old)).await;
+    let mut from_last = start_new_group(&client, "last", Position::Last).await;
     producer.send(Message::new("T", "new")).await.unwrap();
-    for (body, mut consumer) in consumers {
-        assert_eq!(next(&mut consumer).await.body(), body);
-    }
+
+    assert_eq!(next(&mut from_first).await.body(), "old");
+    assert_eq!(next(&mut from_time).await.body(), "middle");
+    assert_eq!(next(&mut from_last).await.body(), "new");
+}
+
+/// How many of 200 messages a consumer with these limits pulls, if the application takes none.
+async fn prefetched_while_idle(max_messages: usize, max_bytes: usize) -> i64 {
+    let (_server, client) = start(DEFAULT_SETTINGS).await;
+    fill_topic(&client, "T", &["x"; 200]).await;
+    let member = member_of(&client, "T").prefetch_per_queue(max_messages, max_bytes);
+    let _consumer = member.start().await.unwrap();
+
+    let broker = master(&client).await;
+    let member_id = only_member_id(&broker, "T").await;
+    let mut prefetched = 0;
+    eventually(async || {
+        let report = broker.consumer_report("T", &member_id, NO_STACKS).await;
+        let queues = report.unwrap().queues;
+        prefetched = queues
+            .iter()
+            .map(|queue| queue.figures["cachedMsgCount"])
+            .sum();
+        prefetched > 0
+    })
+    .await;
+    prefetched
 }
 
 #[tokio::test]
-async fn an_idle_application_holds_back_the_pulls() {
-    let (_server, client) = start("").await;
-    drop(filled(&client, "T", &["x"; 200]).await);
-    let broker = client
-        .admin()
-        .at(client.admin().brokers().await.unwrap()[0].master().unwrap());
-    for (group, messages, bytes) in [("by-count", 1, usize::MAX), ("by-bytes", usize::MAX, 1)] {
-        let _consumer = client
-            .consumer(group)
-            .subscribe("T", "*")
-            .start_from(Position::First)
-            .prefetch_per_queue(messages, bytes)
-            .start()
-            .await
-            .unwrap();
-        let id = broker
-            .members(group)
-            .await
-            .unwrap()
-            .unwrap()
-            .connections
-            .remove(0)
-            .client_id;
-        let mut cached = 0;
-        eventually(async || {
-            cached = broker
-                .consumer_report(group, &id, false)
-                .await
-                .unwrap()
-                .queues
-                .iter()
-                .map(|queue| queue.figures["cachedMsgCount"])
-                .sum();
-            cached > 0
-        })
-        .await;
-        assert_eq!(cached, 32, "{group}");
-    }
+async fn the_limit_on_messages_holds_back_the_pulls() {
+    assert_eq!(
+        prefetched_while_idle(1, usize::MAX).await,
+        MESSAGES_PER_PULL
+    );
 }
 
 #[tokio::test]
-async fn a_dead_name_server_is_passed_over_or_named() {
-    let (server, _) = start("").await;
-    // Bound and not listening, so it refuses, and no other test can take it.
-    let socket = tokio::net::TcpSocket::new_v4().unwrap();
+async fn the_limit_on_bytes_holds_back_the_pulls() {
+    assert_eq!(
+        prefetched_while_idle(usize::MAX, 1).await,
+        MESSAGES_PER_PULL
+    );
+}
+
+/// A socket that is bound and does not listen. It refuses connections, and no other test can take
+/// its port.
+fn dead_server() -> TcpSocket {
+    let socket = TcpSocket::new_v4().unwrap();
     socket.bind("127.0.0.1:0".parse().unwrap()).unwrap();
-    let dead = socket.local_addr().unwrap().to_string();
-    let error = Client::connect(&dead).await.unwrap_err();
-    assert!(error.kind() == ErrorKind::NameServerUnreachable && error.to_string().contains(&dead));
+    socket
+}
+
+#[tokio::test]
+async fn a_dead_name_server_is_named_in_the_error() {
+    let dead = dead_server();
+    let address = dead.local_addr().unwrap().to_string();
+    let error = Client::connect(&address).await.unwrap_err();
+    assert_eq!(error.kind(), ErrorKind::NameServerUnreachable);
+    assert!(error.to_string().contains(&address), "{error}");
+}
+
+#[tokio::test]
+async fn a_dead_name_server_is_passed_over() {
+    let server = Embedded::start_with(DEFAULT_SETTINGS).unwrap();
+    let dead = dead_server();
+    let name_servers = format!("{};{}", dead.local_addr().unwrap(), server.name_server());
+    // Each client starts at a random name server, so it takes several to meet the dead one.
     for _ in 0..8 {
-        Client::connect(format!("{dead};{}", server.name_server()))
-            .await
-            .unwrap()
-            .queues("TBW102")
-            .await
-            .unwrap();
+        let client = Client::connect(&name_servers).await.unwrap();
+        client.queues(TEMPLATE_TOPIC).await.unwrap();
     }
 }
