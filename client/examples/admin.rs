@@ -12,11 +12,8 @@ async fn main() -> Result<(), Box<dyn std::error::Error>> {
     for broker in admin.brokers().await? {
         let master = admin.at(broker.master().ok_or("a master is down")?);
         master.put_topic(&Topic::new("Invoices", 4)).await?;
-        println!(
-            "{}: {:#?}",
-            broker.name,
-            master.queue_stats("Invoices").await?
-        );
+        let queues = master.queue_stats("Invoices").await?;
+        println!("{}: {queues:#?}", broker.name);
     }
     Ok(())
 }

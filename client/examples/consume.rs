@@ -2,7 +2,17 @@
 //!
 //! With a server running: `NAMESRV_ADDR=127.0.0.1:9876 cargo run --example consume`
 
+use std::str::Utf8Error;
+
 use retrorocket_client::{Client, Position, Received};
+
+const CONCURRENCY: usize = 16;
+
+async fn print(message: Received) -> Result<(), Utf8Error> {
+    let text = std::str::from_utf8(message.body())?;
+    println!("{text}");
+    Ok(())
+}
 
 #[tokio::main]
 async fn main() -> Result<(), Box<dyn std::error::Error>> {
@@ -13,11 +23,7 @@ async fn main() -> Result<(), Box<dyn std::error::Error>> {
         .start_from(Position::First)
         .start()
         .await?;
-    let handler = |message: Received| async move {
-        std::str::from_utf8(message.body()).map(|text| println!("{text}"))
-    };
-    consumer
-        .handle_until(tokio::signal::ctrl_c(), 16, handler)
-        .await?;
+    let stop = tokio::signal::ctrl_c();
+    consumer.handle_until(stop, CONCURRENCY, print).await?;
     Ok(())
 }

@@ -1,4 +1,4 @@
-//! Reads one batch of each queue by hand, and commits.
+//! Reads one batch of each queue with a cursor, and commits.
 //!
 //! With a server running: `NAMESRV_ADDR=127.0.0.1:9876 cargo run --example pull`
 

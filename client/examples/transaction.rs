@@ -7,16 +7,13 @@ use retrorocket_client::{Client, Decision, Message};
 #[tokio::main]
 async fn main() -> Result<(), Box<dyn std::error::Error>> {
     let client = Client::builder().connect().await?;
-    // A real application would look the order up in its database.
+    // Asked about an undecided message, a real application would look in its database.
     let producer =
         client.transactional_producer("payments", |_undecided| async { Decision::Rollback })?;
-    let prepared = producer
-        .prepare(Message::new("Payments", "9.50").key("order-1"))
-        .await?;
-    println!(
-        "prepared {}; the local work goes here",
-        prepared.receipt().id
-    );
+    let payment = Message::new("Payments", "9.50").key("order-1");
+    let prepared = producer.prepare(payment).await?;
+    let id = &prepared.receipt().id;
+    println!("prepared {id}; the local work goes here");
     prepared.commit().await?;
     Ok(())
 }
