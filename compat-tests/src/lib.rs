@@ -16,7 +16,6 @@ mod requests;
 mod servers;
 mod site;
 mod tools;
-mod tuples;
 mod wait;
 mod wire;
 
@@ -34,6 +33,5 @@ pub use requests::merged;
 pub use servers::{Broker, NameServer, SLAVE};
 pub use site::{BOOT_LINE, Kind, Site};
 pub use tools::Service;
-pub use tuples::http;
 pub use wait::{PATIENCE, wait_for, wait_until};
 pub use wire::Wire;

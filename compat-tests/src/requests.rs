@@ -197,7 +197,7 @@ impl Wire {
         self.queue_offset(request::GET_MAX_OFFSET, topic)
     }
 
-    pub(crate) fn queue_offset(&mut self, code: i32, topic: &str) -> i64 {
+    fn queue_offset(&mut self, code: i32, topic: &str) -> i64 {
         let fields = json!({"topic": topic, "queueId": 0});
         self.call(code, fields, b"").ok().number("offset")
     }

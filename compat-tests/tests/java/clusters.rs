@@ -88,7 +88,7 @@ fn start_pair(site: &Site, name_servers: &str, name: &str) -> (Broker, Broker) {
     (master, slave)
 }
 
-/// A send that chooses its queue is not retried, so such sends fail until the client has new routes.
+/// A send that chooses its queue is not retried, so it fails until the client has new routes.
 fn await_sends_by_key(app: &mut Driver) {
     let mut round = 0;
     wait_until("sends by key to follow the route", || {
