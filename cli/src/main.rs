@@ -2,6 +2,7 @@
 
 mod admin;
 mod bench;
+mod console;
 mod http;
 mod logging;
 mod pid_files;
@@ -33,7 +34,7 @@ enum Command {
     /// Inspect and change a cluster, ours or a Java one, as mqadmin does
     Admin(Box<admin::Invocation>),
     /// Serve a web console for a cluster, ours or a Java one
-    Console(admin::console::Options),
+    Console(console::Options),
     /// Stop this user's servers on this host, and wait for them
     Shutdown(pid_files::Shutdown),
     /// Succeed if this user's servers on this host answer

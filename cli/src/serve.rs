@@ -19,7 +19,7 @@ use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::net::TcpListener;
 use tokio::signal::unix::{SignalKind, signal};
 
-use crate::admin::console;
+use crate::console;
 use crate::http::{self, Watched};
 use crate::pid_files::{Kind, PidFile};
 use crate::{Failure, logging};

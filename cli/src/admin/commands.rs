@@ -8,121 +8,121 @@ use super::output::Time;
 
 #[derive(Args)]
 #[group(required = true, multiple = true)]
-pub(super) struct Target {
+pub(crate) struct Target {
     /// One broker, as host:port. It wins over -c
     #[arg(short = 'b', long = "brokerAddr")]
-    pub(super) broker: Option<String>,
+    pub(crate) broker: Option<String>,
     /// Every master of a cluster
     #[arg(short = 'c', long = "clusterName")]
-    pub(super) cluster: Option<String>,
+    pub(crate) cluster: Option<String>,
 }
 
 #[derive(Args)]
-pub(super) struct TopicName {
+pub(crate) struct TopicName {
     /// The topic
     #[arg(short, long)]
-    pub(super) topic: String,
+    pub(crate) topic: String,
 }
 
 #[derive(Args)]
-pub(super) struct GroupName {
+pub(crate) struct GroupName {
     /// The consumer group
     #[arg(short, long = "groupName", aliases = ["consumerGroup", "group"])]
-    pub(super) group: String,
+    pub(crate) group: String,
 }
 
 #[derive(Args)]
-pub(super) struct KvKey {
+pub(crate) struct KvKey {
     /// The namespace
     #[arg(short = 's', long)]
-    pub(super) namespace: String,
+    pub(crate) namespace: String,
     /// The key
     #[arg(short, long)]
-    pub(super) key: String,
+    pub(crate) key: String,
 }
 
 #[derive(Args)]
-pub(super) struct UpdateTopic {
+pub(crate) struct UpdateTopic {
     #[command(flatten)]
-    pub(super) name: TopicName,
+    pub(crate) name: TopicName,
     #[command(flatten)]
-    pub(super) target: Target,
+    pub(crate) target: Target,
     /// Queues that consumers read
     #[arg(short, long = "readQueueNums", default_value_t = 8)]
-    pub(super) read_queues: i32,
+    pub(crate) read_queues: i32,
     /// Queues that producers write
     #[arg(short, long = "writeQueueNums", default_value_t = 8)]
-    pub(super) write_queues: i32,
+    pub(crate) write_queues: i32,
     /// 2 write, 4 read, 6 both
     #[arg(short, long, default_value_t = 6)]
-    pub(super) perm: i32,
+    pub(crate) perm: i32,
     /// Fix the queues that producers use, even while a broker is down
     #[arg(short, long, action = ArgAction::Set, ignore_case = true, default_value_t = false)]
-    pub(super) order: bool,
+    pub(crate) order: bool,
     /// It is a unit topic
     #[arg(short, long, action = ArgAction::Set, default_value_t = false)]
-    pub(super) unit: bool,
+    pub(crate) unit: bool,
     /// It has a unit subscriber
     #[arg(short = 's', long = "hasUnitSub", action = ArgAction::Set, default_value_t = false)]
-    pub(super) unit_subscribed: bool,
+    pub(crate) unit_subscribed: bool,
 }
 
 #[derive(Args)]
-pub(super) struct UpdateGroup {
+pub(crate) struct UpdateGroup {
     #[command(flatten)]
-    pub(super) name: GroupName,
+    pub(crate) name: GroupName,
     #[command(flatten)]
-    pub(super) target: Target,
+    pub(crate) target: Target,
     /// It may consume
     #[arg(short = 's', long = "consumeEnable", action = ArgAction::Set, default_value_t = true)]
-    pub(super) consume: bool,
+    pub(crate) consume: bool,
     /// Stored, with no effect
     #[arg(short = 'm', long = "consumeFromMinEnable", action = ArgAction::Set, default_value_t = false)]
-    pub(super) from_min: bool,
+    pub(crate) from_min: bool,
     /// It may broadcast
     #[arg(short = 'd', long = "consumeBroadcastEnable", action = ArgAction::Set, default_value_t = false)]
-    pub(super) broadcast: bool,
+    pub(crate) broadcast: bool,
     /// Queues of its retry topic
     #[arg(short = 'q', long = "retryQueueNums", default_value_t = 1)]
-    pub(super) retry_queues: i32,
+    pub(crate) retry_queues: i32,
     /// Retries before a message is a dead letter
     #[arg(short = 'r', long = "retryMaxTimes", default_value_t = 16)]
-    pub(super) max_retries: i32,
+    pub(crate) max_retries: i32,
     /// The server it should read from
     #[arg(short = 'i', long = "brokerId", default_value_t = 0)]
-    pub(super) broker_id: i64,
+    pub(crate) broker_id: i64,
     /// The same, for when it is far behind
     #[arg(
         short = 'w',
         long = "whichBrokerWhenConsumeSlowly",
         default_value_t = 1
     )]
-    pub(super) slow_broker_id: i64,
+    pub(crate) slow_broker_id: i64,
 }
 
 #[derive(Args)]
-pub(super) struct Print {
+pub(crate) struct Print {
     #[command(flatten)]
-    pub(super) name: TopicName,
+    pub(crate) name: TopicName,
     /// The bodies' encoding
     #[arg(short, long = "charsetName", default_value = "UTF-8")]
-    pub(super) charset: String,
+    pub(crate) charset: String,
     /// Tags joined by ||
     #[arg(short = 's', long = "subExpression", default_value = "*")]
-    pub(super) tags: String,
+    pub(crate) tags: String,
     /// From this time: milliseconds, yyyy-MM-dd#HH:mm:ss:SSS, or now
     #[arg(short, long = "beginTimestamp")]
-    pub(super) begin: Option<Time>,
+    pub(crate) begin: Option<Time>,
     /// Up to this time
     #[arg(short, long = "endTimestamp")]
-    pub(super) end: Option<Time>,
+    pub(crate) end: Option<Time>,
     /// Keep printing messages as they arrive
     #[arg(short, long, conflicts_with = "end")]
-    pub(super) follow: bool,
+    pub(crate) follow: bool,
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
-pub(super) enum Method {
+pub(crate) enum Method {
     Put,
     Get,
     Delete,
@@ -130,7 +130,7 @@ pub(super) enum Method {
 
 #[derive(Subcommand)]
 #[command(rename_all = "camelCase")]
-pub(super) enum Command {
+pub(crate) enum Command {
     /// Create a topic, or replace its whole configuration
     UpdateTopic(UpdateTopic),
     /// Delete a topic with its messages and offsets

@@ -26,7 +26,7 @@ const QUEUE_FIGURES: [&str; 13] = [
     "lastConsumeTimestamp",
 ];
 
-pub(super) fn backlog(queues: &[QueueProgress]) -> i64 {
+pub(crate) fn backlog(queues: &[QueueProgress]) -> i64 {
     queues
         .iter()
         .map(|row| row.max_offset.saturating_sub(row.committed))
@@ -42,7 +42,7 @@ fn connection_row(connection: &Connection) -> String {
 
 impl Tool {
     /// As the first broker that has any sees them.
-    pub(super) async fn members(
+    pub(crate) async fn members(
         &self,
         brokers: &[BrokerAdmin],
         group: &str,
@@ -62,7 +62,7 @@ impl Tool {
     }
 
     /// The queues, sorted, and the rate.
-    pub(super) async fn progress(
+    pub(crate) async fn progress(
         &self,
         brokers: &[BrokerAdmin],
         group: &str,
@@ -77,7 +77,7 @@ impl Tool {
         Ok((queues, rate))
     }
 
-    pub(super) async fn group_progress(&self, group: &str) -> Result<()> {
+    pub(crate) async fn group_progress(&self, group: &str) -> Result<()> {
         let (queues, rate) = self
             .progress(&self.brokers_of_group(group).await?, group)
             .await?;
@@ -110,7 +110,7 @@ impl Tool {
         self.data(&json!({"queues": queues, "rate": rate, "backlog": backlog(&queues)}))
     }
 
-    pub(super) async fn all_progress(&self) -> Result<()> {
+    pub(crate) async fn all_progress(&self) -> Result<()> {
         let mut rows = Vec::new();
         for group in self.groups().await? {
             let brokers = self.brokers_of_group(&group).await?;
@@ -159,7 +159,7 @@ impl Tool {
         self.data(&Vec::from_iter(rows.iter().map(|(members, rate, backlog, group)| json!({"group": group, "members": count(members), "rate": rate, "backlog": backlog}))))
     }
 
-    pub(super) async fn consumer_connections(&self, group: &str) -> Result<()> {
+    pub(crate) async fn consumer_connections(&self, group: &str) -> Result<()> {
         let (_, members) = self.online(group).await?;
         for (connection, number) in members.connections.iter().zip(1..) {
             say!(self, "{number:03}  {}", connection_row(connection));
@@ -183,7 +183,7 @@ impl Tool {
         self.data(&members)
     }
 
-    pub(super) async fn producer_connections(&self, group: &str, topic: &str) -> Result<()> {
+    pub(crate) async fn producer_connections(&self, group: &str, topic: &str) -> Result<()> {
         let connections = self
             .brokers_of(topic)
             .await?
@@ -197,7 +197,7 @@ impl Tool {
         self.data(&connections)
     }
 
-    pub(super) async fn consumer_status(
+    pub(crate) async fn consumer_status(
         &self,
         group: &str,
         client_id: Option<String>,

@@ -19,7 +19,7 @@ const SLAVE_WATCH: Duration = Duration::from_secs(2);
 const MONITOR_INTERVAL: Duration = Duration::from_secs(60);
 
 /// The first, where there are several.
-pub(super) fn figure(status: &BTreeMap<String, String>, key: &str) -> f64 {
+pub(crate) fn figure(status: &BTreeMap<String, String>, key: &str) -> f64 {
     status
         .get(key)
         .and_then(|text| text.split(' ').next()?.parse().ok())
@@ -27,7 +27,7 @@ pub(super) fn figure(status: &BTreeMap<String, String>, key: &str) -> f64 {
 }
 
 impl Tool {
-    pub(super) async fn doctor(&self) -> Result<()> {
+    pub(crate) async fn doctor(&self) -> Result<()> {
         let count = self.print_findings().await?;
         ensure!(
             count == 0,
@@ -38,7 +38,7 @@ impl Tool {
         Ok(())
     }
 
-    pub(super) async fn findings(&self) -> Result<Vec<String>> {
+    pub(crate) async fn findings(&self) -> Result<Vec<String>> {
         let brokers = self.admin.brokers().await?;
         let mut findings = join_all(brokers.iter().map(|broker| self.examine(broker)))
             .await
@@ -162,7 +162,7 @@ impl Tool {
         Ok(findings)
     }
 
-    pub(super) async fn monitor(&self) -> Result<()> {
+    pub(crate) async fn monitor(&self) -> Result<()> {
         let name = TopicName {
             topic: OFFSET_MOVED_TOPIC.into(),
         };

@@ -46,7 +46,7 @@ fn properties_text(message: &Received, range: Option<&Range<u64>>) -> String {
     )
 }
 
-pub(super) fn original_line(message: &Received, range: &Range<u64>, body: &str) -> String {
+pub(crate) fn original_line(message: &Received, range: &Range<u64>, body: &str) -> String {
     let (record, id) = (message.record(), message.id());
     format!(
         "MSGID: {id} MessageExt [queueId={}, storeSize={}, queueOffset={}, sysFlag={}, bornTimestamp={}, bornHost=/{}, \
@@ -71,7 +71,7 @@ pub(super) fn original_line(message: &Received, range: &Range<u64>, body: &str) 
     )
 }
 
-pub(super) fn short_line(message: &Received, body: &str) -> String {
+pub(crate) fn short_line(message: &Received, body: &str) -> String {
     let (queue, stored) = (
         message.queue(),
         readable_time(message.record().store_time()),
@@ -90,7 +90,7 @@ pub(super) fn short_line(message: &Received, body: &str) -> String {
 }
 
 impl Tool {
-    pub(super) async fn show_message(&self, message: &Received) -> Result<()> {
+    pub(crate) async fn show_message(&self, message: &Received) -> Result<()> {
         let (record, path) = (message.record(), format!("{BODY_FOLDER}/{}", message.id()));
         let mut tracks = Vec::new();
         for group in self
@@ -164,7 +164,7 @@ impl Tool {
         Ok(())
     }
 
-    pub(super) async fn has_passed(&self, message: &Received, group: &str) -> Result<bool> {
+    pub(crate) async fn has_passed(&self, message: &Received, group: &str) -> Result<bool> {
         let (broker, queue) = (
             self.admin.at(&message.record().id().host.to_string()),
             message.queue(),
@@ -175,7 +175,7 @@ impl Tool {
         }))
     }
 
-    pub(super) async fn track(&self, message: &Received, group: &str) -> Result<&'static str> {
+    pub(crate) async fn track(&self, message: &Received, group: &str) -> Result<&'static str> {
         let (broker, queue) = (
             self.admin.at(&message.record().id().host.to_string()),
             message.queue(),
@@ -202,7 +202,7 @@ impl Tool {
         })
     }
 
-    pub(super) async fn show_at(&self, queue: &MessageQueue, offset: u64) -> Result<()> {
+    pub(crate) async fn show_at(&self, queue: &MessageQueue, offset: u64) -> Result<()> {
         let mut cursor = self.client.cursor(TOOLS_GROUP, queue, "*").await?;
         cursor.seek(Position::Offset(offset)).await?;
         match cursor
@@ -219,7 +219,7 @@ impl Tool {
         }
     }
 
-    pub(super) async fn hand_over(&self, id: &str, group: &str, client_id: &str) -> Result<()> {
+    pub(crate) async fn hand_over(&self, id: &str, group: &str, client_id: &str) -> Result<()> {
         let done = self.admin.consume_directly(id, group, client_id).await?;
         say!(
             self,
@@ -233,7 +233,7 @@ impl Tool {
         self.data(&done)
     }
 
-    pub(super) async fn find_by_key(&self, topic: &str, key: &str) -> Result<()> {
+    pub(crate) async fn find_by_key(&self, topic: &str, key: &str) -> Result<()> {
         let mut messages = Vec::new();
         for broker in self.brokers_of(topic).await? {
             messages.extend(broker.find_by_key(topic, key).await?);
@@ -264,7 +264,7 @@ impl Tool {
     }
 
     /// With `--json`, one object a line.
-    pub(super) async fn print_messages(
+    pub(crate) async fn print_messages(
         &self,
         print: &Print,
         line: fn(&Received, &Range<u64>, &str) -> String,
@@ -336,7 +336,7 @@ impl Tool {
         .map(drop)
     }
 
-    pub(super) async fn send(
+    pub(crate) async fn send(
         &self,
         topic: &str,
         body: String,
@@ -376,7 +376,7 @@ impl Tool {
     }
 
     /// The tools' own offset in the dead-letter queue marks what has been resent.
-    pub(super) async fn dead_letters(&self, group: &str, resend: bool) -> Result<()> {
+    pub(crate) async fn dead_letters(&self, group: &str, resend: bool) -> Result<()> {
         let (topic, mut count) = (names::dead_letter_topic(group), 0);
         let brokers = match self.admin.route(&topic).await {
             Err(error) if error.kind() == ErrorKind::UnknownTopic => {
@@ -431,7 +431,7 @@ impl Tool {
         Ok(())
     }
 
-    pub(super) async fn list_transactions(&self, target: &Target, inherited: bool) -> Result<()> {
+    pub(crate) async fn list_transactions(&self, target: &Target, inherited: bool) -> Result<()> {
         let mut open = Vec::new();
         for address in self.masters(target).await? {
             open.extend(self.admin.at(&address).open_transactions(inherited).await?);

@@ -2,13 +2,12 @@
 
 mod changes;
 mod cluster;
-mod commands;
-pub(crate) mod console;
-mod consumers;
-mod doctor;
+pub(crate) mod commands;
+pub(crate) mod consumers;
+pub(crate) mod doctor;
 mod failover;
 mod messages;
-mod output;
+pub(crate) mod output;
 
 use std::ffi::OsString;
 
@@ -53,10 +52,10 @@ pub(crate) fn respell(arguments: &mut [OsString]) {
     }
 }
 
-struct Tool {
-    client: Client,
-    admin: Admin,
-    output: Output,
+pub(crate) struct Tool {
+    pub(crate) client: Client,
+    pub(crate) admin: Admin,
+    pub(crate) output: Output,
 }
 
 impl Invocation {
@@ -85,7 +84,7 @@ impl Invocation {
 }
 
 impl Tool {
-    fn new(client: Client, output: Output) -> Self {
+    pub(crate) fn new(client: Client, output: Output) -> Self {
         Self {
             admin: client.admin(),
             client,
@@ -93,7 +92,7 @@ impl Tool {
         }
     }
 
-    async fn run(&self, command: Command) -> Result<()> {
+    pub(crate) async fn run(&self, command: Command) -> Result<()> {
         match command {
             Command::UpdateTopic(update) => self.update_topic(update).await,
             Command::DeleteTopic { name, cluster } => {
@@ -294,7 +293,7 @@ impl Tool {
             .with_context(|| format!("cannot find the group {group}"))
     }
 
-    async fn groups(&self) -> Result<Vec<String>> {
+    pub(crate) async fn groups(&self) -> Result<Vec<String>> {
         let topics = self.admin.topics(TopicSelection::All).await?;
         Ok(topics
             .iter()

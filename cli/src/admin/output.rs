@@ -15,11 +15,11 @@ macro_rules! say {
         $tool.write(&(format!($($format)*) + "\n"))?
     };
 }
-pub(super) use say;
+pub(crate) use say;
 
 const MAX_KEPT_BYTES: usize = 256 << 10;
 
-pub(super) enum Output {
+pub(crate) enum Output {
     Text,
     Json,
     /// The start of the text, for the console to show.
@@ -27,7 +27,7 @@ pub(super) enum Output {
 }
 
 impl Output {
-    pub(super) fn into_kept(self) -> String {
+    pub(crate) fn into_kept(self) -> String {
         if let Self::Kept(text) = self {
             text.into_inner()
         } else {
@@ -37,11 +37,11 @@ impl Output {
 }
 
 impl super::Tool {
-    pub(super) fn prints_json(&self) -> bool {
+    pub(crate) fn prints_json(&self) -> bool {
         matches!(self.output, Output::Json)
     }
 
-    pub(super) fn write(&self, text: &str) -> io::Result<()> {
+    pub(crate) fn write(&self, text: &str) -> io::Result<()> {
         if let Output::Kept(kept) = &self.output {
             let mut kept = kept.lock();
             let room = MAX_KEPT_BYTES.saturating_sub(kept.len());
@@ -64,7 +64,7 @@ impl super::Tool {
     }
 
     /// Prints a line of JSON, only with `--json`.
-    pub(super) fn data(&self, value: &impl Serialize) -> Result<()> {
+    pub(crate) fn data(&self, value: &impl Serialize) -> Result<()> {
         if self.prints_json() {
             writeln!(io::stdout(), "{}", serde_json::to_string(value)?)?;
         }
@@ -72,26 +72,26 @@ impl super::Tool {
     }
 }
 
-pub(super) fn local_time(millis: i64, format: &str) -> String {
+pub(crate) fn local_time(millis: i64, format: &str) -> String {
     let time = jiff::Timestamp::from_millisecond(millis).unwrap_or_default();
     time.to_zoned(TimeZone::system())
         .strftime(format)
         .to_string()
 }
 
-pub(super) fn readable_time(millis: i64) -> String {
+pub(crate) fn readable_time(millis: i64) -> String {
     local_time(millis, "%Y-%m-%d %H:%M:%S,%3f")
 }
 
 /// A time on the command line.
 #[derive(Clone)]
-pub(super) struct Time {
-    pub(super) text: String,
-    pub(super) millis: u64,
+pub(crate) struct Time {
+    pub(crate) text: String,
+    pub(crate) millis: u64,
 }
 
 impl Time {
-    pub(super) fn system(&self) -> SystemTime {
+    pub(crate) fn system(&self) -> SystemTime {
         UNIX_EPOCH + Duration::from_millis(self.millis.min(1 << 50))
     }
 }

@@ -27,8 +27,8 @@ use retrorocket_remoting::net;
 use tokio::sync::{Mutex, Semaphore};
 
 use self::guard::Guard;
-use super::Tool;
-use super::output::Output;
+use crate::admin::Tool;
+use crate::admin::output::Output;
 
 pub(crate) const TOKEN_VARIABLE: &str = "RETROROCKET_CONSOLE_TOKEN";
 /// Short, so that a dead broker holds no page up for long.
