@@ -1,5 +1,6 @@
-//! The HTTP side: bounded serving, and `/healthz`, `/readyz` and `/metrics`.
+//! A bounded HTTP server, and the monitoring routes: `/healthz`, `/readyz` and `/metrics`.
 
+use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -10,114 +11,112 @@ use axum::response::{IntoResponse, Response};
 use axum::routing::get;
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
+use retrorocket_controller::Controller;
 use retrorocket_remoting::net;
 use retrorocket_service::access::{Access, AllowList, Purpose};
 use retrorocket_service::metrics::Page;
-use tokio::net::TcpListener;
+use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::Mutex;
 use tokio::task::JoinSet;
 
+/// At this many connections, no more are accepted until one ends.
 const MAX_CONNECTIONS: usize = 64;
 const MAX_HEAD_BYTES: usize = 32 << 10;
 const HEAD_TIMEOUT: Duration = Duration::from_secs(10);
-const CONNECTION_LIFE: Duration = Duration::from_secs(120);
+const CONNECTION_TIMEOUT: Duration = Duration::from_secs(120);
+const METRICS_CONTENT_TYPE: &str = "text/plain; version=0.0.4; charset=utf-8";
 
-/// Serves those whom the lists allow admin requests. Runs until it is dropped.
-pub(crate) async fn serve(listener: TcpListener, lists: [AllowList; 3], router: Router) {
+/// Serves the peers that the allow lists permit to send admin requests, until it is dropped.
+pub(crate) async fn serve(listener: TcpListener, allow_lists: [AllowList; 3], router: Router) {
     let mut connections = JoinSet::new();
     loop {
+        // A connection that has ended counts against the limit until it is joined.
         while connections.try_join_next().is_some() {}
         if connections.len() >= MAX_CONNECTIONS {
             connections.join_next().await;
         }
         let (stream, peer) = net::accept(&listener).await;
-        if Access::of(peer.ip().to_canonical(), lists.each_ref()).allows(Purpose::Admin) {
-            let mut http = hyper::server::conn::http1::Builder::new();
-            http.timer(TokioTimer::new())
-                .header_read_timeout(HEAD_TIMEOUT)
-                .max_buf_size(MAX_HEAD_BYTES)
-                .keep_alive(false);
-            let connection = http.serve_connection(
-                TokioIo::new(stream),
-                TowerToHyperService::new(router.clone()),
-            );
-            connections.spawn(tokio::time::timeout(CONNECTION_LIFE, connection));
+        let peer_ip = peer.ip().to_canonical();
+        if Access::of(peer_ip, allow_lists.each_ref()).allows(Purpose::Admin) {
+            connections.spawn(serve_connection(stream, router.clone()));
         } else {
             retrorocket_service::warn_throttled!(
-                "refused an HTTP request from {}; see adminAllowList",
-                peer.ip().to_canonical()
+                "refused an HTTP request from {peer_ip}; see adminAllowList"
             );
         }
     }
 }
 
-/// The servers of this process.
-#[derive(Default)]
-pub(crate) struct Watched {
-    pub(crate) name_server: Option<retrorocket_namesrv::Monitor>,
-    pub(crate) controller: Option<retrorocket_controller::Controller>,
-    pub(crate) broker: Option<retrorocket_broker::Monitor>,
-    /// Scrapes take turns, which bounds their memory and their share of the machine.
-    pub(crate) scraping: Arc<Mutex<()>>,
+async fn serve_connection(stream: TcpStream, router: Router) {
+    let connection = hyper::server::conn::http1::Builder::new()
+        .timer(TokioTimer::new())
+        .header_read_timeout(HEAD_TIMEOUT)
+        .max_buf_size(MAX_HEAD_BYTES)
+        .keep_alive(false)
+        .serve_connection(TokioIo::new(stream), TowerToHyperService::new(router));
+    _ = tokio::time::timeout(CONNECTION_TIMEOUT, connection).await;
 }
 
-impl Watched {
+/// The servers of this process, on which the monitoring routes report.
+#[derive(Default)]
+pub(crate) struct Monitors {
+    pub(crate) name_server: Option<retrorocket_namesrv::Monitor>,
+    pub(crate) controller: Option<Controller>,
+    pub(crate) broker: Option<retrorocket_broker::Monitor>,
+    /// Only one scrape runs at a time, which bounds the memory and the CPU that scrapes take.
+    pub(crate) scrape_lock: Arc<Mutex<()>>,
+}
+
+impl Monitors {
     pub(crate) fn routes(self) -> Router {
-        let routes = Router::new()
+        Router::new()
             .route("/healthz", get(async || "ok\n"))
-            .route("/readyz", get(ready));
-        routes
+            .route("/readyz", get(readiness))
             .route("/metrics", get(metrics))
             .with_state(Arc::new(self))
     }
+
+    /// Why the process should get no traffic, or `None` if it is ready.
+    async fn unreadiness(&self) -> Option<String> {
+        if let Some(controller) = &self.controller
+            && !controller.has_leader().await
+        {
+            return Some("the controllers have no leader".into());
+        }
+        self.broker.as_ref()?.unreadiness()
+    }
+
+    async fn scrape(&self) -> io::Result<String> {
+        let mut page = Page::default();
+        if let Some(name_server) = &self.name_server {
+            name_server.scrape(&mut page);
+        }
+        if let Some(controller) = &self.controller {
+            controller.scrape(&mut page);
+        }
+        if let Some(broker) = &self.broker {
+            page = broker.scrape(page).await?;
+        }
+        Ok(tokio::task::block_in_place(|| page.into_text()))
+    }
 }
 
-async fn ready(State(watched): State<Arc<Watched>>) -> (StatusCode, String) {
-    if let Some(controller) = &watched.controller
-        && !controller.has_leader().await
-    {
-        return (
-            StatusCode::SERVICE_UNAVAILABLE,
-            "the controllers have no leader\n".into(),
-        );
-    }
-    match watched
-        .broker
-        .as_ref()
-        .and_then(retrorocket_broker::Monitor::unreadiness)
-    {
-        Some(reason) => (StatusCode::SERVICE_UNAVAILABLE, reason + "\n"),
+async fn readiness(State(monitors): State<Arc<Monitors>>) -> (StatusCode, String) {
+    match monitors.unreadiness().await {
+        Some(reason) => (StatusCode::SERVICE_UNAVAILABLE, format!("{reason}\n")),
         None => (StatusCode::OK, "ok\n".into()),
     }
 }
 
-async fn metrics(State(watched): State<Arc<Watched>>) -> Response {
-    let turn = watched.scraping.clone().lock_owned().await;
-    // A task of its own, so that a scraper that hangs up does not give its turn away while the work goes on.
+async fn metrics(State(monitors): State<Arc<Monitors>>) -> Response {
+    let lock = monitors.scrape_lock.clone().lock_owned().await;
+    // The work goes on if the scraper hangs up, so a task of its own holds the lock to the end.
     let scrape = tokio::spawn(async move {
-        let (_turn, mut page) = (turn, Page::default());
-        watched
-            .name_server
-            .iter()
-            .for_each(|name_server| name_server.scrape(&mut page));
-        watched
-            .controller
-            .iter()
-            .for_each(|controller| controller.scrape(&mut page));
-        if let Some(broker) = &watched.broker {
-            page = broker.scrape(page).await?;
-        }
-        std::io::Result::Ok(tokio::task::block_in_place(|| page.into_text()))
+        let _lock = lock;
+        monitors.scrape().await
     });
     match scrape.await.unwrap_or_else(|error| Err(error.into())) {
-        Ok(text) => (
-            [(
-                header::CONTENT_TYPE,
-                "text/plain; version=0.0.4; charset=utf-8",
-            )],
-            text,
-        )
-            .into_response(),
+        Ok(text) => ([(header::CONTENT_TYPE, METRICS_CONTENT_TYPE)], text).into_response(),
         Err(error) => (StatusCode::INTERNAL_SERVER_ERROR, format!("{error}\n")).into_response(),
     }
 }

@@ -7,16 +7,18 @@
 mod standalone;
 
 use std::io;
+use std::path::Path;
 use std::sync::mpsc;
 use std::thread::{self, JoinHandle};
 
-use retrorocket_service::settings::file;
+use retrorocket_broker::BrokerSettings;
+use retrorocket_service::settings::{NameServers, file};
 #[doc(hidden)]
 pub use standalone::Standalone;
 use tokio::sync::oneshot;
 
-/// A real name server and broker on free loopback ports, with their own threads and a temporary store.
-/// Dropping it stops them and deletes the store.
+/// A real name server and broker on free loopback ports, with their own threads and a temporary
+/// store. Dropping it stops them and deletes the store.
 ///
 /// ```
 /// let server = retrorocket::Embedded::start()?;
@@ -26,7 +28,14 @@ use tokio::sync::oneshot;
 #[derive(Debug)]
 pub struct Embedded {
     name_server: String,
-    running: Option<(oneshot::Sender<()>, JoinHandle<()>)>,
+    running: Option<ServerThread>,
+}
+
+#[derive(Debug)]
+struct ServerThread {
+    /// The servers stop when this sender is dropped.
+    stop: oneshot::Sender<()>,
+    thread: JoinHandle<()>,
 }
 
 impl Embedded {
@@ -44,42 +53,24 @@ impl Embedded {
     /// ```
     pub fn start_with(properties: &str) -> io::Result<Self> {
         let folder = tempfile::Builder::new().prefix("retrorocket").tempdir()?;
-        let mut settings = Standalone::default_settings(folder.path());
-        (settings.port, settings.name_servers.0) = (0, vec!["127.0.0.1:0".into()]);
-        // A developer's disk may well be nine tenths full.
-        (settings.refuse_percent.0, settings.delete_forcibly) = (100, false);
-        let warnings = file::parse(properties.as_bytes())
-            .and_then(|lines| settings.resolve(&lines))
-            .map_err(io::Error::other)?;
-        if let Some(unknown) = warnings
-            .into_iter()
-            .find(|warning| warning.text.starts_with("unknown key"))
-        {
-            return Err(io::Error::other(unknown));
-        }
+        let settings = embedded_settings(folder.path(), properties)?;
 
-        let ((report, started), (stop, stopped)) = (mpsc::channel(), oneshot::channel());
+        let (started_sender, started) = mpsc::channel();
+        let (stop, stop_receiver) = oneshot::channel();
         let runtime = tokio::runtime::Builder::new_multi_thread()
             .worker_threads(2)
             .enable_all()
             .build()?;
-        let serve = async move {
-            match Standalone::start(settings, None).await {
-                Ok(server) => {
-                    _ = report.send(Ok(server.name_server()));
-                    _ = stopped.await;
-                    _ = server.stop().await;
-                }
-                Err(error) => _ = report.send(Err(error)),
-            }
-            drop(folder);
-        };
         let thread = thread::Builder::new()
             .name("retrorocket".into())
-            .spawn(move || runtime.block_on(serve))?;
+            .spawn(move || {
+                runtime.block_on(serve(settings, started_sender, stop_receiver));
+                drop(folder);
+            })?;
+        let name_server = started.recv().map_err(io::Error::other)??;
         Ok(Self {
-            name_server: started.recv().map_err(io::Error::other)??,
-            running: Some((stop, thread)),
+            name_server,
+            running: Some(ServerThread { stop, thread }),
         })
     }
 
@@ -91,9 +82,43 @@ impl Embedded {
 
 impl Drop for Embedded {
     fn drop(&mut self) {
-        if let Some((stop, thread)) = self.running.take() {
+        if let Some(ServerThread { stop, thread }) = self.running.take() {
             drop(stop);
             _ = thread.join();
         }
+    }
+}
+
+fn embedded_settings(root: &Path, properties: &str) -> io::Result<BrokerSettings> {
+    let mut settings = Standalone::default_settings(root);
+    settings.port = 0;
+    settings.name_servers = NameServers(vec!["127.0.0.1:0".into()]);
+    // A developer's disk may well be nine tenths full, and tests must not lose messages to that.
+    settings.refuse_percent.0 = 100;
+    settings.delete_forcibly = false;
+
+    let lines = file::parse(properties.as_bytes()).map_err(io::Error::other)?;
+    let warnings = settings.resolve(&lines).map_err(io::Error::other)?;
+    for warning in warnings {
+        if warning.text.starts_with("unknown key") {
+            return Err(io::Error::other(warning));
+        }
+    }
+    Ok(settings)
+}
+
+/// Sends the name server's address, or why the start failed, and then serves until `stop` ends.
+async fn serve(
+    settings: BrokerSettings,
+    started: mpsc::Sender<io::Result<String>>,
+    stop: oneshot::Receiver<()>,
+) {
+    match Standalone::start(settings, None).await {
+        Ok(server) => {
+            _ = started.send(Ok(server.name_server_address()));
+            _ = stop.await;
+            _ = server.stop().await;
+        }
+        Err(error) => _ = started.send(Err(error)),
     }
 }

@@ -1,8 +1,9 @@
-//! Logs go to stderr and, if a folder is set, to a file that rolls at 100 MB.
+//! Logs go to stderr and, if a file is given, also to that file, which rolls at 100 MB.
 
-use std::io;
+use std::fs::{self, File};
 use std::path::Path;
 use std::sync::Mutex;
+use std::{fmt, io};
 
 use file_rotate::compression::Compression;
 use file_rotate::suffix::AppendCount;
@@ -16,50 +17,26 @@ use tracing_subscriber::fmt::time::FormatTime;
 use tracing_subscriber::fmt::writer::{BoxMakeWriter, MakeWriterExt};
 use tracing_subscriber::prelude::*;
 
-/// The target of a line that is printed anyway, and so goes only to the file.
-pub(crate) const PRINTED: &str = "printed";
-const FILE_BYTES: usize = 100 << 20;
-const OLD_FILES: usize = 10;
+/// The target for events that skip stderr, because the program prints their text itself.
+pub(crate) const FILE_ONLY: &str = "printed";
+const MAX_FILE_BYTES: usize = 100 << 20;
+const MAX_OLD_FILES: usize = 10;
 
 struct LocalTime;
 
 impl FormatTime for LocalTime {
-    fn format_time(&self, out: &mut Writer<'_>) -> std::fmt::Result {
-        write!(
-            out,
-            "{}",
-            jiff::Zoned::now().strftime("%Y-%m-%dT%H:%M:%S%.3f%:z")
-        )
+    fn format_time(&self, out: &mut Writer<'_>) -> fmt::Result {
+        let now = jiff::Zoned::now();
+        write!(out, "{}", now.strftime("%Y-%m-%dT%H:%M:%S%.3f%:z"))
     }
 }
 
-pub(crate) fn start(
-    level: LogLevel,
-    format: LogFormat,
-    folder: Option<&Path>,
-    file_name: &str,
-) -> io::Result<()> {
-    let stderr = io::stderr.with_filter(|event| event.target() != PRINTED);
-    let writer = match folder {
-        Some(folder) => {
-            let path = folder.join(file_name);
-            let open = || {
-                std::fs::File::options()
-                    .append(true)
-                    .create(true)
-                    .open(&path)
-            };
-            std::fs::create_dir_all(folder)
-                .and_then(|()| open())
-                .map_err(at_path(&path))?;
-            let limit = ContentLimit::BytesSurpassed(FILE_BYTES);
-            let file = FileRotate::new(
-                path,
-                AppendCount::new(OLD_FILES),
-                limit,
-                Compression::None,
-                None,
-            );
+/// Installs the logger of the whole process. Call it once.
+pub(crate) fn start(level: LogLevel, format: LogFormat, file: Option<&Path>) -> io::Result<()> {
+    let stderr = io::stderr.with_filter(|event| event.target() != FILE_ONLY);
+    let writer = match file {
+        Some(path) => {
+            let file = open_rolling_file(path).map_err(at_path(path))?;
             BoxMakeWriter::new(stderr.and(Mutex::new(file)))
         }
         None => BoxMakeWriter::new(stderr),
@@ -69,24 +46,38 @@ pub(crate) fn start(
         LogLevel::Warn => Level::WARN,
         LogLevel::Info => Level::INFO,
     };
-    // Reporting a failed write would itself write to stderr, and panic if that is what failed.
     let builder = tracing_subscriber::fmt()
         .with_writer(writer)
         .with_timer(LocalTime)
+        .with_max_level(level)
+        .with_target(false)
+        // Reporting a failed write would write to stderr, and panic if stderr is what failed.
         .log_internal_errors(false);
-    let builder = builder.with_max_level(level).with_target(false);
-    // Raft narrates every vote, and repeats that a peer is down. The controller says what matters.
+    // Raft logs every vote and every try to reach a dead peer. The controller logs what matters.
     let filter = Targets::new()
         .with_default(level)
         .with_target("openraft", LevelFilter::OFF);
     match format {
-        LogFormat::Json => builder
-            .json()
-            .flatten_event(true)
-            .finish()
-            .with(filter)
-            .init(),
+        LogFormat::Json => {
+            let subscriber = builder.json().flatten_event(true).finish();
+            subscriber.with(filter).init();
+        }
         LogFormat::Text => builder.finish().with(filter).init(),
     }
     Ok(())
+}
+
+fn open_rolling_file(path: &Path) -> io::Result<FileRotate<AppendCount>> {
+    // `FileRotate` returns no error for a path that it cannot write, so the path is tried first.
+    if let Some(folder) = path.parent() {
+        fs::create_dir_all(folder)?;
+    }
+    File::options().append(true).create(true).open(path)?;
+    Ok(FileRotate::new(
+        path,
+        AppendCount::new(MAX_OLD_FILES),
+        ContentLimit::BytesSurpassed(MAX_FILE_BYTES),
+        Compression::None,
+        None,
+    ))
 }

@@ -1,19 +1,30 @@
-//! The `retrorocket` command.
+//! The `retrorocket` program: reads the command line, runs a command and sets the exit status.
+//!
+//! `admin` and `console` never import each other. Both stand on `cluster`, which surveys and
+//! changes a cluster and returns data.
 
 mod admin;
 mod bench;
 mod console;
+mod failure;
 mod http;
 mod logging;
 mod pid_files;
+mod process;
+mod record_json;
 mod serve;
 mod store_tools;
 
 use std::ffi::OsString;
-use std::io;
+use std::io::{self, Write};
 use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser, Subcommand};
+
+use crate::failure::Failure;
+
+/// The hyphen, and the characters that web pages and input methods put in its place.
+const DASHES: [char; 7] = ['-', '‐', '‑', '–', '—', '−', '－'];
 
 /// RocketMQ 3.x in Rust. Without a command, runs `standalone`.
 #[derive(Parser)]
@@ -48,85 +59,66 @@ enum Command {
     Completions { shell: clap_complete::Shell },
 }
 
-/// A fatal cause, and the exit status that goes with it.
-struct Failure {
-    status: u8,
-    cause: anyhow::Error,
-}
-
-impl<E: Into<anyhow::Error>> From<E> for Failure {
-    fn from(cause: E) -> Self {
-        Self {
-            status: 1,
-            cause: cause.into(),
-        }
-    }
-}
-
 fn main() -> ExitCode {
-    let mut words: Vec<OsString> = std::env::args_os().map(straighten_dashes).collect();
-    if words.get(1).is_some_and(|word| word == "admin") {
-        admin::respell(&mut words[2..]);
-    }
-    let arguments = Arguments::parse_from(words);
-    let result = match arguments
-        .command
-        .unwrap_or(Command::Standalone(serve::Options::default()))
-    {
-        Command::Standalone(options) => serve::standalone(&options),
-        Command::Namesrv(options) => serve::name_server(&options),
-        Command::Broker(options) => serve::broker(&options),
-        Command::Admin(invocation) => invocation.run().map_err(Failure::from),
-        Command::Console(options) => options.run().map_err(Failure::from),
-        Command::Shutdown(shutdown) => shutdown.run(),
-        Command::Health => pid_files::check_health().map_err(Failure::from),
-        Command::Store(tool) => tool.run(),
-        Command::Bench(bench) => bench.run().map_err(Failure::from),
-        Command::Completions { shell } => {
-            let mut script = Vec::new();
-            clap_complete::generate(shell, &mut Arguments::command(), "retrorocket", &mut script);
-            io::Write::write_all(&mut io::stdout(), &script).map_err(Failure::from)
+    match run(parse_command_line()) {
+        Ok(()) => ExitCode::SUCCESS,
+        // A reader such as `head` closes the pipe when it has seen enough, which is no failure.
+        Err(failure) if failure.is_broken_pipe() => ExitCode::SUCCESS,
+        Err(failure) => {
+            eprintln!("error: {failure}");
+            ExitCode::from(failure.status)
         }
-    };
-    let Err(Failure { status, cause }) = result else {
-        return ExitCode::SUCCESS;
-    };
-    // A reader that has seen enough, such as `head`, is no failure.
-    if cause
-        .downcast_ref::<io::Error>()
-        .is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe)
-    {
-        return ExitCode::SUCCESS;
     }
-    // Some errors quote their own source.
-    let causes = cause.chain().map(ToString::to_string);
-    eprintln!(
-        "error: {}",
-        causes
-            .reduce(|text, next| if text.ends_with(&next) {
-                text
-            } else {
-                format!("{text}: {next}")
-            })
-            .unwrap_or_default()
-    );
-    ExitCode::from(status)
 }
 
-/// Web pages turn `-n` into `–n`, and `--topic` into `—topic`.
-fn straighten_dashes(argument: OsString) -> OsString {
+fn parse_command_line() -> Command {
+    let mut words: Vec<OsString> = std::env::args_os().map(restore_hyphens).collect();
+    if words.get(1).is_some_and(|word| word == "admin") {
+        admin::correct_subcommand_case(&mut words[2..]);
+    }
+    match Arguments::parse_from(words).command {
+        Some(command) => command,
+        None => Command::Standalone(serve::Options::default()),
+    }
+}
+
+fn run(command: Command) -> Result<(), Failure> {
+    match command {
+        Command::Standalone(options) => serve::standalone(&options)?,
+        Command::Namesrv(options) => serve::name_server(&options)?,
+        Command::Broker(options) => serve::broker(&options)?,
+        Command::Admin(invocation) => invocation.run()?,
+        Command::Console(options) => options.run()?,
+        Command::Shutdown(shutdown) => shutdown.run()?,
+        Command::Health => pid_files::check_health()?,
+        Command::Store(tool) => tool.run()?,
+        Command::Bench(bench) => bench.run()?,
+        Command::Completions { shell } => print_completions(shell)?,
+    }
+    Ok(())
+}
+
+fn print_completions(shell: clap_complete::Shell) -> io::Result<()> {
+    // The generator panics if a write fails, so it is not given stdout, which may be closed.
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut Arguments::command(), "retrorocket", &mut script);
+    io::stdout().write_all(&script)
+}
+
+/// Mends an option that was pasted from a web page, where `-n` became `–n` or `--topic` `—topic`.
+fn restore_hyphens(argument: OsString) -> OsString {
     let Some(text) = argument.to_str() else {
         return argument;
     };
-    let rest = text.trim_start_matches(['-', '‐', '‑', '–', '—', '−', '－']);
-    let name = rest.split('=').next().unwrap_or_default();
-    if text[..text.len() - rest.len()].is_ascii()
-        || name.is_empty()
-        || !name.bytes().all(|byte| byte.is_ascii_alphabetic())
-    {
+    let option = text.trim_start_matches(DASHES);
+    let dashes = &text[..text.len() - option.len()];
+    let name = option.split('=').next().unwrap_or_default();
+    let is_option_name = !name.is_empty() && name.bytes().all(|byte| byte.is_ascii_alphabetic());
+    if dashes.is_ascii() || !is_option_name {
         return argument;
     }
-    let straight = format!("{}{rest}", if name.len() == 1 { "-" } else { "--" });
-    eprintln!("note: read {text} as {straight}; that dash is not a plain hyphen");
-    straight.into()
+    let hyphens = if name.len() == 1 { "-" } else { "--" };
+    let restored = format!("{hyphens}{option}");
+    eprintln!("note: read {text} as {restored}; that dash is not a plain hyphen");
+    restored.into()
 }

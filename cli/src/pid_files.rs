@@ -1,9 +1,12 @@
-//! Finding our own servers. A server keeps its pid file locked, so a stale file never names a stranger's process.
+//! Pid files, by which `shutdown` and `health` find this user's servers.
+//!
+//! A server keeps its pid file locked while it runs. An unlocked file is stale, and its pid may
+//! belong to another process by then, so that pid is never signalled.
 
 use std::fs::{self, File, TryLockError};
 use std::io::{self, Write};
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, anyhow, ensure};
@@ -12,21 +15,27 @@ use retrorocket_remoting::requests::ListConsumerIds;
 use retrorocket_service::settings::in_home;
 use rustix::process::{Pid, Signal, kill_process};
 
-use crate::Failure;
+use crate::failure::{Failure, status};
+use crate::process::single_threaded_runtime;
 
 const STOP_TIMEOUT: Duration = Duration::from_secs(120);
+const STOP_POLL_INTERVAL: Duration = Duration::from_millis(20);
 const HEALTH_TIMEOUT: Duration = Duration::from_secs(3);
 
 #[derive(Clone, Copy, clap::ValueEnum)]
-pub(crate) enum Kind {
+pub(crate) enum ServerKind {
     Broker,
     Namesrv,
     Standalone,
 }
 
-impl Kind {
+impl ServerKind {
     fn name(self) -> &'static str {
-        ["mqbroker", "mqnamesrv", "standalone"][self as usize]
+        match self {
+            Self::Broker => "mqbroker",
+            Self::Namesrv => "mqnamesrv",
+            Self::Standalone => "standalone",
+        }
     }
 }
 
@@ -34,27 +43,27 @@ fn folder() -> PathBuf {
     in_home(".retrorocket/run").into()
 }
 
+/// The pid file of this process: its pid on one line, and its address on the next.
 pub(crate) struct PidFile {
     path: PathBuf,
     _locked: File,
 }
 
 impl PidFile {
-    /// None if the home directory is not writable, as under a service manager, which has its own way to stop us.
-    pub(crate) fn create(kind: Kind, bound_to: Option<IpAddr>, port: u16) -> Option<Self> {
-        let address = SocketAddr::new(
-            bound_to
-                .filter(|ip| !ip.is_unspecified())
-                .unwrap_or(Ipv4Addr::LOCALHOST.into()),
-            port,
-        );
-        let path = folder().join(format!("{}-{port}-{}.pid", kind.name(), std::process::id()));
-        let mut file = fs::create_dir_all(folder())
-            .and_then(|()| File::create(&path))
-            .ok()?;
-        file.lock()
-            .and_then(|()| writeln!(file, "{}\n{address}", std::process::id()))
-            .ok()?;
+    /// Returns `None` if the home folder is not writable. That is usual under a service manager,
+    /// which has its own way to stop a server.
+    pub(crate) fn create(kind: ServerKind, bound_to: Option<IpAddr>, port: u16) -> Option<Self> {
+        let ip = match bound_to {
+            Some(ip) if !ip.is_unspecified() => ip,
+            _ => Ipv4Addr::LOCALHOST.into(),
+        };
+        let pid = std::process::id();
+        let path = folder().join(format!("{}-{port}-{pid}.pid", kind.name()));
+
+        fs::create_dir_all(folder()).ok()?;
+        let mut file = File::create(&path).ok()?;
+        file.lock().ok()?;
+        writeln!(file, "{pid}\n{}", SocketAddr::new(ip, port)).ok()?;
         Some(Self {
             path,
             _locked: file,
@@ -68,98 +77,112 @@ impl Drop for PidFile {
     }
 }
 
-#[derive(clap::Args)]
-pub(crate) struct Shutdown {
-    server: Kind,
-    /// Only the one that listens on this port; for standalone, the broker's
-    port: Option<u16>,
+/// Another process, as its pid file describes it.
+struct Server {
+    pid: Pid,
+    address: String,
+    pid_file: File,
 }
 
-fn is_held(file: &File) -> bool {
+impl Server {
+    /// Reads the pid file of a running server. A stale file is deleted.
+    fn read(path: &Path) -> Option<Self> {
+        let pid_file = File::open(path).ok()?;
+        let text = io::read_to_string(&pid_file).ok()?;
+        let (pid, address) = text.trim().split_once('\n')?;
+        if !is_locked(&pid_file) {
+            _ = fs::remove_file(path);
+            return None;
+        }
+        // Signalling zero or a negative number would reach a whole group of processes.
+        let pid = pid.parse::<i32>().ok().filter(|pid| *pid > 0)?;
+        Some(Self {
+            pid: Pid::from_raw(pid)?,
+            address: address.into(),
+            pid_file,
+        })
+    }
+}
+
+fn is_locked(file: &File) -> bool {
     matches!(file.try_lock_shared(), Err(TryLockError::WouldBlock))
 }
 
-struct Running {
-    pid: Pid,
-    address: String,
-    file: File,
-}
-
-/// The servers whose file names start so. Stale files go.
-fn running(prefix: &str) -> Vec<Running> {
-    let entries = fs::read_dir(folder()).into_iter().flatten().flatten();
-    let read = |entry: fs::DirEntry| {
-        let file = File::open(entry.path()).ok()?;
-        let text = io::read_to_string(&file).ok()?;
-        let (pid, address) = text.trim().split_once('\n')?;
-        if !is_held(&file) {
-            _ = fs::remove_file(entry.path());
-            return None;
-        }
-        Some(Running {
-            pid: Pid::from_raw(pid.parse::<i32>().ok()?.max(0))?,
-            address: address.into(),
-            file,
-        })
+/// The running servers whose pid files have names that start with `prefix`.
+fn running_servers(prefix: &str) -> Vec<Server> {
+    let Ok(entries) = fs::read_dir(folder()) else {
+        return Vec::new();
     };
-    entries
-        .filter(|entry| entry.file_name().to_string_lossy().starts_with(prefix))
-        .filter_map(read)
-        .collect()
+    let mut servers = Vec::new();
+    for entry in entries.flatten() {
+        if entry.file_name().to_string_lossy().starts_with(prefix)
+            && let Some(server) = Server::read(&entry.path())
+        {
+            servers.push(server);
+        }
+    }
+    servers
 }
 
 pub(crate) fn check_health() -> anyhow::Result<()> {
-    let servers = running("");
+    let servers = running_servers("");
     ensure!(
         !servers.is_empty(),
         "no live pid file in {}",
         folder().display()
     );
-    tokio::runtime::Builder::new_current_thread()
-        .enable_all()
-        .build()?
-        .block_on(async {
-            for Running { address, .. } in servers {
-                // A refusal is an answer too.
-                match Pool::default()
-                    .call(&address, &ListConsumerIds::default(), HEALTH_TIMEOUT)
-                    .await
-                {
-                    Ok(_) | Err(CallError::Refused(_)) => println!("{address} answers"),
-                    Err(error) => return Err(error).context(address),
-                }
-            }
-            Ok(())
-        })
+    let runtime = single_threaded_runtime()?;
+    for Server { address, .. } in servers {
+        runtime
+            .block_on(ping(&address))
+            .with_context(|| address.clone())?;
+        println!("{address} answers");
+    }
+    Ok(())
+}
+
+async fn ping(address: &str) -> Result<(), CallError> {
+    let pool = Pool::default();
+    let request = ListConsumerIds::default();
+    match pool.call(address, &request, HEALTH_TIMEOUT).await {
+        // A server that refuses the request has still answered it.
+        Ok(_) | Err(CallError::Refused(_)) => Ok(()),
+        Err(error) => Err(error),
+    }
+}
+
+#[derive(clap::Args)]
+pub(crate) struct Shutdown {
+    server: ServerKind,
+    /// Only the one that listens on this port; for standalone, the broker's
+    port: Option<u16>,
 }
 
 impl Shutdown {
     pub(crate) fn run(self) -> Result<(), Failure> {
         let name = self.server.name();
-        let prefix = format!(
-            "{name}-{}",
-            self.port.map(|port| format!("{port}-")).unwrap_or_default()
-        );
-        let mut signalled = Vec::new();
-        for Running { pid, file, .. } in running(&prefix) {
-            println!("The {name}({pid}) is running...");
-            kill_process(pid, Signal::TERM)?;
-            println!("Send shutdown request to {name}({pid}) OK");
-            signalled.push(file);
-        }
-        if signalled.is_empty() {
+        let prefix = match self.port {
+            Some(port) => format!("{name}-{port}-"),
+            None => format!("{name}-"),
+        };
+        let servers = running_servers(&prefix);
+        if servers.is_empty() {
             println!("No {name} running.");
-            return Err(Failure {
-                status: 255,
-                cause: anyhow!("no live pid file in {}", folder().display()),
-            });
+            let cause = anyhow!("no live pid file in {}", folder().display());
+            return Err(Failure::new(status::NOT_RUNNING, cause));
+        }
+
+        for Server { pid, .. } in &servers {
+            println!("The {name}({pid}) is running...");
+            kill_process(*pid, Signal::TERM)?;
+            println!("Send shutdown request to {name}({pid}) OK");
         }
         let deadline = Instant::now() + STOP_TIMEOUT;
-        while signalled.iter().any(is_held) {
+        while servers.iter().any(|server| is_locked(&server.pid_file)) {
             if Instant::now() > deadline {
                 return Err(anyhow!("{name} is still running after {STOP_TIMEOUT:?}").into());
             }
-            std::thread::sleep(Duration::from_millis(20));
+            std::thread::sleep(STOP_POLL_INTERVAL);
         }
         Ok(())
     }

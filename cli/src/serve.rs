@@ -1,36 +1,34 @@
-//! Running the servers: settings, boot lines, signals and exit statuses.
+//! Running the servers: their settings, their boot lines, and the order of start and stop.
 
 use std::io::{self, ErrorKind, Write};
 use std::net::IpAddr;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, anyhow};
+use axum::Router;
+use futures_util::FutureExt;
+use futures_util::future::LocalBoxFuture;
 use retrorocket::Standalone;
 use retrorocket_broker::{BrokerSettings, RunningBroker};
 use retrorocket_controller::Controller;
 use retrorocket_namesrv::{NameServer, NameServerSettings};
-use retrorocket_remoting::net;
+use retrorocket_remoting::net::{self, Handler, NoRequests, Peer};
 use retrorocket_service::access::AllowList;
 use retrorocket_service::settings::file::{self, Line};
 use retrorocket_service::settings::{
     NameServers, Remark, SettingValue, Settings, flag, in_home, java_property,
 };
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::net::TcpListener;
-use tokio::signal::unix::{SignalKind, signal};
+use tokio::runtime::Runtime;
 
-use crate::console;
-use crate::http::{self, Watched};
-use crate::pid_files::{Kind, PidFile};
-use crate::{Failure, logging};
+use crate::failure::{Failure, status};
+use crate::http::{self, Monitors};
+use crate::pid_files::{PidFile, ServerKind};
+use crate::process::{self, StopSignals};
+use crate::{console, logging};
 
-/// The original's status for bad settings or a store that cannot be loaded.
-const CANNOT_LOAD: u8 = 253;
-/// The original's status for an unreadable file or a port in use.
-const CANNOT_START: u8 = 255;
-/// A sync failed, so nothing more could be promised.
-const WRITES_UNTRUSTED: u8 = 74;
 const STANDALONE_HTTP_PORT: u16 = 5557;
+const NAME_SERVER_BOOT_LINE: &str = "The Name Server boot success.";
 
 #[derive(Default, clap::Args)]
 pub(crate) struct Options {
@@ -51,309 +49,271 @@ pub(crate) struct Options {
     words: Vec<String>,
 }
 
-fn cannot_load(cause: impl Into<anyhow::Error>) -> Failure {
-    Failure {
-        status: CANNOT_LOAD,
-        cause: cause.into(),
+/// Settings, with the lines that they were read from and the warnings about those lines.
+struct Loaded<S> {
+    settings: S,
+    lines: Vec<Line>,
+    warnings: Vec<Remark>,
+}
+
+impl Options {
+    /// The lines of the file, followed by the `key=value` words of the command line.
+    fn lines(&self, warnings: &mut Vec<Remark>) -> Result<Vec<Line>, Failure> {
+        let mut lines = read_lines(self.file.as_deref())?;
+        for word in &self.words {
+            let Some((key, value)) = word.split_once('=') else {
+                let text = "a stray word on the command line, ignored";
+                warnings.push(Remark::new(word, text));
+                continue;
+            };
+            let text = "taken from the command line; Java 3.2.6 ignores it there";
+            warnings.push(Remark::new(key, text));
+
+            // The word is numbered as if it were one more line of the file.
+            let number = lines.last().map_or(1, |last| last.number + 1);
+            let line = file::format_line(key, value);
+            lines.extend(file::parse(line.as_bytes()).map_err(cannot_load)?);
+            if let Some(added) = lines.last_mut() {
+                added.number = number;
+            }
+        }
+        Ok(lines)
+    }
+
+    fn load_name_server_settings(&self) -> Result<Loaded<NameServerSettings>, Failure> {
+        let mut warnings = Vec::new();
+        let lines = self.lines(&mut warnings)?;
+        let mut settings = NameServerSettings::default();
+        warnings.extend(settings.apply(&lines).map_err(cannot_load)?);
+        settings.resolve().map_err(cannot_load)?;
+        Ok(Loaded {
+            settings,
+            lines,
+            warnings,
+        })
+    }
+
+    /// Applies the file and the command line over `settings`, which holds the defaults.
+    fn load_broker_settings(
+        &self,
+        mut settings: BrokerSettings,
+    ) -> Result<Loaded<BrokerSettings>, Failure> {
+        let mut warnings = Vec::new();
+        let lines = self.lines(&mut warnings)?;
+        warnings.extend(settings.resolve(&lines).map_err(cannot_load)?);
+        if let Some(list) = &self.name_servers {
+            settings.name_servers = parse_name_servers(list)?;
+        }
+        Ok(Loaded {
+            settings,
+            lines,
+            warnings,
+        })
+    }
+
+    fn only_prints(&self) -> bool {
+        self.print_all || self.print_important
+    }
+
+    fn print(&self, settings: &impl Settings, warnings: &[Remark]) -> Result<(), Failure> {
+        for warning in warnings {
+            eprintln!("warning: {warning}");
+        }
+        let required_flags = if self.print_all { 0 } else { flag::IMPORTANT };
+        io::stdout().write_all(settings.print(required_flags).as_bytes())?;
+        Ok(())
+    }
+
+    /// Prepares the process, and runs `server` until it has stopped.
+    fn run(
+        &self,
+        warnings: &[Remark],
+        server: LocalBoxFuture<'_, Result<(), Failure>>,
+    ) -> Result<(), Failure> {
+        if let Some(path) = &self.file {
+            let path = path.display();
+            _ = writeln!(io::stdout(), "load config properties file OK, {path}");
+        }
+        for warning in warnings {
+            tracing::warn!("{warning}");
+        }
+        process::raise_open_file_limit();
+        let result = Runtime::new()?.block_on(server);
+        if let Err(failure) = &result {
+            tracing::error!(target: logging::FILE_ONLY, "{:#}", failure.cause);
+        }
+        result
     }
 }
 
-fn start_failure(error: io::Error) -> Failure {
-    let is_port = matches!(
-        error.kind(),
-        ErrorKind::AddrInUse | ErrorKind::AddrNotAvailable
-    );
-    Failure {
-        status: if is_port { CANNOT_START } else { CANNOT_LOAD },
-        cause: error.into(),
-    }
-}
-
+/// The lines of a settings file, or none if there is no file to read.
 pub(crate) fn read_lines(path: Option<&Path>) -> Result<Vec<Line>, Failure> {
     let Some(path) = path else {
         return Ok(Vec::new());
     };
-    let bytes = std::fs::read(path).with_context(|| format!("cannot read {}", path.display()));
-    file::parse(&bytes.map_err(|cause| Failure {
-        status: CANNOT_START,
-        cause,
-    })?)
-    .map_err(cannot_load)
+    let bytes = std::fs::read(path)
+        .with_context(|| format!("cannot read {}", path.display()))
+        .map_err(|cause| Failure::new(status::CANNOT_START, cause))?;
+    file::parse(&bytes).map_err(cannot_load)
 }
 
-impl Options {
-    /// The file's lines and then the command line's, and warnings about the latter.
-    fn lines(&self) -> Result<(Vec<Line>, Vec<Remark>), Failure> {
-        let (mut lines, mut warnings) = (read_lines(self.file.as_deref())?, Vec::new());
-        for word in &self.words {
-            let Some((key, value)) = word.split_once('=') else {
-                warnings.push(Remark::new(
-                    word,
-                    "a stray word on the command line, ignored",
-                ));
-                continue;
-            };
-            warnings.push(Remark::new(
-                key,
-                "taken from the command line; Java 3.2.6 ignores it there",
-            ));
-            let number = lines.last().map_or(1, |last| last.number + 1);
-            lines.extend(
-                file::parse(file::format_line(key, value).as_bytes()).map_err(cannot_load)?,
-            );
-            lines
-                .last_mut()
-                .into_iter()
-                .for_each(|line| line.number = number);
-        }
-        Ok((lines, warnings))
-    }
+fn parse_name_servers(list: &str) -> Result<NameServers, Failure> {
+    NameServers::parse(list).map_err(|_| {
+        let example = r#""127.0.0.1:9876;192.168.0.1:9876""#;
+        cannot_load(anyhow!(
+            "The Name Server Address[{list}] illegal, please set it as follows, {example}"
+        ))
+    })
+}
 
-    fn broker_settings(
-        &self,
-        mut settings: BrokerSettings,
-        inherited: Option<String>,
-    ) -> Result<(BrokerSettings, Vec<Line>, Vec<Remark>), Failure> {
-        let (lines, mut warnings) = self.lines()?;
-        warnings.extend(settings.resolve(&lines).map_err(cannot_load)?);
-        if let Some(list) = self
-            .name_servers
-            .clone()
-            .or(inherited.filter(|_| settings.name_servers.0.is_empty()))
-        {
-            let example = r#""127.0.0.1:9876;192.168.0.1:9876""#;
-            let illegal = |_| {
-                cannot_load(anyhow!(
-                    "The Name Server Address[{list}] illegal, please set it as follows, {example}"
-                ))
-            };
-            settings.name_servers = NameServers::parse(&list).map_err(illegal)?;
-        }
-        Ok((settings, lines, warnings))
-    }
+fn cannot_load(cause: impl Into<anyhow::Error>) -> Failure {
+    Failure::new(status::CANNOT_LOAD, cause)
+}
 
-    /// True if printing was all that was asked.
-    fn print(&self, settings: &impl Settings, warnings: &[Remark]) -> io::Result<bool> {
-        if self.print_all || self.print_important {
-            warnings
-                .iter()
-                .for_each(|warning| eprintln!("warning: {warning}"));
-            io::stdout().write_all(
-                settings
-                    .print(if self.print_all { 0 } else { flag::IMPORTANT })
-                    .as_bytes(),
-            )?;
+fn start_failure(error: io::Error) -> Failure {
+    match error.kind() {
+        ErrorKind::AddrInUse | ErrorKind::AddrNotAvailable => {
+            Failure::new(status::CANNOT_START, error)
         }
-        Ok(self.print_all || self.print_important)
-    }
-
-    /// Runs a server, which is given a future that resolves on SIGTERM or SIGINT.
-    fn run(
-        &self,
-        warnings: &[Remark],
-        server: impl AsyncFnOnce(StopSignal) -> Result<(), Failure>,
-    ) -> Result<(), Failure> {
-        if let Some(path) = &self.file {
-            _ = writeln!(
-                io::stdout(),
-                "load config properties file OK, {}",
-                path.display()
-            );
-        }
-        warnings
-            .iter()
-            .for_each(|warning| tracing::warn!("{warning}"));
-        let limit = getrlimit(Resource::Nofile);
-        _ = setrlimit(
-            Resource::Nofile,
-            Rlimit {
-                current: limit.maximum,
-                ..limit
-            },
-        );
-        let result = tokio::runtime::Builder::new_multi_thread()
-            .enable_all()
-            .build()?
-            .block_on(async {
-                // Before the start, so that an early signal still leads to a clean stop.
-                let (mut terminate, mut interrupt) = (
-                    signal(SignalKind::terminate())?,
-                    signal(SignalKind::interrupt())?,
-                );
-                server(Box::pin(async move {
-                    tokio::select! {
-                        _ = terminate.recv() => {}
-                        _ = interrupt.recv() => {}
-                    }
-                    tracing::info!("stopping");
-                }))
-                .await
-            });
-        result
-            .inspect_err(|failure| tracing::error!(target: logging::PRINTED, "{:#}", failure.cause))
+        _ => cannot_load(error),
     }
 }
 
-type StopSignal = std::pin::Pin<Box<dyn Future<Output = ()>>>;
-
-fn announce(line: &str) {
-    tracing::info!(target: logging::PRINTED, "{line}");
-    _ = writeln!(io::stdout(), "{line}");
+/// `retrorocket namesrv`.
+pub(crate) fn name_server(options: &Options) -> Result<(), Failure> {
+    let Loaded {
+        settings, warnings, ..
+    } = options.load_name_server_settings()?;
+    if options.only_prints() {
+        return options.print(&settings, &warnings);
+    }
+    let log_folder = settings.log_directory.as_deref();
+    let log_file = log_folder.map(|folder| folder.join("namesrv.log"));
+    logging::start(settings.log_level, settings.log_format, log_file.as_deref())?;
+    options.run(&warnings, run_name_server(settings).boxed_local())
 }
 
-fn announce_broker(settings: &BrokerSettings) {
-    let list = settings.name_servers.show();
-    let name_servers = if list.is_empty() {
-        list
-    } else {
-        format!(" and name server is {list}")
+async fn run_name_server(settings: NameServerSettings) -> Result<(), Failure> {
+    // A signal that arrives during the start must still lead to a clean stop.
+    let stop_signals = StopSignals::catch()?;
+    let listener = bind_http(settings.bind_address, settings.metrics_port)?;
+    let controller = start_controller(&settings).await.map_err(cannot_load)?;
+    let server = start_name_server(settings.clone(), controller.clone()).map_err(start_failure)?;
+    let monitors = Monitors {
+        name_server: Some(server.monitor()),
+        controller: controller.clone(),
+        ..Monitors::default()
     };
-    announce(&format!(
-        "The broker[{}, {}] boot success.{name_servers}",
-        settings.name,
-        settings.address()
-    ));
+    serve_http(listener, settings.allow_lists(), monitors.routes());
+    let port = server.address().port();
+    let _pid_file = PidFile::create(ServerKind::Namesrv, settings.bind_address, port);
+    announce(NAME_SERVER_BOOT_LINE);
+
+    if let Some(controller) = controller {
+        tokio::select! {
+            () = stop_signals.wait() => {}
+            reason = controller.failure() => {
+                let cause = anyhow!("the controller has stopped: {reason}");
+                return Err(Failure::new(status::WRITES_UNTRUSTED, cause));
+            }
+        }
+        // The controller stops first, or it would take the closing connections for dead masters.
+        controller.stop().await;
+    } else {
+        stop_signals.wait().await;
+    }
+    server.stop().await;
+    Ok(())
 }
 
-/// Before the server starts, so that a port in use leaves the store alone.
-fn bind_http(address: Option<IpAddr>, port: Option<u16>) -> Result<Option<TcpListener>, Failure> {
-    port.map(|port| net::bind(address, port))
-        .transpose()
-        .map_err(start_failure)
-}
-
-/// It ends with the runtime, so that `/readyz` answers while the server stops.
-fn serve_http(listener: Option<TcpListener>, lists: [&AllowList; 3], router: axum::Router) {
-    if let Some(listener) = listener {
-        tokio::spawn(http::serve(listener, lists.map(AllowList::clone), router));
+async fn start_controller(settings: &NameServerSettings) -> io::Result<Option<Controller>> {
+    match &settings.controller_folder {
+        Some(folder) if settings.has_controller => {
+            let peers = &settings.controller_peers.0;
+            let controller = Controller::start(folder, &settings.controller_name, peers).await?;
+            Ok(Some(controller))
+        }
+        _ => Ok(None),
     }
 }
 
-/// A broker whose sync failed is not stopped cleanly: the next start must recover its store.
-async fn until_stopped(broker: &RunningBroker, stop: StopSignal) -> Result<(), Failure> {
+/// The controller has no port of its own: it gets the requests that the name server does not know.
+fn start_name_server(
+    settings: NameServerSettings,
+    controller: Option<Controller>,
+) -> io::Result<NameServer> {
+    NameServer::start(settings, move |peer: &Peer| -> Box<dyn Handler> {
+        match &controller {
+            Some(controller) => controller.session(peer),
+            None => Box::new(NoRequests),
+        }
+    })
+}
+
+/// `retrorocket broker`.
+pub(crate) fn broker(options: &Options) -> Result<(), Failure> {
+    let Loaded {
+        mut settings,
+        lines,
+        mut warnings,
+    } = options.load_broker_settings(BrokerSettings::default())?;
+    if options.name_servers.is_none()
+        && settings.name_servers.0.is_empty()
+        && let Some(list) = name_servers_from_environment()
+    {
+        settings.name_servers = parse_name_servers(&list)?;
+    }
+    warnings.extend(settings.guessed_addresses(&lines));
+    if options.only_prints() {
+        return options.print(&settings, &warnings);
+    }
+    start_broker_logging(&settings)?;
+    let server = run_broker(settings, options.file.clone());
+    options.run(&warnings, server.boxed_local())
+}
+
+fn name_servers_from_environment() -> Option<String> {
+    java_property("rocketmq.namesrv.addr").or_else(|| std::env::var("NAMESRV_ADDR").ok())
+}
+
+fn start_broker_logging(settings: &BrokerSettings) -> io::Result<()> {
+    let log_folder = settings.log_directory.as_deref();
+    let log_file = log_folder.map(|folder| folder.join("broker.log"));
+    logging::start(settings.log_level, settings.log_format, log_file.as_deref())
+}
+
+async fn run_broker(settings: BrokerSettings, file: Option<PathBuf>) -> Result<(), Failure> {
+    let stop_signals = StopSignals::catch()?;
+    let listener = bind_http(settings.bind_address, settings.metrics_port)?;
+    let broker = RunningBroker::start(settings, file)
+        .await
+        .map_err(start_failure)?;
+    let settings = broker.settings();
+    let monitors = Monitors {
+        broker: Some(broker.monitor()),
+        ..Monitors::default()
+    };
+    serve_http(listener, settings.allow_lists(), monitors.routes());
+    let _pid_file = PidFile::create(ServerKind::Broker, settings.bind_address, settings.port);
+    announce_broker(&settings);
+
+    wait_for_stop_signal(&broker, stop_signals).await;
+    Ok(broker.stop().await?)
+}
+
+/// Exits at once if a sync fails. The store is then not marked as stopped cleanly, so the next
+/// start recovers it.
+async fn wait_for_stop_signal(broker: &RunningBroker, stop_signals: StopSignals) {
     tokio::select! {
-        () = stop => Ok(()),
+        () = stop_signals.wait() => {}
         reason = broker.failure() => {
             tracing::error!("exiting, because writes can no longer be trusted: {reason}");
-            std::process::exit(WRITES_UNTRUSTED.into())
+            std::process::exit(status::WRITES_UNTRUSTED.into())
         }
     }
 }
 
-pub(crate) fn name_server(options: &Options) -> Result<(), Failure> {
-    let ((lines, mut warnings), mut settings) = (options.lines()?, NameServerSettings::default());
-    warnings.extend(settings.apply(&lines).map_err(cannot_load)?);
-    settings.resolve().map_err(cannot_load)?;
-    if options.print(&settings, &warnings)? {
-        return Ok(());
-    }
-    logging::start(
-        settings.log_level,
-        settings.log_format,
-        settings.log_directory.as_deref(),
-        "namesrv.log",
-    )?;
-    options.run(&warnings, async |stop| {
-        let listener = bind_http(settings.bind_address, settings.metrics_port)?;
-        let controller = match settings
-            .controller_folder
-            .as_ref()
-            .filter(|_| settings.has_controller)
-        {
-            Some(folder) => Some(
-                Controller::start(
-                    folder,
-                    &settings.controller_name,
-                    &settings.controller_peers.0,
-                )
-                .await
-                .map_err(cannot_load)?,
-            ),
-            None => None,
-        };
-        let embedded = controller.clone();
-        let others = move |peer: &net::Peer| {
-            embedded
-                .as_ref()
-                .map_or_else(|| Box::new(net::NoRequests) as _, |it| it.session(peer))
-        };
-        let server = NameServer::start(settings.clone(), others).map_err(start_failure)?;
-        serve_http(
-            listener,
-            settings.allow_lists(),
-            Watched {
-                name_server: Some(server.monitor()),
-                controller: controller.clone(),
-                ..Watched::default()
-            }
-            .routes(),
-        );
-        let _pid_file = PidFile::create(
-            Kind::Namesrv,
-            settings.bind_address,
-            server.address().port(),
-        );
-        announce("The Name Server boot success.");
-        match controller {
-            Some(controller) => {
-                tokio::select! {
-                    () = stop => {}
-                    reason = controller.failure() => {
-                        let cause = anyhow!("the controller has stopped: {reason}");
-                        return Err(Failure { status: WRITES_UNTRUSTED, cause });
-                    }
-                }
-                // First, or it would take the closing connections for dead masters.
-                controller.stop().await;
-            }
-            None => stop.await,
-        }
-        server.stop().await;
-        Ok(())
-    })
-}
-
-pub(crate) fn broker(options: &Options) -> Result<(), Failure> {
-    let inherited =
-        java_property("rocketmq.namesrv.addr").or_else(|| std::env::var("NAMESRV_ADDR").ok());
-    let (settings, lines, mut warnings) =
-        options.broker_settings(BrokerSettings::default(), inherited)?;
-    warnings.extend(settings.guessed_addresses(&lines));
-    if options.print(&settings, &warnings)? {
-        return Ok(());
-    }
-    logging::start(
-        settings.log_level,
-        settings.log_format,
-        settings.log_directory.as_deref(),
-        "broker.log",
-    )?;
-    options.run(&warnings, async |stop| {
-        let listener = bind_http(settings.bind_address, settings.metrics_port)?;
-        let broker = RunningBroker::start(settings, options.file.clone())
-            .await
-            .map_err(start_failure)?;
-        serve_http(
-            listener,
-            broker.settings().allow_lists(),
-            Watched {
-                broker: Some(broker.monitor()),
-                ..Watched::default()
-            }
-            .routes(),
-        );
-        let _pid_file = PidFile::create(
-            Kind::Broker,
-            broker.settings().bind_address,
-            broker.settings().port,
-        );
-        announce_broker(&broker.settings());
-        until_stopped(&broker, stop).await?;
-        Ok(broker.stop().await?)
-    })
-}
-
-/// Apart from the original's `~/store`, so that trying it out never opens a Java broker's data.
+/// The store is not the original's `~/store`, so that a trial never opens a Java broker's data.
 pub(crate) fn standalone_defaults() -> BrokerSettings {
     BrokerSettings {
         metrics_port: Some(STANDALONE_HTTP_PORT),
@@ -361,70 +321,115 @@ pub(crate) fn standalone_defaults() -> BrokerSettings {
     }
 }
 
+/// `retrorocket standalone`.
 pub(crate) fn standalone(options: &Options) -> Result<(), Failure> {
-    let (settings, lines, mut warnings) = options.broker_settings(standalone_defaults(), None)?;
-    if settings.bind_address.is_some_and(|ip| ip.is_loopback())
-        && !settings.client_host.0.starts_with("127.")
-        && settings.client_host.0 != "localhost"
-    {
-        warnings.push(Remark::new(
-            "bindAddress",
-            "standalone listens on loopback only; set 0.0.0.0 to serve other hosts",
-        ));
+    let Loaded {
+        settings,
+        lines,
+        mut warnings,
+    } = options.load_broker_settings(standalone_defaults())?;
+    if advertises_unbound_address(&settings) {
+        let text = "standalone listens on loopback only; set 0.0.0.0 to serve other hosts";
+        warnings.push(Remark::new("bindAddress", text));
     }
-    if options.print(&settings, &warnings)? {
-        return Ok(());
+    if options.only_prints() {
+        return options.print(&settings, &warnings);
     }
-    logging::start(
-        settings.log_level,
-        settings.log_format,
-        settings.log_directory.as_deref(),
-        "broker.log",
-    )?;
-    options.run(&warnings, async |stop| {
-        let listener = match bind_http(settings.bind_address, settings.metrics_port) {
-            // A second standalone server needs only the ports that its file names.
-            Err(_)
-                if lines
-                    .iter()
-                    .all(|line| line.key != "metricsPromExporterPort") =>
-            {
-                bind_http(settings.bind_address, Some(0))
+    start_broker_logging(&settings)?;
+    let server = run_standalone(settings, &lines, options.file.clone());
+    options.run(&warnings, server.boxed_local())
+}
+
+/// Whether the broker listens on loopback alone, yet tells its clients another address.
+fn advertises_unbound_address(settings: &BrokerSettings) -> bool {
+    let host = &settings.client_host.0;
+    let advertises_loopback = host.starts_with("127.") || host == "localhost";
+    settings.bind_address.is_some_and(|ip| ip.is_loopback()) && !advertises_loopback
+}
+
+async fn run_standalone(
+    settings: BrokerSettings,
+    lines: &[Line],
+    file: Option<PathBuf>,
+) -> Result<(), Failure> {
+    let stop_signals = StopSignals::catch()?;
+    let listener = bind_standalone_http(&settings, lines)?;
+    let server = Standalone::start(settings, file)
+        .await
+        .map_err(start_failure)?;
+    let settings = server.broker.settings();
+    let _pid_file = PidFile::create(ServerKind::Standalone, settings.bind_address, settings.port);
+    announce(NAME_SERVER_BOOT_LINE);
+    let root = std::path::absolute(&settings.root)?;
+    announce(&format!("Data is in {}", root.display()));
+
+    let monitors = Monitors {
+        name_server: Some(server.name_server.monitor()),
+        broker: Some(server.broker.monitor()),
+        ..Monitors::default()
+    };
+    let mut router = monitors.routes();
+    if let Some(listener) = &listener {
+        let address = listener.local_addr()?;
+        match console::routes(&server.name_server_address(), address, false) {
+            Ok(console) => {
+                router = router.merge(console);
+                announce(&format!("The console is at http://{address}/"));
             }
-            bound => bound,
-        }?;
-        let server = Standalone::start(settings, options.file.clone())
-            .await
-            .map_err(start_failure)?;
-        let settings = server.broker.settings();
-        let _pid_file = PidFile::create(Kind::Standalone, settings.bind_address, settings.port);
-        announce("The Name Server boot success.");
-        announce(&format!(
-            "Data is in {}",
-            std::path::absolute(&settings.root)?.display()
-        ));
-        let (name_server, broker) = (
-            Some(server.name_server.monitor()),
-            Some(server.broker.monitor()),
-        );
-        let mut router = Watched {
-            name_server,
-            broker,
-            ..Watched::default()
+            Err(cause) => tracing::warn!("the console is off: {cause}"),
         }
-        .routes();
-        if let Some(address) = listener.as_ref().map(TcpListener::local_addr).transpose()? {
-            match console::routes(&server.name_server(), address, false) {
-                Ok(console) => {
-                    router = router.merge(console);
-                    announce(&format!("The console is at http://{address}/"));
-                }
-                Err(cause) => tracing::warn!("the console is off: {cause}"),
-            }
-        }
-        serve_http(listener, settings.allow_lists(), router);
-        announce_broker(&settings);
-        until_stopped(&server.broker, stop).await?;
-        Ok(server.stop().await?)
-    })
+    }
+    serve_http(listener, settings.allow_lists(), router);
+    announce_broker(&settings);
+
+    wait_for_stop_signal(&server.broker, stop_signals).await;
+    Ok(server.stop().await?)
+}
+
+/// Takes any free port if the default one is in use, so that a second standalone server needs
+/// only the ports that its file names.
+fn bind_standalone_http(
+    settings: &BrokerSettings,
+    lines: &[Line],
+) -> Result<Option<TcpListener>, Failure> {
+    let is_port_configured = lines
+        .iter()
+        .any(|line| line.key == "metricsPromExporterPort");
+    match bind_http(settings.bind_address, settings.metrics_port) {
+        Err(_) if !is_port_configured => bind_http(settings.bind_address, Some(0)),
+        result => result,
+    }
+}
+
+/// Call this before the server starts, so that a port in use leaves the store untouched.
+fn bind_http(address: Option<IpAddr>, port: Option<u16>) -> Result<Option<TcpListener>, Failure> {
+    let Some(port) = port else {
+        return Ok(None);
+    };
+    let listener = net::bind(address, port).map_err(start_failure)?;
+    Ok(Some(listener))
+}
+
+/// The HTTP task ends only with the runtime, so that `/readyz` answers while the server stops.
+fn serve_http(listener: Option<TcpListener>, allow_lists: [&AllowList; 3], router: Router) {
+    if let Some(listener) = listener {
+        let allow_lists = allow_lists.map(AllowList::clone);
+        tokio::spawn(http::serve(listener, allow_lists, router));
+    }
+}
+
+/// Writes a boot line to the log file, and to stdout, where start scripts wait for it.
+fn announce(line: &str) {
+    tracing::info!(target: logging::FILE_ONLY, "{line}");
+    _ = writeln!(io::stdout(), "{line}");
+}
+
+fn announce_broker(settings: &BrokerSettings) {
+    let address = settings.address();
+    let mut line = format!("The broker[{}, {address}] boot success.", settings.name);
+    let name_servers = settings.name_servers.show();
+    if !name_servers.is_empty() {
+        line += &format!(" and name server is {name_servers}");
+    }
+    announce(&line);
 }

@@ -10,17 +10,19 @@ use retrorocket_remoting::net::NoRequests;
 use retrorocket_service::settings::{Host, NameServers};
 use retrorocket_store::SIDE_FOLDER;
 
+const DEFAULT_NAME_SERVER_PORT: u16 = 9876;
+
 pub struct Standalone {
     pub name_server: NameServer,
     pub broker: RunningBroker,
 }
 
 impl Standalone {
-    /// On loopback, with all data under `root`.
+    /// Settings that listen on loopback and keep all data under `root`.
     pub fn default_settings(root: &Path) -> BrokerSettings {
         let loopback = Host(Ipv4Addr::LOCALHOST.to_string());
         BrokerSettings {
-            name_servers: NameServers(vec!["127.0.0.1:9876".into()]),
+            name_servers: NameServers(vec![format!("127.0.0.1:{DEFAULT_NAME_SERVER_PORT}")]),
             client_host: loopback.clone(),
             replication_host: loopback,
             bind_address: Some(Ipv4Addr::LOCALHOST.into()),
@@ -31,35 +33,20 @@ impl Standalone {
         }
     }
 
-    /// The name server listens on the port of the first `namesrvAddr`, and shares the broker's address and lists.
+    /// Starts both servers. The name server takes the place of the first `namesrvAddr`.
     pub async fn start(mut settings: BrokerSettings, file: Option<PathBuf>) -> io::Result<Self> {
         if settings.has_failover {
             return Err(io::Error::other(
                 "enableControllerMode needs several brokers; run `namesrv` and `broker` apart",
             ));
         }
-        let port = settings
-            .name_servers
-            .0
-            .first()
-            .and_then(|address| address.rsplit_once(':')?.1.parse().ok());
-        let name_server = NameServer::start(
-            NameServerSettings {
-                port: port.unwrap_or(9876),
-                kv_path: settings.root.join(SIDE_FOLDER).join("kvConfig.json"),
-                bind_address: settings.bind_address,
-                client_allow_list: settings.client_allow_list.clone(),
-                admin_allow_list: settings.admin_allow_list.clone(),
-                replication_allow_list: settings.replication_allow_list.clone(),
-                ..NameServerSettings::default()
-            },
-            |_| Box::new(NoRequests),
-        )?;
-        let others = settings.name_servers.0.iter().skip(1).cloned();
-        settings.name_servers.0 = [local_address(&name_server)]
-            .into_iter()
-            .chain(others)
-            .collect();
+        let name_server =
+            NameServer::start(name_server_settings(&settings), |_| Box::new(NoRequests))?;
+
+        let mut addresses = vec![local_address(&name_server)];
+        addresses.extend(settings.name_servers.0.into_iter().skip(1));
+        settings.name_servers = NameServers(addresses);
+
         match RunningBroker::start(settings, file).await {
             Ok(broker) => Ok(Self {
                 name_server,
@@ -72,7 +59,8 @@ impl Standalone {
         }
     }
 
-    pub fn name_server(&self) -> String {
+    /// The `host:port` at which clients on this host reach the name server.
+    pub fn name_server_address(&self) -> String {
         local_address(&self.name_server)
     }
 
@@ -81,6 +69,24 @@ impl Standalone {
         self.name_server.stop().await;
         stopped
     }
+}
+
+/// The name server shares the broker's bind address, allow lists and store folder.
+fn name_server_settings(broker: &BrokerSettings) -> NameServerSettings {
+    NameServerSettings {
+        port: first_port(&broker.name_servers).unwrap_or(DEFAULT_NAME_SERVER_PORT),
+        kv_path: broker.root.join(SIDE_FOLDER).join("kvConfig.json"),
+        bind_address: broker.bind_address,
+        client_allow_list: broker.client_allow_list.clone(),
+        admin_allow_list: broker.admin_allow_list.clone(),
+        replication_allow_list: broker.replication_allow_list.clone(),
+        ..NameServerSettings::default()
+    }
+}
+
+fn first_port(name_servers: &NameServers) -> Option<u16> {
+    let (_host, port) = name_servers.0.first()?.rsplit_once(':')?;
+    port.parse().ok()
 }
 
 fn local_address(name_server: &NameServer) -> String {

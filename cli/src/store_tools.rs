@@ -1,19 +1,20 @@
 //! `retrorocket store`: check, print or repair the store of a stopped broker.
 
 use std::io::{self, Write};
+use std::ops::Range;
 use std::path::PathBuf;
 
-use anyhow::anyhow;
+use anyhow::{anyhow, ensure};
 use indicatif::{ProgressBar, ProgressStyle};
-use retrorocket_broker::{BrokerSettings, check_metadata};
-use retrorocket_message::compression;
-use retrorocket_message::properties;
-use retrorocket_message::record::{Record, sys_flag};
+use retrorocket_broker::BrokerSettings;
 use retrorocket_service::settings::{LogFormat, LogLevel};
 use retrorocket_store::{Config, Report};
-use serde_json::{Map, Value, json};
 
-use crate::{Failure, logging, serve};
+use crate::failure::Failure;
+use crate::{logging, record_json, serve};
+
+/// The store reports progress far more often than a bar is worth updating.
+const PROGRESS_STEP_BYTES: u64 = 4 << 20;
 
 #[derive(clap::Subcommand)]
 pub(crate) enum Tool {
@@ -54,34 +55,105 @@ impl Location {
         } else {
             BrokerSettings::default()
         };
-        settings.resolve(&serve::read_lines(self.file.as_deref())?)?;
+        let lines = serve::read_lines(self.file.as_deref())?;
+        settings.resolve(&lines)?;
         if !settings.log_folder.is_dir() {
-            return Err(anyhow!(
-                "there is no store: {} is not a folder; name the broker's file with -c",
-                settings.log_folder.display()
-            )
-            .into());
+            let folder = settings.log_folder.display();
+            let cause = anyhow!(
+                "there is no store: {folder} is not a folder; name the broker's file with -c"
+            );
+            return Err(cause.into());
         }
         eprintln!("store: {}", settings.root.display());
         Ok(settings.store_config())
     }
 }
 
-type Inspection = fn(Config, &mut dyn FnMut(u64, u64)) -> io::Result<Report>;
+impl Tool {
+    pub(crate) fn run(self) -> Result<(), Failure> {
+        logging::start(LogLevel::Warn, LogFormat::Text, None)?;
+        match self {
+            Self::Check(location) => check(&location.config()?)?,
+            Self::Repair(location) => repair(&location.config()?)?,
+            Self::Dump {
+                location,
+                from,
+                to,
+                topic,
+            } => {
+                let log_offsets = from..to.unwrap_or(u64::MAX);
+                dump(location.config()?, log_offsets, topic.as_deref())?;
+            }
+        }
+        Ok(())
+    }
+}
 
-/// Runs a check or a repair behind a progress bar, and prints what it found.
-fn inspect(config: Config, run: Inspection) -> Result<Report, Failure> {
+fn check(config: &Config) -> anyhow::Result<()> {
+    let report = scan_with_progress_bar(config.clone(), retrorocket_store::check)?;
+    print_report(&report);
+    retrorocket_broker::check_metadata(config)?;
+    ensure!(
+        report.problem_count == 0,
+        "problems: {}; see `retrorocket store repair`",
+        report.problem_count
+    );
+    if report.stopped_cleanly {
+        println!("no problems");
+    } else {
+        println!("no problems; repair it before handing it to Java");
+    }
+    Ok(())
+}
+
+fn repair(config: &Config) -> anyhow::Result<()> {
+    let report = scan_with_progress_bar(config.clone(), retrorocket_store::repair)?;
+    print_report(&report);
+    // Topics and groups that a crash left in the journal must reach the files that Java reads.
+    retrorocket_broker::settle_metadata(config)?;
+    println!(
+        "repaired; damaged stretches dropped from the log: {}",
+        report.damaged.len()
+    );
+    Ok(())
+}
+
+fn dump(config: Config, log_offsets: Range<u64>, topic: Option<&str>) -> io::Result<()> {
+    let mut out = io::BufWriter::new(io::stdout().lock());
+    let gaps = retrorocket_store::dump(config, log_offsets, &mut |record| {
+        if topic.is_none_or(|topic| topic.as_bytes() == record.topic) {
+            writeln!(out, "{}", record_json::to_json(&record))?;
+        }
+        Ok(())
+    })?;
+    out.flush()?;
+    for Range { start, end } in gaps {
+        eprintln!(
+            "warning: no readable record from log offset {start} to {end}; `store check` says why"
+        );
+    }
+    Ok(())
+}
+
+/// A check or a repair. It reports its progress as bytes done and bytes in all.
+type Scan = fn(Config, &mut dyn FnMut(u64, u64)) -> io::Result<Report>;
+
+fn scan_with_progress_bar(config: Config, scan: Scan) -> anyhow::Result<Report> {
     let style = ProgressStyle::with_template("{wide_bar} {bytes}/{total_bytes}, {eta} left")?;
-    let (bar, mut shown) = (ProgressBar::no_length().with_style(style), 0);
-    let report = run(config, &mut |done, total| {
-        if done >= shown {
-            shown = done + (4 << 20);
+    let bar = ProgressBar::no_length().with_style(style);
+    let mut next_update = 0;
+    let report = scan(config, &mut |done, total| {
+        if done >= next_update {
+            next_update = done + PROGRESS_STEP_BYTES;
             bar.set_length(total);
             bar.set_position(done);
         }
     });
     bar.finish_and_clear();
-    let report = report?;
+    Ok(report?)
+}
+
+fn print_report(report: &Report) {
     let stop = if report.stopped_cleanly {
         "stopped cleanly"
     } else {
@@ -91,95 +163,7 @@ fn inspect(config: Config, run: Inspection) -> Result<Report, Failure> {
         "log offsets {} to {}: {} records in {} queues; {stop}",
         report.log.start, report.log.end, report.records, report.queues
     );
-    report
-        .problems
-        .iter()
-        .for_each(|problem| println!("{problem}"));
-    Ok(report)
-}
-
-impl Tool {
-    pub(crate) fn run(self) -> Result<(), Failure> {
-        logging::start(LogLevel::Warn, LogFormat::Text, None, "")?;
-        match self {
-            Self::Check(location) => {
-                let config = location.config()?;
-                let report = inspect(config.clone(), retrorocket_store::check)?;
-                check_metadata(&config)?;
-                if report.problem_count > 0 {
-                    return Err(anyhow!(
-                        "problems: {}; see `retrorocket store repair`",
-                        report.problem_count
-                    )
-                    .into());
-                }
-                println!(
-                    "no problems{}",
-                    if report.stopped_cleanly {
-                        ""
-                    } else {
-                        "; repair it before handing it to Java"
-                    }
-                );
-            }
-            Self::Repair(location) => {
-                let config = location.config()?;
-                let report = inspect(config.clone(), retrorocket_store::repair)?;
-                // Topics and groups that a crash left in the journal must reach the files that Java reads.
-                retrorocket_broker::settle_metadata(&config)?;
-                println!(
-                    "repaired; damaged stretches dropped from the log: {}",
-                    report.damaged.len()
-                );
-            }
-            Self::Dump {
-                location,
-                from,
-                to,
-                topic,
-            } => {
-                let mut out = io::BufWriter::new(io::stdout().lock());
-                let gaps = retrorocket_store::dump(
-                    location.config()?,
-                    from..to.unwrap_or(u64::MAX),
-                    &mut |record| match &topic {
-                        Some(topic) if topic.as_bytes() != record.topic => Ok(()),
-                        _ => writeln!(out, "{}", describe(&record)),
-                    },
-                )?;
-                out.flush()?;
-                for gap in gaps {
-                    eprintln!(
-                        "warning: no readable record from log offset {} to {}; `store check` says why",
-                        gap.start, gap.end
-                    );
-                }
-            }
-        }
-        Ok(())
+    for problem in &report.problems {
+        println!("{problem}");
     }
-}
-
-pub(crate) fn describe(record: &Record<'_>) -> Value {
-    let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned();
-    let properties: Map<_, _> = properties::pairs(record.properties)
-        .map(|(name, value)| (text(name), text(value).into()))
-        .collect();
-    let mut body = Vec::new();
-    if record.sys_flag() & sys_flag::COMPRESSED == 0
-        || compression::inflate(record.sys_flag(), record.body, &mut body).is_err()
-    {
-        body = record.body.into();
-    }
-    let (body_key, body) = String::from_utf8(body).map_or_else(
-        |binary| ("bodyHex", hex::encode(binary.as_bytes())),
-        |text| ("body", text),
-    );
-    json!({
-        "logOffset": record.log_offset(), "msgId": record.id().to_string(), "topic": record.topic_name(),
-        "queueId": record.queue_id(), "queueOffset": record.queue_offset(), "sysFlag": record.sys_flag(),
-        "flag": record.flag(), "bornTime": record.born_time(), "bornHost": record.born_host().to_string(),
-        "storeTime": record.store_time(), "reconsumeTimes": record.reconsume_times(),
-        "preparedOffset": record.prepared_offset(), "properties": properties, body_key: body,
-    })
 }

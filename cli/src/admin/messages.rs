@@ -19,7 +19,7 @@ use serde_json::json;
 use super::Tool;
 use super::commands::{Print, Target};
 use super::output::{readable_time, say};
-use crate::store_tools::describe;
+use crate::record_json::to_json as describe;
 
 const BODY_FOLDER: &str = "/tmp/rocketmq/msgbodys";
 const FOLLOW_WAIT: Duration = Duration::from_secs(15);

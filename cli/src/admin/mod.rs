@@ -41,7 +41,7 @@ pub(crate) struct Invocation {
 }
 
 /// The original matches subcommands in any case.
-pub(crate) fn respell(arguments: &mut [OsString]) {
+pub(crate) fn correct_subcommand_case(arguments: &mut [OsString]) {
     let known = Command::augment_subcommands(clap::Command::new("admin"));
     if let Some(word) = arguments.iter_mut().find(|word| *word != "help")
         && let Some(command) = known

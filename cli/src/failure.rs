@@ -1,0 +1,59 @@
+//! Why the program fails, and the exit status that says so.
+
+use std::{fmt, io};
+
+/// The exit statuses that scripts can tell apart.
+pub(crate) mod status {
+    /// Any failure that has no status of its own.
+    pub(crate) const GENERAL: u8 = 1;
+    /// A write to disk failed, so the server can no longer promise that data is safe.
+    pub(crate) const WRITES_UNTRUSTED: u8 = 74;
+    /// The original's status for bad settings or a store that cannot be loaded.
+    pub(crate) const CANNOT_LOAD: u8 = 253;
+    /// The original's status for an unreadable settings file or a port in use.
+    pub(crate) const CANNOT_START: u8 = 255;
+    /// The status of the original's `mqshutdown` when it finds no server.
+    pub(crate) const NOT_RUNNING: u8 = 255;
+}
+
+/// A fatal cause, and the exit status that goes with it.
+pub(crate) struct Failure {
+    pub(crate) status: u8,
+    pub(crate) cause: anyhow::Error,
+}
+
+impl Failure {
+    pub(crate) fn new(status: u8, cause: impl Into<anyhow::Error>) -> Self {
+        Self {
+            status,
+            cause: cause.into(),
+        }
+    }
+
+    pub(crate) fn is_broken_pipe(&self) -> bool {
+        self.cause
+            .downcast_ref::<io::Error>()
+            .is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe)
+    }
+}
+
+impl<E: Into<anyhow::Error>> From<E> for Failure {
+    fn from(cause: E) -> Self {
+        Self::new(status::GENERAL, cause)
+    }
+}
+
+impl fmt::Display for Failure {
+    /// Writes the cause and its sources, joined by colons.
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut text = self.cause.to_string();
+        for source in self.cause.chain().skip(1) {
+            let source = source.to_string();
+            // Some errors quote their own source, which should not appear twice.
+            if !text.ends_with(&source) {
+                text = format!("{text}: {source}");
+            }
+        }
+        out.write_str(&text)
+    }
+}
