@@ -54,7 +54,7 @@ enum Command {
     #[command(subcommand)]
     Store(store_tools::Tool),
     /// Put load on any RocketMQ-compatible broker
-    Bench(bench::Bench),
+    Bench(bench::Options),
     /// Print a shell's completion script
     Completions { shell: clap_complete::Shell },
 }
@@ -92,7 +92,7 @@ fn run(command: Command) -> Result<(), Failure> {
         Command::Shutdown(shutdown) => shutdown.run()?,
         Command::Health => pid_files::check_health()?,
         Command::Store(tool) => tool.run()?,
-        Command::Bench(bench) => bench.run()?,
+        Command::Bench(options) => bench::run(&options)?,
         Command::Completions { shell } => print_completions(shell)?,
     }
     Ok(())

@@ -1,18 +1,34 @@
-//! The floor: a server that reads each frame and answers as if it had stored it. No broker can be faster.
+//! The floor: a server that reads each frame and answers as if it had stored a message.
+//!
+//! No broker can be faster, so a run against the floor shows the limit of the network and of the
+//! generator.
 
 use std::net::SocketAddr;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
+use retrorocket_remoting::code;
 use retrorocket_remoting::frame::Frame;
 use retrorocket_remoting::net::{self, Handler, Limits, Replies, Server};
 use retrorocket_remoting::requests::Sent;
 
-struct Floor(Sent);
+struct Floor {
+    reply: Sent,
+}
+
+impl Floor {
+    fn new() -> Self {
+        let reply = Sent {
+            message_id: "0".repeat(32),
+            ..Sent::default()
+        };
+        Self { reply }
+    }
+}
 
 impl Handler for Floor {
     fn request(&mut self, frame: &Frame<'_>, out: &mut Replies) {
-        frame.reply_to().send(out, 0, "", &self.0);
+        frame.reply_to().send(out, code::SUCCESS, "", &self.reply);
     }
 }
 
@@ -26,12 +42,8 @@ pub(super) fn serve(address: &str) -> Result<()> {
             files: 0,
             idle: Duration::ZERO,
         });
-        server.listen(net::bind(Some(address.ip()), address.port())?, |_| {
-            Some(Floor(Sent {
-                message_id: "0".repeat(32),
-                ..Sent::default()
-            }))
-        });
+        let listener = net::bind(Some(address.ip()), address.port())?;
+        server.listen(listener, |_| Some(Floor::new()));
         println!("The floor boot success.");
         std::future::pending().await
     })

@@ -1,113 +1,161 @@
-//! Open-loop load. Times count from when a send was due, so a stall is charged to every message it delays.
+//! The `latency` workload: open-loop sends at a fixed rate, to a consumer that waits for them.
+//!
+//! Times count from when a send was due, so a stall is charged to every message that it delays.
 
-use std::io::Write;
+use std::io::{self, Write};
+use std::net::TcpStream;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use retrorocket_remoting::code;
-use retrorocket_remoting::frame;
-use retrorocket_remoting::net::Peer;
 
-use super::wire::{self, Sender, Wire};
-use super::{Bench, Outcome, Percentiles, queue_ends};
+use super::connection::{ControlConnection, LoadConnection, describe_refusal, write_request};
+use super::messages::{self, SendWriter};
+use super::options::Options;
+use super::outcome::{Outcome, Tally};
+use super::queues::{self, Queue};
 
 const HOLD_MILLIS: i64 = 15_000;
+/// The first send waits this long, so that the consumer's pulls reach the broker before it.
+const START_DELAY: Duration = Duration::from_millis(200);
 
-pub(super) async fn run(bench: &Bench, broker: &Peer) -> Result<Outcome> {
-    bench.create_topics(broker).await?;
-    let queues = bench.queue_names();
-    let mut next = queue_ends(broker, &queues).await?;
-    let ask = |out: &mut Vec<u8>, index: usize, offset| {
-        frame::write_request(
-            out,
-            index as i32,
-            false,
-            &wire::pull_request(&queues[index], offset, HOLD_MILLIS),
-        );
+/// When each message is due. Messages are numbered from zero.
+#[derive(Clone, Copy)]
+struct Schedule {
+    start: Instant,
+    interval_seconds: f64,
+    messages: u64,
+}
+
+impl Schedule {
+    fn due(&self, number: u64) -> Instant {
+        self.start + Duration::from_secs_f64(self.interval_seconds * number as f64)
+    }
+}
+
+pub(super) async fn run(options: &Options) -> Result<Outcome> {
+    let control = ControlConnection::open(&options.address).await?;
+    queues::create_topics(&control.peer, options).await?;
+    let queues = queues::all(options);
+    let ends = queues::end_offsets(&control.peer, &queues).await?;
+    let consumer = LoadConnection::open(&options.address).await?;
+    let producer = LoadConnection::open(&options.address).await?;
+    let (producer, socket) = producer.with_writer()?;
+
+    let schedule = Schedule {
+        start: Instant::now() + START_DELAY,
+        interval_seconds: 1.0 / f64::from(options.rate),
+        messages: options.seconds * u64::from(options.rate),
     };
-    let mut consumer = Wire::connect(&bench.address).await?;
-    next.iter()
-        .enumerate()
-        .for_each(|(index, offset)| ask(&mut consumer.out, index, *offset));
-    let (mut producer, mut socket) = Wire::connect(&bench.address).await?.with_writer()?;
-
-    let (total, started) = (
-        bench.seconds * u64::from(bench.rate),
-        Instant::now() + Duration::from_millis(200),
-    );
-    let interval = 1.0 / f64::from(bench.rate);
-    let due = move |number: u64| started + Duration::from_secs_f64(interval * number as f64);
-    // Its own thread, since a runtime's timers are only good to a millisecond.
-    let (mut sender, targets) = (Sender::new(bench.body_bytes), queues.clone());
-    let pacer = tokio::task::spawn_blocking(move || {
-        #[cfg(target_os = "linux")]
-        rustix::thread::set_current_timer_slack(std::num::NonZeroU64::new(1))?;
-        for number in 0..total {
-            let mut out = Vec::new();
-            sender.write(
-                &mut out,
-                number as i32,
-                &targets[number as usize % targets.len()],
-                number,
-            );
-            std::thread::sleep(due(number).saturating_duration_since(Instant::now()));
-            let mut rest = &out[..];
-            while !rest.is_empty() {
-                match socket.write(rest) {
-                    Err(error) if error.kind() == std::io::ErrorKind::WouldBlock => {
-                        std::thread::yield_now()
-                    }
-                    written => rest = &rest[written?..],
-                }
-            }
-        }
-        anyhow::Ok(())
+    // The sends have a thread of their own, since a runtime's timers are good to a millisecond.
+    let sending = tokio::task::spawn_blocking({
+        let writer = SendWriter::new(options.body_bytes);
+        let queues = queues.clone();
+        move || send_on_schedule(socket, writer, &queues, schedule)
     });
+    let (mut deliveries, answers, ()) = tokio::try_join!(
+        time_deliveries(consumer, &queues, ends, schedule),
+        time_answers(producer, schedule),
+        async { sending.await? },
+    )?;
 
-    let (mut answers, mut deliveries) = (Outcome::default(), Outcome::default());
-    let hear_answers = async {
-        while answers.count < total {
-            producer
-                .turn(|answer, _| {
-                    ensure!(
-                        answer.code == code::SUCCESS,
-                        "a send failed with {}",
-                        wire::describe(answer)
-                    );
-                    answers.count += 1;
-                    answers.sample(due(answer.opaque as u32 as u64).elapsed());
-                    Ok(())
-                })
-                .await?;
+    let mut outcome = Outcome::new(vec![answers], schedule.start.elapsed());
+    outcome.delivery_micros = deliveries.percentiles();
+    Ok(outcome)
+}
+
+/// A send's `opaque` is the number of its message.
+fn send_on_schedule(
+    mut socket: TcpStream,
+    mut writer: SendWriter,
+    queues: &[Queue],
+    schedule: Schedule,
+) -> Result<()> {
+    // By default Linux lets a sleep run 50 µs over, which would count as latency.
+    #[cfg(target_os = "linux")]
+    rustix::thread::set_current_timer_slack(std::num::NonZeroU64::new(1))?;
+
+    for number in 0..schedule.messages {
+        let queue = &queues[number as usize % queues.len()];
+        let mut frame = Vec::new();
+        writer.write(&mut frame, number as i32, queue, number);
+        let due = schedule.due(number);
+        std::thread::sleep(due.saturating_duration_since(Instant::now()));
+        write_all_spinning(&mut socket, &frame)?;
+    }
+    Ok(())
+}
+
+/// The socket is shared with the runtime, so a write to it fails where it would otherwise block.
+fn write_all_spinning(socket: &mut TcpStream, mut bytes: &[u8]) -> io::Result<()> {
+    while !bytes.is_empty() {
+        match socket.write(bytes) {
+            Ok(written) => bytes = &bytes[written..],
+            Err(error) if error.kind() == io::ErrorKind::WouldBlock => std::thread::yield_now(),
+            Err(error) => return Err(error),
         }
-        anyhow::Ok(())
+    }
+    Ok(())
+}
+
+async fn time_answers(mut producer: LoadConnection, schedule: Schedule) -> Result<Tally> {
+    let mut answers = Tally::default();
+    while answers.count < schedule.messages {
+        producer
+            .exchange(|answer, _| {
+                ensure!(
+                    answer.code == code::SUCCESS,
+                    "a send failed with {}",
+                    describe_refusal(answer)
+                );
+                let number = u64::from(answer.opaque as u32);
+                answers.count += 1;
+                answers.add_sample(schedule.due(number).elapsed());
+                Ok(())
+            })
+            .await?;
+    }
+    Ok(answers)
+}
+
+/// Keeps one held pull open for each queue. A pull's `opaque` is the index of its queue.
+async fn time_deliveries(
+    mut consumer: LoadConnection,
+    queues: &[Queue],
+    mut next_offsets: Vec<i64>,
+    schedule: Schedule,
+) -> Result<Tally> {
+    let write_pull = |output: &mut Vec<u8>, index: usize, offset: i64| {
+        let request = messages::pull_request(&queues[index], offset, HOLD_MILLIS);
+        write_request(output, index as i32, &request);
     };
-    let consume = async {
-        while deliveries.count < total {
-            consumer
-                .turn(|answer, out| {
-                    ensure!(
-                        matches!(answer.code, code::SUCCESS | code::PULL_NOT_FOUND),
-                        "a pull failed with {}",
-                        wire::describe(answer)
-                    );
-                    let next = next
-                        .get_mut(answer.opaque as usize)
-                        .context("an answer to no request")?;
-                    wire::check_records(answer.body, next, |record| {
-                        deliveries.count += 1;
-                        deliveries.sample(due(wire::number_of(record).min(total)).elapsed());
-                    })?;
-                    ask(out, answer.opaque as usize, *next);
-                    Ok(())
-                })
-                .await?;
-        }
-        anyhow::Ok(())
-    };
-    tokio::try_join!(consume, hear_answers, async { pacer.await? })?;
-    Ok(Outcome {
-        delivery_micros: Percentiles::of(deliveries.samples),
-        ..Outcome::sum(vec![answers], started)
-    })
+    for (index, offset) in next_offsets.iter().enumerate() {
+        write_pull(&mut consumer.output, index, *offset);
+    }
+
+    let mut deliveries = Tally::default();
+    while deliveries.count < schedule.messages {
+        consumer
+            .exchange(|answer, output| {
+                ensure!(
+                    matches!(answer.code, code::SUCCESS | code::PULL_NOT_FOUND),
+                    "a pull failed with {}",
+                    describe_refusal(answer)
+                );
+                let index = answer.opaque as usize;
+                let next_offset = next_offsets
+                    .get_mut(index)
+                    .context("an answer to no request")?;
+                *next_offset = messages::check_records(answer.body, *next_offset, |record| {
+                    // Another producer's message may hold a number too large to make a time of.
+                    let number = messages::number_of(record).min(schedule.messages);
+                    deliveries.count += 1;
+                    deliveries.add_sample(schedule.due(number).elapsed());
+                })?;
+                write_pull(output, index, *next_offset);
+                Ok(())
+            })
+            .await?;
+    }
+    Ok(deliveries)
 }

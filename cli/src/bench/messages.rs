@@ -1,0 +1,112 @@
+//! The messages of the load: how they are sent, pulled and checked.
+//!
+//! Each message has a number, which is both the start of its body and part of its key.
+
+use std::io::Write;
+
+use anyhow::{Result, ensure};
+use retrorocket_fastjson::Text;
+use retrorocket_message::names::{TEMPLATE_TOPIC, TOOLS_GROUP};
+use retrorocket_message::record::Record;
+use retrorocket_message::{now_millis, properties};
+use retrorocket_remoting::requests::{PullMessage, SendMessage, pull_flag};
+
+use super::connection::write_request;
+use super::queues::Queue;
+
+/// A `hold_millis` with which a pull is answered at once, even if there is no message.
+pub(super) const NO_HOLD: i64 = 0;
+
+/// Writes sends as the Java client does, each with a tag and a key of its own.
+pub(super) struct SendWriter {
+    body: Vec<u8>,
+    properties: Vec<u8>,
+    born_time: i64,
+}
+
+impl SendWriter {
+    pub(super) fn new(body_bytes: u32) -> Self {
+        let mut body = vec![0; body_bytes as usize];
+        fastrand::fill(&mut body);
+        Self {
+            body,
+            properties: Vec::new(),
+            born_time: now_millis(),
+        }
+    }
+
+    pub(super) fn write(&mut self, output: &mut Vec<u8>, opaque: i32, queue: &Queue, number: u64) {
+        self.body[..size_of::<u64>()].copy_from_slice(&number.to_be_bytes());
+        self.properties.clear();
+        _ = write!(
+            self.properties,
+            "KEYS\x01order-{number:x}\x02WAIT\x01true\x02TAGS\x01TagA\x02"
+        );
+        let send = SendMessage {
+            producer_group: Some(Text::plain(b"bench")),
+            topic: (&queue.topic).into(),
+            template_topic: Some(Text::plain(TEMPLATE_TOPIC.as_bytes())),
+            template_queues: Some(4),
+            queue_id: queue.id,
+            born_time: self.born_time,
+            properties: Some(Text::plain(&self.properties)),
+            reconsume_times: Some(0),
+            unit_mode: Some(false),
+            body: &self.body,
+            ..SendMessage::default()
+        };
+        write_request(output, opaque, &send);
+    }
+}
+
+pub(super) fn number_of(record: &Record<'_>) -> u64 {
+    match record.body.first_chunk() {
+        Some(bytes) => u64::from_be_bytes(*bytes),
+        None => 0,
+    }
+}
+
+pub(super) fn key_matches_body(record: &Record<'_>) -> bool {
+    let key = format!("order-{:x}", number_of(record));
+    properties::get_str(record.properties, properties::KEYS) == Some(&key)
+}
+
+pub(super) fn pull_request(queue: &Queue, queue_offset: i64, hold_millis: i64) -> PullMessage<'_> {
+    let mut sys_flag = pull_flag::HAS_SUBSCRIPTION;
+    if hold_millis != NO_HOLD {
+        sys_flag |= pull_flag::MAY_HOLD;
+    }
+    PullMessage {
+        group: TOOLS_GROUP.into(),
+        topic: (&queue.topic).into(),
+        queue_id: queue.id,
+        queue_offset,
+        max_messages: 32,
+        sys_flag,
+        hold_millis,
+        expression: Some("*".into()),
+        ..PullMessage::default()
+    }
+}
+
+/// Visits the records of a pull's answer, which must be intact and have consecutive offsets from
+/// `first_offset` on. Returns the offset after the last record.
+pub(super) fn check_records(
+    body: &[u8],
+    first_offset: i64,
+    mut visit: impl FnMut(&Record<'_>),
+) -> Result<i64> {
+    let mut expected = first_offset;
+    for record in Record::all(body) {
+        let record = record?;
+        record.check_body()?;
+        ensure!(
+            record.queue_offset() == expected as u64,
+            "got offset {} in place of {expected}",
+            record.queue_offset()
+        );
+        expected += 1;
+        visit(&record);
+    }
+    Ok(expected)
+}

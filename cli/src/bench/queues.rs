@@ -1,0 +1,77 @@
+//! The topics and queues that the load goes to.
+
+use std::fmt;
+
+use anyhow::{Context, Result};
+use retrorocket_message::names::TEMPLATE_TOPIC;
+use retrorocket_remoting::bodies::perm;
+use retrorocket_remoting::net::Peer;
+use retrorocket_remoting::requests::{GetMaxOffset, PutTopic};
+
+use super::connection::TIMEOUT;
+use super::options::Options;
+
+const OFFSET_REQUESTS_IN_FLIGHT: usize = 256;
+
+#[derive(Clone)]
+pub(super) struct Queue {
+    pub(super) topic: String,
+    pub(super) id: i32,
+}
+
+impl fmt::Display for Queue {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(out, "({:?}, {})", self.topic, self.id)
+    }
+}
+
+/// Consecutive queues belong to different topics, which is the harder case for a broker.
+pub(super) fn all(options: &Options) -> Vec<Queue> {
+    let mut queues = Vec::new();
+    for id in 0..options.queues as i32 {
+        for topic in options.topic_names() {
+            queues.push(Queue { topic, id });
+        }
+    }
+    queues
+}
+
+pub(super) async fn create_topics(broker: &Peer, options: &Options) -> Result<()> {
+    for topic in options.topic_names() {
+        let request = PutTopic {
+            topic,
+            template_topic: Some(TEMPLATE_TOPIC.into()),
+            read_queues: options.queues as i32,
+            write_queues: options.queues as i32,
+            perm: perm::READ_WRITE,
+            filter_type: "SINGLE_TAG".into(),
+            sys_flag: Some(0),
+            order: Some(false),
+        };
+        broker
+            .call(&request, TIMEOUT)
+            .await
+            .with_context(|| format!("cannot create {}", request.topic))?;
+    }
+    Ok(())
+}
+
+/// For each queue, the offset that its next message will get.
+pub(super) async fn end_offsets(broker: &Peer, queues: &[Queue]) -> Result<Vec<i64>> {
+    let mut ends = Vec::new();
+    for batch in queues.chunks(OFFSET_REQUESTS_IN_FLIGHT) {
+        let mut exchanges = Vec::new();
+        for queue in batch {
+            let request = GetMaxOffset {
+                topic: queue.topic.clone(),
+                queue_id: queue.id,
+            };
+            exchanges.push(broker.exchange(&request, TIMEOUT));
+        }
+        for exchange in exchanges {
+            let (_code, reply) = exchange.finish().await?;
+            ends.push(reply.offset);
+        }
+    }
+    Ok(ends)
+}
