@@ -5,15 +5,19 @@
 
 mod admin;
 mod bench;
+mod cluster;
 mod console;
 mod failure;
 mod http;
 mod logging;
+mod operations;
+mod output;
 mod pid_files;
 mod process;
 mod record_json;
 mod serve;
 mod store_tools;
+mod time;
 
 use std::ffi::OsString;
 use std::io::{self, Write};

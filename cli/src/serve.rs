@@ -371,7 +371,8 @@ async fn run_standalone(
     let mut router = monitors.routes();
     if let Some(listener) = &listener {
         let address = listener.local_addr()?;
-        match console::routes(&server.name_server_address(), address, false) {
+        let name_server = server.name_server_address();
+        match console::routes(&name_server, address, console::Mode::ReadWrite) {
             Ok(console) => {
                 router = router.merge(console);
                 announce(&format!("The console is at http://{address}/"));

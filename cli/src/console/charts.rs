@@ -1,61 +1,79 @@
 //! Line charts, as inline SVG. The style sheet recolours them for a dark page.
 
+use anyhow::Result;
 use maud::{Markup, PreEscaped};
 use plotters::prelude::*;
 
-const COLOURS: [RGBColor; 2] = [RGBColor(232, 89, 12), RGBColor(28, 126, 214)];
+const SIZE_PIXELS: (u32, u32) = (560, 190);
+const SERIES_COLOURS: [RGBColor; 2] = [RGBColor(232, 89, 12), RGBColor(28, 126, 214)];
 const GREY: RGBColor = RGBColor(134, 142, 150);
+/// The axes reach at least this far, so that a new or idle cluster still gets a readable chart.
+const MIN_SPAN_SECONDS: f64 = 30.0;
+const MIN_TOP_VALUE: f64 = 4.0;
+/// The value axis is this much taller than the highest point.
+const HEADROOM: f64 = 1.15;
 
-fn short(value: &f64) -> String {
+pub(super) struct Point {
+    pub(super) seconds_ago: f64,
+    pub(super) value: f64,
+}
+
+/// Draws one or two series.
+pub(super) fn line_chart(series: &[Vec<Point>]) -> Result<Markup> {
+    let mut svg = String::new();
+    draw(&mut svg, series)?;
+    // A chart holds only numbers and fixed labels, so it needs no escaping.
+    Ok(PreEscaped(svg))
+}
+
+fn draw(svg: &mut String, series: &[Vec<Point>]) -> Result<()> {
+    let mut span_seconds = MIN_SPAN_SECONDS;
+    let mut top_value = MIN_TOP_VALUE;
+    for point in series.iter().flatten() {
+        span_seconds = span_seconds.max(point.seconds_ago);
+        top_value = top_value.max(point.value);
+    }
+
+    let area = SVGBackend::with_string(svg, SIZE_PIXELS).into_drawing_area();
+    let mut chart = ChartBuilder::on(&area)
+        .margin(8)
+        .margin_right(20)
+        .x_label_area_size(20)
+        .y_label_area_size(44)
+        .build_cartesian_2d(-span_seconds..0.0, 0.0..top_value * HEADROOM)?;
+    chart
+        .configure_mesh()
+        .disable_x_mesh()
+        .max_light_lines(0)
+        .bold_line_style(GREY.mix(0.2))
+        .axis_style(TRANSPARENT)
+        .x_labels(7)
+        .y_labels(5)
+        .label_style(("sans-serif", 14, &GREY))
+        .x_label_formatter(&time_label)
+        .y_label_formatter(&value_label)
+        .draw()?;
+    for (points, colour) in series.iter().zip(SERIES_COLOURS) {
+        let coordinates = points.iter().map(|point| (-point.seconds_ago, point.value));
+        let filled = AreaSeries::new(coordinates, 0.0, colour.mix(0.1));
+        chart.draw_series(filled.border_style(colour.stroke_width(2)))?;
+    }
+    area.present()?;
+    Ok(())
+}
+
+fn time_label(seconds: &f64) -> String {
+    if *seconds == 0.0 {
+        "now".into()
+    } else {
+        format!("{seconds} s")
+    }
+}
+
+fn value_label(value: &f64) -> String {
     match *value {
         1e6.. => format!("{}M", value / 1e6),
         1e3.. => format!("{}k", value / 1e3),
         _ => value.to_string(),
     }
-}
-
-/// Each point is the seconds before now, and a value. No text of a user's goes in.
-pub(super) fn lines(series: &[Vec<(f64, f64)>]) -> anyhow::Result<Markup> {
-    let (span, top) = series
-        .iter()
-        .flatten()
-        .fold((30.0, 4.0), |(span, top), point| {
-            (point.0.max(span), point.1.max(top))
-        });
-    let mut svg = String::new();
-    {
-        let area = SVGBackend::with_string(&mut svg, (560, 190)).into_drawing_area();
-        let mut builder = ChartBuilder::on(&area);
-        let mut chart = builder
-            .margin(8)
-            .margin_right(20)
-            .x_label_area_size(20)
-            .y_label_area_size(44)
-            .build_cartesian_2d(-span..0.0, 0.0..top * 1.15)?;
-        let mut mesh = chart.configure_mesh();
-        mesh.disable_x_mesh()
-            .max_light_lines(0)
-            .bold_line_style(GREY.mix(0.2))
-            .axis_style(TRANSPARENT);
-        mesh.x_labels(7)
-            .y_labels(5)
-            .label_style(("sans-serif", 14, &GREY))
-            .y_label_formatter(&short);
-        mesh.x_label_formatter(&|seconds| {
-            if *seconds == 0.0 {
-                "now".into()
-            } else {
-                format!("{seconds} s")
-            }
-        })
-        .draw()?;
-        for (points, colour) in series.iter().zip(COLOURS) {
-            let points = points.iter().map(|(ago, value)| (-ago, *value));
-            chart.draw_series(
-                AreaSeries::new(points, 0.0, colour.mix(0.1)).border_style(colour.stroke_width(2)),
-            )?;
-        }
-        area.present()?;
-    }
-    Ok(PreEscaped(svg))
 }

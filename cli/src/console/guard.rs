@@ -1,6 +1,8 @@
-//! Who may use the console. Other sites can make a browser send requests here, by a form or by rebinding their name.
+//! Who may use the console.
+//!
+//! Another site can make a browser send requests here, with a form or by rebinding its own host
+//! name to a loopback address. So even a console on loopback checks where a request comes from.
 
-use std::collections::BTreeMap;
 use std::net::{IpAddr, SocketAddr};
 
 use anyhow::{Result, anyhow, ensure};
@@ -10,116 +12,163 @@ use axum::response::{IntoResponse, Response};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use subtle::ConstantTimeEq;
 
-use super::TOKEN_VARIABLE;
+use super::fields::Fields;
 
+const TOKEN_VARIABLE: &str = "RETROROCKET_CONSOLE_TOKEN";
 const MIN_TOKEN_BYTES: usize = 12;
+const FORM_SECRET_BYTES: usize = 16;
+const LOGIN_CHALLENGE: &str = "Basic realm=\"Retrorocket\", charset=\"UTF-8\"";
 
-pub(super) const HEADERS: [(&str, &str); 4] = [
+/// The headers that every page is sent with.
+pub(super) const RESPONSE_HEADERS: [(&str, &str); 4] = [
     (
         "content-security-policy",
-        "default-src 'none'; style-src 'self'; script-src 'self'; connect-src 'self'; img-src data:; form-action 'self'; \
-         frame-ancestors 'none'; base-uri 'none'",
+        "default-src 'none'; style-src 'self'; script-src 'self'; connect-src 'self'; \
+         img-src data:; form-action 'self'; frame-ancestors 'none'; base-uri 'none'",
     ),
     ("x-content-type-options", "nosniff"),
     ("referrer-policy", "same-origin"),
     ("cache-control", "no-store"),
 ];
 
-pub(super) struct Guard {
-    token: Option<String>,
-    /// In every form. No other site can read it.
-    pub(super) form_secret: String,
-    pub(super) is_read_only: bool,
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Mode {
+    ReadWrite,
+    ReadOnly,
 }
 
-fn is_same(given: &[u8], secret: &str) -> bool {
-    given.ct_eq(secret.as_bytes()).into()
+pub(super) enum Refusal {
+    NotLoggedIn,
+    ForeignHost,
+    ReadOnly,
+    CrossSite,
+    WrongFormSecret,
+}
+
+impl IntoResponse for Refusal {
+    fn into_response(self) -> Response {
+        let reason = match self {
+            Self::NotLoggedIn => {
+                let challenge = [(header::WWW_AUTHENTICATE, LOGIN_CHALLENGE)];
+                let text = "Log in with any name, and the token as the password.\n";
+                return (StatusCode::UNAUTHORIZED, challenge, text).into_response();
+            }
+            Self::ForeignHost => {
+                "Without a token, the console answers only as localhost or a loopback address."
+            }
+            Self::ReadOnly => "This console is read-only.",
+            Self::CrossSite => "This request comes from another site.",
+            Self::WrongFormSecret => {
+                "This form is not from this run of the console; load its page again."
+            }
+        };
+        (StatusCode::FORBIDDEN, format!("{reason}\n")).into_response()
+    }
+}
+
+pub(super) struct Guard {
+    /// The password. Only a console on loopback may go without one.
+    token: Option<String>,
+    form_secret: String,
+    mode: Mode,
 }
 
 impl Guard {
-    pub(super) fn new(
-        address: SocketAddr,
-        token: Option<String>,
-        is_read_only: bool,
-    ) -> Result<Self> {
+    /// Reads the token from the environment.
+    pub(super) fn new(address: SocketAddr, mode: Mode) -> Result<Self> {
+        let token = std::env::var(TOKEN_VARIABLE).ok();
         let token = token.filter(|token| !token.is_empty());
-        ensure!(
-            token.is_some() || address.ip().is_loopback(),
-            "a console on {address} needs a password in {TOKEN_VARIABLE}"
-        );
-        ensure!(
-            token.iter().all(|it| it.len() >= MIN_TOKEN_BYTES),
-            "{TOKEN_VARIABLE} needs {MIN_TOKEN_BYTES} characters or more"
-        );
-        let mut secret = [0; 16];
+        match &token {
+            Some(token) => ensure!(
+                token.len() >= MIN_TOKEN_BYTES,
+                "{TOKEN_VARIABLE} needs {MIN_TOKEN_BYTES} characters or more"
+            ),
+            None => ensure!(
+                address.ip().is_loopback(),
+                "a console on {address} needs a password in {TOKEN_VARIABLE}"
+            ),
+        }
+        let mut secret = [0; FORM_SECRET_BYTES];
         getrandom::fill(&mut secret)
             .map_err(|error| anyhow!("the system gives no random numbers: {error}"))?;
         Ok(Self {
             token,
             form_secret: hex::encode(secret),
-            is_read_only,
+            mode,
         })
     }
 
-    pub(super) fn refusal(
+    pub(super) fn mode(&self) -> Mode {
+        self.mode
+    }
+
+    /// Every form carries this. No other site can read it, so no other site can forge a form.
+    pub(super) fn form_secret(&self) -> &str {
+        &self.form_secret
+    }
+
+    pub(super) fn check(
         &self,
         method: &Method,
         headers: &HeaderMap,
-        fields: &BTreeMap<String, String>,
-    ) -> Option<Response> {
-        let text = |name: &str| {
-            headers
-                .get(name)
-                .and_then(|value| value.to_str().ok())
-                .unwrap_or_default()
-        };
-        if let Some(token) = &self.token {
-            let login = text("authorization")
-                .strip_prefix("Basic ")
-                .and_then(|it| BASE64_STANDARD.decode(it).ok())
-                .unwrap_or_default();
-            if !is_same(
-                login
-                    .splitn(2, |byte| *byte == b':')
-                    .nth(1)
-                    .unwrap_or_default(),
-                token,
-            ) {
-                let challenge = [(
-                    header::WWW_AUTHENTICATE,
-                    "Basic realm=\"Retrorocket\", charset=\"UTF-8\"",
-                )];
-                return Some(
-                    (
-                        StatusCode::UNAUTHORIZED,
-                        challenge,
-                        "Log in with any name, and the token as the password.\n",
-                    )
-                        .into_response(),
-                );
-            }
+        fields: &Fields,
+    ) -> Result<(), Refusal> {
+        self.check_may_read(headers)?;
+        if method != Method::GET {
+            self.check_may_change(headers, fields)?;
         }
-        let is_local = text("host").parse::<Authority>().is_ok_and(|authority| {
-            let host = authority.host().trim_matches(['[', ']']);
-            host == "localhost" || host.parse::<IpAddr>().is_ok_and(|ip| ip.is_loopback())
-        });
-        let reason = match () {
-            () if self.token.is_none() && !is_local => {
-                "Without a token, the console answers only as localhost or a loopback address."
-            }
-            () if method == Method::GET => return None,
-            () if self.is_read_only => "This console is read-only.",
-            () if matches!(text("sec-fetch-site"), "cross-site" | "same-site") => {
-                "This request comes from another site."
-            }
-            () if fields
-                .get("secret")
-                .is_some_and(|it| is_same(it.as_bytes(), &self.form_secret)) =>
-            {
-                return None;
-            }
-            () => "This form is not from this run of the console; load its page again.",
-        };
-        Some((StatusCode::FORBIDDEN, format!("{reason}\n")).into_response())
+        Ok(())
     }
+
+    fn check_may_read(&self, headers: &HeaderMap) -> Result<(), Refusal> {
+        if let Some(token) = &self.token {
+            let password = basic_password(headers).unwrap_or_default();
+            if !equals_in_constant_time(&password, token) {
+                return Err(Refusal::NotLoggedIn);
+            }
+        } else if !is_addressed_to_loopback(headers) {
+            return Err(Refusal::ForeignHost);
+        }
+        Ok(())
+    }
+
+    fn check_may_change(&self, headers: &HeaderMap, fields: &Fields) -> Result<(), Refusal> {
+        if self.mode == Mode::ReadOnly {
+            return Err(Refusal::ReadOnly);
+        }
+        let site = header_text(headers, "sec-fetch-site");
+        if matches!(site, "cross-site" | "same-site") {
+            return Err(Refusal::CrossSite);
+        }
+        let secret = fields.get_untrimmed("secret");
+        if !equals_in_constant_time(secret.as_bytes(), &self.form_secret) {
+            return Err(Refusal::WrongFormSecret);
+        }
+        Ok(())
+    }
+}
+
+/// A header that is missing or is not text reads as empty.
+fn header_text<'a>(headers: &'a HeaderMap, name: &str) -> &'a str {
+    let text = headers.get(name).and_then(|value| value.to_str().ok());
+    text.unwrap_or_default()
+}
+
+fn basic_password(headers: &HeaderMap) -> Option<Vec<u8>> {
+    let encoded = header_text(headers, "authorization").strip_prefix("Basic ")?;
+    let login = BASE64_STANDARD.decode(encoded).ok()?;
+    let colon = login.iter().position(|byte| *byte == b':')?;
+    Some(login[colon + 1..].to_vec())
+}
+
+fn is_addressed_to_loopback(headers: &HeaderMap) -> bool {
+    let Ok(authority) = header_text(headers, "host").parse::<Authority>() else {
+        return false;
+    };
+    let host = authority.host().trim_matches(['[', ']']);
+    host == "localhost" || host.parse::<IpAddr>().is_ok_and(|ip| ip.is_loopback())
+}
+
+fn equals_in_constant_time(given: &[u8], secret: &str) -> bool {
+    given.ct_eq(secret.as_bytes()).into()
 }

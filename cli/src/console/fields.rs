@@ -1,0 +1,35 @@
+//! The fields of a request: the query of a GET, or the form of a POST.
+
+use std::collections::BTreeMap;
+
+use anyhow::{Result, ensure};
+
+pub(super) struct Fields {
+    values: BTreeMap<String, String>,
+}
+
+impl Fields {
+    pub(super) fn new(values: BTreeMap<String, String>) -> Self {
+        Self { values }
+    }
+
+    /// The value without the blanks around it. A missing field reads as empty.
+    pub(super) fn get(&self, name: &str) -> &str {
+        self.get_untrimmed(name).trim()
+    }
+
+    pub(super) fn get_untrimmed(&self, name: &str) -> &str {
+        self.values.get(name).map_or("", String::as_str)
+    }
+
+    /// Fails if the field is missing or blank.
+    pub(super) fn require(&self, name: &str) -> Result<&str> {
+        let value = self.get(name);
+        ensure!(!value.is_empty(), "the {name} is missing");
+        Ok(value)
+    }
+
+    pub(super) fn all(&self) -> &BTreeMap<String, String> {
+        &self.values
+    }
+}

@@ -1,0 +1,97 @@
+//! The page of one message: its properties, which groups have consumed it, and its body.
+
+use std::net::SocketAddr;
+
+use anyhow::{Result, anyhow, ensure};
+use maud::{Markup, html};
+use retrorocket_client::Received;
+use retrorocket_message::record::MessageId;
+
+use super::body_views::{self, View};
+use super::fields::Fields;
+use super::layout::{Column, group_link, problem, table, topic_link, url};
+use crate::cluster::Cluster;
+use crate::cluster::tracks::Consumption;
+use crate::time::readable_time;
+
+const MAX_SHOWN_BODY_BYTES: usize = 256 << 10;
+const GROUP_COLUMNS: &[Column] = &[Column::Text("Group"), Column::Text("State")];
+
+pub(super) async fn page(cluster: &Cluster, fields: &Fields) -> Result<Markup> {
+    let id = fields.require("id")?;
+    require_registered_host(cluster, id).await?;
+    let message = cluster.message(id).await?;
+    let mut group_rows = Vec::new();
+    for group in cluster.groups_of_message(&message).await? {
+        let consumption = cluster.consumption(&message, &group).await;
+        group_rows.push(group_row(&group, &consumption));
+    }
+    Ok(html! {
+        h1 { small { "Message" } code { (id) } }
+        .columns {
+            (details(&message))
+            (table(GROUP_COLUMNS, &group_rows, "No group reads this topic."))
+        }
+        (body_section(id, message.body(), fields.get("view")))
+    })
+}
+
+/// An id holds an address. A forged link must not make the console connect to any other host.
+async fn require_registered_host(cluster: &Cluster, id: &str) -> Result<()> {
+    let id = id.parse::<MessageId>().map_err(|cause| anyhow!(cause))?;
+    let host = SocketAddr::from(id.host);
+    ensure!(
+        cluster.is_registered(host).await?,
+        "this message was stored by {host}, which is not a registered broker"
+    );
+    Ok(())
+}
+
+fn details(message: &Received) -> Markup {
+    let record = message.record();
+    html! {
+        dl.card {
+            dt { "Topic" } dd { (topic_link(&message.queue().topic)) }
+            dt { "Queue" } dd { (record.queue_id()) }
+            dt { "Offset" } dd { (message.offset()) }
+            dt { "Sent" } dd { (readable_time(record.born_time())) " by " (record.born_host()) }
+            dt { "Stored" } dd { (readable_time(record.store_time())) " by " (record.id().host) }
+            dt { "Retries" } dd { (message.retries()) }
+            @for (name, value) in message.properties() { dt { code { (name) } } dd { (value) } }
+        }
+    }
+}
+
+fn group_row(group: &str, consumption: &Result<Consumption>) -> Markup {
+    html! {
+        td { (group_link(group)) }
+        td {
+            @match consumption {
+                Ok(Consumption::NotYet) => span.badge.master { "not yet" },
+                Ok(Consumption::FilteredOut) => span.badge { "filtered out" },
+                Ok(Consumption::Consumed) => span.badge.good { "consumed" },
+                Err(error) => (problem(error)),
+            }
+        }
+    }
+}
+
+fn body_section(id: &str, body: &[u8], requested_view: &str) -> Markup {
+    let shown = &body[..body.len().min(MAX_SHOWN_BODY_BYTES)];
+    let rendered = body_views::render(shown, requested_view);
+    html! {
+        h2 { "Body" }
+        p.links {
+            @for view in View::ALL {
+                @let view_url = url("/message", &[("id", id), ("view", view.name())]);
+                @let current = (view == rendered.view).then_some("true");
+                a.button href=(view_url) aria-current=[current] { (view.name()) }
+            }
+            span.muted {
+                (body.len()) " bytes"
+                @if shown.len() < body.len() { ", of which the first " (shown.len()) " are shown" }
+            }
+        }
+        pre.card { (rendered.text) }
+    }
+}
