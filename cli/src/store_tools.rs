@@ -34,7 +34,8 @@ pub(crate) enum Tool {
         #[arg(short, long)]
         topic: Option<String>,
     },
-    /// Recover after a crash, drop damaged records (keeping a copy), and leave a store that Java can open
+    /// Recover after a crash, drop damaged records (keeping a copy), and leave a store that Java
+    /// can open
     Repair(Location),
 }
 
@@ -165,5 +166,28 @@ fn print_report(report: &Report) {
     );
     for problem in &report.problems {
         println!("{problem}");
+    }
+}
+
+/// Where a store is and how long its files are, for a caller that has no settings file.
+pub(crate) struct StoreLayout {
+    pub(crate) root: PathBuf,
+    pub(crate) log_folder: PathBuf,
+    pub(crate) log_file_bytes: u32,
+    pub(crate) queue_file_bytes: u32,
+}
+
+impl StoreLayout {
+    /// Checks the queues against the log, and leaves the key index out.
+    pub(crate) fn check(self) -> io::Result<Report> {
+        let mut settings = BrokerSettings {
+            root: self.root,
+            log_folder: self.log_folder,
+            index_enabled: false,
+            ..BrokerSettings::default()
+        };
+        settings.log_file_bytes.0 = self.log_file_bytes;
+        settings.queue_file_bytes.0 = self.queue_file_bytes;
+        retrorocket_store::check(settings.store_config(), &mut |_, _| {})
     }
 }

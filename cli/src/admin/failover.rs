@@ -1,139 +1,93 @@
 //! Subcommands about automatic failover.
 
-use anyhow::{Context, Result, ensure};
-use futures_util::future::join_all;
-use retrorocket_client::admin::Broker;
-use serde_json::json;
+use std::io;
 
-use super::Tool;
-use super::doctor::figure;
-use super::output::say;
+use anyhow::{Result, ensure};
+use serde_json::{Value, json};
 
-impl Tool {
-    async fn brokers_named(&self, name: Option<&str>) -> Result<Vec<Broker>> {
-        let mut brokers = self.admin.brokers().await?;
-        brokers.retain(|broker| name.is_none_or(|name| broker.name == name));
-        ensure!(
-            !brokers.is_empty(),
-            "no name server knows a broker{}",
-            name.map(|name| format!(" named {name}"))
-                .unwrap_or_default()
-        );
-        Ok(brokers)
-    }
+use super::arguments::{ElectMaster, GetSyncStateSet};
+use crate::cluster::Cluster;
+use crate::cluster::failover::{Role, Successor, SyncState};
+use crate::output::Output;
 
-    pub(super) async fn sync_state(&self, name: Option<&str>) -> Result<()> {
-        let mut described = Vec::new();
-        say!(
-            self,
-            "{:<24}  {:<6}  {:<22}  {:<11}  {:<8}  #Lag Bytes",
-            "#Broker Name",
-            "#Epoch",
-            "#Addr",
-            "#Role",
-            "#In Sync"
-        );
-        for broker in self.brokers_named(name).await? {
-            let asked = broker
-                .addresses
-                .values()
-                .map(async |address| Some((address, self.admin.at(address).status().await.ok()?)));
-            let statuses: Vec<_> = join_all(asked).await.into_iter().flatten().collect();
-            let views = statuses
-                .iter()
-                .rev()
-                .map(|it| &it.1)
-                .filter(|status| status.contains_key("failoverEpoch"));
-            let Some(view) = views.max_by_key(|status| figure(status, "failoverEpoch") as u64)
-            else {
-                continue;
-            };
-            let (epoch, master) = (
-                figure(view, "failoverEpoch") as u64,
-                view.get("failoverMaster").map_or("", String::as_str),
-            );
-            let listed = |key: &str| {
-                Vec::from_iter(
-                    view.get(key)
-                        .iter()
-                        .flat_map(|list| list.split_terminator(';')),
-                )
-            };
-            let in_sync = listed("failoverInSync");
-            let end_of = |address: &str| {
-                statuses
-                    .iter()
-                    .find(|it| it.0 == address)
-                    .map(|it| figure(&it.1, "commitLogMaxOffset") as u64)
-            };
-            let mut replicas = Vec::new();
-            for address in std::collections::BTreeSet::from_iter(
-                [listed("failoverReplicas"), in_sync.clone()].concat(),
-            ) {
-                let lag = end_of(master)
-                    .zip(end_of(address))
-                    .map(|(masters, own)| masters.saturating_sub(own));
-                let role = if end_of(address).is_none() {
-                    "unreachable"
-                } else if address == master {
-                    "master"
-                } else {
-                    "slave"
-                };
-                let (is_in_sync, shown_lag) = (
-                    in_sync.contains(&address),
-                    lag.map(|lag| lag.to_string()).unwrap_or_default(),
-                );
-                say!(
-                    self,
-                    "{:<24}  {epoch:<6}  {address:<22}  {role:<11}  {is_in_sync:<8}  {shown_lag}",
-                    broker.name
-                );
-                replicas.push(json!({"address": address, "role": role, "lagBytes": lag}));
-            }
-            described.push(
-                json!({"name": broker.name, "epoch": epoch, "master": master, "inSync": in_sync, "replicas": replicas}),
-            );
+pub(super) async fn sync_states(
+    cluster: &Cluster,
+    out: &Output<'_>,
+    args: GetSyncStateSet,
+) -> Result<()> {
+    writeln!(
+        out,
+        "{:<24}  {:<6}  {:<22}  {:<11}  {:<8}  #Lag Bytes",
+        "#Broker Name", "#Epoch", "#Addr", "#Role", "#In Sync"
+    )?;
+    let mut rows = Vec::new();
+    for broker in cluster.brokers_named(args.broker_name.as_deref()).await? {
+        if let Some(state) = cluster.sync_state(&broker).await {
+            print_replicas(out, &broker.name, &state)?;
+            rows.push(to_json(&broker.name, &state));
         }
-        ensure!(
-            !described.is_empty(),
-            "no broker that answers has enableControllerMode=true"
-        );
-        self.data(&described)
     }
+    ensure!(
+        !rows.is_empty(),
+        "no broker that answers has enableControllerMode=true"
+    );
+    out.json(&rows)
+}
 
-    pub(super) async fn elect_master(
-        &self,
-        name: &str,
-        to: Option<&str>,
-        force: bool,
-    ) -> Result<()> {
-        let broker = self.brokers_named(Some(name)).await?.remove(0);
-        match to.filter(|_| force) {
-            Some(address) => {
-                ensure!(
-                    broker.addresses.values().any(|known| known == address),
-                    "{address} is not a replica of {name}"
-                );
-                self.admin.at(address).take_over().await?;
-            }
-            None => {
-                let absent = || {
-                    format!(
-                        "{name} has no master to hand over; with --force, a replica takes over and the rest is lost"
-                    )
-                };
-                self.admin
-                    .at(broker.master().with_context(absent)?)
-                    .hand_over(to)
-                    .await?;
-            }
-        }
-        say!(
-            self,
-            "The master of {name} is now {}.",
-            to.unwrap_or("another replica")
-        );
-        Ok(())
+fn print_replicas(out: &Output<'_>, broker_name: &str, state: &SyncState) -> io::Result<()> {
+    for replica in &state.replicas {
+        let is_in_sync = state.in_sync.contains(&replica.address);
+        let lag = replica.lag_bytes.map(|bytes| bytes.to_string());
+        writeln!(
+            out,
+            "{broker_name:<24}  {:<6}  {:<22}  {:<11}  {is_in_sync:<8}  {}",
+            state.epoch,
+            replica.address,
+            role_name(replica.role),
+            lag.unwrap_or_default()
+        )?;
     }
+    Ok(())
+}
+
+fn to_json(broker_name: &str, state: &SyncState) -> Value {
+    let mut replicas = Vec::new();
+    for replica in &state.replicas {
+        replicas.push(json!({
+            "address": replica.address,
+            "role": role_name(replica.role),
+            "lagBytes": replica.lag_bytes,
+        }));
+    }
+    json!({
+        "name": broker_name,
+        "epoch": state.epoch,
+        "master": state.master,
+        "inSync": state.in_sync,
+        "replicas": replicas,
+    })
+}
+
+fn role_name(role: Role) -> &'static str {
+    match role {
+        Role::Master => "master",
+        Role::Slave => "slave",
+        Role::Unreachable => "unreachable",
+    }
+}
+
+pub(super) async fn elect_master(
+    cluster: &Cluster,
+    out: &Output<'_>,
+    args: ElectMaster,
+) -> Result<()> {
+    let successor = match args.address {
+        Some(address) if args.force => Successor::Forced(address),
+        Some(address) => Successor::InSync(address),
+        None => Successor::AnyInSync,
+    };
+    cluster.elect_master(&args.broker_name, &successor).await?;
+    let master = successor.address().unwrap_or("another replica");
+    writeln!(out, "The master of {} is now {master}.", args.broker_name)?;
+    Ok(())
 }

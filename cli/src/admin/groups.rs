@@ -1,0 +1,107 @@
+//! Subcommands that create and delete groups, and show their connections.
+
+use anyhow::Result;
+use retrorocket_client::admin::{Connection, Group};
+use retrorocket_message::names;
+
+use super::arguments::{DeleteSubGroup, GroupName, ProducerConnection, UpdateGroup};
+use crate::cluster::Cluster;
+use crate::cluster::brokers::Target;
+use crate::operations;
+use crate::output::Output;
+
+pub(super) async fn update(cluster: &Cluster, out: &Output<'_>, args: UpdateGroup) -> Result<()> {
+    let mut group = Group::new(&args.name.group);
+    group.consume = args.consume;
+    group.consume_from_min = args.from_min;
+    group.broadcast = args.broadcast;
+    group.retry_queues = args.retry_queues;
+    group.max_retries = args.max_retries;
+    group.broker_id = args.broker_id;
+    group.slow_broker_id = args.slow_broker_id;
+
+    for address in cluster.masters(&args.target.into_target()).await? {
+        cluster.put_group(&address, &group).await?;
+        writeln!(out, "create subscription group to {address} success.")?;
+    }
+    writeln!(
+        out,
+        "SubscriptionGroupConfig [groupName={}, consumeEnable={}, consumeFromMinEnable={}, \
+         consumeBroadcastEnable={}, retryQueueNums={}, retryMaxTimes={}, \
+         brokerId={}, whichBrokerWhenConsumeSlowly={}]",
+        group.name,
+        group.consume,
+        group.consume_from_min,
+        group.broadcast,
+        group.retry_queues,
+        group.max_retries,
+        group.broker_id,
+        group.slow_broker_id
+    )?;
+    out.json(&group)
+}
+
+pub(super) async fn delete(
+    cluster: &Cluster,
+    out: &Output<'_>,
+    args: DeleteSubGroup,
+) -> Result<()> {
+    let group = &args.name.group;
+    let target = args.target.into_target();
+    let in_cluster = match &target {
+        Target::Broker(_) => String::new(),
+        Target::Cluster(cluster_name) => format!(" in cluster [{cluster_name}]"),
+    };
+    for address in cluster.masters(&target).await? {
+        cluster.delete_group(&address, group).await?;
+        writeln!(
+            out,
+            "delete subscription group [{group}] from broker [{address}]{in_cluster} success."
+        )?;
+    }
+    // After a delete on one broker, the other brokers still need the group's topics.
+    if let Target::Cluster(cluster_name) = &target {
+        for topic in [names::retry_topic(group), names::dead_letter_topic(group)] {
+            operations::delete_topic(cluster, out, &topic, cluster_name).await?;
+        }
+    }
+    Ok(())
+}
+
+pub(super) async fn consumers(cluster: &Cluster, out: &Output<'_>, args: GroupName) -> Result<()> {
+    let members = cluster.online_group(&args.group).await?.members;
+    for (connection, number) in members.connections.iter().zip(1..) {
+        writeln!(out, "{number:03}  {}", connection_row(connection))?;
+    }
+    writeln!(out, "\nBelow is subscription:")?;
+    for (subscription, number) in members.subscriptions.iter().zip(1..) {
+        writeln!(
+            out,
+            "{number:03}  Topic: {:<40} SubExpression: {}",
+            subscription.topic, subscription.expression
+        )?;
+    }
+    writeln!(out, "\nConsumeType: {}", members.consume_type)?;
+    writeln!(out, "MessageModel: {}", members.model)?;
+    writeln!(out, "ConsumeFromWhere: {}", members.start)?;
+    out.json(&members)
+}
+
+pub(super) async fn producers(
+    cluster: &Cluster,
+    out: &Output<'_>,
+    args: ProducerConnection,
+) -> Result<()> {
+    let connections = cluster.producers(&args.group, &args.name.topic).await?;
+    for (connection, number) in connections.iter().zip(1..) {
+        writeln!(out, "{number:04}  {}", connection_row(connection))?;
+    }
+    out.json(&connections)
+}
+
+fn connection_row(connection: &Connection) -> String {
+    format!(
+        "{:<32} {:<22} {:<8} {}",
+        connection.client_id, connection.address, connection.language, connection.version
+    )
+}
