@@ -6,6 +6,8 @@ use std::{fmt, io};
 pub(crate) mod status {
     /// Any failure that has no status of its own.
     pub(crate) const GENERAL: u8 = 1;
+    /// A duty of a server has panicked, which is a defect of this program.
+    pub(crate) const INTERNAL_ERROR: u8 = 70;
     /// A write to disk failed, so the server can no longer promise that data is safe.
     pub(crate) const WRITES_UNTRUSTED: u8 = 74;
     /// The original's status for bad settings or a store that cannot be loaded.

@@ -13,7 +13,7 @@ use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
 use retrorocket_controller::Controller;
 use retrorocket_remoting::net;
-use retrorocket_service::access::{Access, AllowList, Purpose};
+use retrorocket_service::access::{AllowLists, Needs};
 use retrorocket_service::metrics::Page;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::Mutex;
@@ -27,7 +27,7 @@ const CONNECTION_TIMEOUT: Duration = Duration::from_secs(120);
 const METRICS_CONTENT_TYPE: &str = "text/plain; version=0.0.4; charset=utf-8";
 
 /// Serves the peers that the allow lists permit to send admin requests, until it is dropped.
-pub(crate) async fn serve(listener: TcpListener, allow_lists: [AllowList; 3], router: Router) {
+pub(crate) async fn serve(listener: TcpListener, allow_lists: AllowLists, router: Router) {
     let mut connections = JoinSet::new();
     loop {
         // A connection that has ended counts against the limit until it is joined.
@@ -36,12 +36,12 @@ pub(crate) async fn serve(listener: TcpListener, allow_lists: [AllowList; 3], ro
             connections.join_next().await;
         }
         let (stream, peer) = net::accept(&listener).await;
-        let peer_ip = peer.ip().to_canonical();
-        if Access::of(peer_ip, allow_lists.each_ref()).allows(Purpose::Admin) {
+        if allow_lists.access_of(peer.ip()).allows(Needs::Administer) {
             connections.spawn(serve_connection(stream, router.clone()));
         } else {
             retrorocket_service::warn_throttled!(
-                "refused an HTTP request from {peer_ip}; see adminAllowList"
+                %peer,
+                "refused an HTTP request; see adminAllowList"
             );
         }
     }

@@ -12,7 +12,7 @@ use std::sync::mpsc;
 use std::thread::{self, JoinHandle};
 
 use retrorocket_broker::BrokerSettings;
-use retrorocket_service::settings::{NameServers, file};
+use retrorocket_service::settings::{NameServers, Problem, file};
 #[doc(hidden)]
 pub use standalone::Standalone;
 use tokio::sync::oneshot;
@@ -100,14 +100,15 @@ fn embedded_settings(root: &Path, properties: &str) -> io::Result<BrokerSettings
     let lines = file::parse(properties.as_bytes()).map_err(io::Error::other)?;
     let warnings = settings.resolve(&lines).map_err(io::Error::other)?;
     for warning in warnings {
-        if warning.text.starts_with("unknown key") {
+        if matches!(warning.problem, Problem::UnknownKey { .. }) {
             return Err(io::Error::other(warning));
         }
     }
     Ok(settings)
 }
 
-/// Sends the name server's address, or why the start failed, and then serves until `stop` ends.
+/// Sends the name server's address, or why the start failed, and then serves until `stop` ends. A
+/// server that fails has logged the cause. It is stopped, and its host process goes on.
 async fn serve(
     settings: BrokerSettings,
     started: mpsc::Sender<io::Result<String>>,
@@ -116,7 +117,10 @@ async fn serve(
     match Standalone::start(settings, None).await {
         Ok(server) => {
             _ = started.send(Ok(server.name_server_address()));
-            _ = stop.await;
+            tokio::select! {
+                _ = stop => {}
+                _ = server.failure() => {}
+            }
             _ = server.stop().await;
         }
         Err(error) => _ = started.send(Err(error)),

@@ -42,9 +42,9 @@ pub(crate) async fn update_topic(
     }
     let config = TopicConfig {
         write_queue_nums: topic.write_queues,
-        topic_sys_flag: topic.unit_flags,
+        topic_sys_flag: topic.unit_flags.into(),
         order: topic.order,
-        ..TopicConfig::new(&topic.name, topic.read_queues, topic.perm)
+        ..TopicConfig::new(&topic.name, topic.read_queues, topic.perm.into())
     };
     writeln!(out, "{config}")?;
     out.json(topic)
@@ -211,7 +211,7 @@ pub(crate) async fn dead_letters(
 
 /// A message on one line: when it was stored, its id, queue and offset, its tag, keys and body.
 pub(crate) fn short_line(message: &Received, body: &str) -> String {
-    let stored = readable_time(message.record().store_time());
+    let stored = readable_time(message.record().store_time().get());
     let queue = message.queue();
     let tag = message.tag().unwrap_or_default();
     let keys = message.property("KEYS").unwrap_or_default();

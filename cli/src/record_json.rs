@@ -1,6 +1,7 @@
 //! A stored record as JSON, the same for `store dump` and for `admin --json`.
 
-use retrorocket_message::record::{Record, sys_flag};
+use retrorocket_message::flags::RecordFlags;
+use retrorocket_message::record::Record;
 use retrorocket_message::{compression, properties};
 use serde_json::{Map, Value, json};
 
@@ -17,7 +18,7 @@ pub(crate) fn to_json(record: &Record<'_>) -> Value {
         "topic": record.topic_name(),
         "queueId": record.queue_id(),
         "queueOffset": record.queue_offset(),
-        "sysFlag": record.sys_flag(),
+        "sysFlag": record.sys_flag().bits(),
         "flag": record.flag(),
         "bornTime": record.born_time(),
         "bornHost": record.born_host().to_string(),
@@ -35,7 +36,7 @@ pub(crate) fn to_json(record: &Record<'_>) -> Value {
 
 /// A body that cannot be inflated is returned as it is stored.
 fn uncompressed_body(record: &Record<'_>) -> Vec<u8> {
-    if record.sys_flag() & sys_flag::COMPRESSED != 0 {
+    if record.sys_flag().contains(RecordFlags::COMPRESSED) {
         let mut body = Vec::new();
         if compression::inflate(record.sys_flag(), record.body, &mut body).is_ok() {
             return body;

@@ -13,11 +13,12 @@ use retrorocket_broker::{BrokerSettings, RunningBroker};
 use retrorocket_controller::Controller;
 use retrorocket_namesrv::{NameServer, NameServerSettings};
 use retrorocket_remoting::net::{self, Handler, NoRequests, Peer};
-use retrorocket_service::access::AllowList;
+use retrorocket_service::access::AllowLists;
 use retrorocket_service::settings::file::{self, Line};
 use retrorocket_service::settings::{
-    NameServers, Remark, SettingValue, Settings, flag, in_home, java_property,
+    Diagnostic, Flags, NameServers, SettingValue, Settings, in_home, java_property,
 };
+use retrorocket_service::tasks;
 use tokio::net::TcpListener;
 use tokio::runtime::Runtime;
 
@@ -53,21 +54,21 @@ pub(crate) struct Options {
 struct Loaded<S> {
     settings: S,
     lines: Vec<Line>,
-    warnings: Vec<Remark>,
+    warnings: Vec<Diagnostic>,
 }
 
 impl Options {
     /// The lines of the file, followed by the `key=value` words of the command line.
-    fn lines(&self, warnings: &mut Vec<Remark>) -> Result<Vec<Line>, Failure> {
+    fn lines(&self, warnings: &mut Vec<Diagnostic>) -> Result<Vec<Line>, Failure> {
         let mut lines = read_lines(self.file.as_deref())?;
         for word in &self.words {
             let Some((key, value)) = word.split_once('=') else {
                 let text = "a stray word on the command line, ignored";
-                warnings.push(Remark::new(word, text));
+                warnings.push(Diagnostic::new(word, text));
                 continue;
             };
             let text = "taken from the command line; Java 3.2.6 ignores it there";
-            warnings.push(Remark::new(key, text));
+            warnings.push(Diagnostic::new(key, text));
 
             // The word is numbered as if it were one more line of the file.
             let number = lines.last().map_or(1, |last| last.number + 1);
@@ -115,11 +116,15 @@ impl Options {
         self.print_all || self.print_important
     }
 
-    fn print(&self, settings: &impl Settings, warnings: &[Remark]) -> Result<(), Failure> {
+    fn print(&self, settings: &impl Settings, warnings: &[Diagnostic]) -> Result<(), Failure> {
         for warning in warnings {
             eprintln!("warning: {warning}");
         }
-        let required_flags = if self.print_all { 0 } else { flag::IMPORTANT };
+        let required_flags = if self.print_all {
+            Flags::empty()
+        } else {
+            Flags::IMPORTANT
+        };
         io::stdout().write_all(settings.print(required_flags).as_bytes())?;
         Ok(())
     }
@@ -127,7 +132,7 @@ impl Options {
     /// Prepares the process, and runs `server` until it has stopped.
     fn run(
         &self,
-        warnings: &[Remark],
+        warnings: &[Diagnostic],
         server: LocalBoxFuture<'_, Result<(), Failure>>,
     ) -> Result<(), Failure> {
         if let Some(path) = &self.file {
@@ -209,18 +214,19 @@ async fn run_name_server(settings: NameServerSettings) -> Result<(), Failure> {
     let _pid_file = PidFile::create(ServerKind::Namesrv, settings.bind_address, port);
     announce(NAME_SERVER_BOOT_LINE);
 
-    if let Some(controller) = controller {
-        tokio::select! {
-            () = stop_signals.wait() => {}
-            reason = controller.failure() => {
-                let cause = anyhow!("the controller has stopped: {reason}");
-                return Err(Failure::new(status::WRITES_UNTRUSTED, cause));
-            }
+    let failure = async {
+        match &controller {
+            Some(controller) => tokio::select! {
+                failure = controller.failure() => failure,
+                failure = server.failure() => failure,
+            },
+            None => server.failure().await,
         }
-        // The controller stops first, or it would take the closing connections for dead masters.
+    };
+    wait_for_stop_signal(failure, stop_signals).await;
+    // The controller stops first, or it would take the closing connections for dead masters.
+    if let Some(controller) = controller {
         controller.stop().await;
-    } else {
-        stop_signals.wait().await;
     }
     server.stop().await;
     Ok(())
@@ -297,20 +303,26 @@ async fn run_broker(settings: BrokerSettings, file: Option<PathBuf>) -> Result<(
     let _pid_file = PidFile::create(ServerKind::Broker, settings.bind_address, settings.port);
     announce_broker(&settings);
 
-    wait_for_stop_signal(&broker, stop_signals).await;
+    wait_for_stop_signal(broker.failure(), stop_signals).await;
     Ok(broker.stop().await?)
 }
 
-/// Exits at once if a sync fails. The store is then not marked as stopped cleanly, so the next
-/// start recovers it.
-async fn wait_for_stop_signal(broker: &RunningBroker, stop_signals: StopSignals) {
-    tokio::select! {
-        () = stop_signals.wait() => {}
-        reason = broker.failure() => {
-            tracing::error!("exiting, because writes can no longer be trusted: {reason}");
-            std::process::exit(status::WRITES_UNTRUSTED.into())
-        }
-    }
+/// Exits at once if a server fails first. A broker's store is then not marked as stopped cleanly,
+/// so the next start recovers it.
+async fn wait_for_stop_signal(
+    failure: impl Future<Output = tasks::Failure>,
+    stop_signals: StopSignals,
+) {
+    let failure = tokio::select! {
+        () = stop_signals.wait() => return,
+        failure = failure => failure,
+    };
+    let (status, reason) = match failure {
+        tasks::Failure::Storage(_) => (status::WRITES_UNTRUSTED, "writes can no longer be trusted"),
+        tasks::Failure::Panic { .. } => (status::INTERNAL_ERROR, "of an internal error"),
+    };
+    tracing::error!("exiting, because {reason}: {failure}");
+    std::process::exit(status.into())
 }
 
 /// The store is not the original's `~/store`, so that a trial never opens a Java broker's data.
@@ -330,7 +342,7 @@ pub(crate) fn standalone(options: &Options) -> Result<(), Failure> {
     } = options.load_broker_settings(standalone_defaults())?;
     if advertises_unbound_address(&settings) {
         let text = "standalone listens on loopback only; set 0.0.0.0 to serve other hosts";
-        warnings.push(Remark::new("bindAddress", text));
+        warnings.push(Diagnostic::new("bindAddress", text));
     }
     if options.only_prints() {
         return options.print(&settings, &warnings);
@@ -383,7 +395,7 @@ async fn run_standalone(
     serve_http(listener, settings.allow_lists(), router);
     announce_broker(&settings);
 
-    wait_for_stop_signal(&server.broker, stop_signals).await;
+    wait_for_stop_signal(server.failure(), stop_signals).await;
     Ok(server.stop().await?)
 }
 
@@ -412,9 +424,8 @@ fn bind_http(address: Option<IpAddr>, port: Option<u16>) -> Result<Option<TcpLis
 }
 
 /// The HTTP task ends only with the runtime, so that `/readyz` answers while the server stops.
-fn serve_http(listener: Option<TcpListener>, allow_lists: [&AllowList; 3], router: Router) {
+fn serve_http(listener: Option<TcpListener>, allow_lists: AllowLists, router: Router) {
     if let Some(listener) = listener {
-        let allow_lists = allow_lists.map(AllowList::clone);
         tokio::spawn(http::serve(listener, allow_lists, router));
     }
 }

@@ -8,6 +8,7 @@ use retrorocket_broker::{BrokerSettings, RunningBroker};
 use retrorocket_namesrv::{NameServer, NameServerSettings};
 use retrorocket_remoting::net::NoRequests;
 use retrorocket_service::settings::{Host, NameServers};
+use retrorocket_service::tasks::Failure;
 use retrorocket_store::SIDE_FOLDER;
 
 const DEFAULT_NAME_SERVER_PORT: u16 = 9876;
@@ -62,6 +63,14 @@ impl Standalone {
     /// The `host:port` at which clients on this host reach the name server.
     pub fn name_server_address(&self) -> String {
         local_address(&self.name_server)
+    }
+
+    /// Resolves if either server cannot go on.
+    pub async fn failure(&self) -> Failure {
+        tokio::select! {
+            failure = self.broker.failure() => failure,
+            failure = self.name_server.failure() => failure,
+        }
     }
 
     pub async fn stop(self) -> io::Result<()> {

@@ -7,6 +7,7 @@ use std::path::PathBuf;
 use anyhow::{anyhow, ensure};
 use indicatif::{ProgressBar, ProgressStyle};
 use retrorocket_broker::BrokerSettings;
+use retrorocket_message::LogOffset;
 use retrorocket_service::settings::{LogFormat, LogLevel};
 use retrorocket_store::{Config, Report};
 
@@ -82,7 +83,7 @@ impl Tool {
                 to,
                 topic,
             } => {
-                let log_offsets = from..to.unwrap_or(u64::MAX);
+                let log_offsets = LogOffset::new(from)..to.map_or(LogOffset::MAX, LogOffset::new);
                 dump(location.config()?, log_offsets, topic.as_deref())?;
             }
         }
@@ -111,7 +112,7 @@ fn repair(config: &Config) -> anyhow::Result<()> {
     let report = scan_with_progress_bar(config.clone(), retrorocket_store::repair)?;
     print_report(&report);
     // Topics and groups that a crash left in the journal must reach the files that Java reads.
-    retrorocket_broker::settle_metadata(config)?;
+    retrorocket_broker::fold_journals(config)?;
     println!(
         "repaired; damaged stretches dropped from the log: {}",
         report.damaged.len()
@@ -119,7 +120,7 @@ fn repair(config: &Config) -> anyhow::Result<()> {
     Ok(())
 }
 
-fn dump(config: Config, log_offsets: Range<u64>, topic: Option<&str>) -> io::Result<()> {
+fn dump(config: Config, log_offsets: Range<LogOffset>, topic: Option<&str>) -> io::Result<()> {
     let mut out = io::BufWriter::new(io::stdout().lock());
     let gaps = retrorocket_store::dump(config, log_offsets, &mut |record| {
         if topic.is_none_or(|topic| topic.as_bytes() == record.topic) {

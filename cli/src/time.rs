@@ -6,7 +6,7 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 use jiff::Timestamp;
 use jiff::civil::DateTime;
 use jiff::tz::TimeZone;
-use retrorocket_message::now_millis;
+use retrorocket_message::UnixMillis;
 
 /// Some 35,000 years. Later times are cut to this, so that arithmetic on them cannot overflow.
 const MAX_MILLIS: u64 = 1 << 50;
@@ -35,7 +35,7 @@ impl Time {
     pub(crate) fn now() -> Self {
         Self {
             text: "now".into(),
-            millis: now_millis() as u64,
+            millis: UnixMillis::now().get() as u64,
         }
     }
 

@@ -5,7 +5,8 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use retrorocket_message::compression;
-use retrorocket_message::record::{Record, sys_flag};
+use retrorocket_message::flags::RecordFlags;
+use retrorocket_message::record::Record;
 use retrorocket_remoting::bodies::MessageQueue;
 
 use crate::error::{Error, ErrorKind};
@@ -49,7 +50,7 @@ pub(crate) fn all(
         })?;
         let qualified_topic = record.topic_name();
         let topic = project.unqualify(&qualified_topic);
-        let queue_id = record.queue_id() as i32;
+        let queue_id = record.queue_id().to_wire();
         // A pull's messages are all of one queue, so they share one description of it.
         let queue = match previous_queue {
             Some(queue) if queue.queue_id == queue_id && queue.topic == topic => queue,
@@ -83,7 +84,7 @@ fn one(reply: &Bytes, record: &Record<'_>, queue: Arc<MessageQueue>) -> Decoded 
     let mut corruption = None;
     if let Err(cause) = record.check_body() {
         corruption = Some(unreadable(record, cause));
-    } else if record.sys_flag() & sys_flag::COMPRESSED != 0 {
+    } else if record.sys_flag().contains(RecordFlags::COMPRESSED) {
         let mut inflated = Vec::new();
         if let Err(cause) = compression::inflate(record.sys_flag(), record.body, &mut inflated) {
             corruption = Some(unreadable(record, cause));

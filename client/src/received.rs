@@ -103,7 +103,7 @@ impl Received {
 
     /// Its position in that queue.
     pub fn offset(&self) -> u64 {
-        self.record().queue_offset()
+        self.record().queue_offset().get()
     }
 
     /// How often it has been sent back to the broker.
@@ -113,12 +113,12 @@ impl Received {
 
     /// When it was sent, by the sender's clock.
     pub fn sent_at(&self) -> SystemTime {
-        from_unix_millis(self.record().born_time())
+        from_unix_millis(self.record().born_time().get())
     }
 
     /// When this copy was stored.
     pub fn stored_at(&self) -> SystemTime {
-        from_unix_millis(self.record().store_time())
+        from_unix_millis(self.record().store_time().get())
     }
 
     /// The address of the sender's connection.

@@ -8,8 +8,8 @@ use std::time::Duration;
 use retrorocket_remoting::bodies::{LockRequest, MASTER_ID, MessageQueue};
 use retrorocket_remoting::code;
 use retrorocket_remoting::requests::{
-    CommitOffset, GetConsumerOffset, GetMaxOffset, GetMinOffset, LockQueues, PullMessage,
-    SearchOffset, SendBack, UnlockQueues, pull_flag,
+    CommitOffset, GetConsumerOffset, GetMaxOffset, GetMinOffset, LockQueues, PullFlags,
+    PullMessage, SearchOffset, SendBack, UnlockQueues,
 };
 use retrorocket_remoting::typed::Request;
 
@@ -151,9 +151,9 @@ impl RemoteQueue {
     ) -> PullMessage<'a> {
         // The expression goes with every pull, so that a broker that has just restarted needs no
         // heartbeat first.
-        let mut sys_flag = pull_flag::HAS_SUBSCRIPTION;
+        let mut sys_flag = PullFlags::HAS_SUBSCRIPTION;
         if !hold.is_zero() {
-            sys_flag |= pull_flag::MAY_HOLD;
+            sys_flag |= PullFlags::MAY_HOLD;
         }
         PullMessage {
             group: (&*self.group).into(),
@@ -161,7 +161,7 @@ impl RemoteQueue {
             queue_id: self.queue.queue_id,
             queue_offset: offset as i64,
             max_messages: MAX_MESSAGES_PER_PULL,
-            sys_flag,
+            sys_flag: sys_flag.bits(),
             hold_millis: hold.as_millis() as i64,
             expression: Some(expression.into()),
             ..PullMessage::default()
@@ -179,7 +179,7 @@ impl RemoteQueue {
         };
         let request = SendBack {
             group: self.group.to_string(),
-            log_offset: message.record().log_offset() as i64,
+            log_offset: message.record().log_offset().to_wire(),
             delay_level,
             unit_mode: Some(false),
             max_reconsume_times: None,

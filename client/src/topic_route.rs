@@ -1,6 +1,7 @@
 //! A topic's brokers and queues, worked out from a name server's answer.
 
-use retrorocket_remoting::bodies::{BrokerData, MessageQueue, Route, perm};
+use retrorocket_message::flags::Permission;
+use retrorocket_remoting::bodies::{BrokerData, MessageQueue, Route};
 
 use crate::error::{Error, ErrorKind};
 
@@ -87,7 +88,7 @@ struct QueueCount<'a> {
 fn readable_counts(route: &Route) -> Vec<QueueCount<'_>> {
     let mut counts = Vec::new();
     for data in &route.queue_datas {
-        if data.perm & perm::READ != 0 {
+        if data.perm.contains(Permission::READ) {
             counts.push(QueueCount {
                 broker_name: &data.broker_name,
                 queues: data.read_queue_nums,
@@ -105,7 +106,7 @@ fn writable_counts(route: &Route) -> Vec<QueueCount<'_>> {
     }
     let mut counts = Vec::new();
     for data in &route.queue_datas {
-        if data.perm & perm::WRITE != 0 && has_master(route, &data.broker_name) {
+        if data.perm.contains(Permission::WRITE) && has_master(route, &data.broker_name) {
             counts.push(QueueCount {
                 broker_name: &data.broker_name,
                 queues: data.write_queue_nums,

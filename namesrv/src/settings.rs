@@ -4,10 +4,11 @@ use std::collections::BTreeMap;
 use std::net::IpAddr;
 use std::path::PathBuf;
 
-use retrorocket_service::access::AllowList;
+use retrorocket_service::access::{AllowList, AllowLists};
+use retrorocket_service::files::folder_of;
 use retrorocket_service::settings;
 use retrorocket_service::settings::{
-    LogFormat, LogLevel, NameServers, Remark, SettingValue, default_log_directory, in_home,
+    Diagnostic, LogFormat, LogLevel, NameServers, SettingValue, default_log_directory, in_home,
 };
 
 settings! {
@@ -16,8 +17,8 @@ settings! {
         "kvConfigPath" [DETECTED] kv_path: PathBuf = in_home("namesrv/kvConfig.json");
         /// The port to serve on.
         "listenPort" [] port: u16 = "9876";
-        /// Close a connection that has been idle this long; 0 for never. With several controllers, an application's is
-        /// closed within 2 s unless this is 0.
+        /// Close a connection that has been idle this long; 0 for never. With several controllers,
+        /// an application's is closed within 2 s unless this is 0.
         "serverChannelMaxIdleTimeSeconds" [] idle_seconds: u32 = "120";
         /// Listen on this address only.
         "bindAddress" [OURS] bind_address: Option<IpAddr> = "";
@@ -31,19 +32,22 @@ settings! {
         "replicationAllowList" [OURS] replication_allow_list: AllowList = "";
         /// Run a [failover](failover.md) controller.
         "enableControllerInNamesrv" [OURS] has_controller: bool = "false";
-        /// Every name server with a controller, as `n0-host:port;n1-host:port`, by its `listenPort`. Unset: only this one.
+        /// Every name server with a controller, as `n0-host:port;n1-host:port`, by its
+        /// `listenPort`. Unset: only this one.
         "controllerDLegerPeers" [OURS] controller_peers: ControllerPeers = "";
         /// This one's name in that list.
         "controllerDLegerSelfId" [OURS] controller_name: String = "";
         /// The controller's folder. Default: `controller`, beside `kvConfigPath`.
         "controllerStorePath" [OURS DETECTED] controller_folder: Option<PathBuf> = "";
-        /// Serve `/healthz`, `/readyz` and `/metrics` on this port, to those who may send admin requests.
+        /// Serve `/healthz`, `/readyz` and `/metrics` on this port, to those who may send admin
+        /// requests.
         "metricsPromExporterPort" [OURS] metrics_port: Option<u16> = "";
         /// `ERROR`, `WARN` or `INFO`.
         "logLevel" [OURS] log_level: LogLevel = "INFO";
         /// `TEXT` or `JSON`.
         "logFormat" [OURS] log_format: LogFormat = "TEXT";
-        /// Where `namesrv.log` goes, beside stderr. Default: `~/logs/rocketmqlogs` when started from `bin/`, else nowhere.
+        /// Where `namesrv.log` goes, beside stderr. Default: `~/logs/rocketmqlogs` when started
+        /// from `bin/`, else nowhere.
         "logDirectory" [OURS DETECTED] log_directory: Option<PathBuf> = default_log_directory();
         "rocketmqHome" [IGNORED] home: String = std::env::var("ROCKETMQ_HOME").unwrap_or_default();
         "serverWorkerThreads" [IGNORED] worker_threads: String = "8";
@@ -61,63 +65,74 @@ settings! {
 #[derive(Clone, Debug)]
 pub struct ControllerPeers(pub BTreeMap<String, String>);
 
+/// Splits `name-host:port`.
+fn parse_peer(text: &str) -> Option<(&str, String)> {
+    let (name, address) = text.split_once('-')?;
+    let NameServers(mut addresses) = NameServers::parse(address).ok()?;
+    Some((name, addresses.pop()?))
+}
+
 impl SettingValue for ControllerPeers {
     fn parse(text: &str) -> Result<Self, String> {
-        let peer = |text: &str| {
-            text.split_once('-').and_then(|(name, address)| {
-                Some((name.into(), NameServers::parse(address).ok()?.0.pop()?))
-            })
-        };
-        let items = text
+        const EXPECTED: &str = "a list like n0-10.0.0.1:9876;n1-10.0.0.2:9876, with each name once";
+        let mut peers = BTreeMap::new();
+        for item in text
             .split(';')
             .map(str::trim)
-            .filter(|item| !item.is_empty());
-        let peers = items
-            .clone()
-            .map(peer)
-            .collect::<Option<BTreeMap<_, _>>>()
-            .filter(|peers| peers.len() == items.count());
-        peers.map(Self).ok_or_else(|| {
-            "a list like n0-10.0.0.1:9876;n1-10.0.0.2:9876, with each name once".into()
-        })
+            .filter(|item| !item.is_empty())
+        {
+            let (name, address) = parse_peer(item).ok_or(EXPECTED)?;
+            if peers.insert(name.into(), address).is_some() {
+                return Err(EXPECTED.into());
+            }
+        }
+        Ok(Self(peers))
     }
 
     fn show(&self) -> String {
-        Vec::from_iter(
-            self.0
-                .iter()
-                .map(|(name, address)| format!("{name}-{address}")),
-        )
-        .join(";")
+        let items: Vec<String> = self
+            .0
+            .iter()
+            .map(|(name, address)| format!("{name}-{address}"))
+            .collect();
+        items.join(";")
     }
 }
 
 impl NameServerSettings {
     /// Fills in the controller's defaults.
-    pub fn resolve(&mut self) -> Result<(), Remark> {
-        let folder = retrorocket_service::files::folder_of(&self.kv_path).join("controller");
-        self.controller_folder.get_or_insert(folder);
-        if self.has_controller && self.controller_peers.0.is_empty() {
-            self.controller_name = "n0".into();
-            self.controller_peers
-                .0
-                .insert("n0".into(), format!("127.0.0.1:{}", self.port));
+    pub fn resolve(&mut self) -> Result<(), Diagnostic> {
+        self.controller_folder
+            .get_or_insert(folder_of(&self.kv_path).join("controller"));
+        if !self.has_controller {
+            return Ok(());
         }
-        let is_listed =
-            !self.has_controller || self.controller_peers.0.contains_key(&self.controller_name);
-        is_listed.then_some(()).ok_or_else(|| {
-            Remark::new(
+        let ControllerPeers(peers) = &mut self.controller_peers;
+        if peers.is_empty() {
+            self.controller_name = "n0".into();
+            peers.insert("n0".into(), format!("127.0.0.1:{}", self.port));
+        }
+        if !peers.contains_key(&self.controller_name) {
+            return Err(Diagnostic::new(
                 "controllerDLegerSelfId",
                 "it must be one of the names in controllerDLegerPeers",
-            )
-        })
+            ));
+        }
+        Ok(())
     }
 
-    pub fn allow_lists(&self) -> [&AllowList; 3] {
-        [
-            &self.client_allow_list,
-            &self.admin_allow_list,
-            &self.replication_allow_list,
-        ]
+    /// A Java client never leaves a name server that has fallen silent, and so would not hear of a
+    /// failover. One that is hung up on between its polls connects anew, and passes over a dead
+    /// host.
+    pub(crate) fn hangs_up_on_applications(&self) -> bool {
+        self.has_controller && self.controller_peers.0.len() > 1 && self.idle_seconds > 0
+    }
+
+    pub fn allow_lists(&self) -> AllowLists {
+        AllowLists {
+            clients: self.client_allow_list.clone(),
+            admins: self.admin_allow_list.clone(),
+            replicas: self.replication_allow_list.clone(),
+        }
     }
 }

@@ -22,6 +22,8 @@ pub const GROUP_NOT_EXIST: i32 = 26;
 pub const CONSUMER_NOT_ONLINE: i32 = 206;
 pub const CONSUMER_TIMEOUT: i32 = 207;
 
+const MAX_REMARK_BYTES: usize = 2048;
+
 /// A response that reports a failure.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("CODE: {code}  DESC: {remark}")]
@@ -34,12 +36,7 @@ impl Refusal {
     pub fn new(code: i32, remark: impl ToString) -> Self {
         let mut remark = remark.to_string();
         // Remarks quote the peer's text, which must not make a reply large.
-        remark.truncate(
-            (0..=2048)
-                .rev()
-                .find(|&end| remark.is_char_boundary(end))
-                .unwrap_or(0),
-        );
+        remark.truncate(remark.floor_char_boundary(MAX_REMARK_BYTES));
         Self { code, remark }
     }
 
@@ -54,7 +51,8 @@ impl Refusal {
         )
     }
 
-    /// Adds the pointer that the original appends to some remarks; users' scripts and searches match it.
+    /// Adds the pointer that the original appends to some remarks; users' scripts and searches
+    /// match it.
     pub fn with_faq(mut self, page: u32) -> Self {
         self.remark += &format!(
             "\nSee https://github.com/alibaba/RocketMQ/issues/{page} for further details."

@@ -19,22 +19,13 @@ pub trait Decode<'a>: Sized {
 }
 
 pub trait Request: Encode {
+    /// The code that we send.
     const CODE: i32;
-    /// Codes other than 0 that still carry the reply.
+    /// That code, and the others under which peers send the same request.
+    const CODES: &'static [i32];
+    /// Response codes other than success that still carry the reply.
     const OUTCOMES: &'static [i32];
     type Reply: Encode + for<'a> Decode<'a> + Send + 'static;
-}
-
-impl<'a> Frame<'a> {
-    /// Decodes the request, runs `handler` and writes its answer.
-    pub fn serve<R: Request + Decode<'a>>(
-        &self,
-        out: &mut Vec<u8>,
-        handler: impl FnOnce(R) -> Result<R::Reply, Refusal>,
-    ) {
-        self.reply_to()
-            .answer(out, R::decode(self).and_then(handler));
-    }
 }
 
 impl Encode for () {}
@@ -104,12 +95,12 @@ impl<T: JsonBody> Decode<'_> for T {
     }
 }
 
-/// A header field's type.
+/// The type of a header's field.
 pub trait Field<'a>: Sized {
     fn parse(text: Text<'a>) -> Option<Self>;
     fn write(&self, name: &str, fields: &mut FieldWriter<'_>);
 
-    /// The value of an absent field; none makes the field required.
+    /// The value of an absent field. A type without one makes its fields required.
     fn absent() -> Option<Self> {
         None
     }
@@ -150,12 +141,16 @@ macro_rules! fields {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct NumericBool(pub bool);
 
+// Each row says how a type is parsed, and which method of `FieldWriter` writes which bytes.
 fields! {
+    i32: |text| text.to_i64()?.try_into().ok(),
+        plain |value| itoa::Buffer::new().format(*value).as_bytes();
+    i64: |text| text.to_i64(),
+        plain |value| itoa::Buffer::new().format(*value).as_bytes();
+    bool: |text| Some(text.raw().eq_ignore_ascii_case(b"true")),
+        plain |value| if *value { b"true" } else { b"false" };
     NumericBool: |text| Some(NumericBool(text.raw() == b"1" || bool::parse(text)?)),
         plain |value| if value.0 { b"true" } else { b"false" };
-    i32: |text| text.to_i64()?.try_into().ok(), plain |value| itoa::Buffer::new().format(*value).as_bytes();
-    i64: |text| text.to_i64(), plain |value| itoa::Buffer::new().format(*value).as_bytes();
-    bool: |text| Some(text.raw().eq_ignore_ascii_case(b"true")), plain |value| if *value { b"true" } else { b"false" };
     String: |text| Some(text.to_str().into_owned()), text |value| value.as_bytes();
     Cow<'a, str>: |text| Some(text.to_str()), text |value| value.as_bytes();
     Text<'a>: |text| Some(text), text |value| &value.to_bytes();
@@ -179,14 +174,24 @@ impl<'a, T: Field<'a>> Field<'a> for Option<T> {
     }
 }
 
-/// `Name { field: Type = "wireName" | "olderName", } + Body`, and for a request `=> code [outcomes] -> Reply`.
-/// The first wire name is the one written, and the last the one that errors show.
+/// Declares requests and replies. Each is written
+///
+/// ```text
+/// Name { field: Type = "wireName" | "olderName", } + Body => code | alias [outcomes] -> Reply;
+/// ```
+///
+/// A reply ends before the `=>`. The first wire name is the one that is written, and the last is
+/// the one that errors show.
 macro_rules! messages {
     ($(
         $(#[$meta:meta])*
         $name:ident $(<$life:lifetime>)? {
-            $($(#[$field_meta:meta])* $field:ident: $type:ty = $wire:literal $(| $alias:literal)?),* $(,)?
-        } $(+ $body:ty)? $(=> $code:literal $([$($outcome:expr),*])? -> $reply:ty)?;
+            $(
+                $(#[$field_meta:meta])*
+                $field:ident: $type:ty = $wire:literal $(| $alias:literal)?
+            ),* $(,)?
+        } $(+ $body:ty)?
+        $(=> $($code:literal)|+ $([$($outcome:expr),*])? -> $reply:ty)?;
     )*) => {$(
         $(#[$meta])*
         #[derive(Clone, Debug, Default)]
@@ -224,29 +229,22 @@ macro_rules! messages {
             }
         }
 
-        messages!(@request [$name $(<$life>)?] [$(<$life>)?] $($code [$($($outcome),*)?] $reply)?);
+        messages!(
+            @request [$name $(<$life>)?] [$(<$life>)?]
+            $([$($code),+] [$($($outcome),*)?] $reply)?
+        );
     )*};
     (@request [$($name:tt)*] [$($generics:tt)*]) => {};
-    (@request [$($name:tt)*] [$($generics:tt)*] $code:literal [$($outcome:expr),*] $reply:ty) => {
+    (
+        @request [$($name:tt)*] [$($generics:tt)*]
+        [$($code:literal),+] [$($outcome:expr),*] $reply:ty
+    ) => {
         impl $($generics)* $crate::typed::Request for $($name)* {
-            const CODE: i32 = $code;
+            const CODE: i32 = Self::CODES[0];
+            const CODES: &'static [i32] = &[$($code),+];
             const OUTCOMES: &'static [i32] = &[$($outcome),*];
             type Reply = $reply;
         }
     };
 }
 pub(crate) use messages;
-
-/// Matches a frame to a typed request by its code, and answers it with what that arm gives.
-#[macro_export]
-macro_rules! serve {
-    ($frame:expr, $out:expr, |$request:ident| { $($type:ident => $answer:expr,)* _ => $otherwise:expr, }) => {
-        match $frame.code {
-            $(<$type as $crate::typed::Request>::CODE => $frame.serve($out, |$request: $type| {
-                _ = &$request;
-                $answer
-            }),)*
-            _ => $otherwise,
-        }
-    };
-}

@@ -26,10 +26,8 @@ fn loose_types_are_accepted() {
             "subscriptionDataSet":[{"codeSet":["7",1.5],"subVersion":null,"classFilterMode":"true"}],}]}"#;
     let heartbeat: Heartbeat = from_slice(text).unwrap();
     let consumer = &heartbeat.consumer_data_set[0];
-    assert_eq!(
-        (heartbeat.client_id.as_str(), consumer.consume_from_where),
-        ("a", StartPolicy::Last)
-    );
+    assert_eq!(heartbeat.client_id, "a");
+    assert_eq!(consumer.consume_from_where, StartPolicy::Last);
     assert_eq!(consumer.subscription_data_set[0].code_set, [7, 1]);
     assert!(consumer.subscription_data_set[0].class_filter_mode);
 }

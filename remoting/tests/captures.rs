@@ -1,138 +1,159 @@
 //! Every recorded frame decodes, as its typed request or reply, and survives being written again.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::HashMap;
+use std::fmt::Debug;
 
 use retrorocket_fastjson as json;
-use retrorocket_message::record::Record;
+use retrorocket_message::record::{self, Record};
 use retrorocket_remoting::bodies::{DirectResult, RunningInfo};
 use retrorocket_remoting::code;
 use retrorocket_remoting::frame::{self, Frame, FrameError};
 use retrorocket_remoting::requests::*;
 use retrorocket_remoting::typed::{Decode, Request};
+use serde::Deserialize;
 
-fn round_trip<'a, R: Request + Decode<'a> + std::fmt::Debug>(
-    request: &Frame<'a>,
-    response: Option<&Frame>,
-) -> Vec<u8>
+const FILES: [&str; 4] = [
+    "v326-namesrv",
+    "v326-broker",
+    "v326-filtersrv",
+    "v358-binary",
+];
+
+/// One line of a capture.
+#[derive(Deserialize)]
+struct Capture {
+    #[serde(rename = "conn")]
+    connection: Option<i64>,
+    name: Option<String>,
+    kind: String,
+    code: i32,
+    opaque: i32,
+    #[serde(rename = "hex", deserialize_with = "hex::serde::deserialize")]
+    bytes: Vec<u8>,
+}
+
+fn captures_in(file: &str) -> Vec<Capture> {
+    let text = std::fs::read_to_string(format!("tests/captures/{file}.jsonl")).unwrap();
+    text.lines()
+        .map(|line| serde_json::from_str(line).unwrap())
+        .collect()
+}
+
+/// Checks that the reply survives being written again, and returns the request as we write it.
+fn round_trip<'a, R>(request: &Frame<'a>, response: Option<&Frame>) -> Vec<u8>
 where
-    R::Reply: std::fmt::Debug,
+    R: Request<Reply: Debug> + Decode<'a>,
 {
-    let mut written = Vec::new();
-    frame::write_request(&mut written, 1, false, &R::decode(request).unwrap());
-    if let Some(response) =
-        response.filter(|it| it.code == code::SUCCESS || R::OUTCOMES.contains(&it.code))
-    {
+    let has_reply =
+        |response: &&Frame| response.code == code::SUCCESS || R::OUTCOMES.contains(&response.code);
+    if let Some(response) = response.filter(has_reply) {
         let reply = R::Reply::decode(response).unwrap();
         let mut again = Vec::new();
         request
             .reply_to()
             .send(&mut again, response.code, "", &reply);
         let again = Frame::parse(&again).unwrap();
-        assert_eq!(
-            (again.opaque, again.encoding),
-            (response.opaque, request.encoding)
-        );
+        assert_eq!(again.opaque, response.opaque);
+        assert_eq!(again.encoding, request.encoding);
         assert_eq!(
             format!("{:?}", R::Reply::decode(&again).unwrap()),
             format!("{reply:?}")
         );
     }
+    let mut written = Vec::new();
+    frame::write_request(&mut written, 1, false, &R::decode(request).unwrap());
     written
 }
 
-macro_rules! typed {
-    ($request:expr, $response:expr, $($name:ident)*) => {
-        match $request.code {
-            SEND_MESSAGE_V1 => Some(round_trip::<SendMessage>($request, $response)),
-            $($name::CODE => Some(round_trip::<$name>($request, $response)),)*
-            _ => None,
-        }
-    };
+fn rewrite(request: &Frame, response: Option<&Frame>) -> Vec<u8> {
+    macro_rules! try_each {
+        ($($name:ident)*) => {$(
+            if $name::CODES.contains(&request.code) {
+                return round_trip::<$name>(request, response);
+            }
+        )*};
+    }
+    try_each!(
+        PutKv GetKv DeleteKv FindKvByValue DeleteKvByValue ListKv RegisterBroker UnregisterBroker
+        GetRoute GetClusterInfo WipeWritePermission ListTopics DeleteRoute ListClusterTopics
+        ListClusterAndBrokerNames ListUnitTopics ListUnitSubscribedTopics
+        ListUnitSubscribedPlainTopics SendMessage PullMessage FindByKey ViewMessage SendBack
+        EndTransaction CheckTransaction SearchOffset GetMaxOffset GetMinOffset GetEarliestTime
+        SendHeartbeat UnregisterClient ListConsumerIds LockQueues UnlockQueues GetConsumerOffset
+        CommitOffset MembersChanged ApplyOffsets ReportOffsets GetRunningInfo ConsumeDirectly
+        PutTopic DeleteTopic PutGroup DeleteGroup ListSystemTopics CleanExpiredQueues
+        CleanUnusedTopics GetTopics GetGroups GetAllOffsets GetDelayOffsets UpdateSettings
+        GetSettings GetRuntimeInfo GetStats GetTopicStats GetGroupProgress GetBrokerProgress
+        GetConsumerConnections GetProducerConnections ListTopicGroups GetTimeSpans
+        GetCorrectionOffsets CloneOffsets ResetOffsets GetConsumerStatus RegisterFilterServer
+        UploadFilter
+    );
+    panic!("request {} has no declaration", request.code);
 }
 
-fn rewrite(request: &Frame, response: Option<&Frame>) -> Option<Vec<u8>> {
-    typed!(request, response,
-        PutKv GetKv DeleteKv FindKvByValue DeleteKvByValue ListKv RegisterBroker UnregisterBroker GetRoute GetClusterInfo
-        WipeWritePermission ListTopics DeleteRoute ListClusterTopics ListClusterAndBrokerNames ListUnitTopics
-        ListUnitSubscribedTopics ListUnitSubscribedPlainTopics SendMessage PullMessage FindByKey ViewMessage SendBack
-        EndTransaction CheckTransaction SearchOffset GetMaxOffset GetMinOffset GetEarliestTime SendHeartbeat
-        UnregisterClient ListConsumerIds LockQueues UnlockQueues GetConsumerOffset CommitOffset MembersChanged
-        ApplyOffsets ReportOffsets GetRunningInfo ConsumeDirectly PutTopic DeleteTopic PutGroup DeleteGroup
-        ListSystemTopics CleanExpiredQueues CleanUnusedTopics GetTopics GetGroups GetAllOffsets GetDelayOffsets
-        UpdateSettings GetSettings GetRuntimeInfo GetStats GetTopicStats GetGroupProgress GetBrokerProgress
-        GetConsumerConnections GetProducerConnections ListTopicGroups GetTimeSpans GetCorrectionOffsets CloneOffsets
-        ResetOffsets GetConsumerStatus RegisterFilterServer)
+/// The broker passes these replies on unread, so their types are checked here.
+fn check_relayed_reply(request: &Frame, response: &Frame) {
+    match (request.code, response.code) {
+        (GetRunningInfo::CODE, code::SUCCESS) => {
+            json::from_slice::<RunningInfo>(response.body).unwrap();
+        }
+        (ConsumeDirectly::CODE, code::SUCCESS) => {
+            json::from_slice::<DirectResult>(response.body).unwrap();
+        }
+        _ => {}
+    }
 }
 
 #[test]
-fn every_capture_decodes() {
-    let (mut frames, mut records, mut untyped) = (0, 0, BTreeSet::new());
-    for file in [
-        "v326-namesrv",
-        "v326-broker",
-        "v326-filtersrv",
-        "v358-binary",
-    ] {
-        let text = std::fs::read_to_string(format!("tests/captures/{file}.jsonl")).unwrap();
-        let lines: Vec<serde_json::Value> = text
-            .lines()
-            .map(|line| serde_json::from_str(line).unwrap())
-            .collect();
-        let bytes: Vec<Vec<u8>> = lines
-            .iter()
-            .map(|line| hex::decode(line["hex"].as_str().unwrap()).unwrap())
-            .collect();
-        let mut responses = HashMap::new();
-        for (line, bytes) in lines.iter().zip(&bytes).rev() {
-            assert_eq!(frame::length(bytes), Ok(Some(bytes.len())));
-            let frame = Frame::parse(bytes).unwrap();
-            assert_eq!(
-                (&line["code"], &line["opaque"]),
-                (&frame.code.into(), &frame.opaque.into())
-            );
-            assert_eq!(
-                (frame.is_response(), frame.is_one_way()),
-                (line["kind"] == "response", line["kind"] == "oneway")
-            );
-            frames += 1;
-            if frame.body.get(4..8) == Some(b"\xDA\xA3\x20\xA7") {
-                records += Record::all(frame.body)
-                    .map(|record| record.unwrap().check_body().unwrap())
-                    .count();
+fn every_frame_and_every_record_is_read() {
+    let captures: Vec<Capture> = FILES.into_iter().flat_map(captures_in).collect();
+    assert_eq!(captures.len(), 354);
+    let mut records = 0;
+    for capture in &captures {
+        assert_eq!(
+            frame::take_frame(&mut &capture.bytes[..]),
+            Ok(Some(&capture.bytes[..]))
+        );
+        let frame = Frame::parse(&capture.bytes).unwrap();
+        assert_eq!(frame.code, capture.code);
+        assert_eq!(frame.opaque, capture.opaque);
+        assert_eq!(frame.is_response(), capture.kind == "response");
+        assert_eq!(frame.is_one_way(), capture.kind == "oneway");
+        if frame.body.get(4..8) == Some(&record::MAGIC.to_be_bytes()) {
+            for record in Record::all(frame.body) {
+                record.unwrap().check_body().unwrap();
+                records += 1;
             }
-            let key = (line["conn"].as_i64(), frame.opaque, line["name"].as_str());
+        }
+    }
+    assert!(records > 20, "{records}");
+}
+
+#[test]
+fn every_request_and_reply_survives_being_written_again() {
+    for file in FILES {
+        let captures = captures_in(file);
+        let mut responses = HashMap::new();
+        // Going backwards meets each response before its request.
+        for capture in captures.iter().rev() {
+            let frame = Frame::parse(&capture.bytes).unwrap();
+            let key = (capture.connection, frame.opaque, &capture.name);
             if frame.is_response() {
                 responses.insert(key, frame);
                 continue;
             }
             let response = responses.remove(&key);
-            match (frame.code, &response) {
-                // The 3.2.6 tool sends this one without its fields.
-                (CloneOffsets::CODE, _) if frame.fields.is_empty() => continue,
-                (GetRunningInfo::CODE, Some(it)) if it.code == 0 => {
-                    drop(json::from_slice::<RunningInfo>(it.body).unwrap())
-                }
-                (ConsumeDirectly::CODE, Some(it)) if it.code == 0 => {
-                    drop(json::from_slice::<DirectResult>(it.body).unwrap())
-                }
-                _ => {}
+            // The 3.2.6 tool sends this request without its fields.
+            if frame.code == CloneOffsets::CODE && frame.fields.is_empty() {
+                continue;
             }
-            match rewrite(&frame, response.as_ref()) {
-                Some(written) => assert_eq!(
-                    rewrite(&Frame::parse(&written).unwrap(), None).unwrap(),
-                    written
-                ),
-                None => drop(untyped.insert(frame.code)),
+            if let Some(response) = &response {
+                check_relayed_reply(&frame, response);
             }
+            let written = rewrite(&frame, response.as_ref());
+            assert_eq!(rewrite(&Frame::parse(&written).unwrap(), None), written);
         }
     }
-    assert_eq!(frames, 354);
-    assert!(records > 20, "{records}");
-    assert_eq!(
-        untyped,
-        BTreeSet::from([302]),
-        "only the filter server's class upload has no declaration"
-    );
 }
 
 #[test]
@@ -146,28 +167,19 @@ fn a_send_is_written_exactly_as_java_writes_it() {
         b"hello",
     ]
     .concat();
+    let send = SendMessage::decode(&Frame::parse(&java).unwrap()).unwrap();
     let mut ours = Vec::new();
-    frame::write_request(
-        &mut ours,
-        63,
-        false,
-        &SendMessage::decode(&Frame::parse(&java).unwrap()).unwrap(),
-    );
+    frame::write_request(&mut ours, 63, false, &send);
     assert_eq!(ours, java);
 }
 
 #[test]
 fn other_protocols_are_named() {
+    let error = |mut input: &[u8]| frame::take_frame(&mut input).unwrap_err();
+    assert_eq!(error(b"GET / HTTP/1.1"), FrameError::OtherProtocol("HTTP"));
+    assert_eq!(error(b"\x16\x03\x01\x02"), FrameError::OtherProtocol("TLS"));
     assert_eq!(
-        frame::length(b"GET / HTTP/1.1"),
-        Err(FrameError::OtherProtocol("HTTP"))
-    );
-    assert_eq!(
-        frame::length(b"\x16\x03\x01\x02"),
-        Err(FrameError::OtherProtocol("TLS"))
-    );
-    assert_eq!(
-        frame::length(b"\x7f\xff\xff\xff"),
-        Err(FrameError::Length(i32::MAX as u32))
+        error(b"\x7f\xff\xff\xff"),
+        FrameError::Length(i32::MAX as u32)
     );
 }

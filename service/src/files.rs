@@ -1,12 +1,11 @@
-//! Small files that must survive a crash whole.
+//! Reading small files, and errors that name their file.
 
-use std::fs::{self, File};
-use std::io::{self, ErrorKind, Write};
+use std::fmt::Display;
+use std::fs;
+use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 
 use serde::de::DeserializeOwned;
-
-use retrorocket_fastjson as json;
 
 /// Puts the path into an error.
 pub fn at_path(path: &Path) -> impl Fn(io::Error) -> io::Error {
@@ -14,13 +13,11 @@ pub fn at_path(path: &Path) -> impl Fn(io::Error) -> io::Error {
 }
 
 pub fn unless_missing<T>(result: io::Result<T>) -> io::Result<Option<T>> {
-    result.map(Some).or_else(|error| {
-        if error.kind() == ErrorKind::NotFound {
-            Ok(None)
-        } else {
-            Err(error)
-        }
-    })
+    match result {
+        Ok(value) => Ok(Some(value)),
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
+        Err(error) => Err(error),
+    }
 }
 
 pub fn with_suffix(path: &Path, suffix: &str) -> PathBuf {
@@ -29,58 +26,58 @@ pub fn with_suffix(path: &Path, suffix: &str) -> PathBuf {
     name.into()
 }
 
+/// Where the previous content of a saved file is kept.
+pub fn backup_of(path: &Path) -> PathBuf {
+    with_suffix(path, ".bak")
+}
+
 pub fn folder_of(path: &Path) -> &Path {
-    path.parent()
-        .filter(|parent| !parent.as_os_str().is_empty())
-        .unwrap_or(Path::new("."))
+    match path.parent() {
+        Some(parent) if !parent.as_os_str().is_empty() => parent,
+        _ => Path::new("."),
+    }
 }
 
-/// Replaces a file so that the old or the new content survives any crash. Its mode stays, and so does a link to it.
-pub fn replace(path: &Path, content: &[u8]) -> io::Result<()> {
-    let path = &path.canonicalize().unwrap_or_else(|_| path.into());
-    let attempt = || {
-        fs::create_dir_all(folder_of(path))?;
-        let temporary = with_suffix(path, ".tmp");
-        let mut file = File::create(&temporary)?;
-        if let Ok(old) = path.metadata() {
-            file.set_permissions(old.permissions())?;
-        }
-        file.write_all(content)?;
-        file.sync_all()?;
-        fs::rename(temporary, path)?;
-        if cfg!(unix) {
-            File::open(folder_of(path))?.sync_all()
-        } else {
-            Ok(())
-        }
-    };
-    attempt().map_err(at_path(path))
+/// A file's content, or none if there is no such file.
+pub fn read(path: &Path) -> io::Result<Option<Vec<u8>>> {
+    unless_missing(fs::read(path)).map_err(at_path(path))
 }
 
-/// Reads a JSON file, or its `.bak` if it is missing or damaged. Damage is never taken for an empty file.
+/// Reads one of our own JSON files, or its backup if it is missing or damaged.
 pub fn load_json<T: DeserializeOwned>(path: &Path) -> io::Result<Option<T>> {
+    load(path, |bytes| serde_json::from_slice(bytes))
+}
+
+/// Reads a JSON file that Java may have written, or its backup if it is missing or damaged.
+pub fn load_java_json<T: DeserializeOwned>(path: &Path) -> io::Result<Option<T>> {
+    load(path, retrorocket_fastjson::from_slice)
+}
+
+/// Damage is never taken for an empty file.
+fn load<T, E: Display>(path: &Path, parse: fn(&[u8]) -> Result<T, E>) -> io::Result<Option<T>> {
     let mut damage = None;
-    for candidate in [path.into(), with_suffix(path, ".bak")] {
-        let Some(bytes) = unless_missing(fs::read(&candidate)).map_err(at_path(&candidate))? else {
+    for candidate in [path.into(), backup_of(path)] {
+        let Some(bytes) = read(&candidate)? else {
             continue;
         };
-        match json::from_slice(&bytes) {
+        match parse(&bytes) {
             Ok(value) => {
                 if let Some(damage) = damage {
-                    tracing::warn!("{damage}; using {}", candidate.display());
+                    tracing::warn!(backup = %candidate.display(), "{damage}; using its backup");
                 }
                 return Ok(Some(value));
             }
             Err(error) => {
-                _ = damage.get_or_insert(format!("{} is damaged ({error})", candidate.display()))
+                damage.get_or_insert(format!("{} is damaged ({error})", candidate.display()));
             }
         }
     }
-    let remedy = "and no usable .bak lies beside it. Restore it, or remove both files to start without their content";
-    damage.map_or(Ok(None), |damage| {
-        Err(io::Error::new(
-            ErrorKind::InvalidData,
-            format!("{damage} {remedy}"),
-        ))
-    })
+    let Some(damage) = damage else {
+        return Ok(None);
+    };
+    let text = format!(
+        "{damage} and no usable .bak lies beside it. Restore it, or remove both files to start \
+         without their content"
+    );
+    Err(io::Error::new(ErrorKind::InvalidData, text))
 }

@@ -1,14 +1,23 @@
-//! What both servers need in order to run, whatever they serve.
+//! What both servers need in order to run, whatever they serve: settings, the access policy,
+//! metrics, the clock, files and the supervision of tasks.
 //!
 //! This crate is internal: its API may change in any release.
 #![doc(hidden)]
 
-#[cfg(feature = "server")]
-pub mod access;
+pub mod disk;
 pub mod files;
 pub mod host;
+pub mod throttle;
+
+#[cfg(feature = "server")]
+pub mod access;
+#[cfg(feature = "server")]
+pub mod clock;
 #[cfg(feature = "server")]
 pub mod metrics;
 #[cfg(feature = "server")]
 pub mod settings;
-pub mod throttle;
+#[cfg(feature = "server")]
+pub mod tasks;
+#[cfg(feature = "server")]
+pub mod wake;

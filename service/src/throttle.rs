@@ -7,37 +7,46 @@ use parking_lot::Mutex;
 const WINDOW: Duration = Duration::from_secs(10);
 const LINES_PER_WINDOW: u64 = 5;
 
+struct Window {
+    started: Instant,
+    lines: u64,
+}
+
 #[derive(Default)]
-pub struct Throttle(Mutex<Option<(Instant, u64)>>);
+pub struct Throttle(Mutex<Option<Window>>);
 
 impl Throttle {
     pub const fn new() -> Self {
         Self(Mutex::new(None))
     }
 
-    /// Whether a line may be written now and, if so, how many were dropped before it.
+    /// If a line may be written now, returns how many were dropped before it.
     pub fn admit(&self, now: Instant) -> Option<u64> {
         let mut window = self.0.lock();
-        let (started, seen) = window.get_or_insert((now, 0));
+        let window = window.get_or_insert(Window {
+            started: now,
+            lines: 0,
+        });
         let mut dropped = 0;
-        if now.duration_since(*started) >= WINDOW {
-            dropped = seen.saturating_sub(LINES_PER_WINDOW);
-            (*started, *seen) = (now, 0);
+        if now.duration_since(window.started) >= WINDOW {
+            dropped = window.lines.saturating_sub(LINES_PER_WINDOW);
+            *window = Window {
+                started: now,
+                lines: 0,
+            };
         }
-        *seen += 1;
-        (*seen <= LINES_PER_WINDOW).then_some(dropped)
+        window.lines += 1;
+        (window.lines <= LINES_PER_WINDOW).then_some(dropped)
     }
 }
 
-/// `tracing::warn!`, a few times per ten seconds at each call site.
+/// `tracing::warn!`, a few times in ten seconds at each call site.
 #[macro_export]
 macro_rules! warn_throttled {
     ($($message:tt)*) => {{
         static THROTTLE: $crate::throttle::Throttle = $crate::throttle::Throttle::new();
-        match THROTTLE.admit(std::time::Instant::now()) {
-            Some(0) => tracing::warn!($($message)*),
-            Some(dropped) => tracing::warn!(similar_lines_dropped = dropped, $($message)*),
-            None => {}
+        if let Some(dropped) = THROTTLE.admit(std::time::Instant::now()) {
+            tracing::warn!(similar_lines_dropped = (dropped > 0).then_some(dropped), $($message)*);
         }
     }};
 }
@@ -47,8 +56,9 @@ mod tests {
     use super::*;
 
     #[test]
-    fn counts_what_it_drops() {
-        let (throttle, start) = (Throttle::new(), Instant::now());
+    fn the_next_window_reports_what_was_dropped() {
+        let throttle = Throttle::new();
+        let start = Instant::now();
         assert_eq!((0..100).filter_map(|_| throttle.admit(start)).count(), 5);
         assert_eq!(throttle.admit(start + WINDOW), Some(95));
     }

@@ -2,8 +2,9 @@
 
 use std::io;
 
-use retrorocket_message::compression;
-use retrorocket_message::record::{Record, sys_flag};
+use retrorocket_message::flags::RecordFlags;
+use retrorocket_message::record::Record;
+use retrorocket_message::{UnixMillis, compression};
 
 use crate::budget::Budget;
 use crate::error::Fault;
@@ -34,13 +35,13 @@ impl<'a> Environment<'a> {
 
     pub(crate) fn now_millis(&self) -> i64 {
         self.frozen_clock_millis
-            .unwrap_or_else(retrorocket_message::now_millis)
+            .unwrap_or_else(|| UnixMillis::now().get())
     }
 
     /// The message's body. A compressed body is inflated on first use, since most filters never
     /// read it.
     pub(crate) fn body(&mut self) -> Result<&[u8], Fault> {
-        let is_compressed = self.record.sys_flag() & sys_flag::COMPRESSED != 0;
+        let is_compressed = self.record.sys_flag().contains(RecordFlags::COMPRESSED);
         if is_compressed && self.inflated_body.is_none() {
             self.inflated_body = Some(self.inflate_body()?);
         }

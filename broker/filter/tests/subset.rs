@@ -1,11 +1,12 @@
 //! What is refused, and the bounds. `compat-tests` compares what is accepted with `javac`.
 
 use retrorocket_filter::{Budget, Fault, Filter, Unsupported};
-use retrorocket_message::record::{Draft, Record, sys_flag};
-use retrorocket_message::{compression, now_millis};
+use retrorocket_message::flags::RecordFlags;
+use retrorocket_message::record::{Draft, Record};
+use retrorocket_message::{UnixMillis, compression};
 
 const NO_MEMBERS: &str = "";
-const UNCOMPRESSED: i32 = 0;
+const UNCOMPRESSED: RecordFlags = RecordFlags::empty();
 
 /// Compiles a class with `members` on line 1, and the body of `match` on line 3.
 fn compile(members: &str, match_body: &str) -> Result<Filter, Unsupported> {
@@ -25,10 +26,10 @@ fn assert_refused(members: &str, match_body: &str, expected: &str) {
     assert_eq!(refusal.to_string(), expected);
 }
 
-fn run_on(filter: &Filter, sys_flag: i32, body: &[u8]) -> Result<bool, Fault> {
+fn run_on(filter: &Filter, sys_flag: RecordFlags, body: &[u8]) -> Result<bool, Fault> {
     let draft = Draft {
         sys_flag,
-        ..Draft::new("T", 0, "127.0.0.1:1".parse().unwrap(), body)
+        ..Draft::new("T", "127.0.0.1:1".parse().unwrap(), UnixMillis::now(), body)
     };
     let mut bytes = Vec::new();
     draft.write(b"", &mut bytes).unwrap();
@@ -233,7 +234,7 @@ fn a_compression_bomb_exceeds_the_limit_on_text() {
     let bomb = compression::compress(&vec![0; 30 << 20]);
     let verdict = run_on(
         &filter_that_searches_the_body(),
-        sys_flag::COMPRESSED,
+        RecordFlags::COMPRESSED,
         &bomb,
     );
     assert_eq!(verdict, Err(Fault::Exceeded("text")));
@@ -251,8 +252,8 @@ fn a_field_keeps_the_time_of_the_upload() {
     let members = "final long start = now(); long now() { return System.currentTimeMillis(); }";
     let body = "return m.getBornTimestamp() > start && now() > start;";
     let filter = compile(members, body).unwrap();
-    let uploaded_millis = now_millis();
-    while now_millis() == uploaded_millis {
+    let uploaded_millis = UnixMillis::now();
+    while UnixMillis::now() == uploaded_millis {
         std::hint::spin_loop();
     }
     assert_eq!(run(&filter), Ok(true));

@@ -1,18 +1,67 @@
-//! Records gathered for one append. All that needs no lock is worked out here.
+//! Records that are gathered for one append, with all that can be worked out without a lock.
 
 use std::ops::Range;
 use std::sync::Arc;
+use std::time::Duration;
 
-use retrorocket_message::names::{DEAD_LETTER_PREFIX, RETRY_PREFIX, SCHEDULE_TOPIC};
-use retrorocket_message::properties::Labels;
-use retrorocket_message::record::{Draft, Record, RecordError, sys_flag};
-use retrorocket_message::tags;
+use retrorocket_message::{LogOffset, QueueOffset, UnixMillis};
 
-use crate::index::key_hasher;
-use crate::log::FILLER_BYTES;
-use crate::queue::{Entry, Queue};
-use crate::{AppendError, Store, queues};
+use crate::index::Key;
+use crate::queues::{Entry, Queue};
+use crate::transactions::Step;
 
+/// Where an append put a record.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Placed {
+    pub log_offset: LogOffset,
+    pub queue_offset: QueueOffset,
+}
+
+/// What a queue's entry holds beside the record's place.
+#[derive(Clone, Copy)]
+pub(crate) enum EntryTag {
+    Hash(i32),
+    /// The entry holds the time at which the message is due.
+    Delay(Duration),
+}
+
+/// How one record is to be filed in a queue and in the index.
+pub(crate) struct Item {
+    pub(crate) length: u32,
+    pub(crate) queue: Option<Arc<Queue>>,
+    pub(crate) tag: EntryTag,
+    pub(crate) transaction: Option<Step>,
+    /// Which of the batch's key hashes are this record's.
+    pub(crate) keys: Range<usize>,
+    pub(crate) placed: Placed,
+}
+
+impl Item {
+    #[inline]
+    pub(crate) fn entry(&self, store_time: UnixMillis) -> Entry {
+        let tag = match self.tag {
+            EntryTag::Hash(hash) => hash.into(),
+            EntryTag::Delay(delay) => (store_time + delay).get(),
+        };
+        Entry::new(self.placed.log_offset, self.length, tag)
+    }
+
+    #[inline]
+    pub(crate) fn keys<'a>(
+        &self,
+        key_hashes: &'a [u32],
+        store_time: UnixMillis,
+    ) -> impl Iterator<Item = Key> + use<'a> {
+        let log_offset = self.placed.log_offset;
+        key_hashes[self.keys.clone()].iter().map(move |&hash| Key {
+            hash,
+            log_offset,
+            store_time,
+        })
+    }
+}
+
+/// It keeps its buffers when it is cleared, so a reused batch allocates nothing.
 #[derive(Default)]
 pub struct Batch {
     pub(crate) bytes: Vec<u8>,
@@ -20,91 +69,31 @@ pub struct Batch {
     pub(crate) key_hashes: Vec<u32>,
 }
 
-/// Where an append put a record.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Placed {
-    pub log_offset: u64,
-    pub queue_offset: u64,
-}
-
-pub(crate) struct Item {
-    pub(crate) length: u32,
-    pub(crate) queue: Option<Arc<Queue>>,
-    pub(crate) tag: Tag,
-    pub(crate) role: Role,
-    pub(crate) keys: Range<usize>,
-    pub(crate) placed: Placed,
-}
-
-#[derive(Clone, Copy)]
-pub(crate) enum Tag {
-    Hash(i32),
-    DelayMillis(i64),
-}
-
-/// A record's part in a transaction.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Role {
-    None,
-    Prepares,
-    Decides(u64),
-}
-
-impl Role {
-    pub(crate) fn of(draft: &Draft<'_>) -> Self {
-        // A committed message keeps its flag when it is retried, and then names offset 0 without meaning it.
-        let is_retry = || {
-            [SCHEDULE_TOPIC, RETRY_PREFIX, DEAD_LETTER_PREFIX]
-                .iter()
-                .any(|it| draft.topic.starts_with(it.as_bytes()))
-        };
-        match draft.sys_flag & sys_flag::TRANSACTION {
-            0 => Self::None,
-            sys_flag::PREPARED => Self::Prepares,
-            _ if draft.prepared_offset == 0 && is_retry() => Self::None,
-            _ => Self::Decides(draft.prepared_offset),
-        }
-    }
-}
-
-pub(crate) fn stored_draft<'a>(record: &Record<'a>) -> Draft<'a> {
-    Draft {
-        prepared_offset: record.prepared_offset(),
-        ..record.to_draft()
-    }
-}
-
-impl Item {
-    #[inline]
-    pub(crate) fn entry(&self, store_time: i64) -> Entry {
-        let tag = match self.tag {
-            Tag::Hash(hash) => hash.into(),
-            Tag::DelayMillis(delay) => store_time.saturating_add(delay),
-        };
-        Entry {
-            log_offset: self.placed.log_offset,
-            length: self.length,
-            tag,
-        }
-    }
-}
-
 impl Batch {
+    #[inline]
     pub fn len(&self) -> usize {
         self.items.len()
     }
 
+    #[inline]
     pub fn is_empty(&self) -> bool {
         self.items.is_empty()
     }
 
+    #[inline]
     pub fn byte_length(&self) -> usize {
         self.bytes.len()
     }
 
-    /// Valid after a successful append.
+    /// This is valid after a successful append.
+    #[inline]
     pub fn placed(&self, index: usize) -> Placed {
         self.items[index].placed
+    }
+
+    #[inline]
+    pub fn clear(&mut self) {
+        self.truncate(0);
     }
 
     /// Forgets all records but the first `count`.
@@ -114,83 +103,5 @@ impl Batch {
             .truncate(self.items.iter().map(|item| item.length as usize).sum());
         self.key_hashes
             .truncate(self.items.last().map_or(0, |item| item.keys.end));
-    }
-}
-
-/// Whether properties end as a torn write leaves them. They have no checksum, so recovery has only this to go by.
-pub(crate) fn looks_torn(properties: &[u8]) -> bool {
-    properties.last() == Some(&0)
-        || properties
-            .chunks_exact(256)
-            .any(|chunk| chunk.iter().all(|&byte| byte == 0))
-}
-
-impl Store {
-    /// The longest record that fits a log file.
-    pub fn max_record_bytes(&self) -> usize {
-        self.config.log_file_bytes.saturating_sub(FILLER_BYTES) as usize
-    }
-
-    /// Adds a record to `batch`. `labels` are those of `properties`.
-    #[inline]
-    pub fn stage(
-        &self,
-        batch: &mut Batch,
-        draft: &Draft<'_>,
-        properties: &[u8],
-        labels: &Labels<'_>,
-    ) -> Result<(), AppendError> {
-        let (length, limit) = (draft.length_with(properties), self.max_record_bytes());
-        if length > limit {
-            return Err(AppendError::Illegal(format!(
-                "the record is {length} bytes long; a log file takes {limit}"
-            )));
-        }
-        if looks_torn(properties) {
-            return Err(AppendError::Illegal(
-                "the properties end in a NUL byte or hold a long run of them".into(),
-            ));
-        }
-        draft
-            .write(properties, &mut batch.bytes)
-            .map_err(|error: RecordError| AppendError::Illegal(error.to_string()))?;
-        let item = self.describe(draft, length, labels, &mut batch.key_hashes);
-        batch.items.push(item);
-        Ok(())
-    }
-
-    #[inline]
-    pub(crate) fn describe(
-        &self,
-        draft: &Draft<'_>,
-        length: usize,
-        labels: &Labels<'_>,
-        key_hashes: &mut Vec<u32>,
-    ) -> Item {
-        let state = draft.sys_flag & sys_flag::TRANSACTION;
-        let topic =
-            queues::folder_name(draft.topic).filter(|_| matches!(state, 0 | sys_flag::COMMITTED));
-        let first_key = key_hashes.len();
-        if self.config.index_enabled && state != sys_flag::ROLLED_BACK {
-            key_hashes.extend(labels.keys().map(key_hasher(draft.topic)));
-        }
-        let levels = &self.config.delay_levels;
-        let tag = match topic {
-            Some(SCHEDULE_TOPIC) => Tag::DelayMillis(
-                *levels
-                    .get(draft.queue_id as usize)
-                    .or(levels.last())
-                    .unwrap_or(&0),
-            ),
-            _ => Tag::Hash(tags::hash(labels.tag)),
-        };
-        Item {
-            length: length as u32,
-            queue: topic.map(|topic| self.queues.get_or_add(topic, draft.queue_id)),
-            tag,
-            role: Role::of(draft),
-            keys: first_key..key_hashes.len(),
-            placed: Placed::default(),
-        }
     }
 }

@@ -3,7 +3,12 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use crate::Disk;
+use retrorocket_service::clock::Clock;
+use retrorocket_service::disk::Disk;
+use retrorocket_service::tasks::Supervisor;
+
+/// The folder, under the root, of everything that Java does not know.
+pub const SIDE_FOLDER: &str = "retrorocket";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum FlushPolicy {
@@ -13,7 +18,7 @@ pub enum FlushPolicy {
     BeforeVisible,
 }
 
-/// Fixed while the store is open.
+/// What is fixed while the store is open.
 #[derive(Clone)]
 pub struct Config {
     pub root: PathBuf,
@@ -24,38 +29,53 @@ pub struct Config {
     pub index_entries: u32,
     pub index_enabled: bool,
     pub flush: FlushPolicy,
-    /// Another broker writes this log.
+    /// The log may hold records that another broker wrote, so a queue's offsets may jump.
     pub is_replica: bool,
-    /// In milliseconds, from level 1.
-    pub delay_levels: Vec<i64>,
+    /// The delays of the schedule topic's queues, from level 1.
+    pub delay_levels: Vec<Duration>,
     pub disk: Disk,
+    pub clock: Clock,
+    /// It is told when writes can no longer be trusted.
+    pub supervisor: Supervisor,
 }
 
-/// May change at any time.
+impl Config {
+    /// The path of one of our own files.
+    pub fn side_path(&self, name: &str) -> PathBuf {
+        self.root.join(SIDE_FOLDER).join(name)
+    }
+
+    /// The path of one of the JSON files that Java reads too.
+    pub fn java_path(&self, name: &str) -> PathBuf {
+        self.root.join("config").join(name)
+    }
+}
+
+/// What may change at any time.
 #[derive(Clone, Debug)]
 pub struct Tuning {
     pub sync_interval: Duration,
     /// This many unsynced bytes bring the next sync forward.
-    pub sync_early_bytes: u64,
+    pub sync_early_bytes: Option<u64>,
     pub drain_interval: Duration,
     pub retention_interval: Duration,
     pub keep_for: Duration,
-    /// Local hours at which expired files go.
+    /// The local hours at which expired files are deleted.
     pub delete_hours: Vec<i8>,
-    /// Above this share of a volume, expired files go at any hour.
+    /// Above this share of a volume, expired files are deleted at any hour.
     pub expire_ratio: f64,
-    /// Above this, unexpired files go too.
+    /// Above this share, unexpired files are deleted too.
     pub force_ratio: Option<f64>,
-    /// Above this, appends are refused until use is five points lower.
+    /// Above this share, appends are refused until use is five points lower.
     pub refuse_ratio: f64,
 }
 
-/// Deletes and refuses nothing.
+/// The default deletes and refuses nothing.
 impl Default for Tuning {
     fn default() -> Self {
         Self {
             sync_interval: Duration::from_secs(1),
-            sync_early_bytes: u64::MAX,
+            sync_early_bytes: None,
             drain_interval: Duration::from_secs(1),
             retention_interval: Duration::from_secs(10),
             keep_for: Duration::MAX,

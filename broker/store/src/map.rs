@@ -9,8 +9,9 @@ pub(crate) struct Map(memmap2::Mmap);
 
 impl Map {
     pub(crate) fn new(file: &File) -> io::Result<Self> {
-        // SAFETY: the store's lock keeps other brokers out, and store files never shrink. Callers read only below
-        // the visible end, where no byte changes. If a lossy failover cuts below it, a reader's checks fail.
+        // SAFETY: the store's lock keeps other brokers out, and store files never shrink. Callers
+        // read only below the visible end, where no byte changes. If a lossy failover cuts below
+        // it, a reader's checks fail.
         unsafe { memmap2::Mmap::map(file) }.map(Self)
     }
 
@@ -27,7 +28,8 @@ impl Map {
         };
         bytes.chunks(page * PAGES).all(|chunk| {
             let mut pages = [0u8; PAGES];
-            // SAFETY: the chunk starts on a page of this map, and `pages` has a byte for each page of it.
+            // SAFETY: the chunk starts on a page of this map, and `pages` has a byte for each page
+            // of it.
             let status = unsafe {
                 libc::mincore(chunk.as_ptr() as _, chunk.len(), pages.as_mut_ptr().cast())
             };

@@ -1,178 +1,222 @@
-//! A folder of equally long files, each named by the offset of its first byte. The log and each queue are one.
+//! A folder of equally long files, each named by the position of its first byte. The log is one
+//! such folder, and so is each queue.
 
 use std::io;
+use std::num::NonZeroUsize;
 use std::ops::Range;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use foldhash::HashMap;
+use lru::LruCache;
 use parking_lot::Mutex;
+use retrorocket_service::disk::Disk;
+use retrorocket_service::files::at_path;
 
-use crate::disk::{self, Disk, DiskFile, at_path, unusable};
+use crate::file::{self, StoreFile};
+use crate::health::unusable;
 
-/// What all folders of one kind share, a capped set of open files included.
-pub(crate) struct Family {
+const NAME_DIGITS: usize = 20;
+/// A file with a higher number for a name is not one of ours, and sums with it could overflow.
+const MAX_POSITION: u64 = 1 << 62;
+
+#[derive(PartialEq, Eq, Hash)]
+struct FileKey {
+    folder_id: u64,
+    start: u64,
+}
+
+/// What all folders of one kind share: the length of their files, and a cache of open ones.
+pub(crate) struct SegmentKind {
     disk: Disk,
     file_bytes: u64,
     /// The setting to name when a file has another length.
-    size_key: &'static str,
-    open_limit: usize,
-    open: Mutex<HashMap<(u64, u64), Arc<DiskFile>>>,
-    next_id: AtomicU64,
+    size_setting: &'static str,
+    open: Mutex<LruCache<FileKey, Arc<StoreFile>, foldhash::fast::RandomState>>,
+    open_limit: NonZeroUsize,
+    next_folder_id: AtomicU64,
 }
 
-impl Family {
+impl SegmentKind {
     pub(crate) fn new(
         disk: &Disk,
         file_bytes: u64,
-        size_key: &'static str,
+        size_setting: &'static str,
         open_limit: usize,
     ) -> Arc<Self> {
-        let (open, next_id) = Default::default();
         Arc::new(Self {
             disk: disk.clone(),
             file_bytes,
-            size_key,
-            open_limit,
-            open,
-            next_id,
+            size_setting,
+            // A bounded cache would allocate all of its room at once.
+            open: Mutex::new(LruCache::unbounded_with_hasher(Default::default())),
+            open_limit: NonZeroUsize::new(open_limit).unwrap_or(NonZeroUsize::MIN),
+            next_folder_id: AtomicU64::new(0),
         })
     }
 
-    pub(crate) fn folder(self: &Arc<Self>, folder: PathBuf) -> Segments {
+    pub(crate) fn in_folder(self: &Arc<Self>, folder: PathBuf) -> Segments {
         Segments {
             folder,
-            id: self.next_id.fetch_add(1, Relaxed),
-            family: self.clone(),
+            folder_id: self.next_folder_id.fetch_add(1, Relaxed),
+            kind: self.clone(),
         }
     }
 }
 
 pub(crate) struct Segments {
-    pub(crate) folder: PathBuf,
-    id: u64,
-    family: Arc<Family>,
+    folder: PathBuf,
+    folder_id: u64,
+    kind: Arc<SegmentKind>,
+}
+
+struct FoundFile {
+    start: u64,
+    length: u64,
+    path: PathBuf,
 }
 
 impl Segments {
+    pub(crate) fn folder(&self) -> &Path {
+        &self.folder
+    }
+
+    #[inline]
     pub(crate) fn file_bytes(&self) -> u64 {
-        self.family.file_bytes
+        self.kind.file_bytes
     }
 
-    pub(crate) fn disk(&self) -> &Disk {
-        &self.family.disk
+    /// How far into its file a position lies.
+    #[inline]
+    pub(crate) fn within_file(&self, position: u64) -> u64 {
+        position % self.file_bytes()
     }
 
-    pub(crate) fn file_start(&self, offset: u64) -> u64 {
-        offset - offset % self.file_bytes()
+    #[inline]
+    pub(crate) fn file_start(&self, position: u64) -> u64 {
+        position - self.within_file(position)
     }
 
-    pub(crate) fn file_end(&self, offset: u64) -> u64 {
-        self.file_start(offset) + self.file_bytes()
+    #[inline]
+    pub(crate) fn file_end(&self, position: u64) -> u64 {
+        self.file_start(position).saturating_add(self.file_bytes())
     }
 
-    pub(crate) fn path(&self, offset: u64) -> PathBuf {
-        self.folder.join(format!("{:020}", self.file_start(offset)))
+    pub(crate) fn path(&self, position: u64) -> PathBuf {
+        self.folder
+            .join(format!("{:0NAME_DIGITS$}", self.file_start(position)))
     }
 
-    /// The starts of the files that `range` touches.
-    pub(crate) fn starts(&self, range: Range<u64>) -> impl DoubleEndedIterator<Item = u64> + use<> {
-        let size = self.file_bytes();
-        let files = if range.is_empty() {
-            0..0
-        } else {
-            range.start / size..range.end.div_ceil(size)
-        };
-        files.map(move |file| file * size)
-    }
-
-    /// The bytes that the files cover. A last file that a crash left empty does not count.
+    /// The positions that the files cover. A last file that a crash left empty does not count.
     pub(crate) fn survey(&self) -> io::Result<Range<u64>> {
         let mut files = Vec::new();
-        for (name, path) in disk::list(&self.folder)? {
-            if let Some(start) = name
-                .parse::<u64>()
+        for listed in file::list(&self.folder)? {
+            let start = listed
+                .name
+                .parse()
                 .ok()
-                .filter(|start| name.len() == 20 && *start < 1 << 62)
-            {
-                files.push((start, path.metadata().map_err(at_path(&path))?.len(), path));
+                .filter(|start| *start < MAX_POSITION);
+            if let Some(start) = start.filter(|_| listed.name.len() == NAME_DIGITS) {
+                let length = listed.path.metadata().map_err(at_path(&listed.path))?.len();
+                files.push(FoundFile {
+                    start,
+                    length,
+                    path: listed.path,
+                });
             }
         }
-        files.pop_if(|last| last.1 == 0);
-        let (size, key) = (self.file_bytes(), self.family.size_key);
-        let first = files.first().map_or(0, |file| file.0);
+        files.pop_if(|last| last.length == 0);
+
+        let first = files.first().map_or(0, |file| file.start);
         let mut end = first;
-        for (start, length, path) in files {
-            if length != size || start % size != 0 {
-                return Err(unusable(format!(
-                    "{} is {length} bytes long, but {key} is {size}. Set {key} to the length of the store's files, or \
-                     restore this file if it alone differs",
-                    path.display()
-                )));
-            }
-            if start != end {
-                return Err(unusable(format!(
-                    "{} is missing, so offsets {end} to {start} are absent. Restore it, or move the files before it away",
-                    self.path(end).display()
-                )));
-            }
-            end += size;
+        for file in files {
+            self.check_file(&file, end)?;
+            end += self.file_bytes();
         }
         Ok(first..end)
     }
 
-    /// The file that holds `offset`. A reader's handle stays valid when the file is deleted.
-    pub(crate) fn open(&self, offset: u64) -> io::Result<Arc<DiskFile>> {
-        let mut open = self.family.open.lock();
-        let key = (self.id, self.file_start(offset));
+    fn check_file(&self, file: &FoundFile, expected_start: u64) -> io::Result<()> {
+        let FoundFile {
+            start,
+            length,
+            path,
+        } = file;
+        let size = self.file_bytes();
+        let setting = self.kind.size_setting;
+        if *length != size || start % size != 0 {
+            return Err(unusable(format!(
+                "{} is {length} bytes long, but {setting} is {size}. Set {setting} to the length \
+                 of the store's files, or restore this file if it alone differs",
+                path.display()
+            )));
+        }
+        if *start != expected_start {
+            return Err(unusable(format!(
+                "{} is missing, so offsets {expected_start} to {start} are absent. Restore it, or \
+                 move the files before it away",
+                self.path(expected_start).display()
+            )));
+        }
+        Ok(())
+    }
+
+    fn key(&self, position: u64) -> FileKey {
+        FileKey {
+            folder_id: self.folder_id,
+            start: self.file_start(position),
+        }
+    }
+
+    /// The file that holds `position`. A reader's handle stays valid when the file is deleted.
+    pub(crate) fn open(&self, position: u64) -> io::Result<Arc<StoreFile>> {
+        let key = self.key(position);
+        let mut open = self.kind.open.lock();
         if let Some(file) = open.get(&key) {
             return Ok(file.clone());
         }
-        // Opened under the lock, or a file that is being removed could be cached again.
-        let file = Arc::new(self.disk().open(&self.path(offset))?);
-        let evicted: Vec<_> = match open.len() >= self.family.open_limit {
-            true => open
-                .extract_if(|_, _| true)
-                .take(self.family.open_limit / 8 + 1)
-                .collect(),
-            false => Vec::new(),
+        // The file is opened under the lock, or one that is being removed could be cached again.
+        let file = Arc::new(StoreFile::open(&self.kind.disk, &self.path(position))?);
+        open.put(key, file.clone());
+        let evicted = if open.len() > self.kind.open_limit.get() {
+            open.pop_lru()
+        } else {
+            None
         };
-        open.insert(key, file.clone());
+        // Unmapping a file takes a while, so it is closed after the lock is released.
         drop(open);
         drop(evicted);
         Ok(file)
     }
 
-    pub(crate) fn create(&self, offset: u64) -> io::Result<()> {
-        self.disk()
-            .create(&self.path(offset), self.file_bytes())
-            .map(drop)
-    }
-
-    pub(crate) fn remove(&self, offset: u64) -> io::Result<()> {
-        self.disk().remove(&self.path(offset))?;
-        let closed = self
-            .family
-            .open
-            .lock()
-            .remove(&(self.id, self.file_start(offset)));
-        drop(closed);
+    pub(crate) fn create(&self, position: u64) -> io::Result<()> {
+        self.kind
+            .disk
+            .create(&self.path(position), self.file_bytes())?;
         Ok(())
     }
 
-    /// Makes all of `files` from `offset` on read as zeros, and removes the files that then hold nothing.
-    pub(crate) fn cut(&self, files: &mut Range<u64>, offset: u64) -> io::Result<()> {
-        // One past the known files, for a file that a crash or a failed write left half made.
+    pub(crate) fn remove(&self, position: u64) -> io::Result<()> {
+        self.kind.disk.remove(&self.path(position))?;
+        // Closing a deleted file frees its blocks, so it is closed after the lock is released.
+        let cached = self.kind.open.lock().pop(&self.key(position));
+        drop(cached);
+        Ok(())
+    }
+
+    /// Makes all of `files` from `position` on read as zeros, and removes the files that then hold
+    /// nothing.
+    pub(crate) fn truncate(&self, files: &mut Range<u64>, position: u64) -> io::Result<()> {
+        // A crash or a failed write may have left a half-made file after the known ones.
         if self.path(files.end).exists() {
             self.remove(files.end)?;
         }
-        while !files.is_empty() && files.end - self.file_bytes() >= offset {
+        while !files.is_empty() && files.end - self.file_bytes() >= position {
             self.remove(files.end - 1)?;
             files.end -= self.file_bytes();
         }
-        if files.contains(&offset) {
-            self.open(offset)?.zero(offset % self.file_bytes())?;
+        if files.contains(&position) {
+            self.open(position)?.zero(self.within_file(position))?;
         }
         Ok(())
     }

@@ -1,26 +1,64 @@
-//! Which prepared messages are still undecided. It follows from the log, and is saved with each checkpoint.
+//! Which prepared messages are still undecided. This follows from the log, and is saved with each
+//! checkpoint.
 
 use std::collections::BTreeSet;
-use std::io;
 
+use parking_lot::{Mutex, MutexGuard};
+use retrorocket_message::LogOffset;
+use retrorocket_message::flags::TransactionState;
+use retrorocket_message::names::{DEAD_LETTER_PREFIX, RETRY_PREFIX, SCHEDULE_TOPIC};
+use retrorocket_message::record::{Draft, Record};
 use serde::{Deserialize, Serialize};
 
-use crate::Store;
-use crate::batch::{Role, stored_draft};
-use crate::disk::unusable;
+/// What a record does to a transaction.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Step {
+    Prepares,
+    /// It commits or rolls back the message that was prepared at this offset.
+    Decides(LogOffset),
+}
+
+impl Step {
+    #[inline]
+    pub(crate) fn of_draft(draft: &Draft<'_>) -> Option<Self> {
+        match draft.sys_flag.transaction_state() {
+            TransactionState::None => None,
+            TransactionState::Prepared => Some(Self::Prepares),
+            // A committed message keeps its flag when it is retried, and then names offset 0
+            // without meaning it.
+            _ if draft.prepared_offset == LogOffset::ZERO && holds_retries(draft.topic) => None,
+            _ => Some(Self::Decides(draft.prepared_offset)),
+        }
+    }
+
+    pub(crate) fn of_record(record: &Record<'_>) -> Option<Self> {
+        Self::of_draft(&Draft {
+            prepared_offset: record.prepared_offset(),
+            ..record.to_draft()
+        })
+    }
+}
+
+fn holds_retries(topic: &[u8]) -> bool {
+    let prefixes = [SCHEDULE_TOPIC, RETRY_PREFIX, DEAD_LETTER_PREFIX];
+    prefixes
+        .iter()
+        .any(|prefix| topic.starts_with(prefix.as_bytes()))
+}
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub(crate) struct Transactions {
-    /// Those prepared below this were inherited from another broker, and are never checked back.
-    pub(crate) horizon: u64,
-    /// `open` is complete from here on.
-    pub(crate) known_from: u64,
-    pub(crate) open: BTreeSet<u64>,
+pub(crate) struct OpenTransactions {
+    /// Those prepared below this offset were inherited from a Java broker, and are never checked
+    /// back.
+    horizon: LogOffset,
+    /// `open` is complete from this offset on.
+    known_from: LogOffset,
+    open: BTreeSet<LogOffset>,
 }
 
-impl Transactions {
-    pub(crate) fn starting_at(log_end: u64) -> Self {
+impl OpenTransactions {
+    pub(crate) fn starting_at(log_end: LogOffset) -> Self {
         Self {
             horizon: log_end,
             known_from: log_end,
@@ -28,30 +66,48 @@ impl Transactions {
         }
     }
 
-    #[inline]
-    pub(crate) fn note(&mut self, role: Role, log_offset: u64) {
-        match role {
-            Role::Prepares if log_offset >= self.known_from => _ = self.open.insert(log_offset),
-            Role::Decides(prepared) => _ = self.open.remove(&prepared),
-            _ => {}
+    /// Takes note of the record at `log_offset`.
+    pub(crate) fn apply(&mut self, step: Step, log_offset: LogOffset) {
+        match step {
+            Step::Prepares if log_offset >= self.known_from => {
+                self.open.insert(log_offset);
+            }
+            Step::Prepares => {}
+            Step::Decides(prepared) => {
+                self.open.remove(&prepared);
+            }
         }
+    }
+
+    pub(crate) fn forget_before(&mut self, log_offset: LogOffset) {
+        self.open = self.open.split_off(&log_offset);
+    }
+
+    pub(crate) fn forget_from(&mut self, log_offset: LogOffset) {
+        self.open.split_off(&log_offset);
     }
 }
 
-impl Store {
-    pub fn transaction_horizon(&self) -> u64 {
-        self.writer.lock().transactions.horizon
+#[derive(Default)]
+pub struct Transactions {
+    state: Mutex<OpenTransactions>,
+    searching: Mutex<()>,
+}
+
+impl Transactions {
+    /// Transactions that were prepared below this offset were inherited from a Java broker.
+    pub fn horizon(&self) -> LogOffset {
+        self.state.lock().horizon
     }
 
-    pub fn open_transaction_count(&self) -> usize {
-        self.writer.lock().transactions.open.len()
+    pub fn open_count(&self) -> usize {
+        self.state.lock().open.len()
     }
 
     /// The log offsets of up to `limit` undecided messages, from `from` on.
-    pub fn open_transactions(&self, from: u64, limit: usize) -> Vec<u64> {
-        self.writer
+    pub fn open(&self, from: LogOffset, limit: usize) -> Vec<LogOffset> {
+        self.state
             .lock()
-            .transactions
             .open
             .range(from..)
             .take(limit)
@@ -59,49 +115,50 @@ impl Store {
             .collect()
     }
 
-    /// Whether it is known, without searching the log, if a message prepared at `log_offset` is decided.
-    pub fn knows_transaction(&self, log_offset: u64) -> bool {
-        log_offset >= self.writer.lock().transactions.known_from
+    pub(crate) fn is_open(&self, log_offset: LogOffset) -> bool {
+        self.state.lock().open.contains(&log_offset)
     }
 
-    pub fn is_known_decided(&self, log_offset: u64) -> bool {
-        let transactions = &self.writer.lock().transactions;
-        log_offset >= transactions.known_from && !transactions.open.contains(&log_offset)
+    /// From this offset on, it is known without searching the log whether a message is decided.
+    pub fn known_from(&self) -> LogOffset {
+        self.state.lock().known_from
     }
 
-    pub fn forget_transaction(&self, log_offset: u64) {
-        self.writer.lock().transactions.open.remove(&log_offset);
+    pub fn is_known_decided(&self, log_offset: LogOffset) -> bool {
+        let state = self.state.lock();
+        log_offset >= state.known_from && !state.open.contains(&log_offset)
     }
 
-    /// Reads the log from the file that holds `log_offset`, to learn which inherited transactions are open.
-    pub fn learn_transactions(&self, log_offset: u64) -> io::Result<()> {
-        let _one_at_a_time = self.learning.lock();
-        let from = self
-            .log
-            .segments
-            .file_start(log_offset)
-            .max(self.log_start());
-        let known_from = self.writer.lock().transactions.known_from;
-        if from >= known_from {
-            return Ok(());
-        }
-        let mut learnt = Transactions::starting_at(from);
-        let stop = self.log.scan(from..self.log_end(), |record| {
-            let role = Role::of(&stored_draft(&record));
-            if role != Role::Prepares
-                || (record.log_offset() < known_from
-                    && !self.is_deleted(record.topic, record.log_offset()))
-            {
-                learnt.note(role, record.log_offset());
-            }
-            Ok(())
-        })?;
-        if let Some(flaw) = stop.flaw {
-            return Err(unusable(format!("{}: {flaw}", self.log.place(stop.offset))));
-        }
-        let transactions = &mut self.writer.lock().transactions;
-        transactions.open.append(&mut learnt.open);
-        transactions.known_from = from;
-        Ok(())
+    /// Gives up a transaction whose message has expired or was deleted.
+    pub fn forget(&self, log_offset: LogOffset) {
+        self.state.lock().open.remove(&log_offset);
+    }
+
+    pub(crate) fn forget_before(&self, log_offset: LogOffset) {
+        self.state.lock().forget_before(log_offset);
+    }
+
+    pub(crate) fn apply(&self, step: Step, log_offset: LogOffset) {
+        self.state.lock().apply(step, log_offset);
+    }
+
+    pub(crate) fn snapshot(&self) -> OpenTransactions {
+        self.state.lock().clone()
+    }
+
+    pub(crate) fn replace(&self, state: OpenTransactions) {
+        *self.state.lock() = state;
+    }
+
+    /// Only one search of the log runs while the guard lives.
+    pub(crate) fn begin_search(&self) -> MutexGuard<'_, ()> {
+        self.searching.lock()
+    }
+
+    /// Adds what a search of an earlier part of the log has found.
+    pub(crate) fn add_earlier(&self, mut earlier: OpenTransactions) {
+        let mut state = self.state.lock();
+        state.open.append(&mut earlier.open);
+        state.known_from = earlier.known_from;
     }
 }

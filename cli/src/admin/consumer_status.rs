@@ -6,7 +6,7 @@ use std::fs;
 
 use anyhow::{Context, Result};
 use retrorocket_client::admin::{Connection, ConsumerReport, QueueReport};
-use retrorocket_message::now_millis;
+use retrorocket_message::UnixMillis;
 
 use super::arguments::ConsumerStatus;
 use crate::cluster::Cluster;
@@ -40,7 +40,7 @@ async fn save_reports<'a>(
     group: &'a OnlineGroup,
     stacks: Stacks,
 ) -> Result<Reports<'a>> {
-    let folder = now_millis().to_string();
+    let folder = UnixMillis::now().get().to_string();
     let mut reports = Reports::new();
     for (member, number) in group.members.connections.iter().zip(1..) {
         let Connection {

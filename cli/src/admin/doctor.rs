@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use anyhow::{Result, bail};
+use retrorocket_message::UnixMillis;
 use retrorocket_message::names::OFFSET_MOVED_TOPIC;
-use retrorocket_message::now_millis;
 
 use super::messages::{self, LineFormat};
 use super::offsets;
@@ -44,7 +44,7 @@ pub(super) async fn monitor(cluster: &Cluster, out: &Output<'_>) -> Result<()> {
 /// A report that fails does not end the monitoring, since the cluster may recover.
 async fn report_periodically(cluster: &Cluster, out: &Output<'_>) -> Result<()> {
     loop {
-        writeln!(out, "{}", readable_time(now_millis()))?;
+        writeln!(out, "{}", readable_time(UnixMillis::now().get()))?;
         // The doctor runs even if the progress cannot be had, since it may say why.
         let progress = offsets::progress_by_group(cluster, out).await;
         let findings = print_findings(cluster, out).await;

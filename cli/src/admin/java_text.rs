@@ -66,7 +66,7 @@ pub(super) fn message(message: &Received, range: &Range<u64>) -> String {
         record.queue_id(),
         record.bytes().len(),
         record.queue_offset(),
-        record.sys_flag(),
+        record.sys_flag().bits(),
         record.born_time(),
         record.born_host(),
         record.store_time(),

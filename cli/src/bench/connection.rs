@@ -67,17 +67,14 @@ impl LoadConnection {
             .context("the server is silent")??;
         ensure!(bytes_read > 0, "the server closed the connection");
 
-        let mut parsed = 0;
-        while let Some(length) = frame::length(&self.input[parsed..])?
-            && let Some(bytes) = self.input.get(parsed..parsed + length)
-        {
+        let mut rest = &self.input[..];
+        while let Some(bytes) = frame::take_frame(&mut rest)? {
             let frame = Frame::parse(bytes)?;
             if frame.is_response() {
                 on_answer(&frame, &mut self.output)?;
             }
-            parsed += length;
         }
-        self.input.drain(..parsed);
+        self.input.drain(..self.input.len() - rest.len());
         Ok(())
     }
 

@@ -39,12 +39,12 @@ pub(super) fn serve(address: &str) -> Result<()> {
     tokio::runtime::Runtime::new()?.block_on(async {
         let server = Server::new(Limits {
             connections: 50_000,
-            files: 0,
+            affordable_connections: usize::MAX,
             idle: Duration::ZERO,
         });
         let listener = net::bind(Some(address.ip()), address.port())?;
-        server.listen(listener, |_| Some(Floor::new()));
         println!("The floor boot success.");
-        std::future::pending().await
+        server.serve(listener, |_| Some(Floor::new())).await;
+        Ok(())
     })
 }

@@ -8,8 +8,8 @@ use anyhow::{Result, ensure};
 use retrorocket_fastjson::Text;
 use retrorocket_message::names::{TEMPLATE_TOPIC, TOOLS_GROUP};
 use retrorocket_message::record::Record;
-use retrorocket_message::{now_millis, properties};
-use retrorocket_remoting::requests::{PullMessage, SendMessage, pull_flag};
+use retrorocket_message::{UnixMillis, properties};
+use retrorocket_remoting::requests::{PullFlags, PullMessage, SendMessage};
 
 use super::connection::write_request;
 use super::queues::Queue;
@@ -31,7 +31,7 @@ impl SendWriter {
         Self {
             body,
             properties: Vec::new(),
-            born_time: now_millis(),
+            born_time: UnixMillis::now().get(),
         }
     }
 
@@ -72,9 +72,9 @@ pub(super) fn key_matches_body(record: &Record<'_>) -> bool {
 }
 
 pub(super) fn pull_request(queue: &Queue, queue_offset: i64, hold_millis: i64) -> PullMessage<'_> {
-    let mut sys_flag = pull_flag::HAS_SUBSCRIPTION;
+    let mut sys_flag = PullFlags::HAS_SUBSCRIPTION;
     if hold_millis != NO_HOLD {
-        sys_flag |= pull_flag::MAY_HOLD;
+        sys_flag |= PullFlags::MAY_HOLD;
     }
     PullMessage {
         group: TOOLS_GROUP.into(),
@@ -82,7 +82,7 @@ pub(super) fn pull_request(queue: &Queue, queue_offset: i64, hold_millis: i64) -
         queue_id: queue.id,
         queue_offset,
         max_messages: 32,
-        sys_flag,
+        sys_flag: sys_flag.bits(),
         hold_millis,
         expression: Some("*".into()),
         ..PullMessage::default()
@@ -101,7 +101,7 @@ pub(super) fn check_records(
         let record = record?;
         record.check_body()?;
         ensure!(
-            record.queue_offset() == expected as u64,
+            record.queue_offset().to_wire() == expected,
             "got offset {} in place of {expected}",
             record.queue_offset()
         );

@@ -3,8 +3,8 @@
 use std::fmt;
 
 use anyhow::{Context, Result};
+use retrorocket_message::flags::Permission;
 use retrorocket_message::names::TEMPLATE_TOPIC;
-use retrorocket_remoting::bodies::perm;
 use retrorocket_remoting::net::Peer;
 use retrorocket_remoting::requests::{GetMaxOffset, PutTopic};
 
@@ -43,7 +43,7 @@ pub(super) async fn create_topics(broker: &Peer, options: &Options) -> Result<()
             template_topic: Some(TEMPLATE_TOPIC.into()),
             read_queues: options.queues as i32,
             write_queues: options.queues as i32,
-            perm: perm::READ_WRITE,
+            perm: Permission::READ_WRITE.bits(),
             filter_type: "SINGLE_TAG".into(),
             sys_flag: Some(0),
             order: Some(false),

@@ -1,7 +1,8 @@
 //! The `routes` workload: asks a name server for routes as fast as it answers.
 
 use anyhow::Result;
-use retrorocket_remoting::bodies::{Registration, TopicConfig, TopicTable, perm};
+use retrorocket_message::flags::Permission;
+use retrorocket_remoting::bodies::{Registration, TopicConfig, TopicTable};
 use retrorocket_remoting::requests::{GetRoute, RegisterBroker};
 
 use super::closed_loop;
@@ -28,7 +29,7 @@ pub(super) async fn run(options: &Options) -> Result<Outcome> {
 fn made_up_broker(options: &Options) -> RegisterBroker {
     let mut topics = TopicTable::default();
     for name in options.topic_names() {
-        let config = TopicConfig::new(&name, options.queues as i32, perm::READ_WRITE);
+        let config = TopicConfig::new(&name, options.queues as i32, Permission::READ_WRITE);
         topics.topic_config_table.insert(name, config);
     }
     RegisterBroker {

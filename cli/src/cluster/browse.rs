@@ -33,7 +33,7 @@ impl Preview {
         let body = message.body();
         Self {
             sort_key: SortKey {
-                stored_millis: message.record().store_time(),
+                stored_millis: message.record().store_time().get(),
                 id: message.id(),
             },
             tag: message.tag().unwrap_or_default().into(),

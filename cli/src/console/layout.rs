@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use indicatif::{HumanCount, HumanDuration};
 use maud::{DOCTYPE, Markup, html};
-use retrorocket_message::now_millis;
+use retrorocket_message::UnixMillis;
 
 use super::fields::Fields;
 use super::guard::{Guard, Mode};
@@ -110,7 +110,7 @@ pub(super) fn age(stored_millis: Option<i64>) -> String {
     let Some(stored_millis) = stored_millis else {
         return String::new();
     };
-    let age_millis = (now_millis() - stored_millis).max(0);
+    let age_millis = (UnixMillis::now().get() - stored_millis).max(0);
     HumanDuration(Duration::from_millis(age_millis as u64)).to_string()
 }
 

@@ -5,7 +5,7 @@ use std::net::SocketAddr;
 use anyhow::{Result, anyhow, ensure};
 use maud::{Markup, html};
 use retrorocket_client::Received;
-use retrorocket_message::record::MessageId;
+use retrorocket_message::MessageId;
 
 use super::body_views::{self, View};
 use super::fields::Fields;
@@ -54,8 +54,10 @@ fn details(message: &Received) -> Markup {
             dt { "Topic" } dd { (topic_link(&message.queue().topic)) }
             dt { "Queue" } dd { (record.queue_id()) }
             dt { "Offset" } dd { (message.offset()) }
-            dt { "Sent" } dd { (readable_time(record.born_time())) " by " (record.born_host()) }
-            dt { "Stored" } dd { (readable_time(record.store_time())) " by " (record.id().host) }
+            dt { "Sent" }
+            dd { (readable_time(record.born_time().get())) " by " (record.born_host()) }
+            dt { "Stored" }
+            dd { (readable_time(record.store_time().get())) " by " (record.id().host) }
             dt { "Retries" } dd { (message.retries()) }
             @for (name, value) in message.properties() { dt { code { (name) } } dd { (value) } }
         }

@@ -6,7 +6,7 @@ use anyhow::Result;
 use futures_util::future::join_all;
 use maud::{Markup, html};
 use retrorocket_client::admin::QueueStats;
-use retrorocket_remoting::bodies::perm;
+use retrorocket_message::flags::Permission;
 
 use super::fields::Fields;
 use super::guard::Guard;
@@ -72,10 +72,10 @@ async fn topic_row(cluster: &Cluster, name: &str) -> Markup {
 }
 
 fn describe_permissions(bits: i32) -> &'static str {
-    match bits & perm::READ_WRITE {
-        perm::READ_WRITE => "read and write",
-        perm::READ => "read only",
-        perm::WRITE => "write only",
+    match Permission::from(bits) & Permission::READ_WRITE {
+        Permission::READ_WRITE => "read and write",
+        Permission::READ => "read only",
+        Permission::WRITE => "write only",
         _ => "closed",
     }
 }

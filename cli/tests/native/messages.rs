@@ -7,7 +7,7 @@ use retrorocket_compat_tests::{
     Answer, DEAD_LETTER_LEVEL, Kind, RECORD_BODY_START, Site, Wire, message_flag, pull_flag,
     request, send_field, wait_until,
 };
-use retrorocket_message::{now_millis, properties, record};
+use retrorocket_message::{LogOffset, QueueOffset, UnixMillis, properties, record};
 use serde_json::{Value, json};
 
 /// The default of `maxMessageSize`, which limits the whole record.
@@ -65,7 +65,12 @@ fn d7_an_offset_must_be_the_start_of_a_real_record() {
     // The second message's body is a whole record, which states the log offset where it will lie.
     let mut forged = wire.pull("T", 0).body;
     let forged_offset = forged.len() + RECORD_BODY_START;
-    record::stamp(&mut forged, 0, forged_offset as u64, 1);
+    record::stamp(
+        &mut forged,
+        QueueOffset::ZERO,
+        LogOffset::new(forged_offset as u64),
+        UnixMillis::now(),
+    );
     wire.send_with("T", "", Value::Null, &forged).ok();
 
     for offset in [-1, 1, forged_offset as i64, 1 << 40] {
@@ -138,9 +143,9 @@ fn d10_d11_d26_times_are_searched_in_the_whole_queue() {
     let mut store_times = Vec::new();
     for offset in 0..COUNT {
         wire.send("T", "", "x").ok();
-        let store_time = wire.pull("T", offset).records()[0].store_time();
+        let store_time = wire.pull("T", offset).records()[0].store_time().get();
         store_times.push(store_time);
-        wait_until("the clock to move", || now_millis() > store_time);
+        wait_until("the clock to move", || UnixMillis::now().get() > store_time);
     }
 
     let queue = json!({"topic": "T", "queueId": 0});
@@ -149,7 +154,7 @@ fn d10_d11_d26_times_are_searched_in_the_whole_queue() {
     for (offset, store_time) in store_times.into_iter().enumerate() {
         assert_eq!(offset_at_time(&mut wire, store_time), offset as i64);
     }
-    assert_eq!(offset_at_time(&mut wire, now_millis()), COUNT);
+    assert_eq!(offset_at_time(&mut wire, UnixMillis::now().get()), COUNT);
 }
 
 #[test]
@@ -162,7 +167,7 @@ fn d12_d13_dead_letters_are_stored_at_once() {
     wire.send("T", "DELAY=1", "delayed").ok();
     let pulled = wire.await_message("T", 0);
     let delivered = &pulled.records()[0];
-    wire.send_back(delivered.log_offset() as i64, DEAD_LETTER_LEVEL)
+    wire.send_back(delivered.log_offset().to_wire(), DEAD_LETTER_LEVEL)
         .ok();
     let out_of_retries = json!({send_field::RECONSUME_TIMES: MAX_RETRIES});
     wire.send_with("%RETRY%readers", "DELAY=2", out_of_retries, b"spent")

@@ -18,7 +18,7 @@ fn topics(wire: &mut Wire) -> BTreeMap<String, TopicConfig> {
 fn await_routed_permission(name_server: &mut Wire, topic: &str, permission: i32) {
     wait_until(&format!("the permission {permission} of {topic}"), || {
         let answer = name_server.get_route(topic);
-        answer.is_ok() && answer.json::<Route>().queue_datas[0].perm == permission
+        answer.is_ok() && answer.json::<Route>().queue_datas[0].perm.bits() == permission
     });
 }
 

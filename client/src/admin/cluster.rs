@@ -93,9 +93,9 @@ impl Admin {
         for data in route.queue_datas {
             let configuration = Topic {
                 write_queues: data.write_queue_nums,
-                perm: data.perm,
+                perm: data.perm.bits(),
                 // Version 3 spells this field's name differently, so either may hold the flags.
-                unit_flags: data.topic_syn_flag | data.topic_sys_flag,
+                unit_flags: (data.topic_syn_flag | data.topic_sys_flag).bits(),
                 ..Topic::new(topic, data.read_queue_nums)
             };
             topics.insert(data.broker_name, configuration);

@@ -2,11 +2,12 @@
 //! transactions. A call that takes a message id is on [`Admin`], since the id names the broker.
 
 use retrorocket_fastjson::Text;
+use retrorocket_message::MessageId;
+use retrorocket_message::flags::RecordFlags;
 use retrorocket_message::names::{self, TEMPLATE_TOPIC};
 use retrorocket_message::properties;
-use retrorocket_message::record::{MessageId, sys_flag};
 use retrorocket_remoting::requests::{
-    ConsumeDirectly, FindByKey, ListOpenTransactions, SendMessage, SettleTransaction, ViewMessage,
+    ConsumeDirectly, DecideTransaction, FindByKey, ListOpenTransactions, SendMessage, ViewMessage,
 };
 use retrorocket_remoting::{bodies, code};
 
@@ -62,7 +63,7 @@ impl Admin {
     pub async fn settle_transaction(&self, id: &str, commit: bool) -> Result<(), Error> {
         let Location { broker, log_offset } = self.locate(id)?;
         broker.require_retrorocket().await?;
-        let request = SettleTransaction { log_offset, commit };
+        let request = DecideTransaction { log_offset, commit };
         broker.call_with_log_scan(request).await
     }
 
@@ -70,7 +71,7 @@ impl Admin {
         let id: MessageId = id.parse().map_err(Error::invalid)?;
         Ok(Location {
             broker: self.at(&id.host.to_string()),
-            log_offset: id.log_offset as i64,
+            log_offset: id.log_offset.to_wire(),
         })
     }
 }
@@ -97,19 +98,15 @@ impl BrokerAdmin {
     /// group gets it.
     pub async fn resend_dead_letter(&self, group: &str, message: &Received) -> Result<(), Error> {
         let record = message.record();
-        let mut new_properties = Vec::new();
-        properties::write_changed(
-            &mut new_properties,
-            record.properties,
-            &[(properties::DELAY, None), (properties::WAIT, Some(b"true"))],
-        );
+        let undelayed = properties::without(record.properties, properties::DELAY);
+        let new_properties = properties::with(&undelayed, &[(properties::WAIT, b"true")]);
         let request = SendMessage {
             producer_group: Some(Text::plain(group.as_bytes())),
             topic: names::retry_topic(group).into(),
             template_topic: Some(Text::plain(TEMPLATE_TOPIC.as_bytes())),
             template_queues: Some(1),
-            sys_flag: record.sys_flag() & sys_flag::COMPRESSED,
-            born_time: record.born_time(),
+            sys_flag: (record.sys_flag() & RecordFlags::COMPRESSED).bits(),
+            born_time: record.born_time().get(),
             flag: record.flag(),
             properties: Some(Text::plain(&new_properties)),
             reconsume_times: Some(0),

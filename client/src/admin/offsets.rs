@@ -99,7 +99,11 @@ impl BrokerAdmin {
 
     /// For each delay level, the offset of the next message to deliver.
     pub async fn delay_offsets(&self) -> Result<BTreeMap<u32, u64>, Error> {
-        Ok(self.call(GetDelayOffsets {}).await?.offset_table)
+        let levels = self.call(GetDelayOffsets {}).await?.offset_table;
+        Ok(levels
+            .into_iter()
+            .map(|(level, next)| (level, next.get()))
+            .collect())
     }
 
     /// By queue id, the lowest offset of any group in a topic, or `i64::MAX` where `compared_group`

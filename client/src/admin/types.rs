@@ -3,8 +3,9 @@
 use std::collections::BTreeMap;
 
 use retrorocket_fastjson as json;
+use retrorocket_message::flags::Permission;
 use retrorocket_remoting::bodies::{
-    self, FilterType, GroupConfig, MessageQueue, TopicConfig, enum_name, perm,
+    self, FilterType, GroupConfig, MessageQueue, TopicConfig, enum_name,
 };
 use retrorocket_remoting::frame::version_name;
 
@@ -254,7 +255,7 @@ impl Broker {
 impl Topic {
     /// A topic that is readable and writable, with this many queues.
     pub fn new(name: &str, queues: i32) -> Self {
-        Self::from_wire(TopicConfig::new(name, queues, perm::READ_WRITE))
+        Self::from_wire(TopicConfig::new(name, queues, Permission::READ_WRITE))
     }
 
     pub(super) fn from_wire(config: TopicConfig) -> Self {
@@ -262,8 +263,8 @@ impl Topic {
             name: config.topic_name,
             read_queues: config.read_queue_nums,
             write_queues: config.write_queue_nums,
-            perm: config.perm,
-            unit_flags: config.topic_sys_flag,
+            perm: config.perm.bits(),
+            unit_flags: config.topic_sys_flag.bits(),
             order: config.order,
             multi_tag: config.topic_filter_type == FilterType::MultiTag,
         }

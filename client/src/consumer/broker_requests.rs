@@ -14,7 +14,6 @@ use retrorocket_remoting::net::{Handler, Peer, Pool, Replies};
 use retrorocket_remoting::requests::{
     ApplyOffsets, ConsumeDirectly, GetRunningInfo, MembersChanged, ReportOffsets,
 };
-use retrorocket_remoting::serve;
 use retrorocket_remoting::typed::{Decode, Request};
 use tokio::sync::mpsc::{self, UnboundedReceiver, UnboundedSender};
 use tokio::task::JoinSet;
@@ -48,30 +47,37 @@ struct BrokerRequests {
 
 impl Handler for BrokerRequests {
     fn request(&mut self, frame: &Frame<'_>, out: &mut Replies) {
-        // This request alone is answered later, once the application has handled the message.
-        if frame.code == ConsumeDirectly::CODE {
-            if let Err(refusal) = self.consume_directly(frame) {
-                frame.reply_to().refuse(out, &refusal);
-            }
-            return;
+        if let Err(refusal) = self.serve(frame, out) {
+            frame.reply_to().refuse(out, &refusal);
         }
-        serve!(frame, out, |request| {
-            MembersChanged => {
-                self.shared.rebalance_requested.notify_one();
-                Ok(())
-            },
-            ApplyOffsets => {
-                self.reset_offsets(request);
-                Ok(())
-            },
-            ReportOffsets => Ok(self.offsets_in(&request.topic)),
-            GetRunningInfo => Ok(json::to_vec(&self.running_info())),
-            _ => frame.reply_to().refuse(out, &Refusal::unsupported(frame.code)),
-        });
     }
 }
 
 impl BrokerRequests {
+    fn serve(&mut self, frame: &Frame<'_>, out: &mut Replies) -> Result<(), Refusal> {
+        let reply_to = frame.reply_to();
+        match frame.code {
+            MembersChanged::CODE => {
+                MembersChanged::decode(frame)?;
+                self.shared.rebalance_requested.notify_one();
+                reply_to.answer(out, Ok(()));
+            }
+            ApplyOffsets::CODE => {
+                self.reset_offsets(ApplyOffsets::decode(frame)?);
+                reply_to.answer(out, Ok(()));
+            }
+            ReportOffsets::CODE => {
+                let topic = ReportOffsets::decode(frame)?.topic;
+                reply_to.answer(out, Ok(self.offsets_in(&topic)));
+            }
+            GetRunningInfo::CODE => reply_to.answer(out, Ok(json::to_vec(&self.running_info()))),
+            // This request alone is answered later, once the application has handled the message.
+            ConsumeDirectly::CODE => self.consume_directly(frame)?,
+            other => return Err(Refusal::unsupported(other)),
+        }
+        Ok(())
+    }
+
     /// Leaves the new offsets for the coordinator, which restarts the workers of their queues.
     fn reset_offsets(&self, request: ApplyOffsets) {
         let subscriptions = &self.shared.options.subscriptions;

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use retrorocket_fastjson as json;
 use retrorocket_remoting::bodies::{MessageQueue, QueueOffsets};
+use retrorocket_service::disk::{Backup, Disk};
 use retrorocket_service::files;
 
 use crate::error::{Error, ErrorKind};
@@ -23,8 +24,8 @@ impl OffsetFile {
     /// Loads the file, and writes it too, so that a path that cannot work fails the start.
     pub(super) async fn open(path: PathBuf) -> Result<Self, Error> {
         run_blocking(move || {
-            let offsets: QueueOffsets = files::load_json(&path)?.unwrap_or_default();
-            files::replace(&path, &json::to_vec(&offsets))?;
+            let offsets: QueueOffsets = files::load_java_json(&path)?.unwrap_or_default();
+            Disk::default().replace(&path, &json::to_vec(&offsets), Backup::None)?;
             Ok(Self {
                 path,
                 current: Mutex::new(offsets.clone()),
@@ -56,7 +57,7 @@ impl OffsetFile {
         let mut saved = self.saved.lock();
         let current = self.current.lock().clone();
         if current != *saved {
-            files::replace(&self.path, &json::to_vec(&current))?;
+            Disk::default().replace(&self.path, &json::to_vec(&current), Backup::None)?;
             *saved = current;
         }
         Ok(())

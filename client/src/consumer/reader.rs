@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use futures_util::future::BoxFuture;
 use futures_util::stream::{FuturesUnordered, StreamExt};
-use retrorocket_message::now_millis;
+use retrorocket_message::UnixMillis;
 use retrorocket_remoting::bodies::{MASTER_ID, QueueState};
 use tokio::sync::mpsc::{self, UnboundedReceiver, UnboundedSender};
 use tokio::time::{Instant, MissedTickBehavior, sleep};
@@ -129,8 +129,8 @@ impl<'a> Reader<'a> {
             stopping_since: None,
             activity: Activity {
                 pulled_millis: 0,
-                committed_millis: now_millis(),
-                locked_millis: now_millis(),
+                committed_millis: UnixMillis::now().get(),
+                locked_millis: UnixMillis::now().get(),
             },
         }
     }
@@ -213,7 +213,7 @@ impl<'a> Reader<'a> {
             return;
         }
         self.is_pulling = true;
-        self.activity.pulled_millis = now_millis();
+        self.activity.pulled_millis = UnixMillis::now().get();
         let Assignment {
             remote, expression, ..
         } = self.assignment;
@@ -356,7 +356,7 @@ impl<'a> Reader<'a> {
             return;
         };
         self.is_committing = true;
-        self.activity.committed_millis = now_millis();
+        self.activity.committed_millis = UnixMillis::now().get();
         let assignment = self.assignment;
         self.start_operation(async move {
             let result = assignment.commit(offset).await;
@@ -400,7 +400,7 @@ impl<'a> Reader<'a> {
             Ok(LockAnswer::Granted) => {
                 // Each tick sends a renewal until one succeeds, so answers can come out of order.
                 self.lock_requested_at = self.lock_requested_at.max(requested_at);
-                self.activity.locked_millis = now_millis();
+                self.activity.locked_millis = UnixMillis::now().get();
             }
             Ok(LockAnswer::Denied) => self.lose_lock(),
             Err(error) => self.assignment.shared.report(error),

@@ -4,7 +4,7 @@
 use std::collections::BTreeMap;
 
 use parking_lot::Mutex;
-use retrorocket_message::now_millis;
+use retrorocket_message::UnixMillis;
 use retrorocket_remoting::bodies::{MessageQueue, QueueState, Subscription};
 use tokio::sync::{Notify, broadcast};
 
@@ -33,7 +33,7 @@ impl Shared {
         Self {
             client,
             options,
-            started_millis: now_millis(),
+            started_millis: UnixMillis::now().get(),
             inbox: Inbox::default(),
             queue_states: Mutex::default(),
             pending_resets: Mutex::default(),

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use futures_util::future::BoxFuture;
-use retrorocket_message::record::sys_flag;
+use retrorocket_message::flags::TransactionState;
 use retrorocket_remoting::code::Refusal;
 use retrorocket_remoting::frame::Frame;
 use retrorocket_remoting::net::{Handler, Peer, Pool, Replies};
@@ -71,8 +71,8 @@ impl Checker {
             return;
         };
         let decision = match (self.decide)(message).await {
-            Decision::Commit => sys_flag::COMMITTED,
-            Decision::Rollback => sys_flag::ROLLED_BACK,
+            Decision::Commit => TransactionState::Committed as i32,
+            Decision::Rollback => TransactionState::RolledBack as i32,
             Decision::Unknown => return,
         };
         drop(permit);

@@ -2,10 +2,9 @@
 
 use bytes::Bytes;
 use retrorocket_fastjson::Text;
+use retrorocket_message::flags::{RecordFlags, TransactionState};
 use retrorocket_message::names::TEMPLATE_TOPIC;
-use retrorocket_message::record::sys_flag;
-use retrorocket_message::{compression, now_millis, properties};
-use retrorocket_remoting::frame::MAX_FRAME_BYTES_FOR_3_2_6;
+use retrorocket_message::{UnixMillis, compression, properties};
 use retrorocket_remoting::requests::SendMessage;
 
 use crate::error::Error;
@@ -13,6 +12,8 @@ use crate::message::{Message, Placement};
 use crate::project::Project;
 use crate::topic_route::TEMPLATE_QUEUES;
 
+/// A 3.2.6 broker closes the connection on a longer frame.
+const MAX_FRAME_BYTES: usize = 8 << 20;
 /// Java's producer compresses from the same size.
 const COMPRESS_FROM_BYTES: usize = 4096;
 /// Properties travel in the JSON header, where one byte may be escaped as six, as in `\u0001`.
@@ -33,7 +34,7 @@ pub(super) struct Outgoing {
     pub(super) body: Bytes,
     pub(super) placement: Placement,
     properties: Vec<u8>,
-    sys_flag: i32,
+    sys_flag: RecordFlags,
     flag: i32,
 }
 
@@ -50,7 +51,7 @@ impl Outgoing {
             body: message.body.clone(),
             placement: message.placement.clone(),
             properties: message.encode_properties()?,
-            sys_flag: 0,
+            sys_flag: RecordFlags::empty(),
             flag: message.flag,
         };
         if kind == MessageKind::Prepared {
@@ -58,7 +59,7 @@ impl Outgoing {
         }
         if outgoing.body.len() >= COMPRESS_FROM_BYTES {
             outgoing.body = compression::compress(&outgoing.body).into();
-            outgoing.sys_flag |= sys_flag::COMPRESSED;
+            outgoing.sys_flag |= RecordFlags::COMPRESSED;
         }
         outgoing.check_fits_frame()?;
         Ok(outgoing)
@@ -72,16 +73,18 @@ impl Outgoing {
             properties::PRODUCER_GROUP,
             group.as_bytes(),
         );
-        self.sys_flag |= sys_flag::PREPARED;
+        self.sys_flag = self
+            .sys_flag
+            .with_transaction_state(TransactionState::Prepared);
     }
 
     /// A broker closes the connection on a frame that is too long, which would fail the other
     /// sends on that connection too.
     fn check_fits_frame(&self) -> Result<(), Error> {
         let header_bytes = HEADER_BYTES + MAX_ESCAPED_BYTES_PER_BYTE * self.properties.len();
-        if header_bytes + self.body.len() > MAX_FRAME_BYTES_FOR_3_2_6 {
+        if header_bytes + self.body.len() > MAX_FRAME_BYTES {
             return Err(Error::invalid(format!(
-                "the message does not fit a frame of {MAX_FRAME_BYTES_FOR_3_2_6} bytes"
+                "the message does not fit a frame of {MAX_FRAME_BYTES} bytes"
             )));
         }
         Ok(())
@@ -94,8 +97,8 @@ impl Outgoing {
             template_topic: Some(Text::plain(TEMPLATE_TOPIC.as_bytes())),
             template_queues: Some(TEMPLATE_QUEUES),
             queue_id,
-            sys_flag: self.sys_flag,
-            born_time: now_millis(),
+            sys_flag: self.sys_flag.bits(),
+            born_time: UnixMillis::now().get(),
             flag: self.flag,
             properties: Some(Text::plain(&self.properties)),
             reconsume_times: Some(0),

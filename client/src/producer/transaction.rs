@@ -2,7 +2,8 @@
 //! commits the message or rolls it back.
 
 use futures_util::FutureExt;
-use retrorocket_message::record::{MessageId, sys_flag};
+use retrorocket_message::MessageId;
+use retrorocket_message::flags::TransactionState;
 use retrorocket_remoting::requests::EndTransaction;
 
 use super::check_back::{self, Decision};
@@ -92,12 +93,12 @@ impl Prepared {
     /// Has the message delivered. After an error the transaction may still be open, and the broker
     /// will ask.
     pub async fn commit(self) -> Result<(), Error> {
-        self.end(sys_flag::COMMITTED).await
+        self.end(TransactionState::Committed as i32).await
     }
 
     /// Has the message discarded.
     pub async fn rollback(self) -> Result<(), Error> {
-        self.end(sys_flag::ROLLED_BACK).await
+        self.end(TransactionState::RolledBack as i32).await
     }
 
     async fn end(self, decision_flag: i32) -> Result<(), Error> {
@@ -109,7 +110,7 @@ impl Prepared {
         let request = EndTransaction {
             producer_group: producer.sender.group.clone(),
             queue_offset: receipt.offset as i64,
-            log_offset: id.log_offset as i64,
+            log_offset: id.log_offset.to_wire(),
             decision: decision_flag,
             from_check: Some(false),
             message_id: Some(receipt.id),

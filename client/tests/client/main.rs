@@ -6,8 +6,8 @@ use std::time::SystemTime;
 
 use retrorocket::Embedded;
 use retrorocket_client::{Client, Consumer, Decision, ErrorKind, Message, Position, Received};
+use retrorocket_message::UnixMillis;
 use retrorocket_message::names::TEMPLATE_TOPIC;
-use retrorocket_message::now_millis;
 use scenarios::{NO_STACKS, eventually, fill_topic, master, member_of, next, only_member_id};
 use tokio::net::TcpSocket;
 
@@ -69,8 +69,8 @@ async fn a_new_group_starts_where_it_is_told() {
     let (_server, client) = start(DEFAULT_SETTINGS).await;
     fill_topic(&client, "T", &["old"]).await;
     let producer = client.producer("producer").unwrap();
-    let old_stored_by_millis = now_millis();
-    eventually(async || now_millis() > old_stored_by_millis).await;
+    let old_stored_by_millis = UnixMillis::now().get();
+    eventually(async || UnixMillis::now().get() > old_stored_by_millis).await;
     let after_old = SystemTime::now();
     producer.send(Message::new("T", "middle")).await.unwrap();
 

@@ -6,12 +6,10 @@ use retrorocket_remoting::requests::{PullMessage, RegisterBroker, SendMessage};
 use retrorocket_remoting::typed::Decode;
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
-    _ = frame::length(bytes);
+    _ = frame::take_frame(&mut &bytes[..]);
     if let Ok(frame) = Frame::parse(bytes) {
-        _ = (
-            SendMessage::decode(&frame),
-            PullMessage::decode(&frame),
-            RegisterBroker::decode(&frame),
-        );
+        _ = SendMessage::decode(&frame);
+        _ = PullMessage::decode(&frame);
+        _ = RegisterBroker::decode(&frame);
     }
 });

@@ -1,32 +1,24 @@
-//! A message's properties, and a `.properties` file.
+//! A message's properties, and a `.properties` file. A change of one key leaves the others alone.
 #![no_main]
 
-use retrorocket_message::properties;
+use retrorocket_message::properties::{self, KEYS, TAGS};
 use retrorocket_service::settings::file;
 
+const KEY: &str = "fileReservedTime";
+
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
-    let mut changed = Vec::new();
-    properties::write_changed(&mut changed, bytes, &[(properties::KEYS, Some(b"new"))]);
+    let changed = properties::with(bytes, &[(KEYS, b"new")]);
+    assert_eq!(properties::get_str(&changed, KEYS), Some("new"));
     assert_eq!(
-        properties::get(&changed, properties::KEYS),
-        Some(&b"new"[..])
-    );
-    assert_eq!(
-        properties::get(&changed, properties::TAGS),
-        properties::get(bytes, properties::TAGS)
+        properties::get(&changed, TAGS),
+        properties::get(bytes, TAGS)
     );
 
-    if let Ok(edited) =
-        file::parse(bytes).and_then(|_| file::edit(bytes, &[("fileReservedTime", "7".into())]))
+    if file::parse(bytes).is_ok()
+        && let Ok(edited) = file::edit(bytes, &[(KEY, "7".into())])
     {
         let lines = file::parse(&edited).unwrap();
-        assert_eq!(
-            lines
-                .iter()
-                .rfind(|line| line.key == "fileReservedTime")
-                .unwrap()
-                .value,
-            "7"
-        );
+        let line = lines.iter().rfind(|line| line.key == KEY).unwrap();
+        assert_eq!(line.value, "7");
     }
 });

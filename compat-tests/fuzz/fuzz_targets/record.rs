@@ -1,26 +1,26 @@
-//! Records, and compressed bodies.
+//! Records, and compressed bodies. A record that is written again has the same parts.
 #![no_main]
 
 use retrorocket_message::compression;
-use retrorocket_message::record::{Record, sys_flag};
+use retrorocket_message::flags::RecordFlags;
+use retrorocket_message::record::Record;
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     for record in Record::all(bytes).flatten() {
-        let mut copy = Vec::new();
         _ = record.check_body();
+        let mut written = Vec::new();
         if record
             .to_draft()
-            .write(record.properties, &mut copy)
+            .write(record.properties, &mut written)
             .is_ok()
         {
-            let copy = Record::parse(&copy).unwrap();
-            assert_eq!(
-                (copy.body, copy.topic, copy.properties),
-                (record.body, record.topic, record.properties)
-            );
+            let copy = Record::parse(&written).unwrap();
+            assert_eq!(copy.body, record.body);
+            assert_eq!(copy.topic, record.topic);
+            assert_eq!(copy.properties, record.properties);
         }
     }
-    for codec in [sys_flag::ZLIB, sys_flag::LZ4, sys_flag::ZSTD] {
+    for codec in [RecordFlags::ZLIB, RecordFlags::LZ4, RecordFlags::ZSTD] {
         _ = compression::inflate(codec, bytes, &mut std::io::sink());
     }
 });

@@ -88,7 +88,7 @@ fn comparable_record(record: &Record<'_>) -> Value {
         "queueOffset": record.queue_offset(),
         "queueId": record.queue_id(),
         "flag": record.flag(),
-        "sysFlag": record.sys_flag(),
+        "sysFlag": record.sys_flag().bits(),
         "bornTime": record.born_time(),
         "reconsumeTimes": record.reconsume_times(),
         "preparedOffset": record.prepared_offset(),

@@ -4,10 +4,11 @@ use std::collections::BTreeMap;
 use std::fs;
 
 use fastrand::Rng;
-use retrorocket_compat_tests::{Output, Site, message_flag, repository};
+use retrorocket_compat_tests::{Output, Site, repository};
 use retrorocket_filter::{Budget, Fault, Filter};
+use retrorocket_message::flags::RecordFlags;
 use retrorocket_message::record::{self, Draft, Record};
-use retrorocket_message::{compression, properties};
+use retrorocket_message::{LogOffset, QueueId, QueueOffset, UnixMillis, compression, properties};
 
 /// Each case becomes the `@BODY` of this class. `show` reports a value by throwing it.
 const CLASS: &str = r#"
@@ -110,10 +111,10 @@ fn random_properties(rng: &mut Rng) -> Vec<u8> {
 fn append_random_record(rng: &mut Rng, queue_offset: u64, log: &mut Vec<u8>) {
     let properties = random_properties(rng);
     let mut body = rng.choice(BODIES).unwrap().to_vec();
-    let mut sys_flag = message_flag::NONE;
+    let mut sys_flag = RecordFlags::empty();
     if !body.is_empty() && rng.bool() {
         body = compression::compress(&body.repeat(500));
-        sys_flag = message_flag::COMPRESSED;
+        sys_flag = RecordFlags::COMPRESSED;
     }
     let any_int = rng.i32(..);
     let any_long = rng.i64(..);
@@ -122,21 +123,23 @@ fn append_random_record(rng: &mut Rng, queue_offset: u64, log: &mut Vec<u8>) {
         flag: rng
             .choice([0, 1, -1, 2, 12, 35, i32::MIN, i32::MAX, any_int])
             .unwrap(),
-        born_time: rng
-            .choice([0, 12, -1, i64::MIN, i64::MAX, any_long])
-            .unwrap(),
+        born_time: UnixMillis::new(
+            rng.choice([0, 12, -1, i64::MIN, i64::MAX, any_long])
+                .unwrap(),
+        ),
         sys_flag,
         reconsume_times: rng.i32(0..3),
-        ..Draft::new("T", rng.u32(..4), broker, &body)
+        queue_id: QueueId::new(rng.u32(..4)),
+        ..Draft::new("T", broker, UnixMillis::ZERO, &body)
     };
     let log_offset = log.len();
     draft.write(&properties, log).unwrap();
     let store_time = rng.i64(0..);
     record::stamp(
         &mut log[log_offset..],
-        queue_offset,
-        log_offset as u64,
-        store_time,
+        QueueOffset::new(queue_offset),
+        LogOffset::new(log_offset as u64),
+        UnixMillis::new(store_time),
     );
 }
 

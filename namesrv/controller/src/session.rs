@@ -1,10 +1,10 @@
-//! One connection's requests: a replica's reports, or another controller's Raft calls.
+//! One connection's requests: a replica's reports, or another controller's calls.
 
 use std::sync::Arc;
 use std::task::{Context, Poll};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use retrorocket_failover::{Elector, Report};
+use retrorocket_failover::Report;
 use retrorocket_remoting::code::Refusal;
 use retrorocket_remoting::frame::{Frame, ReplyTo};
 use retrorocket_remoting::net::{Handler, Replies};
@@ -12,68 +12,94 @@ use retrorocket_remoting::requests::{CallRaft, ReportReplica};
 use retrorocket_remoting::typed::{Decode, Request};
 use tokio::task::JoinSet;
 
-use crate::{Shared, network};
+use crate::decider::Decider;
+use crate::network::LocalNode;
+use crate::rosters::Rosters;
 
-const MAX_NAMES: usize = 1024;
 const MAX_NAME_BYTES: usize = 127;
 const MAX_REPORT_BYTES: usize = 2048;
-const MAX_IN_FLIGHT: usize = 8;
-/// An answer waits this long for the roster to change. It paces the reports.
+const MAX_UNANSWERED: usize = 8;
+/// The answer to a report waits this long for the roster to change, which paces the reports.
 const HOLD: Duration = Duration::from_millis(500);
 
+struct Answer {
+    reply_to: ReplyTo,
+    result: Result<Vec<u8>, Refusal>,
+}
+
 pub(crate) struct Session {
-    shared: Arc<Shared>,
+    node: Arc<LocalNode>,
+    decider: Arc<Decider>,
+    rosters: Rosters,
     connection: u64,
     has_reported: bool,
-    answers: JoinSet<(ReplyTo, Result<Vec<u8>, Refusal>)>,
+    answers: JoinSet<Answer>,
 }
 
 impl Session {
-    pub(crate) fn new(shared: Arc<Shared>, connection: u64) -> Self {
+    pub(crate) fn new(
+        node: Arc<LocalNode>,
+        decider: Arc<Decider>,
+        rosters: Rosters,
+        connection: u64,
+    ) -> Self {
         Self {
-            shared,
+            node,
+            decider,
+            rosters,
             connection,
             has_reported: false,
             answers: JoinSet::new(),
         }
     }
 
-    fn hear(&mut self, frame: &Frame<'_>) -> Result<(), Refusal> {
+    fn take_report(&mut self, frame: &Frame<'_>) -> Result<(), Refusal> {
         let ReportReplica {
             name,
             known_version,
             body,
         } = ReportReplica::decode(frame)?;
-        let mut electors = self.shared.electors.lock();
-        if body.len() > MAX_REPORT_BYTES
-            || name.len() > MAX_NAME_BYTES
-            || (electors.len() >= MAX_NAMES && !electors.contains_key(&name))
-        {
+        if body.len() > MAX_REPORT_BYTES || name.len() > MAX_NAME_BYTES {
             return Err(Refusal::system(format!(
-                "the limits are {MAX_NAMES} broker names and {MAX_REPORT_BYTES} bytes a report"
+                "the limits are {MAX_NAME_BYTES} bytes a name and {MAX_REPORT_BYTES} bytes a report"
             )));
         }
         let report: Report = serde_json::from_slice(&body)
             .map_err(|error| Refusal::system(format!("the report is malformed: {error}")))?;
-        if !std::mem::replace(&mut self.has_reported, true) || report.wish.is_some() {
-            self.shared.news.notify_one();
+        let is_urgent = !self.has_reported || report.proposal.is_some();
+        self.decider
+            .receive(&name, report, self.connection)
+            .map_err(Refusal::system)?;
+        self.has_reported = true;
+        if is_urgent {
+            self.decider.hurry();
         }
-        let now = Instant::now();
-        electors
-            .entry(name.clone())
-            .or_insert_with(|| Elector::new(now))
-            .hear(report, self.connection, now);
-        let (storage, reply_to) = (self.shared.storage.clone(), frame.reply_to());
+
+        let rosters = self.rosters.clone();
+        let reply_to = frame.reply_to();
         self.answers.spawn(async move {
             _ = tokio::time::timeout(
                 HOLD,
-                storage.version_other_than(&name, known_version as u64),
+                rosters.wait_for_other_version(&name, known_version as u64),
             )
             .await;
-            (
+            Answer {
                 reply_to,
-                serde_json::to_vec(&storage.roster(&name)).map_err(Refusal::system),
-            )
+                result: serde_json::to_vec(&rosters.get(&name)).map_err(Refusal::system),
+            }
+        });
+        Ok(())
+    }
+
+    fn take_raft_call(&mut self, frame: &Frame<'_>) -> Result<(), Refusal> {
+        let call = CallRaft::decode(frame)?;
+        let node = self.node.clone();
+        let reply_to = frame.reply_to();
+        self.answers.spawn(async move {
+            Answer {
+                reply_to,
+                result: node.answer(&call.body).await,
+            }
         });
         Ok(())
     }
@@ -81,42 +107,33 @@ impl Session {
 
 impl Handler for Session {
     fn request(&mut self, frame: &Frame<'_>, out: &mut Replies) {
-        let reply_to = frame.reply_to();
-        match frame.code {
-            ReportReplica::CODE => self
-                .hear(frame)
-                .unwrap_or_else(|refusal| reply_to.refuse(out, &refusal)),
-            CallRaft::CODE => {
-                let (shared, call) = (self.shared.clone(), frame.body.to_vec());
-                self.answers
-                    .spawn(async move { (reply_to, network::answer(&shared, &call).await) });
-            }
-            other => reply_to.refuse(out, &Refusal::unsupported(other)),
+        let taken = match frame.code {
+            ReportReplica::CODE => self.take_report(frame),
+            CallRaft::CODE => self.take_raft_call(frame),
+            other => Err(Refusal::unsupported(other)),
+        };
+        if let Err(refusal) = taken {
+            frame.reply_to().refuse(out, &refusal);
         }
     }
 
     fn poll(&mut self, cx: &mut Context<'_>, out: &mut Replies) {
-        while let Poll::Ready(Some(answer)) = self.answers.poll_join_next(cx) {
-            answer
-                .into_iter()
-                .for_each(|(reply_to, result)| reply_to.answer(out, result));
+        while let Poll::Ready(Some(joined)) = self.answers.poll_join_next(cx) {
+            // An answer that has panicked ends its connection, as it would have on this task.
+            let Answer { reply_to, result } = joined.expect("an answer does not panic");
+            reply_to.answer(out, result);
         }
     }
 
     fn is_saturated(&self) -> bool {
-        self.answers.len() >= MAX_IN_FLIGHT
+        self.answers.len() >= MAX_UNANSWERED
     }
 }
 
 impl Drop for Session {
     fn drop(&mut self) {
         if self.has_reported {
-            self.shared
-                .electors
-                .lock()
-                .values_mut()
-                .for_each(|elector| elector.disconnect(self.connection));
-            self.shared.news.notify_one();
+            self.decider.disconnect(self.connection);
         }
     }
 }

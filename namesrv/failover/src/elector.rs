@@ -1,53 +1,60 @@
-//! The controller's decisions for one broker name. What it has heard is not replicated: every controller hears all.
+//! The controller's decisions for one broker name. Reports are not replicated, since every
+//! controller receives them all.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
 
-use crate::{Replica, Report, Roster, StoreId, Wish};
+use retrorocket_message::{Epoch, StoreId};
 
-/// A replica that has said nothing for this long is taken for dead. So is one whose connection closed.
-const SILENCE: Duration = Duration::from_secs(5);
+use crate::report::{Report, RosterChange};
+use crate::roster::{Replica, Roster};
+
+/// A replica that has not reported for this long is taken for dead, and so is one whose connection
+/// has closed.
+const REPORT_TIMEOUT: Duration = Duration::from_secs(5);
 const MAX_REPLICAS: usize = 16;
-/// In place of `master_run`, once the master is known to have ended.
-const NO_RUN: u64 = 0;
 
-struct Heard {
+/// A replica's latest report.
+struct Received {
     report: Report,
     connection: u64,
     at: Instant,
     is_connected: bool,
 }
 
+impl Received {
+    fn is_alive(&self, now: Instant) -> bool {
+        self.is_connected && now - self.at < REPORT_TIMEOUT
+    }
+}
+
 pub struct Elector {
-    heard: BTreeMap<StoreId, Heard>,
+    received: BTreeMap<StoreId, Received>,
     listening_since: Instant,
 }
 
 impl Elector {
     pub fn new(now: Instant) -> Self {
         Self {
-            heard: BTreeMap::new(),
+            received: BTreeMap::new(),
             listening_since: now,
         }
     }
 
-    /// Connections are numbered in the order in which they opened. What a dead process left in an older one is stale.
-    pub fn hear(&mut self, report: Report, connection: u64, now: Instant) {
-        if self
-            .heard
-            .get(&report.store)
-            .is_some_and(|heard| heard.connection > connection)
-        {
+    /// Connections are numbered in the order in which they opened. A report from an older one than
+    /// the replica's latest was left there by a dead process, and is ignored.
+    pub fn receive(&mut self, report: Report, connection: u64, now: Instant) {
+        let known = self.received.get(&report.store);
+        if known.is_some_and(|known| known.connection > connection) {
             return;
         }
-        if self.heard.len() >= MAX_REPLICAS {
-            self.heard
-                .retain(|_, heard| heard.is_connected && now - heard.at < SILENCE);
+        if self.received.len() >= MAX_REPLICAS {
+            self.received.retain(|_, received| received.is_alive(now));
         }
-        if self.heard.len() < MAX_REPLICAS || self.heard.contains_key(&report.store) {
-            self.heard.insert(
+        if self.received.len() < MAX_REPLICAS || self.received.contains_key(&report.store) {
+            self.received.insert(
                 report.store,
-                Heard {
+                Received {
                     report,
                     connection,
                     at: now,
@@ -58,67 +65,58 @@ impl Elector {
     }
 
     pub fn disconnect(&mut self, connection: u64) {
-        self.heard
-            .values_mut()
-            .filter(|heard| heard.connection == connection)
-            .for_each(|heard| heard.is_connected = false);
+        for received in self.received.values_mut() {
+            if received.connection == connection {
+                received.is_connected = false;
+            }
+        }
     }
 
-    /// The controller itself was frozen, so the silence until now says nothing.
-    pub fn wake_up(&mut self, now: Instant) {
+    /// The controller itself was frozen, so the replicas' silence until now says nothing.
+    pub fn resume_after_freeze(&mut self, now: Instant) {
         self.listening_since = now;
     }
 
     /// The roster that should replace this one.
     pub fn decide(&self, roster: &Roster, now: Instant) -> Option<Roster> {
         let alive = self
-            .heard
+            .received
             .iter()
-            .filter(|(_, heard)| heard.is_connected && now - heard.at < SILENCE);
-        let case = Case {
+            .filter(|(_, received)| received.is_alive(now));
+        let situation = Situation {
             roster,
-            heard: &self.heard,
+            received: &self.received,
             alive: alive
-                .map(|(store, heard)| (*store, &heard.report))
+                .map(|(store, received)| (*store, &received.report))
                 .collect(),
+            has_heard_everyone: now - self.listening_since >= REPORT_TIMEOUT,
         };
-        let has_listened = now - self.listening_since >= SILENCE;
-        let is_master_gone = match case.alive.get(&roster.master) {
-            Some(report) => report.run != roster.master_run,
-            None => {
-                has_listened
-                    || roster.master_run == NO_RUN
-                    || self
-                        .heard
-                        .get(&roster.master)
-                        .is_some_and(|heard| !heard.is_connected)
-            }
-        };
-        let next = case
-            .enrol()
-            .or_else(|| case.grant_wish())
-            .or_else(|| match roster.epoch {
-                0 => case.found(has_listened),
-                _ => is_master_gone.then(|| case.replace_master()).flatten(),
-            });
-        next.map(|next| Roster {
+        let next = situation
+            .list_replica()
+            .or_else(|| situation.grant_proposal())
+            .or_else(|| situation.fill_vacancy())?;
+        Some(Roster {
             version: roster.version + 1,
             ..next
         })
     }
 }
 
-struct Case<'a> {
+/// What one decision is based on.
+struct Situation<'a> {
     roster: &'a Roster,
-    heard: &'a BTreeMap<StoreId, Heard>,
+    received: &'a BTreeMap<StoreId, Received>,
     alive: BTreeMap<StoreId, &'a Report>,
+    /// The controller has listened for so long that any living replica would have reported.
+    has_heard_everyone: bool,
 }
 
-fn longest<'a>(reports: impl Iterator<Item = &'a Report>) -> Option<&'a Report> {
+/// The replica whose log has the latest epoch, and the most of it.
+fn longest_log<'a>(reports: impl Iterator<Item = &'a Report>) -> Option<&'a Report> {
     reports.max_by_key(|report| (report.log_epoch, report.log_end))
 }
 
-impl Case<'_> {
+impl Situation<'_> {
     fn alive_among<'b>(
         &'b self,
         stores: &'b BTreeSet<StoreId>,
@@ -133,167 +131,202 @@ impl Case<'_> {
             .filter(|report| report.is_clean)
     }
 
-    /// Lists a replica that is new or has moved. It displaces a dead one that was at its address before it.
-    fn enrol(&self) -> Option<Roster> {
-        self.alive.values().find_map(
-            |Report {
-                 store,
-                 address,
-                 stream_address,
-                 ..
-             }| {
-                let known = self.roster.replicas.get(store);
-                let heard_at = |store: &StoreId| self.heard.get(store).map(|heard| heard.at);
-                let is_displaced = |other: &StoreId, replica: &Replica| {
-                    replica.address == *address
-                        && !self.alive.contains_key(other)
-                        && heard_at(other) < heard_at(store)
-                };
-                let is_listed = known.is_some_and(|known| {
-                    (&known.address, &known.stream_address) == (address, stream_address)
-                });
-                if is_listed
-                    && !self
-                        .roster
-                        .replicas
-                        .iter()
-                        .any(|(other, replica)| is_displaced(other, replica))
-                {
-                    return None;
-                }
-                let mut next = self.roster.clone();
-                let is_crowded = next.replicas.len() >= MAX_REPLICAS;
-                next.replicas.retain(|other, replica| {
-                    let is_needed = self.alive.contains_key(other)
-                        || next.in_sync.contains(other)
-                        || next.eligible.contains(other);
-                    other != store && !is_displaced(other, replica) && (is_needed || !is_crowded)
-                });
-                let is_free = |id: &i64| next.replicas.values().all(|replica| replica.id != *id);
-                let id = known
-                    .map(|known| known.id)
-                    .or_else(|| (1..=MAX_REPLICAS as i64).find(is_free))?;
-                next.replicas.insert(
-                    *store,
-                    Replica {
-                        id,
-                        address: address.clone(),
-                        stream_address: stream_address.clone(),
-                    },
-                );
-                Some(next)
-            },
-        )
+    /// Lists the first replica that is new or has moved.
+    fn list_replica(&self) -> Option<Roster> {
+        self.alive
+            .values()
+            .find_map(|report| self.with_listed(report))
     }
 
-    fn grant_wish(&self) -> Option<Roster> {
-        let roster = self.roster;
-        self.alive.values().find_map(|report| {
-            let is_master = (report.store, report.run) == (roster.master, roster.master_run);
-            match &report
-                .wish
-                .as_ref()
-                .filter(|(version, _)| *version == roster.version)?
-                .1
+    /// A replica displaces a dead one that was at its address before it.
+    fn displaces(&self, report: &Report, other: StoreId, listed: &Replica) -> bool {
+        let reported_at = |store: StoreId| self.received.get(&store).map(|received| received.at);
+        listed.address == report.address
+            && !self.alive.contains_key(&other)
+            && reported_at(other) < reported_at(report.store)
+    }
+
+    /// Returns none if the roster already lists this replica as it should, or has no room for it.
+    fn with_listed(&self, report: &Report) -> Option<Roster> {
+        let Roster {
+            replicas,
+            in_sync,
+            eligible,
+            ..
+        } = self.roster;
+        let known = replicas.get(&report.store);
+        let is_listed = known.is_some_and(|known| {
+            known.address == report.address && known.stream_address == report.stream_address
+        });
+        if is_listed
+            && !replicas
+                .iter()
+                .any(|(other, listed)| self.displaces(report, *other, listed))
+        {
+            return None;
+        }
+
+        let is_full = replicas.len() >= MAX_REPLICAS;
+        let mut next = self.roster.clone();
+        next.replicas.retain(|other, listed| {
+            let is_needed = self.alive.contains_key(other)
+                || in_sync.contains(other)
+                || eligible.contains(other);
+            *other != report.store
+                && !self.displaces(report, *other, listed)
+                && (is_needed || !is_full)
+        });
+        let is_free = |id: &i64| next.replicas.values().all(|replica| replica.id != *id);
+        let id = match known {
+            Some(known) => known.id,
+            None => (1..=MAX_REPLICAS as i64).find(is_free)?,
+        };
+        let replica = Replica {
+            id,
+            address: report.address.clone(),
+            stream_address: report.stream_address.clone(),
+        };
+        next.replicas.insert(report.store, replica);
+        Some(next)
+    }
+
+    fn grant_proposal(&self) -> Option<Roster> {
+        self.alive
+            .values()
+            .find_map(|report| self.with_proposal_of(report))
+    }
+
+    fn with_proposal_of(&self, report: &Report) -> Option<Roster> {
+        let proposal = report.proposal.as_ref()?;
+        if proposal.roster_version != self.roster.version {
+            return None;
+        }
+        let is_master =
+            report.store == self.roster.master && Some(report.run) == self.roster.master_run;
+        match &proposal.change {
+            RosterChange::InSync(set)
+                if is_master && set.contains(&report.store) && set.len() <= MAX_REPLICAS =>
             {
-                Wish::InSync(set)
-                    if is_master && set.contains(&report.store) && set.len() <= MAX_REPLICAS =>
-                {
-                    Some(self.with_in_sync(set.clone()))
-                }
-                Wish::HandOver(to) if is_master => {
-                    Some(self.elect(self.clean_members().find(|it| it.store == *to)?))
-                }
-                Wish::TakeOver => Some(self.elect(report)),
-                _ => None,
+                Some(self.with_in_sync(set.clone()))
             }
+            RosterChange::HandOver(to) if is_master => {
+                let successor = self.clean_members().find(|member| member.store == *to)?;
+                Some(self.elect(successor))
+            }
+            RosterChange::TakeOver => Some(self.elect(report)),
+            _ => None,
+        }
+    }
+
+    fn fill_vacancy(&self) -> Option<Roster> {
+        if !self.roster.has_had_election() {
+            return self.elect_first_master();
+        }
+        if !self.is_master_gone() {
+            return None;
+        }
+        match longest_log(self.clean_members()) {
+            Some(winner) => Some(self.elect(winner)),
+            None => self.elect_without_clean_member(),
+        }
+    }
+
+    fn is_master_gone(&self) -> bool {
+        if let Some(report) = self.alive.get(&self.roster.master) {
+            return Some(report.run) != self.roster.master_run;
+        }
+        let has_disconnected = self
+            .received
+            .get(&self.roster.master)
+            .is_some_and(|received| !received.is_connected);
+        self.has_heard_everyone || self.roster.master_run.is_none() || has_disconnected
+    }
+
+    fn elect_first_master(&self) -> Option<Roster> {
+        // A log that has epochs means that the controllers lost their disks. Any replica may then
+        // have the longest log, so all of them get time to report.
+        let has_past = self
+            .alive
+            .values()
+            .any(|report| report.log_epoch != Epoch::ZERO);
+        let is_candidate = |report: &&Report| {
+            if has_past {
+                self.has_heard_everyone
+            } else {
+                report.may_be_first_master
+            }
+        };
+        let winner = longest_log(self.alive.values().copied().filter(is_candidate))?;
+        Some(self.elect(winner))
+    }
+
+    /// Every member that is alive has crashed, so the longest log wins. A member that is only away
+    /// may return whole, with messages that consumers have seen, so it is waited for.
+    fn elect_without_clean_member(&self) -> Option<Roster> {
+        let Roster {
+            in_sync, eligible, ..
+        } = self.roster;
+        // First a roster says that the master has ended. Logs are compared only by reports that
+        // have seen that roster, and so were made after the last append.
+        if self.roster.master_run.is_some() {
+            let vacant = Roster {
+                master_run: None,
+                ..self.roster.clone()
+            };
+            return self.are_accounted_for(in_sync, |_| true).then_some(vacant);
+        }
+        let is_final = |report: &Report| report.roster_version == self.roster.version;
+        let has_every_send = self.are_accounted_for(eligible, is_final)
+            || self
+                .alive_among(eligible)
+                .any(|report| report.is_clean && is_final(report));
+        if !has_every_send || !self.are_accounted_for(in_sync, is_final) {
+            return None;
+        }
+        let candidates = self.alive_among(in_sync).chain(self.alive_among(eligible));
+        let winner = longest_log(candidates.filter(|report| is_final(report)))?;
+        Some(self.elect(winner))
+    }
+
+    /// Whether each of `stores` has either sent a report that `counts`, or been replaced for good.
+    fn are_accounted_for(
+        &self,
+        stores: &BTreeSet<StoreId>,
+        counts: impl Fn(&Report) -> bool,
+    ) -> bool {
+        stores.iter().all(|store| match self.alive.get(store) {
+            Some(report) => counts(report),
+            None => !self.roster.replicas.contains_key(store),
         })
     }
 
-    /// The first election. Replicas that have seen others mean that the controller lost its disks: all get a say.
-    fn found(&self, has_listened: bool) -> Option<Roster> {
-        let has_past = self.alive.values().any(|report| report.log_epoch > 0);
-        let candidates = self.alive.values().copied().filter(|report| {
-            if has_past {
-                has_listened
-            } else {
-                report.may_found
-            }
-        });
-        longest(candidates).map(|winner| self.elect(winner))
-    }
-
-    fn replace_master(&self) -> Option<Roster> {
-        let Roster {
-            in_sync,
-            eligible,
-            replicas,
-            ..
-        } = self.roster;
-        if let Some(winner) = longest(self.clean_members()) {
-            return Some(self.elect(winner));
-        }
-        // A member that is only away may return whole, with messages that consumers have seen.
-        let is_accounted_for = |store: &StoreId, is_heard: &dyn Fn(&Report) -> bool| {
-            self.alive
-                .get(store)
-                .map_or(!replicas.contains_key(store), |report| is_heard(report))
-        };
-        if self.roster.master_run != NO_RUN {
-            return in_sync
-                .iter()
-                .all(|store| is_accounted_for(store, &|_| true))
-                .then(|| Roster {
-                    master_run: NO_RUN,
-                    ..self.roster.clone()
-                });
-        }
-        // Logs are compared only by reports that have seen the vacancy, and so were made after the master's end.
-        let is_final = |report: &Report| report.roster_version == self.roster.version;
-        let has_every_send = eligible
-            .iter()
-            .all(|store| is_accounted_for(store, &is_final))
-            || self
-                .alive_among(eligible)
-                .any(|it| it.is_clean && is_final(it));
-        let winner = longest(
-            self.alive_among(in_sync)
-                .chain(self.alive_among(eligible))
-                .filter(|report| is_final(report)),
-        )?;
-        (in_sync
-            .iter()
-            .all(|store| is_accounted_for(store, &is_final))
-            && has_every_send)
-            .then(|| self.elect(winner))
-    }
-
     fn elect(&self, winner: &Report) -> Roster {
-        let members: BTreeSet<StoreId> = self.clean_members().map(|report| report.store).collect();
-        let is_whole = members.contains(&winner.store);
+        let clean_members: BTreeSet<StoreId> =
+            self.clean_members().map(|report| report.store).collect();
+        let has_everything = clean_members.contains(&winner.store);
+        let in_sync = if has_everything {
+            clean_members
+        } else {
+            [winner.store].into()
+        };
+        let log_epochs = self.alive.values().map(|report| report.log_epoch);
         Roster {
-            epoch: self
-                .alive
-                .values()
-                .map(|report| report.log_epoch)
-                .fold(self.roster.epoch, u64::max)
-                .saturating_add(1),
+            epoch: log_epochs.fold(self.roster.epoch, Epoch::max).next(),
             master: winner.store,
-            master_run: winner.run,
-            is_lossy: !is_whole && self.roster.epoch > 0,
-            ..self.with_in_sync(if is_whole {
-                members
-            } else {
-                [winner.store].into()
-            })
+            master_run: Some(winner.run),
+            is_lossy: !has_everything && self.roster.has_had_election(),
+            ..self.with_in_sync(in_sync)
         }
     }
 
     fn with_in_sync(&self, in_sync: BTreeSet<StoreId>) -> Roster {
-        let earlier = self.roster.in_sync.union(&self.roster.eligible).copied();
-        let is_kept = |store: &StoreId| in_sync.len() < 2 && !in_sync.contains(store);
+        let mut eligible = BTreeSet::new();
+        if in_sync.len() < 2 {
+            let earlier = self.roster.in_sync.union(&self.roster.eligible);
+            eligible.extend(earlier.filter(|store| !in_sync.contains(store)));
+        }
         Roster {
-            eligible: earlier.filter(is_kept).collect(),
+            eligible,
             in_sync,
             ..self.roster.clone()
         }

@@ -1,84 +1,102 @@
-//! Where each epoch starts in a log. Two logs with the same epoch at an offset have the same bytes up to there.
+//! Where each epoch starts in a log. Two logs that have the same epoch at an offset have the same
+//! bytes up to there.
 
 use std::collections::BTreeMap;
 
+use retrorocket_message::{Epoch, LogOffset};
 use serde::{Deserialize, Serialize};
 
-/// Each epoch's first offset. What lies before the first is epoch 0, from before failover.
+/// What lies before the first listed epoch is in epoch zero, from before failover was switched on.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(transparent)]
-pub struct History(BTreeMap<u64, u64>);
+pub struct History {
+    starts: BTreeMap<Epoch, LogOffset>,
+}
 
 impl History {
-    pub fn epoch(&self) -> u64 {
-        self.0.last_key_value().map_or(0, |(epoch, _)| *epoch)
+    /// The last epoch.
+    pub fn epoch(&self) -> Epoch {
+        self.epoch_at(LogOffset::MAX)
     }
 
-    pub fn epoch_at(&self, offset: u64) -> u64 {
-        self.0
-            .iter()
-            .rfind(|(_, start)| **start <= offset)
-            .map_or(0, |(epoch, _)| *epoch)
+    pub fn epoch_at(&self, offset: LogOffset) -> Epoch {
+        let latest = self.starts.iter().rfind(|(_, start)| **start <= offset);
+        latest.map_or(Epoch::ZERO, |(epoch, _)| *epoch)
     }
 
-    /// The log must be synced up to `start` before this is saved.
-    pub fn begin(&self, epoch: u64, start: u64) -> Self {
+    /// This history with a new epoch. The log must be synced up to `start` before that is saved.
+    #[must_use]
+    pub fn with_epoch(&self, epoch: Epoch, start: LogOffset) -> Self {
         let mut history = self.up_to(start);
-        history.0.insert(epoch, start);
+        history.starts.insert(epoch, start);
         history
     }
 
-    /// The history of the log's first `end` bytes.
-    pub fn up_to(&self, end: u64) -> Self {
-        Self(
-            self.0
-                .clone()
-                .into_iter()
-                .take_while(|(_, start)| *start <= end)
-                .collect(),
-        )
+    /// The history of a log that ends at `end`.
+    #[must_use]
+    pub fn up_to(&self, end: LogOffset) -> Self {
+        let starts = self.starts.clone().into_iter();
+        Self {
+            starts: starts.take_while(|(_, start)| *start <= end).collect(),
+        }
     }
 
-    /// A copy stops here, so that the next epoch is saved before its first byte.
-    pub fn next_start(&self, offset: u64) -> u64 {
-        self.0
-            .values()
-            .copied()
-            .find(|start| *start > offset)
-            .unwrap_or(u64::MAX)
+    /// Where the first epoch after `offset` starts. A master's update stops there, so that the
+    /// follower saves that epoch before its first byte.
+    pub fn next_start(&self, offset: LogOffset) -> Option<LogOffset> {
+        self.starts.values().copied().find(|start| *start > offset)
     }
 
-    fn end_of(&self, epoch: u64, log_end: u64) -> u64 {
-        self.0
+    /// Where `epoch` ends, in a log that ends at `log_end`.
+    fn end_of(&self, epoch: Epoch, log_end: LogOffset) -> LogOffset {
+        let next = self.starts.iter().find(|(later, _)| **later > epoch);
+        next.map_or(log_end, |(_, start)| log_end.min(*start))
+    }
+
+    /// How much of this log, which ends at `end`, a master's log shares. Returns none if the rest
+    /// is from before failover was switched on, which is never cut.
+    pub fn shared_end(&self, end: LogOffset, masters: &Self) -> Option<LogOffset> {
+        let last_common = self
+            .starts
             .iter()
-            .find(|(later, _)| **later > epoch)
-            .map_or(log_end, |(_, start)| log_end.min(*start))
-    }
-
-    /// How much of this log a master's shares. None if the rest is from before failover, which is never cut.
-    pub fn shared_end(&self, end: u64, masters: &Self) -> Option<u64> {
-        let common = self
-            .0
-            .iter()
-            .rfind(|(epoch, start)| masters.0.get(epoch) == Some(start))
-            .map_or(0, |(epoch, _)| *epoch);
+            .rfind(|(epoch, start)| masters.starts.get(epoch) == Some(start));
+        let common = last_common.map_or(Epoch::ZERO, |(epoch, _)| *epoch);
         let shared = self
             .end_of(common, end)
-            .min(masters.end_of(common, u64::MAX));
-        (shared >= self.end_of(0, end)).then_some(shared)
+            .min(masters.end_of(common, LogOffset::MAX));
+        (shared >= self.end_of(Epoch::ZERO, end)).then_some(shared)
     }
 }
 
-#[test]
-fn logs_part_at_the_end_of_their_last_common_epoch() {
-    let masters = History([(1, 10), (3, 50), (5, 90)].into());
-    assert_eq!(History([(1, 10)].into()).shared_end(70, &masters), Some(50));
-    assert_eq!(
-        History([(1, 10), (2, 40), (4, 60)].into()).shared_end(99, &masters),
-        Some(40)
-    );
-    assert_eq!(
-        [5, 10, 11].map(|end| History::default().shared_end(end, &masters)),
-        [Some(5), Some(10), None]
-    );
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const MASTERS: &[(u64, u64)] = &[(1, 10), (3, 50), (5, 90)];
+
+    /// `own` lists epochs and their starts.
+    fn shared_end(own: &[(u64, u64)], end: u64) -> Option<u64> {
+        let history = |starts: &[(u64, u64)]| History {
+            starts: starts
+                .iter()
+                .map(|&(epoch, start)| (Epoch::new(epoch), LogOffset::new(start)))
+                .collect(),
+        };
+        history(own)
+            .shared_end(LogOffset::new(end), &history(MASTERS))
+            .map(LogOffset::get)
+    }
+
+    #[test]
+    fn logs_part_at_the_end_of_their_last_common_epoch() {
+        assert_eq!(shared_end(&[(1, 10)], 70), Some(50));
+        assert_eq!(shared_end(&[(1, 10), (2, 40), (4, 60)], 99), Some(40));
+    }
+
+    #[test]
+    fn what_was_written_before_failover_is_never_cut() {
+        assert_eq!(shared_end(&[], 5), Some(5));
+        assert_eq!(shared_end(&[], 10), Some(10));
+        assert_eq!(shared_end(&[], 11), None);
+    }
 }

@@ -1,18 +1,22 @@
-//! A master's decisions in one epoch: whom it waits for, what it may acknowledge and show, and who should be in sync.
+//! A master's decisions in one epoch: whom it waits for, what it may acknowledge and show, and who
+//! should be in sync.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
 
-use crate::{Roster, StoreId, Wish};
+use retrorocket_message::{Epoch, LogOffset, StoreId};
 
-/// A follower that has not caught up for this long is to leave the set.
+use crate::report::{Proposal, RosterChange};
+use crate::roster::Roster;
+
+/// A follower that has not caught up for this long has to leave the in-sync set.
 const MAX_LAG: Duration = Duration::from_secs(3);
 
-/// How much of the master a replica has.
+/// How much of the master's state a replica has.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Position {
-    pub log_end: u64,
-    /// Counts changes outside the log, such as queue locks.
+    pub log_end: LogOffset,
+    /// Counts the changes beside the log that someone waits for, such as queue locks.
     pub serial: u64,
 }
 
@@ -21,14 +25,24 @@ impl Position {
         self.log_end >= other.log_end && self.serial >= other.serial
     }
 
-    fn each(self, other: Self, pick: fn(u64, u64) -> u64) -> Self {
+    /// What both positions have.
+    fn intersection(self, other: Self) -> Self {
         Self {
-            log_end: pick(self.log_end, other.log_end),
-            serial: pick(self.serial, other.serial),
+            log_end: self.log_end.min(other.log_end),
+            serial: self.serial.min(other.serial),
+        }
+    }
+
+    /// What either position has.
+    fn union(self, other: Self) -> Self {
+        Self {
+            log_end: self.log_end.max(other.log_end),
+            serial: self.serial.max(other.serial),
         }
     }
 }
 
+/// How safe a position is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Verdict {
     /// Every member of the in-sync set has it, and they are two or more.
@@ -38,93 +52,106 @@ pub enum Verdict {
     Pending,
 }
 
-/// One connection of a follower. What an earlier one said no longer counts.
+/// One connection of a follower. What the follower said over an earlier one no longer counts.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Link(StoreId, u64);
+pub struct Link {
+    store: StoreId,
+    number: u64,
+}
 
 struct Follower {
     link: Option<Link>,
-    /// None until it has taken this epoch.
+    /// This is none until the follower's log has reached the start of this epoch.
     position: Option<Position>,
     caught_up_at: Instant,
-    /// It is not a member, but is waited for so that it can draw level.
+    /// The follower keeps up, so it is waited for even before it is a member. Otherwise it could
+    /// never draw level with a busy master.
     is_joining: bool,
 }
 
+impl Follower {
+    fn new(link: Option<Link>, caught_up_at: Instant) -> Self {
+        Self {
+            link,
+            position: None,
+            caught_up_at,
+            is_joining: false,
+        }
+    }
+
+    fn keeps_up(&self, now: Instant) -> bool {
+        now - self.caught_up_at < MAX_LAG
+    }
+}
+
 pub struct Leadership {
-    pub epoch: u64,
+    epoch: Epoch,
     own_store: StoreId,
-    start: u64,
-    version: u64,
+    /// Where the epoch begins in the log.
+    start: LogOffset,
+    roster_version: u64,
     in_sync: BTreeSet<StoreId>,
-    /// It may commit at any moment until a later roster is seen, so both sets are waited for.
-    proposal: Option<BTreeSet<StoreId>>,
+    /// The controller may commit this set at any moment until a later roster is seen, so both sets
+    /// are waited for.
+    proposed: Option<BTreeSet<StoreId>>,
     followers: BTreeMap<StoreId, Follower>,
-    links: u64,
-    /// All who are waited for have this.
-    held: Position,
-    /// The same, and they included two members.
+    link_count: u64,
+    /// Every follower that is waited for has this much.
+    high_watermark: Position,
+    /// The high watermark as of the last time that the set had two members or more.
     replicated: Position,
 }
 
 impl Leadership {
     /// `start` is where the epoch begins in the log.
-    pub fn new(roster: &Roster, start: u64, now: Instant) -> Self {
-        let awaited = |store: &StoreId| {
-            (
-                *store,
-                Follower {
-                    link: None,
-                    position: None,
-                    caught_up_at: now,
-                    is_joining: false,
-                },
-            )
-        };
+    pub fn new(roster: &Roster, start: LogOffset, now: Instant) -> Self {
+        let others = roster
+            .in_sync
+            .iter()
+            .filter(|store| **store != roster.master);
         Self {
             epoch: roster.epoch,
             own_store: roster.master,
             start,
-            version: roster.version,
+            roster_version: roster.version,
             in_sync: roster.in_sync.clone(),
-            proposal: None,
-            followers: roster
-                .in_sync
-                .iter()
-                .filter(|store| **store != roster.master)
-                .map(awaited)
+            proposed: None,
+            followers: others
+                .map(|store| (*store, Follower::new(None, now)))
                 .collect(),
-            links: 0,
-            held: Position::default(),
+            link_count: 0,
+            high_watermark: Position::default(),
             replicated: Position::default(),
         }
     }
 
+    pub fn epoch(&self) -> Epoch {
+        self.epoch
+    }
+
+    /// Takes over the in-sync set of a later roster of this epoch.
     pub fn adopt(&mut self, roster: &Roster) {
-        if roster.epoch == self.epoch && roster.version > self.version {
-            (self.version, self.in_sync, self.proposal) =
-                (roster.version, roster.in_sync.clone(), None);
+        if roster.epoch == self.epoch && roster.version > self.roster_version {
+            self.roster_version = roster.version;
+            self.in_sync = roster.in_sync.clone();
+            self.proposed = None;
             self.advance();
         }
     }
 
     pub fn connect(&mut self, store: StoreId, now: Instant) -> Link {
-        self.links += 1;
-        let link = Link(store, self.links);
-        // Reconnecting is no way to stay in the set.
+        self.link_count += 1;
+        let link = Link {
+            store,
+            number: self.link_count,
+        };
+        // The time carries over, or a follower could stay in the set just by reconnecting.
         let caught_up_at = self
             .followers
             .get(&store)
             .map_or(now, |known| known.caught_up_at);
-        self.followers.insert(
-            store,
-            Follower {
-                link: Some(link),
-                position: None,
-                caught_up_at,
-                is_joining: false,
-            },
-        );
+        self.followers
+            .insert(store, Follower::new(Some(link), caught_up_at));
         link
     }
 
@@ -134,7 +161,8 @@ impl Leadership {
         self.advance();
     }
 
-    /// `is_caught_up` if it has all that the master had when it last was. False if a later link has displaced this one.
+    /// Takes a follower's word on its position. It is caught up if it has all that the master had
+    /// when it was last caught up. Returns false if a later link has displaced this one.
     #[must_use]
     pub fn acknowledge(
         &mut self,
@@ -143,113 +171,118 @@ impl Leadership {
         is_caught_up: bool,
         now: Instant,
     ) -> bool {
-        let Some(follower) = self
-            .followers
-            .get_mut(&link.0)
-            .filter(|it| it.link == Some(link))
-        else {
+        let follower = self.followers.get_mut(&link.store);
+        let Some(follower) = follower.filter(|follower| follower.link == Some(link)) else {
             return false;
         };
-        follower.position = Some(position).filter(|position| position.log_end >= self.start);
+        follower.position = (position.log_end >= self.start).then_some(position);
         if is_caught_up {
-            (follower.caught_up_at, follower.is_joining) = (now, true);
+            follower.caught_up_at = now;
+            follower.is_joining = true;
         }
         self.advance();
         true
     }
 
     pub fn is_member(&self, link: Link) -> bool {
-        self.in_sync.contains(&link.0)
+        self.in_sync.contains(&link.store)
     }
 
-    fn awaited(&self) -> impl Iterator<Item = &StoreId> {
+    /// The followers that acknowledgements wait for. One may be listed more than once.
+    fn awaited(&self) -> impl Iterator<Item = StoreId> {
         let joining = self
             .followers
             .iter()
-            .filter(|(_, follower)| follower.is_joining)
-            .map(|(store, _)| store);
-        self.in_sync
-            .iter()
-            .chain(self.proposal.iter().flatten())
-            .chain(joining)
-            .filter(|store| **store != self.own_store)
+            .filter(|(_, follower)| follower.is_joining);
+        let members = self.in_sync.iter().chain(self.proposed.iter().flatten());
+        members
+            .chain(joining.map(|(store, _)| store))
+            .copied()
+            .filter(|store| *store != self.own_store)
+    }
+
+    fn is_alone(&self) -> bool {
+        self.awaited().next().is_none()
     }
 
     fn advance(&mut self) {
         let positions = self
             .awaited()
-            .map(|store| self.position_of(*store).unwrap_or_default());
-        if let Some(least) = positions.reduce(|least, next| least.each(next, u64::min)) {
-            self.held = self.held.each(least, u64::max);
-            if self.in_sync.len() >= 2 {
-                self.replicated = self.replicated.each(least, u64::max);
-            }
+            .map(|store| self.position_of(store).unwrap_or_default());
+        let Some(common) = positions.reduce(Position::intersection) else {
+            return;
+        };
+        self.high_watermark = self.high_watermark.union(common);
+        if self.in_sync.len() >= 2 {
+            self.replicated = self.replicated.union(common);
         }
     }
 
-    pub fn position_of(&self, store: StoreId) -> Option<Position> {
+    fn position_of(&self, store: StoreId) -> Option<Position> {
         self.followers.get(&store)?.position
     }
 
-    /// How far consumers may read. None while the master is alone, when they may read all.
-    pub fn visible_end(&self) -> Option<u64> {
-        self.awaited().next().map(|_| self.held.log_end)
+    /// How far consumers may read. Returns none while the master is alone, when they may read all.
+    pub fn visible_end(&self) -> Option<LogOffset> {
+        (!self.is_alone()).then_some(self.high_watermark.log_end)
     }
 
-    /// What was shown or granted while the master was alone. A joiner must have that too.
-    pub fn note_alone_until(&mut self, position: Position) {
-        self.held = self.held.each(position, u64::max);
+    /// Records what was shown or granted while the master was alone, since a follower that joins
+    /// must have that too.
+    pub fn record_alone_up_to(&mut self, position: Position) {
+        self.high_watermark = self.high_watermark.union(position);
     }
 
-    /// A follower with this much has everything that was ever acknowledged or shown.
-    pub fn whole_at(&self) -> u64 {
-        self.held.log_end.max(self.start)
+    /// A follower whose log reaches this offset has every message that was acknowledged or shown.
+    pub fn required_end(&self) -> LogOffset {
+        self.high_watermark.log_end.max(self.start)
     }
 
     pub fn verdict(&self, position: Position) -> Verdict {
-        match () {
-            () if self.replicated.covers(position) => Verdict::Replicated,
-            () if self.awaited().next().is_none() => Verdict::SingleCopy,
-            () => Verdict::Pending,
+        if self.replicated.covers(position) {
+            Verdict::Replicated
+        } else if self.is_alone() {
+            Verdict::SingleCopy
+        } else {
+            Verdict::Pending
         }
     }
 
-    /// The member that could take over with nothing lost.
+    /// A member that could take over with nothing up to `own` lost. It is `wanted`, if one is.
     pub fn successor(&self, wanted: Option<StoreId>, own: Position) -> Option<StoreId> {
-        let mut members = self
-            .in_sync
-            .iter()
-            .copied()
-            .filter(|store| wanted.is_none_or(|wanted| wanted == *store));
-        members.find(|store| self.replicated.covers(own) && self.position_of(*store).is_some())
+        if !self.replicated.covers(own) {
+            return None;
+        }
+        let is_wanted = |store: &StoreId| wanted.is_none_or(|wanted| wanted == *store);
+        let mut candidates = self.in_sync.iter().copied().filter(is_wanted);
+        candidates.find(|store| self.position_of(*store).is_some())
     }
 
-    /// The set that the controller should be asked for. It is asked for until a later roster arrives.
-    pub fn wish(&mut self, now: Instant) -> Option<(u64, Wish)> {
-        let keeps_up = |follower: &Follower| now - follower.caught_up_at < MAX_LAG;
-        self.followers
-            .values_mut()
-            .for_each(|follower| follower.is_joining &= keeps_up(follower));
-        self.advance();
-        let belongs = |(store, follower): &(&StoreId, &Follower)| {
-            let is_level = follower.is_joining
-                && follower
-                    .position
-                    .is_some_and(|position| position.covers(self.held));
-            keeps_up(follower) && (self.in_sync.contains(store) || is_level)
-        };
-        let wanted: BTreeSet<StoreId> = self
-            .followers
-            .iter()
-            .filter(belongs)
-            .map(|it| *it.0)
-            .chain([self.own_store])
-            .collect();
-        if wanted != self.in_sync {
-            self.proposal.get_or_insert(wanted);
+    /// The in-sync set that the controller should be asked for, if it is not the present one. The
+    /// same set is proposed until a later roster arrives.
+    pub fn proposal(&mut self, now: Instant) -> Option<Proposal> {
+        for follower in self.followers.values_mut() {
+            follower.is_joining &= follower.keeps_up(now);
         }
-        self.proposal
-            .clone()
-            .map(|set| (self.version, Wish::InSync(set)))
+        self.advance();
+
+        let mut wanted = BTreeSet::from([self.own_store]);
+        for (store, follower) in &self.followers {
+            let has_all = follower
+                .position
+                .is_some_and(|position| position.covers(self.high_watermark));
+            let belongs = self.in_sync.contains(store) || (follower.is_joining && has_all);
+            if belongs && follower.keeps_up(now) {
+                wanted.insert(*store);
+            }
+        }
+        if wanted != self.in_sync {
+            self.proposed.get_or_insert(wanted);
+        }
+        let change = RosterChange::InSync(self.proposed.clone()?);
+        Some(Proposal {
+            roster_version: self.roster_version,
+            change,
+        })
     }
 }

@@ -1,8 +1,9 @@
-//! A serde reader for the dialect. The wanted type decides how a value is read, as it does in fastjson.
+//! A serde reader for the dialect. The wanted type decides how a value is read, as it does in
+//! fastjson.
 
 use serde::de::{self, DeserializeOwned, DeserializeSeed, Error, IntoDeserializer, Visitor};
 
-use super::JsonError;
+use super::error::JsonError;
 use super::lexer::Lexer;
 
 /// A few bytes of input can stand for a large structure, so the number of items is bounded too.
@@ -42,7 +43,7 @@ impl<'a> Reader<'a> {
                 .parse::<f64>()
                 .ok()
                 .filter(|float| float.abs() < 9e18)
-                .map(|f| f as i64)
+                .map(|float| float as i64)
         };
         text.to_i64()
             .or_else(truncated)
@@ -138,7 +139,8 @@ impl<'de> de::Deserializer<'de> for &mut Reader<'de> {
     read_as!(deserialize_f64: deserialize_f32);
 
     serde::forward_to_deserialize_any! {
-        char str string bytes byte_buf unit unit_struct newtype_struct tuple tuple_struct identifier ignored_any
+        char str string bytes byte_buf unit unit_struct newtype_struct tuple tuple_struct
+        identifier ignored_any
     }
 }
 

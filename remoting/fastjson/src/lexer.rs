@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 
-use super::JsonError;
+use super::error::JsonError;
 
 const MAX_DEPTH: u32 = 32;
 
@@ -121,22 +121,23 @@ fn hex(input: &[u8], digits: usize) -> Option<(u32, &[u8])> {
     Some((value, rest))
 }
 
-/// Takes the rest of a double-quoted string, eight bytes at a time. None if it ends within the input's last eight.
+/// Takes the rest of a double-quoted string, eight bytes at a time. Returns none if the string ends
+/// within the input's last eight bytes.
 #[inline(always)]
 pub fn take_string<'a>(input: &mut &'a [u8]) -> Option<Text<'a>> {
     const ONES: u64 = u64::from_ne_bytes([1; 8]);
-    let (mut at, mut escaped) = (0, false);
+    let mut at = 0;
+    let mut escaped = false;
     loop {
         let word = u64::from_le_bytes(*input.get(at..)?.first_chunk()?);
-        // The lowest bit that is set lies in the first byte that equals `byte`.
+        // Gives the index of the first of the eight bytes that equals `byte`, or 8 if none does.
         let find = |byte: u8| {
             let zeroed = word ^ (ONES * u64::from(byte));
-            zeroed.wrapping_sub(ONES) & !zeroed & (ONES << 7)
+            let marks = zeroed.wrapping_sub(ONES) & !zeroed & (ONES << 7);
+            marks.trailing_zeros() as usize / 8
         };
-        let (quote, backslash) = (
-            find(b'"').trailing_zeros() as usize / 8,
-            find(b'\\').trailing_zeros() as usize / 8,
-        );
+        let quote = find(b'"');
+        let backslash = find(b'\\');
         if quote < backslash {
             let raw = &input[..at + quote];
             *input = &input[at + quote + 1..];
@@ -228,7 +229,8 @@ impl<'a> Lexer<'a> {
     #[inline(always)]
     fn quoted(&mut self, quote: u8) -> Result<Text<'a>, JsonError> {
         let start = self.at + 1;
-        let (mut at, mut escaped) = (start, false);
+        let mut at = start;
+        let mut escaped = false;
         while let Some(&byte) = self.input.get(at) {
             if byte == quote {
                 self.at = at + 1;

@@ -1,20 +1,15 @@
-//! The JSON dialect of fastjson 1.2.3: map keys may be numbers or objects, and types are loose.
+//! The JSON dialect of fastjson 1.2.3, in which map keys may be numbers or objects and types are
+//! loose. It is for what Java reads or writes. Our own files and streams use `serde_json`.
+//!
+//! This crate is internal: its API may change in any release.
+#![doc(hidden)]
 
 mod de;
+mod error;
 pub mod lexer;
 mod ser;
 
 pub use de::from_slice;
+pub use error::JsonError;
 pub use lexer::Text;
-pub use ser::write;
-pub use ser::{object_keys, to_vec};
-
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("{0}")]
-pub struct JsonError(Box<str>);
-
-impl serde::de::Error for JsonError {
-    fn custom<T: std::fmt::Display>(message: T) -> Self {
-        Self(message.to_string().into())
-    }
-}
+pub use ser::{object_keys, to_vec, write};

@@ -19,7 +19,8 @@ pub fn write<T: Serialize + ?Sized>(value: &T, out: &mut Vec<u8>) {
         .expect("our types have only string, integer and `object_keys` map keys");
 }
 
-/// For `serialize_with`. No body has a byte array, so bytes stand for text that is already rendered.
+/// For `serialize_with`. No body has a byte array, so bytes stand for text that is already
+/// rendered.
 pub fn object_keys<K: Serialize, V: Serialize, S: Serializer>(
     map: &BTreeMap<K, V>,
     serializer: S,

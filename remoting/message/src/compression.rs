@@ -1,23 +1,26 @@
-//! Compressed bodies. Only zlib is ever stored, since a 3.x consumer silently drops what it cannot inflate.
+//! Compressed bodies. Only zlib is ever stored, since a 3.x consumer silently drops a message that
+//! it cannot inflate.
 
 use std::io::{self, Read, Write};
 
 use flate2::bufread::ZlibDecoder;
 use flate2::write::ZlibEncoder;
 
-use crate::record::sys_flag;
+use crate::flags::RecordFlags;
 
 /// Bounds the work and memory that a small frame can ask for.
 pub const MAX_INFLATED_BYTES: u64 = 64 << 20;
+/// The level that the Java client uses.
+const ZLIB_LEVEL: u32 = 5;
 
-pub fn compress(body: &[u8]) -> Vec<u8> {
-    to_zlib(body).expect("writing to memory cannot fail")
+pub fn compress(mut body: &[u8]) -> Vec<u8> {
+    to_zlib(&mut body).expect("writing to memory cannot fail")
 }
 
-/// Writes the original body to `out`, by the codec that `flags` names.
-pub fn inflate(flags: i32, body: &[u8], out: &mut impl Write) -> io::Result<()> {
-    let length = io::copy(&mut decoder(flags, body)?.take(MAX_INFLATED_BYTES + 1), out)?;
-    if length > MAX_INFLATED_BYTES {
+/// Writes the original body to `out`, by the codec that `flags` name.
+pub fn inflate(flags: RecordFlags, body: &[u8], out: &mut dyn Write) -> io::Result<()> {
+    let mut limited = decoder(flags, body)?.take(MAX_INFLATED_BYTES + 1);
+    if io::copy(&mut limited, out)? > MAX_INFLATED_BYTES {
         return Err(io::Error::other(format!(
             "it inflates to more than {MAX_INFLATED_BYTES} bytes"
         )));
@@ -26,36 +29,54 @@ pub fn inflate(flags: i32, body: &[u8], out: &mut impl Write) -> io::Result<()> 
 }
 
 /// Checks a compressed body, and returns its zlib form if it has another.
-pub fn normalise(flags: i32, body: &[u8]) -> io::Result<Option<Vec<u8>>> {
+pub fn normalise(flags: RecordFlags, body: &[u8]) -> io::Result<Option<Vec<u8>>> {
     inflate(flags, body, &mut io::sink())?;
-    let is_zlib = matches!(flags & sys_flag::CODEC, 0 | sys_flag::ZLIB);
-    (!is_zlib)
-        .then(|| to_zlib(decoder(flags, body)?))
-        .transpose()
+    if is_zlib(flags) {
+        return Ok(None);
+    }
+    to_zlib(&mut decoder(flags, body)?).map(Some)
 }
 
-fn decoder(flags: i32, body: &[u8]) -> io::Result<Box<dyn Read + '_>> {
-    Ok(match flags & sys_flag::CODEC {
-        0 | sys_flag::ZLIB => Box::new(ZlibDecoder::new(body)),
-        sys_flag::LZ4 => Box::new(lz4_flex::frame::FrameDecoder::new(body)),
-        sys_flag::ZSTD => {
-            Box::new(ruzstd::decoding::StreamingDecoder::new(body).map_err(io::Error::other)?)
+fn is_zlib(flags: RecordFlags) -> bool {
+    let codec = flags & RecordFlags::CODEC;
+    codec.is_empty() || codec == RecordFlags::ZLIB
+}
+
+fn decoder(flags: RecordFlags, body: &[u8]) -> io::Result<Box<dyn Read + '_>> {
+    if is_zlib(flags) {
+        return Ok(Box::new(ZlibDecoder::new(body)));
+    }
+    match flags & RecordFlags::CODEC {
+        RecordFlags::LZ4 => Ok(Box::new(lz4_flex::frame::FrameDecoder::new(body))),
+        RecordFlags::ZSTD => {
+            let decoder = ruzstd::decoding::StreamingDecoder::new(body);
+            Ok(Box::new(decoder.map_err(io::Error::other)?))
         }
-        other => return Err(io::Error::other(format!("codec {other:#x} is unknown"))),
-    })
+        other => Err(io::Error::other(format!("codec {other:#x} is unknown"))),
+    }
 }
 
-fn to_zlib(mut plain: impl Read) -> io::Result<Vec<u8>> {
-    let mut encoder = ZlibEncoder::new(Vec::new(), flate2::Compression::new(5));
-    io::copy(&mut plain, &mut encoder)?;
+fn to_zlib(plain: &mut dyn Read) -> io::Result<Vec<u8>> {
+    let mut encoder = ZlibEncoder::new(Vec::new(), flate2::Compression::new(ZLIB_LEVEL));
+    io::copy(plain, &mut encoder)?;
     encoder.finish()
 }
 
-#[test]
-fn truncated_and_foreign_bytes_are_refused() {
-    let packed = compress(&[7; 5000]);
-    assert_eq!(normalise(1, &packed).unwrap(), None);
-    for bad in [&packed[..packed.len() - 6], b"plain text", b""] {
-        assert!(normalise(1, bad).is_err(), "{bad:?}");
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_zlib_body_is_kept_as_it_is() {
+        let packed = compress(&[7; 5000]);
+        assert_eq!(normalise(RecordFlags::COMPRESSED, &packed).unwrap(), None);
+    }
+
+    #[test]
+    fn truncated_and_foreign_bytes_are_refused() {
+        let packed = compress(&[7; 5000]);
+        for bad in [&packed[..packed.len() - 6], b"plain text", b""] {
+            assert!(normalise(RecordFlags::COMPRESSED, bad).is_err(), "{bad:?}");
+        }
     }
 }

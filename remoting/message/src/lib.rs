@@ -1,17 +1,23 @@
-//! What a message is: its record, properties, tags and names. Nothing here needs a runtime or a connection.
+//! The nouns that every other crate shares: ids, records, properties, tags, names, and the
+//! configuration of topics and groups. Nothing here needs a runtime or a connection.
 //!
 //! This crate is internal: its API may change in any release.
 #![doc(hidden)]
 
 pub mod compression;
+pub mod config;
+pub mod consumer;
+pub mod flags;
+mod ids;
+mod message_id;
 pub mod names;
 pub mod properties;
+mod queue;
 pub mod record;
 pub mod tags;
+mod time;
 
-/// The current time as the wire and the store spell it.
-pub fn now_millis() -> i64 {
-    std::time::UNIX_EPOCH
-        .elapsed()
-        .map_or(0, |elapsed| elapsed.as_millis() as i64)
-}
+pub use ids::{Epoch, LogOffset, QueueId, QueueOffset, StoreId};
+pub use message_id::MessageId;
+pub use queue::MessageQueue;
+pub use time::UnixMillis;

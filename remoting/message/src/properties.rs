@@ -1,4 +1,5 @@
-//! A message's properties string: `name 01 value 02`, repeated. It stays bytes, since Java wrote it in any charset.
+//! A message's properties string: `name 01 value 02`, repeated. It stays bytes, since Java wrote it
+//! in any charset.
 
 pub const TAGS: &[u8] = b"TAGS";
 pub const KEYS: &[u8] = b"KEYS";
@@ -11,33 +12,39 @@ pub const RETRY_TOPIC: &[u8] = b"RETRY_TOPIC";
 pub const ORIGIN_MESSAGE_ID: &[u8] = b"ORIGIN_MESSAGE_ID";
 pub const TRANSACTIONAL: &[u8] = b"TRAN_MSG";
 pub const PRODUCER_GROUP: &[u8] = b"PGROUP";
+pub const CHECK_IMMUNITY_SECONDS: &[u8] = b"CHECK_IMMUNITY_TIME_IN_SECONDS";
 
 const NAME_END: u8 = 1;
 const VALUE_END: u8 = 2;
 
-/// The pairs that Java would keep: one with an empty value, or a separator inside its value, is lost.
+/// The names and values that Java would keep. It loses a property whose value is empty or holds a
+/// separator.
 #[inline]
 pub fn pairs(properties: &[u8]) -> impl Iterator<Item = (&[u8], &[u8])> {
     properties
         .split(|&byte| byte == VALUE_END)
-        .filter_map(|mut item| {
-            while let [rest @ .., NAME_END] = item {
-                item = rest;
-            }
-            let (name, rest) = item.split_at(item.iter().position(|&byte| byte == NAME_END)?);
-            rest[1..]
-                .iter()
-                .all(|&byte| byte != NAME_END)
-                .then_some((name, &rest[1..]))
-        })
+        .filter_map(split_pair)
+}
+
+#[inline]
+fn split_pair(mut item: &[u8]) -> Option<(&[u8], &[u8])> {
+    while let [rest @ .., NAME_END] = item {
+        item = rest;
+    }
+    let separator = item.iter().position(|&byte| byte == NAME_END)?;
+    let name = &item[..separator];
+    let value = &item[separator + 1..];
+    // Values are short, so a plain loop beats a call to `memchr`.
+    let is_whole = value.iter().all(|&byte| byte != NAME_END);
+    is_whole.then_some((name, value))
 }
 
 /// The last duplicate wins.
 pub fn get<'a>(properties: &'a [u8], name: &[u8]) -> Option<&'a [u8]> {
-    pairs(properties)
-        .filter(|pair| pair.0 == name)
-        .last()
-        .map(|pair| pair.1)
+    let (_, value) = pairs(properties)
+        .filter(|(found, _)| *found == name)
+        .last()?;
+    Some(value)
 }
 
 pub fn get_str<'a>(properties: &'a [u8], name: &[u8]) -> Option<&'a str> {
@@ -51,17 +58,32 @@ pub fn push(out: &mut Vec<u8>, name: &[u8], value: &[u8]) {
     out.push(VALUE_END);
 }
 
-/// Writes `properties` with each change applied; a change without a value removes the name.
-pub fn write_changed(out: &mut Vec<u8>, properties: &[u8], changes: &[(&[u8], Option<&[u8]>)]) {
-    let kept = pairs(properties).filter(|(name, _)| changes.iter().all(|change| change.0 != *name));
-    let added = changes
-        .iter()
-        .filter_map(|&(name, value)| Some((name, value?)));
-    kept.chain(added)
-        .for_each(|(name, value)| push(out, name, value));
+/// A copy of `properties` in which each of `changes`, a name and a value, replaces its namesake.
+pub fn with(properties: &[u8], changes: &[(&[u8], &[u8])]) -> Vec<u8> {
+    let mut changed = Vec::with_capacity(properties.len());
+    for (name, value) in pairs(properties) {
+        if changes.iter().all(|(replaced, _)| *replaced != name) {
+            push(&mut changed, name, value);
+        }
+    }
+    for (name, value) in changes {
+        push(&mut changed, name, value);
+    }
+    changed
 }
 
-/// The properties that the store files a message under.
+/// A copy of `properties` that lacks one name.
+pub fn without(properties: &[u8], removed: &[u8]) -> Vec<u8> {
+    let mut changed = Vec::with_capacity(properties.len());
+    for (name, value) in pairs(properties) {
+        if name != removed {
+            push(&mut changed, name, value);
+        }
+    }
+    changed
+}
+
+/// The properties by which the store finds a message: its tag and its keys.
 #[derive(Default)]
 pub struct Labels<'a> {
     pub tag: &'a [u8],
@@ -73,13 +95,15 @@ impl<'a> Labels<'a> {
     #[inline]
     pub fn of(properties: &'a [u8]) -> Self {
         let mut labels = Self::default();
-        pairs(properties).for_each(|(name, value)| _ = labels.note(name, value));
+        for (name, value) in pairs(properties) {
+            labels.take(name, value);
+        }
         labels
     }
 
-    /// Takes the pair if it is a label.
+    /// Keeps the value if the name is a label's, and returns whether it is.
     #[inline]
-    pub fn note(&mut self, name: &[u8], value: &'a [u8]) -> bool {
+    pub fn take(&mut self, name: &[u8], value: &'a [u8]) -> bool {
         match name {
             TAGS => self.tag = value,
             KEYS => self.keys = value,
@@ -91,26 +115,32 @@ impl<'a> Labels<'a> {
 
     #[inline]
     pub fn keys(&self) -> impl Iterator<Item = &'a [u8]> + use<'a> {
-        self.keys
-            .split(|&byte| byte == b' ')
-            .chain([self.unique_key])
-            .filter(|key| !key.is_empty())
+        let keys = self.keys.split(|&byte| byte == b' ');
+        keys.chain([self.unique_key]).filter(|key| !key.is_empty())
     }
 }
 
-#[test]
-fn parsing_follows_java() {
-    let text = b"a\x01\x02b\x01x\x01y\x02\x01v\x02c\x011\x02c\x012\x01";
-    assert_eq!(
-        Vec::from_iter(pairs(text)),
-        [(&b""[..], &b"v"[..]), (b"c", b"1"), (b"c", b"2")]
-    );
-    assert_eq!(get(text, b"c"), Some(&b"2"[..]));
-    let mut changed = Vec::new();
-    write_changed(
-        &mut changed,
-        b"a\x011\x02b\x012",
-        &[(b"a", None), (b"c", Some(b"3"))],
-    );
-    assert_eq!(changed, b"b\x012\x02c\x013\x02");
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const ODD: &[u8] = b"a\x01\x02b\x01x\x01y\x02\x01v\x02c\x011\x02c\x012\x01";
+
+    #[test]
+    fn pairs_that_java_loses_are_left_out() {
+        let expected: [(&[u8], &[u8]); 3] = [(b"", b"v"), (b"c", b"1"), (b"c", b"2")];
+        assert_eq!(Vec::from_iter(pairs(ODD)), expected);
+    }
+
+    #[test]
+    fn the_last_duplicate_wins() {
+        assert_eq!(get_str(ODD, b"c"), Some("2"));
+    }
+
+    #[test]
+    fn a_change_replaces_or_removes_only_its_name() {
+        let properties = b"a\x011\x02b\x012";
+        assert_eq!(without(properties, b"a"), b"b\x012\x02");
+        assert_eq!(with(properties, &[(b"a", b"3")]), b"b\x012\x02a\x013\x02");
+    }
 }

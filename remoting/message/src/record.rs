@@ -1,35 +1,45 @@
-//! The message record. The commit log and pull replies hold the same bytes.
+//! The message record. The log and pull replies hold the same bytes: a header of fixed length,
+//! the body, the topic after one byte of length, and the properties after two.
 
-use std::fmt;
+use std::borrow::Cow;
 use std::net::{IpAddr, Ipv4Addr, SocketAddr, SocketAddrV4};
-use std::str::FromStr;
 use std::sync::LazyLock;
 
+use zerocopy::big_endian::{I32, I64, U32, U64};
+use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, Unaligned};
+
+use crate::flags::{RecordFlags, TransactionState};
+use crate::ids::{LogOffset, QueueId, QueueOffset};
+use crate::message_id::{MessageId, pack_host, unpack_host};
 use crate::names::MAX_TOPIC_BYTES;
+use crate::time::UnixMillis;
 
 pub const MAGIC: u32 = 0xDAA3_20A7;
+pub const HEADER_BYTES: usize = size_of::<Header>();
 /// The length of a record with no body, topic or properties.
-pub const OVERHEAD_BYTES: usize = 91;
+pub const OVERHEAD_BYTES: usize = HEADER_BYTES + 3;
 pub const MAX_PROPERTIES_BYTES: usize = i16::MAX as usize;
 
 const LONG_TOPIC_MAGIC: u32 = 0xDAA3_20AB;
-const QUEUE_OFFSET_AT: usize = 20;
-const LOG_OFFSET_AT: usize = 28;
-const STORE_TIME_AT: usize = 56;
-const BODY_AT: usize = 88;
 
-pub mod sys_flag {
-    pub const COMPRESSED: i32 = 0x1;
-    pub const MULTI_TAG: i32 = 0x2;
-    pub const TRANSACTION: i32 = 0xC;
-    pub const PREPARED: i32 = 0x4;
-    pub const COMMITTED: i32 = 0x8;
-    pub const ROLLED_BACK: i32 = 0xC;
-    pub const IPV6_HOSTS: i32 = 0x30;
-    pub const CODEC: i32 = 0x700;
-    pub const LZ4: i32 = 0x100;
-    pub const ZSTD: i32 = 0x200;
-    pub const ZLIB: i32 = 0x300;
+#[derive(Debug, FromBytes, IntoBytes, KnownLayout, Immutable, Unaligned)]
+#[repr(C)]
+struct Header {
+    length: U32,
+    magic: U32,
+    body_crc: U32,
+    queue_id: U32,
+    flag: I32,
+    queue_offset: U64,
+    log_offset: U64,
+    sys_flag: I32,
+    born_time: I64,
+    born_host: U64,
+    store_time: I64,
+    store_host: U64,
+    reconsume_times: I32,
+    prepared_offset: U64,
+    body_length: U32,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
@@ -53,130 +63,164 @@ pub enum RecordError {
 /// A record whose lengths have been checked.
 #[derive(Clone, Copy, Debug)]
 pub struct Record<'a> {
-    head: &'a [u8; BODY_AT],
+    header: &'a Header,
     bytes: &'a [u8],
     pub body: &'a [u8],
     pub topic: &'a [u8],
     pub properties: &'a [u8],
 }
 
-macro_rules! head_fields {
-    ($($name:ident: $type:ty = $at:expr;)*) => {$(
-        #[inline]
-        pub fn $name(&self) -> $type {
-            <$type>::from_be_bytes(std::array::from_fn(|index| self.head[$at + index]))
-        }
-    )*};
-}
-
 impl<'a> Record<'a> {
     /// Reads the record that `input` starts with.
     #[inline]
     pub fn parse(input: &'a [u8]) -> Result<Self, RecordError> {
-        let head = input.first_chunk().ok_or(RecordError::Truncated)?;
-        let mut record = Self {
-            head,
-            bytes: &[],
-            body: &[],
-            topic: &[],
-            properties: &[],
-        };
-        match record.magic() {
+        let (header, _) = Header::ref_from_prefix(input).map_err(|_| RecordError::Truncated)?;
+        match header.magic.get() {
             MAGIC => {}
             LONG_TOPIC_MAGIC => return Err(RecordError::LaterForm("a two-byte topic length")),
             _ => return Err(RecordError::Magic),
         }
-        record.bytes = input
-            .get(..record.declared_length() as usize)
+        let bytes = input
+            .get(..header.length.get() as usize)
             .ok_or(RecordError::Truncated)?;
-        // 3.2.6 stores a sender's flags unexamined, so they mean IPv6 only if the old layout does not fit.
-        record
-            .split_parts()
-            .ok_or(match record.sys_flag() & sys_flag::IPV6_HOSTS {
-                0 => RecordError::Lengths,
-                _ => RecordError::LaterForm("IPv6 hosts"),
-            })?;
-        Ok(record)
+        if let Some(record) = Self::split(header, bytes) {
+            return Ok(record);
+        }
+        // 3.2.6 stores a sender's flags unexamined, so the flags mean IPv6 only if the old layout
+        // does not fit.
+        let flags = RecordFlags::from_bits_retain(header.sys_flag.get());
+        if flags.intersects(RecordFlags::IPV6_HOSTS) {
+            return Err(RecordError::LaterForm("IPv6 hosts"));
+        }
+        Err(RecordError::Lengths)
     }
 
     #[inline]
-    fn split_parts(&mut self) -> Option<()> {
-        let mut rest = self.bytes.get(BODY_AT..)?;
-        self.body = rest.split_off(..self.body_length() as usize)?;
+    fn split(header: &'a Header, bytes: &'a [u8]) -> Option<Self> {
+        let mut rest = bytes.get(HEADER_BYTES..)?;
+        let body = rest.split_off(..header.body_length.get() as usize)?;
         let topic_length = *rest.split_off_first()?;
-        self.topic = rest.split_off(..usize::from(topic_length))?;
-        let (length, properties) = rest.split_first_chunk()?;
-        self.properties = properties;
-        (usize::from(u16::from_be_bytes(*length)) == properties.len()).then_some(())
+        let topic = rest.split_off(..usize::from(topic_length))?;
+        let (properties_length, properties) = rest.split_first_chunk()?;
+        if usize::from(u16::from_be_bytes(*properties_length)) != properties.len() {
+            return None;
+        }
+        Some(Self {
+            header,
+            bytes,
+            body,
+            topic,
+            properties,
+        })
     }
 
     /// The records of a reply's body, ending with the first error.
     pub fn all(mut input: &'a [u8]) -> impl Iterator<Item = Result<Self, RecordError>> {
         std::iter::from_fn(move || {
-            let record = (!input.is_empty()).then(|| Self::parse(input))?;
-            input = record.map_or(&[], |record| &input[record.bytes.len()..]);
+            if input.is_empty() {
+                return None;
+            }
+            let record = Self::parse(input);
+            input = match record {
+                Ok(record) => &input[record.bytes.len()..],
+                Err(_) => &[],
+            };
             Some(record)
         })
     }
 
-    head_fields! {
-        declared_length: u32 = 0;
-        magic: u32 = 4;
-        body_crc: u32 = 8;
-        queue_id: u32 = 12;
-        flag: i32 = 16;
-        queue_offset: u64 = QUEUE_OFFSET_AT;
-        log_offset: u64 = LOG_OFFSET_AT;
-        sys_flag: i32 = 36;
-        born_time: i64 = 40;
-        packed_born_host: u64 = 48;
-        store_time: i64 = STORE_TIME_AT;
-        packed_store_host: u64 = 64;
-        reconsume_times: i32 = 72;
-        prepared_offset: u64 = 76;
-        body_length: u32 = 84;
-    }
-
+    #[inline]
     pub fn bytes(&self) -> &'a [u8] {
         self.bytes
     }
 
-    pub fn topic_name(&self) -> std::borrow::Cow<'a, str> {
+    pub fn topic_name(&self) -> Cow<'a, str> {
         String::from_utf8_lossy(self.topic)
     }
 
+    pub fn body_crc(&self) -> u32 {
+        self.header.body_crc.get()
+    }
+
+    #[inline]
+    pub fn queue_id(&self) -> QueueId {
+        QueueId::new(self.header.queue_id.get())
+    }
+
+    /// The application's own number, which brokers never look at.
+    pub fn flag(&self) -> i32 {
+        self.header.flag.get()
+    }
+
+    #[inline]
+    pub fn queue_offset(&self) -> QueueOffset {
+        QueueOffset::new(self.header.queue_offset.get())
+    }
+
+    #[inline]
+    pub fn log_offset(&self) -> LogOffset {
+        LogOffset::new(self.header.log_offset.get())
+    }
+
+    /// Where the record after this one starts.
+    #[inline]
+    pub fn log_end(&self) -> LogOffset {
+        self.log_offset() + self.bytes.len() as u64
+    }
+
+    #[inline]
+    pub fn sys_flag(&self) -> RecordFlags {
+        RecordFlags::from_bits_retain(self.header.sys_flag.get())
+    }
+
+    pub fn born_time(&self) -> UnixMillis {
+        UnixMillis::new(self.header.born_time.get())
+    }
+
     pub fn born_host(&self) -> SocketAddrV4 {
-        unpack_host(self.packed_born_host())
+        unpack_host(self.header.born_host.get())
+    }
+
+    #[inline]
+    pub fn store_time(&self) -> UnixMillis {
+        UnixMillis::new(self.header.store_time.get())
+    }
+
+    pub fn reconsume_times(&self) -> i32 {
+        self.header.reconsume_times.get()
+    }
+
+    /// For a commit or a rollback, where the prepared record lies.
+    pub fn prepared_offset(&self) -> LogOffset {
+        LogOffset::new(self.header.prepared_offset.get())
     }
 
     pub fn id(&self) -> MessageId {
         MessageId {
-            host: unpack_host(self.packed_store_host()),
+            host: unpack_host(self.header.store_host.get()),
             log_offset: self.log_offset(),
         }
     }
 
     #[inline]
-    pub fn transaction_state(&self) -> i32 {
-        self.sys_flag() & sys_flag::TRANSACTION
+    pub fn is_prepared(&self) -> bool {
+        self.sys_flag().transaction_state() == TransactionState::Prepared
     }
 
-    /// Prepared and rolled-back records enter no queue.
     #[inline]
     pub fn is_queued(&self) -> bool {
-        matches!(self.transaction_state(), 0 | sys_flag::COMMITTED)
+        self.sys_flag().is_queued()
     }
 
     #[inline]
     pub fn check_body(&self) -> Result<(), RecordError> {
-        if crc(self.body) == self.body_crc() {
-            Ok(())
-        } else {
-            Err(RecordError::Checksum)
+        if crc(self.body) != self.header.body_crc.get() {
+            return Err(RecordError::Checksum);
         }
+        Ok(())
     }
 
-    /// The start of another copy of this message.
+    /// The start of another copy of this message. The copy decides no transaction.
     pub fn to_draft(&self) -> Draft<'a> {
         Draft {
             topic: self.topic,
@@ -187,7 +231,7 @@ impl<'a> Record<'a> {
             born_host: self.born_host(),
             store_host: self.id().host,
             reconsume_times: self.reconsume_times(),
-            prepared_offset: 0,
+            prepared_offset: LogOffset::ZERO,
             body: self.body,
         }
     }
@@ -197,34 +241,35 @@ impl<'a> Record<'a> {
 #[derive(Clone, Copy, Debug)]
 pub struct Draft<'a> {
     pub topic: &'a [u8],
-    pub queue_id: u32,
+    pub queue_id: QueueId,
     pub flag: i32,
-    pub sys_flag: i32,
-    pub born_time: i64,
+    pub sys_flag: RecordFlags,
+    pub born_time: UnixMillis,
     pub born_host: SocketAddrV4,
     pub store_host: SocketAddrV4,
     pub reconsume_times: i32,
-    pub prepared_offset: u64,
+    pub prepared_offset: LogOffset,
     pub body: &'a [u8],
 }
 
 impl<'a> Draft<'a> {
-    /// A plain message that is born now, where it is stored.
-    pub fn new(topic: &'a str, queue_id: u32, host: SocketAddrV4, body: &'a [u8]) -> Self {
+    /// A plain message for a topic's first queue, born on the host that stores it.
+    pub fn new(topic: &'a str, host: SocketAddrV4, born_time: UnixMillis, body: &'a [u8]) -> Self {
         Self {
             topic: topic.as_bytes(),
-            queue_id,
+            queue_id: QueueId::ZERO,
             flag: 0,
-            sys_flag: 0,
-            born_time: crate::now_millis(),
+            sys_flag: RecordFlags::empty(),
+            born_time,
             born_host: host,
             store_host: host,
             reconsume_times: 0,
-            prepared_offset: 0,
+            prepared_offset: LogOffset::ZERO,
             body,
         }
     }
 
+    #[inline]
     pub fn length_with(&self, properties: &[u8]) -> usize {
         OVERHEAD_BYTES + self.body.len() + self.topic.len() + properties.len()
     }
@@ -238,21 +283,24 @@ impl<'a> Draft<'a> {
         if properties.len() > MAX_PROPERTIES_BYTES {
             return Err(RecordError::PropertiesTooLong(properties.len()));
         }
-        let mut head = [0; BODY_AT];
-        let mut put = |at: usize, bytes: &[u8]| head[at..at + bytes.len()].copy_from_slice(bytes);
-        put(0, &(self.length_with(properties) as u32).to_be_bytes());
-        put(4, &MAGIC.to_be_bytes());
-        put(8, &crc(self.body).to_be_bytes());
-        put(12, &self.queue_id.to_be_bytes());
-        put(16, &self.flag.to_be_bytes());
-        put(36, &self.sys_flag.to_be_bytes());
-        put(40, &self.born_time.to_be_bytes());
-        put(48, &pack_host(self.born_host).to_be_bytes());
-        put(64, &pack_host(self.store_host).to_be_bytes());
-        put(72, &self.reconsume_times.to_be_bytes());
-        put(76, &self.prepared_offset.to_be_bytes());
-        put(84, &(self.body.len() as u32).to_be_bytes());
-        out.extend_from_slice(&head);
+        let header = Header {
+            length: U32::new(self.length_with(properties) as u32),
+            magic: MAGIC.into(),
+            body_crc: crc(self.body).into(),
+            queue_id: self.queue_id.get().into(),
+            flag: self.flag.into(),
+            queue_offset: U64::ZERO,
+            log_offset: U64::ZERO,
+            sys_flag: self.sys_flag.bits().into(),
+            born_time: self.born_time.get().into(),
+            born_host: pack_host(self.born_host).into(),
+            store_time: I64::ZERO,
+            store_host: pack_host(self.store_host).into(),
+            reconsume_times: self.reconsume_times.into(),
+            prepared_offset: self.prepared_offset.get().into(),
+            body_length: U32::new(self.body.len() as u32),
+        };
+        out.extend_from_slice(header.as_bytes());
         out.extend_from_slice(self.body);
         out.push(self.topic.len() as u8);
         out.extend_from_slice(self.topic);
@@ -262,25 +310,37 @@ impl<'a> Draft<'a> {
     }
 }
 
-/// Fills in what only the store knows.
+/// Fills in what only the store knows, in the record that `bytes` start with.
 #[inline]
-pub fn stamp(record: &mut [u8], queue_offset: u64, log_offset: u64, store_time: i64) {
-    record[QUEUE_OFFSET_AT..][..8].copy_from_slice(&queue_offset.to_be_bytes());
-    record[LOG_OFFSET_AT..][..8].copy_from_slice(&log_offset.to_be_bytes());
-    record[STORE_TIME_AT..][..8].copy_from_slice(&store_time.to_be_bytes());
+pub fn stamp(
+    bytes: &mut [u8],
+    queue_offset: QueueOffset,
+    log_offset: LogOffset,
+    store_time: UnixMillis,
+) {
+    let (header, _) = Header::mut_from_prefix(bytes).expect("a written draft starts with a header");
+    header.queue_offset.set(queue_offset.get());
+    header.log_offset.set(log_offset.get());
+    header.store_time.set(store_time.get());
+}
+
+/// The store time in the header that `bytes` start with, even if the rest of the record is damaged.
+pub fn unchecked_store_time(bytes: &[u8]) -> Option<UnixMillis> {
+    let (header, _) = Header::ref_from_prefix(bytes).ok()?;
+    Some(UnixMillis::new(header.store_time.get()))
 }
 
 /// zlib's CRC-32 with the top bit cleared.
 #[inline]
 pub fn crc(bytes: &[u8]) -> u32 {
-    // Making a hasher probes the processor; cloning one does not.
+    // Making a hasher probes the processor, and cloning one does not.
     static HASHER: LazyLock<crc32fast::Hasher> = LazyLock::new(crc32fast::Hasher::new);
     let mut hasher = HASHER.clone();
     hasher.update(bytes);
     hasher.finalize() & 0x7FFF_FFFF
 }
 
-/// Records have no IPv6 form: such a peer is written as its mapped address, or as 0.0.0.0.
+/// Records have no IPv6 form, so such a peer is written as its mapped address, or as 0.0.0.0.
 pub fn record_host(address: SocketAddr) -> SocketAddrV4 {
     match address.ip().to_canonical() {
         IpAddr::V4(ip) => SocketAddrV4::new(ip, address.port()),
@@ -288,70 +348,27 @@ pub fn record_host(address: SocketAddr) -> SocketAddrV4 {
     }
 }
 
-fn pack_host(host: SocketAddrV4) -> u64 {
-    u64::from(host.ip().to_bits()) << 32 | u64::from(host.port())
-}
+#[cfg(test)]
+mod tests {
+    use super::*;
 
-fn unpack_host(packed: u64) -> SocketAddrV4 {
-    SocketAddrV4::new(Ipv4Addr::from_bits((packed >> 32) as u32), packed as u16)
-}
+    #[test]
+    fn a_record_has_the_figures_that_a_real_cluster_gave_it() {
+        let host = "192.168.232.23:20911".parse().unwrap();
+        let properties = b"TAGS\x01TagB\x02KEYS\x01OrderID188\x02WAIT\x01true\x02";
+        let draft = Draft::new("TopicTest1", host, UnixMillis::ZERO, b"RocketMQ 00551");
+        let mut bytes = Vec::new();
+        draft.write(properties, &mut bytes).unwrap();
+        stamp(
+            &mut bytes,
+            QueueOffset::ZERO,
+            LogOffset::new(492_956),
+            UnixMillis::ZERO,
+        );
 
-/// Where a message is stored: its broker, and its offset in that broker's log.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct MessageId {
-    pub host: SocketAddrV4,
-    pub log_offset: u64,
-}
-
-impl MessageId {
-    #[inline]
-    pub fn append_to(self, out: &mut String) {
-        let packed = u128::from(pack_host(self.host)) << 64 | u128::from(self.log_offset);
-        let mut digits = [0; 32];
-        for (pair, byte) in digits.chunks_exact_mut(2).zip(packed.to_be_bytes()) {
-            pair.copy_from_slice(
-                &[byte >> 4, byte & 15].map(|digit| b"0123456789ABCDEF"[usize::from(digit)]),
-            );
-        }
-        out.push_str(std::str::from_utf8(&digits).unwrap_or_default());
+        let record = Record::parse(&bytes).unwrap();
+        assert_eq!(record.body_crc(), 943_070_764);
+        assert_eq!(record.bytes().len(), 151);
+        assert_eq!(record.id().to_string(), "C0A8E817000051AF000000000007859C");
     }
-}
-
-impl fmt::Display for MessageId {
-    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let mut text = String::new();
-        self.append_to(&mut text);
-        out.pad(&text)
-    }
-}
-
-impl FromStr for MessageId {
-    type Err = String;
-
-    fn from_str(text: &str) -> Result<Self, String> {
-        let packed = u128::from_str_radix(text, 16)
-            .ok()
-            .filter(|_| text.len() == 32 && !text.starts_with('+'));
-        let packed = packed
-            .ok_or_else(|| format!("{text:?} is not a message id, which is 32 hex digits"))?;
-        Ok(Self {
-            host: unpack_host((packed >> 64) as u64),
-            log_offset: packed as u64,
-        })
-    }
-}
-
-#[test]
-fn figures_from_a_real_cluster() {
-    let host = "192.168.232.23:20911".parse().unwrap();
-    let mut bytes = Vec::new();
-    let properties = b"TAGS\x01TagB\x02KEYS\x01OrderID188\x02WAIT\x01true\x02";
-    Draft::new("TopicTest1", 0, host, b"RocketMQ 00551")
-        .write(properties, &mut bytes)
-        .unwrap();
-    stamp(&mut bytes, 0, 492956, 0);
-    let record = Record::parse(&bytes).unwrap();
-    assert_eq!((record.body_crc(), record.bytes().len()), (943070764, 151));
-    assert_eq!(record.id().to_string(), "C0A8E817000051AF000000000007859C");
-    assert_eq!("C0A8E817000051AF000000000007859C".parse(), Ok(record.id()));
 }

@@ -21,39 +21,45 @@ pub fn continue_hash(start: i32, text: &[u8]) -> i32 {
 
 /// The tags of an expression such as `A || B`, or none if it matches everything.
 pub fn split(expression: &str) -> Option<impl Iterator<Item = &str>> {
+    if matches!(expression, "" | "*") {
+        return None;
+    }
+    // Java trims every control character, not only blanks.
     let tags = expression
         .split("||")
-        .map(|tag| tag.trim_matches(|c| c <= ' '))
-        .filter(|tag| !tag.is_empty());
-    (!matches!(expression, "" | "*")).then_some(tags)
+        .map(|tag| tag.trim_matches(|character| character <= ' '));
+    Some(tags.filter(|tag| !tag.is_empty()))
 }
 
 /// Which tag hashes a subscription takes. Consumers compare the tags themselves.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct TagFilter(Option<Vec<i32>>);
+pub enum TagFilter {
+    #[default]
+    All,
+    /// The hashes are sorted.
+    Only(Vec<i32>),
+}
 
 impl TagFilter {
-    /// None for an expression of separators alone, which the original refuses too.
+    /// Returns none for an expression of separators alone, which the original refuses too.
     pub fn parse(expression: &str) -> Option<Self> {
-        if !expression.is_empty() && expression.split("||").all(str::is_empty) {
+        let Some(tags) = split(expression) else {
+            return Some(Self::All);
+        };
+        if expression.split("||").all(str::is_empty) {
             return None;
         }
-        Some(Self(split(expression).map(|tags| {
-            let mut hashes: Vec<i32> = tags.map(|tag| hash(tag.as_bytes())).collect();
-            hashes.sort_unstable();
-            hashes
-        })))
-    }
-
-    pub fn takes_all(&self) -> bool {
-        self.0.is_none()
+        let mut hashes: Vec<i32> = tags.map(|tag| hash(tag.as_bytes())).collect();
+        hashes.sort_unstable();
+        Some(Self::Only(hashes))
     }
 
     #[inline]
     pub fn matches(&self, tag_hash: i64) -> bool {
-        self.0
-            .as_ref()
-            .is_none_or(|hashes| hashes.binary_search(&(tag_hash as i32)).is_ok())
+        match self {
+            Self::All => true,
+            Self::Only(hashes) => hashes.binary_search(&(tag_hash as i32)).is_ok(),
+        }
     }
 }
 
@@ -63,20 +69,17 @@ mod tests {
 
     #[test]
     fn hashes_are_javas() {
-        let hashes = [
-            "TagA",
-            "order-created",
-            "标签",
-            "😀",
-            "Aa",
-            "BB",
-            "polygenelubricants",
-        ]
-        .map(|t| hash(t.as_bytes()));
-        assert_eq!(
-            hashes,
-            [2598919, -392709271, 857175, 1772899, 2112, 2112, i32::MIN]
-        );
+        for (text, expected) in [
+            ("TagA", 2_598_919),
+            ("order-created", -392_709_271),
+            ("标签", 857_175),
+            ("😀", 1_772_899),
+            ("Aa", 2112),
+            ("BB", 2112),
+            ("polygenelubricants", i32::MIN),
+        ] {
+            assert_eq!(hash(text.as_bytes()), expected, "{text}");
+        }
     }
 
     #[test]

@@ -1,84 +1,15 @@
-//! What clients say about themselves. An unknown enum value reads as one that 3.2.6 can parse.
+//! What clients say about themselves, and what brokers say about their clients.
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use serde::{Deserialize, Serialize};
-
-use super::MessageQueue;
 use retrorocket_fastjson::object_keys;
-use retrorocket_message::tags;
+use retrorocket_message::MessageQueue;
+use retrorocket_message::consumer::{
+    Connection, ConsumeType, ConsumerData, MessageModel, StartPolicy, Subscription,
+};
+use serde::Serialize;
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "UPPERCASE")]
-pub enum Language {
-    #[default]
-    Java,
-    Cpp,
-    Dotnet,
-    Python,
-    Delphi,
-    Erlang,
-    Ruby,
-    Http,
-    #[serde(other)]
-    Other,
-}
-
-impl Language {
-    const BY_ORDINAL: [(Self, &str); 9] = [
-        (Self::Java, "JAVA"),
-        (Self::Cpp, "CPP"),
-        (Self::Dotnet, "DOTNET"),
-        (Self::Python, "PYTHON"),
-        (Self::Delphi, "DELPHI"),
-        (Self::Erlang, "ERLANG"),
-        (Self::Ruby, "RUBY"),
-        (Self::Other, "OTHER"),
-        (Self::Http, "HTTP"),
-    ];
-
-    pub(crate) fn from_ordinal(ordinal: u8) -> Self {
-        Self::BY_ORDINAL
-            .get(usize::from(ordinal))
-            .map_or(Self::Other, |known| known.0)
-    }
-
-    pub(crate) fn from_name(name: &[u8]) -> Self {
-        Self::BY_ORDINAL
-            .iter()
-            .find(|known| known.1.as_bytes() == name)
-            .map_or(Self::Other, |known| known.0)
-    }
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub enum ConsumeType {
-    #[serde(rename = "CONSUME_ACTIVELY")]
-    Pull,
-    #[default]
-    #[serde(rename = "CONSUME_PASSIVELY", other)]
-    Push,
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "UPPERCASE")]
-pub enum MessageModel {
-    Broadcasting,
-    #[default]
-    #[serde(other)]
-    Clustering,
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub enum StartPolicy {
-    #[serde(rename = "CONSUME_FROM_FIRST_OFFSET")]
-    First,
-    #[serde(rename = "CONSUME_FROM_TIMESTAMP")]
-    Time,
-    #[default]
-    #[serde(rename = "CONSUME_FROM_LAST_OFFSET", other)]
-    Last,
-}
+use super::declare::bodies;
 
 /// The wire's name for an enum value.
 pub fn enum_name(value: impl Serialize) -> String {
@@ -89,44 +20,16 @@ pub fn enum_name(value: impl Serialize) -> String {
 }
 
 bodies! {
-    #[derive(Default)]
-    Subscription {
-        class_filter_mode: bool,
-        code_set: Vec<i64>,
-        #[serde(skip_serializing_if = "Option::is_none")]
-        expression_type: Option<String>,
-        sub_string: String,
-        sub_version: i64,
-        tags_set: Vec<String>,
-        topic: String,
-    }
-    #[derive(Default)]
     Heartbeat {
         #[serde(rename = "clientID")]
         client_id: String,
         consumer_data_set: Vec<ConsumerData>,
         producer_data_set: Vec<ProducerData>,
     }
-    #[derive(Default)]
     ProducerData { group_name: String }
-    #[derive(Default)]
-    ConsumerData {
-        consume_from_where: StartPolicy,
-        consume_type: ConsumeType,
-        group_name: String,
-        message_model: MessageModel,
-        subscription_data_set: Vec<Subscription>,
-        unit_mode: bool,
-    }
-    #[derive(Default)]
     ClientCheck { subscription_data: Subscription }
-    #[derive(Default)]
     ConsumerIds { consumer_id_list: Vec<String> }
-    #[derive(Default)]
-    Connection { client_addr: String, client_id: String, language: Language, version: i32 }
-    #[derive(Default)]
     ProducerConnections { connection_set: Vec<Connection> }
-    #[derive(Default)]
     ConsumerConnections {
         connection_set: Vec<Connection>,
         consume_from_where: StartPolicy,
@@ -134,14 +37,11 @@ bodies! {
         message_model: MessageModel,
         subscription_table: BTreeMap<String, Subscription>,
     }
-    #[derive(Default)]
     LockRequest { client_id: String, consumer_group: String, mq_set: BTreeSet<MessageQueue> }
-    #[derive(Default)]
     LockedQueues {
         #[serde(rename = "lockOKMQSet")]
         queues: BTreeSet<MessageQueue>,
     }
-    #[derive(Default)]
     RunningInfo {
         #[serde(skip_serializing_if = "Option::is_none")]
         jstack: Option<String>,
@@ -151,7 +51,6 @@ bodies! {
         status_table: BTreeMap<String, ConsumeRates>,
         subscription_set: Vec<Subscription>,
     }
-    #[derive(Default)]
     QueueState {
         cached_msg_count: i32,
         cached_msg_max_offset: i64,
@@ -168,7 +67,6 @@ bodies! {
         transaction_msg_min_offset: i64,
         try_unlock_times: i64,
     }
-    #[derive(Default)]
     ConsumeRates {
         consume_failed_msgs: i64,
         #[serde(rename = "consumeFailedTPS")]
@@ -182,7 +80,6 @@ bodies! {
         #[serde(rename = "pullTPS")]
         pull_tps: f64,
     }
-    #[derive(Default)]
     DirectResult {
         auto_commit: bool,
         consume_result: String,
@@ -190,31 +87,5 @@ bodies! {
         #[serde(skip_serializing_if = "Option::is_none")]
         remark: Option<String>,
         spent_time_mills: i64,
-    }
-}
-
-impl Subscription {
-    pub fn new(topic: &str, expression: &str, version: i64) -> Self {
-        let tags_set: Vec<String> = tags::split(expression)
-            .into_iter()
-            .flatten()
-            .map(String::from)
-            .collect();
-        Self {
-            code_set: tags_set
-                .iter()
-                .map(|tag| tags::hash(tag.as_bytes()).into())
-                .collect(),
-            sub_string: if expression.is_empty() {
-                "*"
-            } else {
-                expression
-            }
-            .into(),
-            sub_version: version,
-            tags_set,
-            topic: topic.into(),
-            ..Self::default()
-        }
     }
 }

@@ -1,25 +1,25 @@
-//! JSON bodies. Field names are the wire's; a missing field takes its default, as it does in Java.
+//! JSON bodies. Field names are the wire's, and a missing field takes its default as it does in
+//! Java.
 
-/// Declares structs that travel as JSON, with camelCase names and public fields.
-macro_rules! bodies {
-    ($($(#[$meta:meta])* $name:ident { $($(#[$field_meta:meta])* $field:ident: $type:ty),* $(,)? })*) => {$(
-        #[derive(Clone, Debug, PartialEq, serde::Serialize, serde::Deserialize)]
-        #[serde(default, rename_all = "camelCase")]
-        $(#[$meta])*
-        pub struct $name {
-            $($(#[$field_meta])* pub $field: $type,)*
-        }
-
-        impl $crate::typed::JsonBody for $name {}
-    )*};
-}
-
-mod catalog;
 mod clients;
+mod declare;
 mod progress;
 mod routes;
 
-pub use catalog::*;
 pub use clients::*;
 pub use progress::*;
+pub use retrorocket_message::MessageQueue;
+pub use retrorocket_message::config::*;
+pub use retrorocket_message::consumer::*;
 pub use routes::*;
+
+use crate::typed::JsonBody;
+
+// A broker saves these in the same form as it sends them, so they are declared with the nouns.
+impl JsonBody for DelayOffsets {}
+impl JsonBody for GroupConfig {}
+impl JsonBody for GroupTable {}
+impl JsonBody for OffsetTable {}
+impl JsonBody for TombstoneTable {}
+impl JsonBody for TopicConfig {}
+impl JsonBody for TopicTable {}

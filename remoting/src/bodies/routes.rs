@@ -2,55 +2,27 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use serde::{Deserialize, Serialize};
+use retrorocket_message::config::{DataVersion, MASTER_ID, TopicConfig, TopicTable};
+use retrorocket_message::flags::{Permission, TopicFlags};
 
-use super::{DataVersion, TopicConfig, TopicTable};
-
-pub const MASTER_ID: i64 = 0;
-
-/// One queue of a topic on one broker. Queues sort by topic, broker name and id, as Java sorts them.
-#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-#[non_exhaustive]
-pub struct MessageQueue {
-    /// The topic that the queue belongs to.
-    pub topic: String,
-    /// The name that the queue's master and slaves share.
-    pub broker_name: String,
-    /// The queue's number on that broker, from 0.
-    pub queue_id: i32,
-}
-
-impl MessageQueue {
-    /// Names a queue. Nothing checks that it exists.
-    pub fn new(topic: impl Into<String>, broker_name: impl Into<String>, queue_id: i32) -> Self {
-        Self {
-            topic: topic.into(),
-            broker_name: broker_name.into(),
-            queue_id,
-        }
-    }
-}
+use super::declare::bodies;
 
 bodies! {
-    #[derive(Default)]
     BrokerData {
         broker_addrs: BTreeMap<i64, String>,
         broker_name: String,
         #[serde(skip_serializing_if = "Option::is_none")]
         cluster: Option<String>,
     }
-    #[derive(Default)]
     QueueData {
         broker_name: String,
-        perm: i32,
+        perm: Permission,
         read_queue_nums: i32,
         /// The 3.x spelling of `topic_sys_flag`.
-        topic_syn_flag: i32,
-        topic_sys_flag: i32,
+        topic_syn_flag: TopicFlags,
+        topic_sys_flag: TopicFlags,
         write_queue_nums: i32,
     }
-    #[derive(Default)]
     Route {
         broker_datas: Vec<BrokerData>,
         filter_server_table: BTreeMap<String, Vec<String>>,
@@ -58,17 +30,16 @@ bodies! {
         order_topic_conf: Option<String>,
         queue_datas: Vec<QueueData>,
     }
-    #[derive(Default)]
-    ClusterInfo { broker_addr_table: BTreeMap<String, BrokerData>, cluster_addr_table: BTreeMap<String, BTreeSet<String>> }
-    #[derive(Default)]
+    ClusterInfo {
+        broker_addr_table: BTreeMap<String, BrokerData>,
+        cluster_addr_table: BTreeMap<String, BTreeSet<String>>,
+    }
     TopicList {
         #[serde(skip_serializing_if = "Option::is_none")]
         broker_addr: Option<String>,
         topic_list: BTreeSet<String>,
     }
-    #[derive(Default)]
     KvTable { table: BTreeMap<String, String> }
-    #[derive(Default)]
     Registration {
         filter_server_list: Vec<String>,
         topic_config_serialize_wrapper: Option<TopicTable>,

@@ -1,16 +1,17 @@
 //! Reading frames from bytes, without copying or allocating.
 
 use super::{Encoding, Frame, MAX_FRAME_BYTES};
-use crate::bodies::Language;
 use retrorocket_fastjson::lexer::{Lexer, take_string};
 use retrorocket_fastjson::{JsonError, Text};
+use retrorocket_message::consumer::Language;
 
 const MAX_FIELDS: usize = 128;
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 pub enum FrameError {
     #[error(
-        "the peer speaks {0}, which this port does not offer; it serves the RocketMQ remoting protocol"
+        "the peer speaks {0}, which this port does not offer; it serves the RocketMQ remoting \
+         protocol"
     )]
     OtherProtocol(&'static str),
     #[error("a frame declares {0} bytes; the range is 4 to {MAX_FRAME_BYTES}")]
@@ -21,9 +22,15 @@ pub enum FrameError {
     Json(#[from] JsonError),
 }
 
+/// Takes the bytes of the frame that `input` starts with, if all of them are there.
+#[inline]
+pub fn take_frame<'a>(input: &mut &'a [u8]) -> Result<Option<&'a [u8]>, FrameError> {
+    Ok(length(input)?.and_then(|length| input.split_off(..length)))
+}
+
 /// The whole length of the frame that `buffer` starts with, once that is known.
 #[inline]
-pub fn length(buffer: &[u8]) -> Result<Option<usize>, FrameError> {
+fn length(buffer: &[u8]) -> Result<Option<usize>, FrameError> {
     let Some(prefix) = buffer.first_chunk::<4>() else {
         return Ok(None);
     };
@@ -77,15 +84,19 @@ impl<'a> Frame<'a> {
         Ok(frame)
     }
 
-    /// The exact layout that Java peers write, which is nearly all traffic. None leaves it to the general reader.
+    /// Reads the exact layout that Java peers write, which is nearly all traffic. Returns none for
+    /// any other, which is left to the general reader.
     #[inline]
     fn read_javas_json(&mut self, mut header: &'a [u8]) -> Option<()> {
         let rest = &mut header;
-        self.code = skip(rest, b"{\"code\":").and_then(|()| take_digits(rest))?;
+        skip(rest, b"{\"code\":")?;
+        self.code = take_digits(rest)?;
         if skip(rest, b",\"extFields\":{").is_some() && skip(rest, b"}").is_none() {
             loop {
-                let key = skip(rest, b"\"").and_then(|()| take_string(rest))?;
-                let value = skip(rest, b":\"").and_then(|()| take_string(rest))?;
+                skip(rest, b"\"")?;
+                let key = take_string(rest)?;
+                skip(rest, b":\"")?;
+                let value = take_string(rest)?;
                 self.fields.push((key.raw(), value));
                 match rest.split_off_first()? {
                     b',' if self.fields.len() < MAX_FIELDS => {}
@@ -94,14 +105,16 @@ impl<'a> Frame<'a> {
                 }
             }
         }
-        self.flag = skip(rest, b",\"flag\":").and_then(|()| take_digits(rest))?;
-        self.opaque =
-            skip(rest, b",\"language\":\"JAVA\",\"opaque\":").and_then(|()| take_digits(rest))?;
+        skip(rest, b",\"flag\":")?;
+        self.flag = take_digits(rest)?;
+        skip(rest, b",\"language\":\"JAVA\",\"opaque\":")?;
+        self.opaque = take_digits(rest)?;
         if skip(rest, b",\"remark\":\"").is_some() {
             self.remark = take_string(rest)?;
         }
         skip(rest, b",\"serializeTypeCurrentRPC\":\"JSON\"");
-        self.version = skip(rest, b",\"version\":").and_then(|()| take_digits(rest))?;
+        skip(rest, b",\"version\":")?;
+        self.version = take_digits(rest)?;
         (*rest == b"}").then_some(())
     }
 
@@ -173,25 +186,26 @@ impl<'a> Frame<'a> {
     }
 }
 
+/// Takes `literal` from the input, if the input starts with it.
 #[inline(always)]
 fn skip<const N: usize>(input: &mut &[u8], literal: &[u8; N]) -> Option<()> {
-    *input = input
-        .split_first_chunk()
-        .filter(|(start, _)| *start == literal)?
-        .1;
+    let (start, rest) = input.split_first_chunk()?;
+    if start != literal {
+        return None;
+    }
+    *input = rest;
     Some(())
 }
 
 #[inline(always)]
 fn take_digits(input: &mut &[u8]) -> Option<i32> {
-    let (length, mut value) = (input.len(), 0i32);
+    let before = input.len();
+    let mut value = 0i32;
     while let [digit @ b'0'..=b'9', rest @ ..] = *input {
-        (value, *input) = (
-            value.checked_mul(10)?.checked_add((digit - b'0').into())?,
-            rest,
-        );
+        value = value.checked_mul(10)?.checked_add((digit - b'0').into())?;
+        *input = rest;
     }
-    (input.len() < length).then_some(value)
+    (input.len() < before).then_some(value)
 }
 
 fn take<const N: usize>(input: &mut &[u8]) -> Option<[u8; N]> {
@@ -203,19 +217,28 @@ fn take_sized<'a>(input: &mut &'a [u8]) -> Option<&'a [u8]> {
     input.split_off(..length as usize)
 }
 
-#[test]
-fn the_short_cut_agrees_with_the_general_reader() {
-    let header = br#"{"code":310,"extFields":{"a":"","long name":"a\"b\\","i":"K\u0001v\u0002"},"flag":2,"language":"JAVA","opaque":2147483647,"remark":"r","version":79}"#;
-    let mut taken = 0;
-    for (at, byte) in (0..header.len()).flat_map(|at| br#""\,:{}9- x"#.map(|byte| (at, byte))) {
-        let mut changed = header.to_vec();
-        changed[at] = byte;
-        let (mut quick, mut general) = (Frame::default(), Frame::default());
-        if quick.read_javas_json(&changed).is_some() {
-            general.read_json(&changed).unwrap();
-            assert_eq!(format!("{quick:?}"), format!("{general:?}"));
-            taken += 1;
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_short_cut_agrees_with_the_general_reader() {
+        let header = br#"{"code":310,"extFields":{"a":"","long name":"a\"b\\","i":"K\u0001v\u0002"},"flag":2,"language":"JAVA","opaque":2147483647,"remark":"r","version":79}"#;
+        let mut compared = 0;
+        for at in 0..header.len() {
+            for &byte in br#""\,:{}9- x"# {
+                let mut changed = header.to_vec();
+                changed[at] = byte;
+                let mut quick = Frame::default();
+                if quick.read_javas_json(&changed).is_none() {
+                    continue;
+                }
+                let mut general = Frame::default();
+                general.read_json(&changed).unwrap();
+                assert_eq!(format!("{quick:?}"), format!("{general:?}"));
+                compared += 1;
+            }
         }
+        assert!(compared > 200, "{compared}");
     }
-    assert!(taken > 200, "{taken}");
 }

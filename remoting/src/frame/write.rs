@@ -1,6 +1,7 @@
 //! Writing frames straight into a connection's output buffer.
 
-use super::{Encoding, Frame, ONE_WAY, RESPONSE, VERSION};
+use super::version::VERSION;
+use super::{Encoding, Frame, ONE_WAY, RESPONSE};
 use crate::code::{self, Refusal};
 use crate::typed::{Encode, Request};
 

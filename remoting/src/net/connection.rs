@@ -1,83 +1,41 @@
-//! One connection's task: take every whole frame, handle them in order, write all replies in one call.
+//! One connection's task: take every whole frame, handle them in order, and write all replies in
+//! one call.
 //!
-//! Buffers grow with the bytes that arrive, never with a declared length, and are freed when the peer is quiet.
+//! Buffers grow with the bytes that arrive, never with a declared length, and are freed when the
+//! peer is quiet.
 
 use std::io;
-use std::ops::{Deref, DerefMut};
 use std::pin::Pin;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::task::{Context, Poll};
 use std::time::Duration;
 
+use retrorocket_service::warn_throttled;
 use tokio::io::AsyncWrite;
 use tokio::net::TcpStream;
 use tokio::time::{Instant, Sleep};
 
-use super::{Handler, Peer};
+use super::budget::{Budget, Charge};
+use super::handler::{Handler, Replies};
+use super::peer::Peer;
 use crate::frame::{self, Frame, FrameError};
-use retrorocket_service::warn_throttled;
 
-const READ_BYTES: usize = 128 << 10;
+const MIN_READ_BYTES: usize = 4 << 10;
+const MAX_READ_BYTES: usize = 128 << 10;
 const WRITE_BYTES: usize = 256 << 10;
 /// What a connection may still buffer while its server as a whole is over budget.
 const RATION_BYTES: usize = 8 << 10;
 /// A peer that always has more to ask keeps a worker for this long at a time.
-const TURN: Duration = Duration::from_micros(100);
+const TIME_SLICE: Duration = Duration::from_micros(100);
 const TICK: Duration = Duration::from_secs(1);
-/// Over budget, a connection that sits on more than its ration for this many ticks is closed.
+/// While the server is over budget, a connection that sits on more than its ration for this many
+/// ticks is closed.
 const STALL_TICKS: u32 = 3;
 
-/// Has the task polled again once its worker has looked at the other sockets. A plain wake would come before them.
-fn give_way(cx: &mut Context<'_>) {
+/// Has the task polled again once its worker has looked at the other sockets. A plain wake would
+/// come before them.
+fn yield_to_other_sockets(cx: &mut Context<'_>) {
     _ = std::pin::pin!(tokio::task::yield_now()).poll(cx);
-}
-
-/// The bytes that all connections of a server have buffered.
-pub(super) struct Budget {
-    used: AtomicUsize,
-    limit: usize,
-}
-
-impl Budget {
-    pub(super) fn new(limit: usize) -> Arc<Self> {
-        Arc::new(Self {
-            used: AtomicUsize::new(0),
-            limit,
-        })
-    }
-
-    fn is_spent(&self) -> bool {
-        self.used.load(Relaxed) > self.limit
-    }
-}
-
-/// Frames on their way to the peer.
-pub struct Replies {
-    bytes: Vec<u8>,
-    written: usize,
-    limit: usize,
-}
-
-impl Replies {
-    /// False while the peer has a backlog to read. Large replies must then wait.
-    pub fn has_room(&self) -> bool {
-        self.bytes.len() < self.limit
-    }
-}
-
-impl Deref for Replies {
-    type Target = Vec<u8>;
-
-    fn deref(&self) -> &Vec<u8> {
-        &self.bytes
-    }
-}
-
-impl DerefMut for Replies {
-    fn deref_mut(&mut self) -> &mut Vec<u8> {
-        &mut self.bytes
-    }
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -92,32 +50,42 @@ enum Ending {
     Stalled(usize),
 }
 
-pub(super) struct Connection<H> {
+/// What is left in the input buffer after a run of requests.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Leftover {
+    NoWholeFrame,
+    /// A request has to wait until the replies have room and the handler is no longer saturated.
+    BlockedRequest,
+}
+
+pub(super) struct Connection {
     stream: TcpStream,
     peer: Peer,
-    handler: H,
+    handler: Box<dyn Handler>,
     input: Vec<u8>,
     input_ended: bool,
-    /// The next read's size, which follows the traffic.
+    /// The size of the next read, which follows the traffic.
     read_bytes: usize,
     out: Replies,
-    budget: Arc<Budget>,
-    charged: usize,
+    charge: Charge,
     idle_limit: Duration,
     timer: Pin<Box<Sleep>>,
-    resting: bool,
+    /// The timer is set to the idle limit, and not to the next tick.
+    is_idle: bool,
+    /// Bytes were read or written since the last tick.
     moved_bytes: bool,
     stalled_ticks: u32,
 }
 
-impl<H: Handler> Connection<H> {
+impl Connection {
     pub(super) fn new(
         stream: TcpStream,
         peer: Peer,
-        handler: H,
+        handler: Box<dyn Handler>,
         budget: Arc<Budget>,
         idle_limit: Duration,
     ) -> Self {
+        // This fails only on a socket that is already broken, which the first read reports.
         _ = stream.set_nodelay(true);
         Self {
             stream,
@@ -125,31 +93,29 @@ impl<H: Handler> Connection<H> {
             handler,
             input: Vec::new(),
             input_ended: false,
-            read_bytes: RATION_BYTES / 2,
+            read_bytes: MIN_READ_BYTES,
             out: Replies {
                 bytes: Vec::new(),
                 written: 0,
                 limit: WRITE_BYTES,
             },
-            budget,
-            charged: 0,
+            charge: Charge::new(budget),
             idle_limit,
             timer: Box::pin(tokio::time::sleep(TICK)),
-            resting: false,
+            is_idle: false,
             moved_bytes: false,
             stalled_ticks: 0,
         }
     }
 
     pub(super) async fn run(mut self) {
-        let ending =
-            std::future::poll_fn(|cx| self.poll(cx).map_or_else(Poll::Ready, |()| Poll::Pending))
-                .await;
+        let ending = std::future::poll_fn(|cx| match self.poll(cx) {
+            Ok(()) => Poll::Pending,
+            Err(ending) => Poll::Ready(ending),
+        })
+        .await;
         if let Ending::Frame(_) | Ending::Stalled(_) = ending {
-            warn_throttled!(
-                "closed the connection with {}: {ending}",
-                self.peer.address()
-            );
+            warn_throttled!(cause = %ending, "closed the connection");
         }
     }
 
@@ -158,69 +124,74 @@ impl<H: Handler> Connection<H> {
         self.peer.register(cx.waker());
         let started = Instant::now();
         loop {
-            let rationed = self.budget.is_spent();
-            self.out.limit = if rationed { RATION_BYTES } else { WRITE_BYTES };
-            let handled = self.handle_frames();
+            let is_rationed = self.charge.is_over_budget();
+            self.out.limit = if is_rationed {
+                RATION_BYTES
+            } else {
+                WRITE_BYTES
+            };
+            // A bad frame ends the connection only after the requests before it are answered.
+            let leftover = self.handle_frames();
             self.handler.poll(cx, &mut self.out);
-            if !self
-                .peer
-                .take_outbox(self.out.has_room().then_some(&mut self.out.bytes))
-            {
+            if !self.peer.take_outbox(&mut self.out) {
                 return Err(Ending::Closed);
             }
             let was_full = !self.out.has_room();
             self.write(cx)?;
-            let held_back = handled?;
-            if self.out.has_room() && (was_full || (held_back && !self.handler.is_saturated())) {
-                give_way(cx);
+
+            let is_blocked = leftover? == Leftover::BlockedRequest;
+            let can_go_on = was_full || (is_blocked && !self.handler.is_saturated());
+            if can_go_on && self.out.has_room() {
+                yield_to_other_sockets(cx);
                 break;
             }
-            if self.input_ended && !held_back && self.out.is_empty() {
+            if self.input_ended && !is_blocked && self.out.is_empty() {
                 return Err(Ending::Closed);
             }
-            if held_back || self.input_ended || !self.read(cx, rationed)? {
+            if is_blocked || self.input_ended || !self.read(cx, is_rationed)? {
                 break;
             }
-            if started.elapsed() > TURN {
-                give_way(cx);
+            if started.elapsed() > TIME_SLICE {
+                yield_to_other_sockets(cx);
                 break;
             }
         }
-        self.watch_time(cx)?;
-        self.charge();
+        self.poll_timer(cx)?;
+        self.update_charge();
         Ok(())
     }
 
-    /// True if a request had to be left for later. Responses are always taken, or both ends could wait for each other.
-    fn handle_frames(&mut self) -> Result<bool, FrameError> {
-        let (mut taken, mut held_back) = (0, false);
-        while let Some(length) = frame::length(&self.input[taken..])?
-            && let Some(bytes) = self.input.get(taken..taken + length)
-        {
+    fn handle_frames(&mut self) -> Result<Leftover, FrameError> {
+        let mut rest = &self.input[..];
+        let mut taken = 0;
+        let mut leftover = Leftover::NoWholeFrame;
+        while let Some(bytes) = frame::take_frame(&mut rest)? {
             let frame = Frame::parse(bytes)?;
+            // Responses are always taken, or both ends could wait for each other.
             if frame.is_response() {
                 self.peer.complete(&frame);
             } else if self.out.has_room() && !self.handler.is_saturated() {
                 self.handler.request(&frame, &mut self.out);
             } else {
-                held_back = true;
+                leftover = Leftover::BlockedRequest;
                 break;
             }
-            taken += length;
+            taken += bytes.len();
         }
         if taken > 0 {
             self.input.drain(..taken);
             self.stalled_ticks = 0;
         }
-        Ok(held_back)
+        Ok(leftover)
     }
 
     fn write(&mut self, cx: &mut Context<'_>) -> io::Result<()> {
         while self.out.written < self.out.len() {
-            match Pin::new(&mut self.stream).poll_write(cx, &self.out.bytes[self.out.written..])? {
-                Poll::Ready(count) => self.out.written += count,
-                Poll::Pending => return Ok(()),
-            }
+            let unwritten = &self.out.bytes[self.out.written..];
+            let Poll::Ready(count) = Pin::new(&mut self.stream).poll_write(cx, unwritten)? else {
+                return Ok(());
+            };
+            self.out.written += count;
             self.moved_bytes = true;
         }
         self.out.clear();
@@ -228,86 +199,85 @@ impl<H: Handler> Connection<H> {
         Ok(())
     }
 
-    /// True if anything new arrived, the end of the stream included.
-    fn read(&mut self, cx: &mut Context<'_>, rationed: bool) -> io::Result<bool> {
-        if (rationed && self.input.len() >= RATION_BYTES)
-            || self.stream.poll_read_ready(cx)?.is_pending()
-        {
+    /// Returns whether anything new arrived, the end of the stream included.
+    fn read(&mut self, cx: &mut Context<'_>, is_rationed: bool) -> io::Result<bool> {
+        if is_rationed && self.input.len() >= RATION_BYTES {
             return Ok(false);
         }
-        self.input.reserve(if rationed {
+        // No buffer is made for a peer that has nothing to say.
+        if self.stream.poll_read_ready(cx)?.is_pending() {
+            return Ok(false);
+        }
+        let room = if is_rationed {
             RATION_BYTES - self.input.len()
         } else {
             self.read_bytes
-        });
-        let Poll::Ready(count) =
-            tokio_util::io::poll_read_buf(Pin::new(&mut self.stream), cx, &mut self.input)?
-        else {
+        };
+        self.input.reserve(room);
+        let read = tokio_util::io::poll_read_buf(Pin::new(&mut self.stream), cx, &mut self.input);
+        let Poll::Ready(count) = read? else {
             return Ok(false);
         };
         if count >= self.read_bytes {
-            self.read_bytes = READ_BYTES.min(self.read_bytes * 4);
-            self.charge();
+            self.read_bytes = MAX_READ_BYTES.min(self.read_bytes * 4);
+            self.update_charge();
         }
         self.input_ended = count == 0;
         self.moved_bytes = true;
         Ok(true)
     }
 
-    /// A busy connection ticks each second. A quiet one frees its buffers and sleeps until its idle limit.
-    fn watch_time(&mut self, cx: &mut Context<'_>) -> Result<(), Ending> {
-        if self.resting && self.moved_bytes {
-            self.resting = false;
+    /// A busy connection ticks each second. A quiet one sleeps until its idle limit.
+    fn poll_timer(&mut self, cx: &mut Context<'_>) -> Result<(), Ending> {
+        if self.is_idle && self.moved_bytes {
+            self.is_idle = false;
             self.timer.as_mut().reset(Instant::now() + TICK);
         }
         while self.timer.as_mut().poll(cx).is_ready() {
-            let buffered = self.input.len() + self.out.len();
-            self.stalled_ticks = if buffered == 0 {
-                0
-            } else {
-                self.stalled_ticks + 1
-            };
-            if self.stalled_ticks > STALL_TICKS
-                && buffered > RATION_BYTES * 2
-                && self.budget.is_spent()
-            {
-                return Err(Ending::Stalled(buffered));
-            }
-            let quiet = !std::mem::take(&mut self.moved_bytes);
-            if self.resting || (quiet && TICK * self.stalled_ticks > self.idle_limit) {
-                return Err(Ending::Closed);
-            }
-            if quiet || self.budget.is_spent() {
-                self.input.shrink_to_fit();
-                self.out.shrink_to_fit();
-                self.read_bytes = RATION_BYTES / 2;
-                self.handler.rest();
-            }
-            self.resting = quiet && buffered == 0;
-            if self.resting && self.handler.hangs_up_when_quiet() {
-                return Err(Ending::Closed);
-            }
-            self.timer
-                .as_mut()
-                .reset(Instant::now() + if self.resting { self.idle_limit } else { TICK });
+            self.tick()?;
+            let pause = if self.is_idle { self.idle_limit } else { TICK };
+            self.timer.as_mut().reset(Instant::now() + pause);
         }
         Ok(())
     }
 
-    fn charge(&mut self) {
-        let held = self.input.capacity() + self.out.capacity();
-        if held != self.charged {
-            self.budget
-                .used
-                .fetch_add(held.wrapping_sub(self.charged), Relaxed);
-            self.charged = held;
+    fn tick(&mut self) -> Result<(), Ending> {
+        let buffered = self.input.len() + self.out.len();
+        let is_over_budget = self.charge.is_over_budget();
+        self.stalled_ticks = if buffered == 0 {
+            0
+        } else {
+            self.stalled_ticks + 1
+        };
+        if self.stalled_ticks > STALL_TICKS && buffered > RATION_BYTES * 2 && is_over_budget {
+            return Err(Ending::Stalled(buffered));
         }
+
+        let is_quiet = !self.moved_bytes;
+        self.moved_bytes = false;
+        if self.is_idle || (is_quiet && TICK * self.stalled_ticks > self.idle_limit) {
+            return Err(Ending::Closed);
+        }
+        if is_quiet || is_over_budget {
+            self.input.shrink_to_fit();
+            self.out.shrink_to_fit();
+            self.read_bytes = MIN_READ_BYTES;
+            self.handler.on_quiet();
+        }
+        self.is_idle = is_quiet && buffered == 0;
+        if self.is_idle && self.handler.hangs_up_when_quiet() {
+            return Err(Ending::Closed);
+        }
+        Ok(())
+    }
+
+    fn update_charge(&mut self) {
+        self.charge.set(self.input.capacity() + self.out.capacity());
     }
 }
 
-impl<H> Drop for Connection<H> {
+impl Drop for Connection {
     fn drop(&mut self) {
-        self.budget.used.fetch_sub(self.charged, Relaxed);
         self.peer.close();
     }
 }

@@ -1,59 +1,53 @@
-//! Accepting connections, and owning their tasks.
+//! Accepting connections, and owning their tasks. A panic in one closes only that connection.
 
 use std::io;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
-use rustix::process::{Resource, getrlimit};
+use retrorocket_service::warn_throttled;
 use tokio::net::{TcpListener, TcpSocket, TcpStream};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
+use tracing::Instrument;
 
-use super::connection::{Budget, Connection};
-use super::{Handler, Peer};
-use retrorocket_service::warn_throttled;
+use super::budget::Budget;
+use super::connection::Connection;
+use super::handler::Handler;
+use super::peer::Peer;
 
 /// Bounds the buffers of all of a server's connections together.
 const BUFFER_BUDGET_BYTES: usize = 128 << 20;
 /// Bounds the requests that a server has queued for one client.
 const OUTBOX_BYTES: usize = 256 << 10;
-
-/// Descriptors that are kept free for replication, HTTP, outgoing calls and short-lived files.
-const SPARE_DESCRIPTORS: usize = 160;
+const ACCEPT_BACKLOG: u32 = 4096;
+const ACCEPT_RETRY_PAUSE: Duration = Duration::from_millis(100);
+/// Stands for no idle limit. A much longer time would overflow an `Instant`.
+const NEVER: Duration = Duration::from_secs(u32::MAX as u64);
 
 /// The accepted connections of all servers in this process, which share one descriptor limit.
 static ACCEPTED: LazyLock<TaskTracker> = LazyLock::new(TaskTracker::new);
 
 #[derive(Clone, Copy)]
 pub struct Limits {
+    /// The setting `maxConnections`.
     pub connections: usize,
-    /// The files that the server keeps open. Connections must leave descriptors for them.
-    pub files: usize,
-    /// Zero means never.
+    /// How many connections the whole process has descriptors for.
+    pub affordable_connections: usize,
+    /// Zero means that an idle connection is never closed.
     pub idle: Duration,
 }
 
 /// Listens on one address, or on all if none is given. The error names the address.
 pub fn bind(address: Option<IpAddr>, port: u16) -> io::Result<TcpListener> {
-    let listen = |ip: IpAddr| {
-        let socket = if ip.is_ipv4() {
-            TcpSocket::new_v4()
-        } else {
-            TcpSocket::new_v6()
-        }?;
-        socket.set_reuseaddr(true)?;
-        socket.bind(SocketAddr::new(ip, port))?;
-        socket.listen(4096)
-    };
+    // Like Java, serve both families where the host has both.
+    if address.is_none()
+        && let Ok(listener) = listen_on(Ipv6Addr::UNSPECIFIED.into(), port)
+    {
+        return Ok(listener);
+    }
     let ip = address.unwrap_or(Ipv4Addr::UNSPECIFIED.into());
-    // Like Java, serve both families where the host has both and one socket can.
-    let dual_stack =
-        std::fs::read("/proc/sys/net/ipv6/bindv6only").is_ok_and(|only| only.starts_with(b"0"));
-    let both = (address.is_none() && dual_stack)
-        .then(|| listen(Ipv6Addr::UNSPECIFIED.into()).ok())
-        .flatten();
-    both.map_or_else(|| listen(ip), Ok).map_err(|error| {
+    listen_on(ip, port).map_err(|error| {
         io::Error::new(
             error.kind(),
             format!("cannot listen on {ip}:{port}: {error}"),
@@ -61,24 +55,48 @@ pub fn bind(address: Option<IpAddr>, port: u16) -> io::Result<TcpListener> {
     })
 }
 
-/// The next connection. A failure, such as running out of descriptors, is logged and waited out.
+fn listen_on(ip: IpAddr, port: u16) -> io::Result<TcpListener> {
+    let socket = if ip.is_ipv4() {
+        TcpSocket::new_v4()?
+    } else {
+        TcpSocket::new_v6()?
+    };
+    if ip == Ipv6Addr::UNSPECIFIED {
+        socket2::SockRef::from(&socket).set_only_v6(false)?;
+    }
+    socket.set_reuseaddr(true)?;
+    socket.bind(SocketAddr::new(ip, port))?;
+    socket.listen(ACCEPT_BACKLOG)
+}
+
+/// The next connection, and its peer's address with IPv4 in its plain form. A failure, such as
+/// running out of descriptors, is logged and waited out.
 pub async fn accept(listener: &TcpListener) -> (TcpStream, SocketAddr) {
     loop {
         match listener.accept().await {
-            Ok(accepted) => return accepted,
-            Err(error) => warn_throttled!("cannot accept a connection: {error}"),
+            Ok((stream, peer)) => {
+                return (
+                    stream,
+                    SocketAddr::new(peer.ip().to_canonical(), peer.port()),
+                );
+            }
+            Err(error) => warn_throttled!(%error, "cannot accept a connection"),
         }
-        tokio::time::sleep(Duration::from_millis(100)).await;
+        tokio::time::sleep(ACCEPT_RETRY_PAUSE).await;
     }
 }
 
-/// The listeners of one server and the connections they accepted.
+/// Makes the handler of a new connection, or none to drop the connection.
+type Open = dyn Fn(&Peer) -> Option<Box<dyn Handler>> + Send + Sync;
+
+/// The connections that one server has accepted. Clones share them.
 #[derive(Clone)]
 pub struct Server {
     limits: Limits,
     budget: Arc<Budget>,
-    listeners: TaskTracker,
     connections: TaskTracker,
+    /// The accept loops, and the tasks that close connections at a stop.
+    helpers: TaskTracker,
     stop_accepting: CancellationToken,
     close_all: CancellationToken,
 }
@@ -86,52 +104,85 @@ pub struct Server {
 impl Server {
     pub fn new(mut limits: Limits) -> Self {
         if limits.idle.is_zero() {
-            limits.idle = Duration::from_secs(u32::MAX.into());
+            limits.idle = NEVER;
         }
         Self {
             limits,
             budget: Budget::new(BUFFER_BUDGET_BYTES),
-            listeners: TaskTracker::new(),
             connections: TaskTracker::new(),
+            helpers: TaskTracker::new(),
             stop_accepting: CancellationToken::new(),
             close_all: CancellationToken::new(),
         }
     }
 
-    /// Serves each connection with the handler that `open` makes, and drops those it makes none for.
-    pub fn listen<H: Handler>(
+    /// Returns the accept loop, for the caller to spawn. It ends when the server stops accepting.
+    /// `open` makes each connection's handler, or none to drop the connection.
+    pub fn serve<H: Handler, F: Fn(&Peer) -> Option<H> + Send + Sync + 'static>(
         &self,
         listener: TcpListener,
-        open: impl Fn(&Peer) -> Option<H> + Send + 'static,
-    ) {
-        let server = self.clone();
-        self.listeners.spawn(async move {
-            while let Some((stream, address)) = server.stop_accepting.run_until_cancelled(accept(&listener)).await {
-                let Limits { connections, files, idle } = server.limits;
-                if server.connections.len() >= connections {
-                    warn_throttled!("refused {address}: {connections} connections are open, which is maxConnections");
-                    continue;
-                }
-                let descriptors = getrlimit(Resource::Nofile).current.map_or(usize::MAX, |limit| limit as usize);
-                let affordable = descriptors.saturating_sub(files + SPARE_DESCRIPTORS).max(descriptors / 4);
-                if ACCEPTED.len() >= affordable {
-                    warn_throttled!(
-                        "refused {address}: {affordable} connections are open, which is all that a limit of \
-                         {descriptors} open files allows; raise `ulimit -n`"
-                    );
-                    continue;
-                }
-                let peer = Peer::new(address, OUTBOX_BYTES);
-                let Some(handler) = open(&peer) else { continue };
-                let connection = Connection::new(stream, peer.clone(), handler, server.budget.clone(), idle);
-                server.connections.spawn(ACCEPTED.track_future(connection.run()));
-                // A second task, so that the busy one never polls a token that all connections share.
-                let close_all = server.close_all.clone();
-                server.listeners.spawn(async move {
-                    close_all.run_until_cancelled(peer.closed()).await;
-                    peer.close();
-                });
+        open: F,
+    ) -> impl Future<Output = ()> + Send + use<H, F> {
+        let open: Box<Open> = Box::new(move |peer| Some(Box::new(open(peer)?)));
+        self.helpers
+            .track_future(self.clone().accept_all(listener, open))
+    }
+
+    async fn accept_all(self, listener: TcpListener, open: Box<Open>) {
+        while let Some((stream, address)) = self
+            .stop_accepting
+            .run_until_cancelled(accept(&listener))
+            .await
+        {
+            if !self.has_room_for(address) {
+                continue;
             }
+            let peer = Peer::new(address, OUTBOX_BYTES);
+            if let Some(handler) = open(&peer) {
+                self.start(stream, peer, handler);
+            }
+        }
+    }
+
+    fn has_room_for(&self, peer: SocketAddr) -> bool {
+        if self.connections.len() >= self.limits.connections {
+            warn_throttled!(
+                %peer,
+                limit = self.limits.connections,
+                "refused a connection beyond maxConnections"
+            );
+            return false;
+        }
+        if ACCEPTED.len() >= self.limits.affordable_connections {
+            warn_throttled!(
+                %peer,
+                limit = self.limits.affordable_connections,
+                "refused a connection for want of descriptors; raise `ulimit -n`"
+            );
+            return false;
+        }
+        true
+    }
+
+    fn start(&self, stream: TcpStream, peer: Peer, handler: Box<dyn Handler>) {
+        // The span has the highest level, so that it names the peer whichever level is logged.
+        let span = tracing::error_span!("connection", peer = %peer.address());
+        let connection = Connection::new(
+            stream,
+            peer.clone(),
+            handler,
+            self.budget.clone(),
+            self.limits.idle,
+        );
+        self.connections
+            .spawn(ACCEPTED.track_future(connection.run().instrument(span)));
+
+        // This is a second task, so that the busy one never polls a token that all connections
+        // share.
+        let close_all = self.close_all.clone();
+        self.helpers.spawn(async move {
+            close_all.run_until_cancelled(peer.closed()).await;
+            peer.close();
         });
     }
 
@@ -147,7 +198,7 @@ impl Server {
     pub async fn close(&self) {
         self.stop_accepting.cancel();
         self.close_all.cancel();
-        for tasks in [&self.listeners, &self.connections] {
+        for tasks in [&self.helpers, &self.connections] {
             tasks.close();
             tasks.wait().await;
         }

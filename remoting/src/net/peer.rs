@@ -13,9 +13,13 @@ use parking_lot::Mutex;
 use tokio::sync::oneshot;
 use tokio_util::sync::CancellationToken;
 
+use super::handler::Replies;
 use crate::code::{self, Refusal};
 use crate::frame::{self, Frame};
 use crate::typed::{Decode, Encode, Request};
+
+/// An emptied outbox keeps at most this much memory.
+const SPARE_OUTBOX_BYTES: usize = 64 << 10;
 
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum CallError {
@@ -35,8 +39,23 @@ pub enum CallError {
 
 type OnResponse = Box<dyn FnOnce(Result<&Frame<'_>, CallError>) + Send>;
 
-#[derive(Clone)]
-pub struct Peer(Arc<Shared>);
+/// A response code that the request allows, and the reply that came with it.
+type Answer<T> = Result<(i32, T), CallError>;
+
+struct PendingCall {
+    made: Instant,
+    on_response: OnResponse,
+}
+
+#[derive(Default)]
+struct Calls {
+    /// Frames that the connection's task has not taken yet.
+    outbox: Vec<u8>,
+    /// By `opaque`, the number that ties a response to its request.
+    pending: HashMap<i32, PendingCall>,
+    last_opaque: i32,
+    is_closed: bool,
+}
 
 struct Shared {
     id: u64,
@@ -47,71 +66,69 @@ struct Shared {
     closed: CancellationToken,
 }
 
-#[derive(Default)]
-struct Calls {
-    outbox: Vec<u8>,
-    /// Each with the time it was made.
-    waiting: HashMap<i32, (Instant, OnResponse)>,
-    last_opaque: i32,
-    closed: bool,
+#[derive(Clone)]
+pub struct Peer {
+    shared: Arc<Shared>,
 }
 
 impl Peer {
     pub(super) fn new(address: SocketAddr, outbox_limit: usize) -> Self {
         static NEXT_ID: AtomicU64 = AtomicU64::new(1);
-        Self(Arc::new(Shared {
+        let shared = Shared {
             id: NEXT_ID.fetch_add(1, Ordering::Relaxed),
-            address: SocketAddr::new(address.ip().to_canonical(), address.port()),
+            address,
             outbox_limit,
             calls: Mutex::default(),
             task: AtomicWaker::new(),
             closed: CancellationToken::new(),
-        }))
+        };
+        Self {
+            shared: shared.into(),
+        }
     }
 
-    /// Unique among the connections of this process.
+    /// Connections are numbered in the order in which this process opened them.
     pub fn id(&self) -> u64 {
-        self.0.id
+        self.shared.id
     }
 
     pub fn address(&self) -> SocketAddr {
-        self.0.address
+        self.shared.address
     }
 
     pub fn is_closed(&self) -> bool {
-        self.0.calls.lock().closed
+        self.shared.calls.lock().is_closed
     }
 
     pub async fn closed(&self) {
-        self.0.closed.cancelled().await;
+        self.shared.closed.cancelled().await;
     }
 
     /// Ends the connection, failing the calls in flight.
     pub fn close(&self) {
-        let dropped = std::mem::replace(
-            &mut *self.0.calls.lock(),
-            Calls {
-                closed: true,
-                ..Calls::default()
-            },
-        );
-        dropped
-            .waiting
-            .into_values()
-            .for_each(|(_, on_response)| on_response(Err(CallError::Closed)));
-        self.0.closed.cancel();
-        self.0.task.wake();
+        let closed = Calls {
+            is_closed: true,
+            ..Calls::default()
+        };
+        let calls = std::mem::replace(&mut *self.shared.calls.lock(), closed);
+        for call in calls.pending.into_values() {
+            (call.on_response)(Err(CallError::Closed));
+        }
+        self.shared.closed.cancel();
+        self.shared.task.wake();
     }
 
     /// Queues a one-way request.
     pub fn notify<R: Request>(&self, request: &R) -> Result<(), CallError> {
-        self.enqueue(request, &mut None).map(drop)
+        let write = |out: &mut Vec<u8>, opaque| frame::write_request(out, opaque, true, request);
+        self.enqueue(&write, &mut None)?;
+        Ok(())
     }
 
     /// Queues the late answer to a request.
     pub fn answer(&self, reply_to: frame::ReplyTo, result: Result<impl Encode, Refusal>) {
-        reply_to.answer(&mut self.0.calls.lock().outbox, result);
-        self.0.task.wake();
+        reply_to.answer(&mut self.shared.calls.lock().outbox, result);
+        self.shared.task.wake();
     }
 
     pub async fn call<R: Request>(
@@ -119,15 +136,14 @@ impl Peer {
         request: &R,
         timeout: Duration,
     ) -> Result<R::Reply, CallError> {
-        self.exchange(request, timeout)
-            .finish()
-            .await
-            .map(|(_, reply)| reply)
+        let (_, reply) = self.exchange(request, timeout).finish().await?;
+        Ok(reply)
     }
 
-    /// Queues the request at once, so calls leave in the order made. Resolves to the response code and the reply.
+    /// Queues the request at once, so that calls leave in the order in which they were made.
     pub fn exchange<R: Request>(&self, request: &R, timeout: Duration) -> Exchange<R::Reply> {
         let (sender, receiver) = oneshot::channel();
+        // The caller may have stopped waiting.
         let opaque = self.call_then(request, move |answer| _ = sender.send(answer));
         Exchange {
             peer: self.clone(),
@@ -138,119 +154,128 @@ impl Peer {
         }
     }
 
-    /// Like `exchange`, without a task or a timer: `then` runs once, mostly on the connection's task. The caller
-    /// must use [`time_out_calls`](Self::time_out_calls). Returns the call's id, if it was queued.
+    /// Like `exchange`, but without a task or a timer: `then` runs once, mostly on the connection's
+    /// task. The caller must use [`time_out_calls`](Self::time_out_calls). Returns the call's
+    /// `opaque`, if it was queued.
     pub fn call_then<R: Request>(
         &self,
         request: &R,
-        then: impl FnOnce(Result<(i32, R::Reply), CallError>) + Send + 'static,
+        then: impl FnOnce(Answer<R::Reply>) + Send + 'static,
     ) -> Option<i32> {
         let outcomes = R::OUTCOMES;
-        let mut on_response = Some::<OnResponse>(Box::new(move |frame| {
-            then(frame.and_then(|frame| read_reply(frame, outcomes)))
-        }));
-        let queued = self.enqueue(request, &mut on_response);
-        queued
-            .map_err(|error| on_response.map(|on_response| on_response(Err(error))))
-            .ok()
+        let on_response: OnResponse =
+            Box::new(move |frame| then(frame.and_then(|frame| read_reply(frame, outcomes))));
+        let write = |out: &mut Vec<u8>, opaque| frame::write_request(out, opaque, false, request);
+        let mut unqueued = Some(on_response);
+        match self.enqueue(&write, &mut unqueued) {
+            Ok(opaque) => Some(opaque),
+            Err(error) => {
+                if let Some(on_response) = unqueued {
+                    on_response(Err(error));
+                }
+                None
+            }
+        }
     }
 
     pub fn time_out_calls(&self, timeout: Duration) {
         let now = Instant::now();
-        let late: Vec<_> = self
-            .0
-            .calls
-            .lock()
-            .waiting
-            .extract_if(|_, (made, _)| now - *made >= timeout)
+        let mut calls = self.shared.calls.lock();
+        let late: Vec<_> = calls
+            .pending
+            .extract_if(|_, call| now - call.made >= timeout)
             .collect();
-        late.into_iter()
-            .for_each(|(_, (_, on_response))| on_response(Err(CallError::Timeout(timeout))));
+        drop(calls);
+        for (_, call) in late {
+            (call.on_response)(Err(CallError::Timeout(timeout)));
+        }
     }
 
-    fn enqueue<R: Request>(
+    /// `write` is given the request's `opaque`. `on_response` is taken only if the request is
+    /// queued.
+    fn enqueue(
         &self,
-        request: &R,
+        write: &dyn Fn(&mut Vec<u8>, i32),
         on_response: &mut Option<OnResponse>,
     ) -> Result<i32, CallError> {
-        let mut calls = self.0.calls.lock();
-        if calls.closed {
+        let mut calls = self.shared.calls.lock();
+        if calls.is_closed {
             return Err(CallError::Closed);
         }
-        if calls.outbox.len() > self.0.outbox_limit {
+        if calls.outbox.len() > self.shared.outbox_limit {
             return Err(CallError::Backlogged);
         }
         let opaque = calls.last_opaque.wrapping_add(1);
         calls.last_opaque = opaque;
         let was_empty = calls.outbox.is_empty();
-        frame::write_request(&mut calls.outbox, opaque, on_response.is_none(), request);
-        calls.waiting.extend(
-            on_response
-                .take()
-                .map(|on_response| (opaque, (Instant::now(), on_response))),
-        );
+        write(&mut calls.outbox, opaque);
+        if let Some(on_response) = on_response.take() {
+            calls.pending.insert(
+                opaque,
+                PendingCall {
+                    made: Instant::now(),
+                    on_response,
+                },
+            );
+        }
         drop(calls);
         if was_empty {
-            self.0.task.wake();
+            self.shared.task.wake();
         }
         Ok(opaque)
     }
 
     pub(super) fn register(&self, waker: &Waker) {
-        self.0.task.register(waker);
+        self.shared.task.register(waker);
     }
 
-    /// Moves queued frames to `out`, if there is one. False once the connection is to close.
-    pub(super) fn take_outbox(&self, out: Option<&mut Vec<u8>>) -> bool {
-        let mut calls = self.0.calls.lock();
-        if let Some(out) = out.filter(|_| !calls.outbox.is_empty()) {
+    /// Moves the queued frames to `out`, if it has room. Returns whether the connection stays open.
+    pub(super) fn take_outbox(&self, out: &mut Replies) -> bool {
+        let mut calls = self.shared.calls.lock();
+        if out.has_room() && !calls.outbox.is_empty() {
             out.append(&mut calls.outbox);
-            calls.outbox.shrink_to(64 << 10);
+            calls.outbox.shrink_to(SPARE_OUTBOX_BYTES);
         }
-        !calls.closed
+        !calls.is_closed
     }
 
     pub(super) fn complete(&self, response: &Frame<'_>) {
-        let on_response = self.0.calls.lock().waiting.remove(&response.opaque);
-        if let Some((_, on_response)) = on_response {
-            on_response(Ok(response));
+        let call = self.shared.calls.lock().pending.remove(&response.opaque);
+        if let Some(call) = call {
+            (call.on_response)(Ok(response));
         }
     }
 }
 
 impl fmt::Debug for Peer {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.address.fmt(out)
+        self.shared.address.fmt(out)
     }
 }
 
-fn read_reply<T: for<'a> Decode<'a>>(
-    frame: &Frame<'_>,
-    outcomes: &[i32],
-) -> Result<(i32, T), CallError> {
+fn read_reply<T: for<'a> Decode<'a>>(frame: &Frame<'_>, outcomes: &[i32]) -> Answer<T> {
     if frame.code != code::SUCCESS && !outcomes.contains(&frame.code) {
         return Err(CallError::Refused(Refusal::new(
             frame.code,
             frame.remark.to_str(),
         )));
     }
-    Ok((
-        frame.code,
-        T::decode(frame).map_err(|refusal| CallError::Malformed(refusal.remark))?,
-    ))
+    let reply = T::decode(frame).map_err(|refusal| CallError::Malformed(refusal.remark))?;
+    Ok((frame.code, reply))
 }
 
 /// A call in flight. Dropping it forgets the call.
 pub struct Exchange<T> {
     peer: Peer,
     opaque: Option<i32>,
-    receiver: oneshot::Receiver<Result<(i32, T), CallError>>,
+    receiver: oneshot::Receiver<Answer<T>>,
     timeout: Duration,
     started: tokio::time::Instant,
 }
 
 impl<T> Exchange<T> {
-    pub async fn finish(mut self) -> Result<(i32, T), CallError> {
+    /// Resolves to the response code and the reply.
+    pub async fn finish(mut self) -> Answer<T> {
         let answer = tokio::time::timeout_at(self.started + self.timeout, &mut self.receiver).await;
         let answer = answer.map_err(|_| CallError::Timeout(self.timeout))?;
         self.opaque = None;
@@ -261,7 +286,7 @@ impl<T> Exchange<T> {
 impl<T> Drop for Exchange<T> {
     fn drop(&mut self) {
         if let Some(opaque) = &self.opaque {
-            self.peer.0.calls.lock().waiting.remove(opaque);
+            self.peer.shared.calls.lock().pending.remove(opaque);
         }
     }
 }

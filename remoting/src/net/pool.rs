@@ -5,25 +5,46 @@ use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::future::BoxFuture;
 use parking_lot::Mutex;
 use tokio::net::TcpStream;
 use tokio::sync::OnceCell;
+use tracing::Instrument;
 
-use super::connection::{Budget, Connection};
-use super::{CallError, Handler, NoRequests, Peer};
+use super::budget::Budget;
+use super::connection::Connection;
+use super::handler::{Handler, NoRequests};
+use super::peer::{CallError, Peer};
 use crate::typed::Request;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
 const IDLE_LIMIT: Duration = Duration::from_secs(120);
 const OUTBOX_BYTES: usize = 128 << 20;
 
-/// Callers that arrive during an attempt share its result.
-type Attempt = Arc<OnceCell<Result<Peer, CallError>>>;
+/// One attempt to connect. Callers that arrive during it share its result.
+#[derive(Default)]
+struct Attempt {
+    result: OnceCell<Result<Peer, CallError>>,
+}
+
+impl Attempt {
+    fn open_peer(&self) -> Option<&Peer> {
+        let peer = self.result.get()?.as_ref().ok()?;
+        (!peer.is_closed()).then_some(peer)
+    }
+
+    fn is_over(&self) -> bool {
+        self.result.initialized() && self.open_peer().is_none()
+    }
+}
+
+type Open = dyn Fn(&Peer) -> Box<dyn Handler> + Send + Sync;
 
 /// Dropping the pool closes its connections.
 pub struct Pool {
-    attempts: Mutex<HashMap<String, Attempt>>,
-    start: Box<dyn Fn(TcpStream, Peer) + Send + Sync>,
+    attempts: Mutex<HashMap<String, Arc<Attempt>>>,
+    open: Box<Open>,
+    budget: Arc<Budget>,
 }
 
 impl Default for Pool {
@@ -35,56 +56,49 @@ impl Default for Pool {
 impl Pool {
     /// `open` makes the handler of the requests that servers send back.
     pub fn new<H: Handler>(open: impl Fn(&Peer) -> H + Send + Sync + 'static) -> Self {
-        let budget = Budget::new(usize::MAX);
-        let start = move |stream, peer: Peer| {
-            let handler = open(&peer);
-            tokio::spawn(Connection::new(stream, peer, handler, budget.clone(), IDLE_LIMIT).run());
-        };
         Self {
             attempts: Mutex::default(),
-            start: Box::new(start),
+            open: Box::new(move |peer| Box::new(open(peer))),
+            budget: Budget::new(usize::MAX),
         }
     }
 
     /// The connection to `address`, if one is open.
     pub fn open_peer(&self, address: &str) -> Option<Peer> {
-        self.attempts
-            .lock()
-            .get(address)?
-            .get()?
-            .as_ref()
-            .ok()
-            .filter(|peer| !peer.is_closed())
-            .cloned()
+        self.attempts.lock().get(address)?.open_peer().cloned()
     }
 
     pub fn open_peers(&self) -> Vec<Peer> {
-        self.attempts
-            .lock()
+        let attempts = self.attempts.lock();
+        attempts
             .values()
-            .filter_map(|attempt| attempt.get()?.clone().ok())
+            .filter_map(|attempt| attempt.open_peer().cloned())
             .collect()
     }
 
     pub async fn peer(&self, address: &str) -> Result<Peer, CallError> {
-        let attempt = {
-            let mut attempts = self.attempts.lock();
-            let is_over = |attempt: &Attempt| {
-                attempt
-                    .get()
-                    .is_some_and(|peer| peer.as_ref().map_or(true, Peer::is_closed))
+        match self.open_peer(address) {
+            Some(peer) => Ok(peer),
+            None => self.join_attempt(address).await,
+        }
+    }
+
+    /// The box keeps the code for connecting out of every caller's future.
+    fn join_attempt<'a>(&'a self, address: &'a str) -> BoxFuture<'a, Result<Peer, CallError>> {
+        let mut attempts = self.attempts.lock();
+        let attempt = attempts.entry(address.into()).or_default();
+        if attempt.is_over() {
+            *attempt = Arc::default();
+        }
+        let attempt = attempt.clone();
+        Box::pin(async move {
+            let connect = || async {
+                self.connect(address)
+                    .await
+                    .map_err(|error| CallError::Connect(error.into()))
             };
-            if attempts.get(address).is_none_or(is_over) {
-                attempts.insert(address.into(), Attempt::default());
-            }
-            attempts[address].clone()
-        };
-        let connect = || async {
-            self.connect(address)
-                .await
-                .map_err(|error| CallError::Connect(Arc::new(error)))
-        };
-        attempt.get_or_init(connect).await.clone()
+            attempt.result.get_or_init(connect).await.clone()
+        })
     }
 
     pub async fn call<R: Request>(
@@ -96,7 +110,8 @@ impl Pool {
         self.peer(address).await?.call(request, timeout).await
     }
 
-    /// Closes the connection after a timeout: TCP takes long to notice that a partition is over.
+    /// Closes the connection after a timeout, since TCP takes long to notice that a partition is
+    /// over.
     pub async fn call_or_hang_up<R: Request>(
         &self,
         address: &str,
@@ -104,11 +119,11 @@ impl Pool {
         timeout: Duration,
     ) -> Result<R::Reply, CallError> {
         let peer = self.peer(address).await?;
-        peer.call(request, timeout).await.inspect_err(|error| {
-            if let CallError::Timeout(_) = error {
-                peer.close()
-            }
-        })
+        let result = peer.call(request, timeout).await;
+        if let Err(CallError::Timeout(_)) = result {
+            peer.close();
+        }
+        result
     }
 
     async fn connect(&self, address: &str) -> io::Result<Peer> {
@@ -120,17 +135,24 @@ impl Pool {
         }
         let stream = tokio::time::timeout(CONNECT_TIMEOUT, TcpStream::connect(address)).await??;
         let peer = Peer::new(stream.peer_addr()?, OUTBOX_BYTES);
-        (self.start)(stream, peer.clone());
+        let handler = (self.open)(&peer);
+        let connection = Connection::new(
+            stream,
+            peer.clone(),
+            handler,
+            self.budget.clone(),
+            IDLE_LIMIT,
+        );
+        let span = tracing::error_span!(parent: None, "connection", peer = %peer.address());
+        tokio::spawn(connection.run().instrument(span));
         Ok(peer)
     }
 }
 
 impl Drop for Pool {
     fn drop(&mut self) {
-        self.attempts
-            .get_mut()
-            .values()
-            .filter_map(|attempt| attempt.get()?.as_ref().ok())
-            .for_each(Peer::close);
+        for peer in self.open_peers() {
+            peer.close();
+        }
     }
 }

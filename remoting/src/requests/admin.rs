@@ -3,8 +3,8 @@
 use crate::bodies::{
     BrokerProgress, ConsumerConnections, ConsumerStatus, CorrectionOffsets, DelayOffsets, Findings,
     GroupConfig, GroupList, GroupProgress, GroupTable, KvTable, OffsetTable, OpenTransactions,
-    ProducerConnections, QueueOffsets, StatsWindows, TimeSpans, Tombstones, TopicConfig, TopicList,
-    TopicStats, TopicTable,
+    ProducerConnections, QueueOffsets, StatsWindows, TimeSpans, TombstoneTable, TopicConfig,
+    TopicList, TopicStats, TopicTable,
 };
 use crate::typed::messages;
 
@@ -22,7 +22,10 @@ messages! {
     GetTopic { topic: String = "topic" } => 351 -> TopicConfig;
     DeleteTopic { topic: String = "topic" } => 215 -> ();
     PutGroup {} + GroupConfig => 200 -> ();
-    DeleteGroup { group: String = "groupName", with_offsets: Option<bool> = "cleanOffset" | "removeOffset" } => 207 -> ();
+    DeleteGroup {
+        group: String = "groupName",
+        with_offsets: Option<bool> = "cleanOffset" | "removeOffset",
+    } => 207 -> ();
     ListSystemTopics {} => 305 -> TopicList;
     CleanExpiredQueues {} => 306 -> ();
     CleanUnusedTopics {} => 316 -> ();
@@ -35,8 +38,11 @@ messages! {
     GetAllOffsets { known: Option<i64> = "knownRevision" } => 43 -> AllOffsets;
     AllOffsets { revision: Option<i64> = "revision" } + Option<OffsetTable>;
     GetTombstones { known: Option<i64> = "knownRevision" } => 9002 -> AllTombstones;
-    AllTombstones { revision: Option<i64> = "revision" } + Option<Tombstones>;
+    AllTombstones { revision: Option<i64> = "revision" } + Option<TombstoneTable>;
     GetDelayOffsets {} => 45 -> DelayOffsets;
+    /// Between our own brokers, this replaces the five requests above. The cursor and the reply are
+    /// the broker's own encodings, and an empty reply means that nothing has changed.
+    GetTableChanges { table: String = "table" } + Vec<u8> => 9010 -> Vec<u8>;
 
     /// The body is `key=value` lines.
     UpdateSettings {} + Vec<u8> => 25 -> ();
@@ -47,7 +53,10 @@ messages! {
     GetFindings {} => 9005 -> Findings;
 
     GetTopicStats { topic: String = "topic" } => 202 -> TopicStats;
-    GetGroupProgress { group: String = "consumerGroup", topic: Option<String> = "topic" } => 208 -> GroupProgress;
+    GetGroupProgress {
+        group: String = "consumerGroup",
+        topic: Option<String> = "topic",
+    } => 208 -> GroupProgress;
     GetBrokerProgress { order_only: Option<bool> = "isOrder" } => 317 -> BrokerProgress;
     GetConsumerConnections { group: String = "consumerGroup" } => 203 -> ConsumerConnections;
     GetProducerConnections { group: String = "producerGroup" } => 204 -> ProducerConnections;
@@ -86,7 +95,11 @@ messages! {
     /// To a replica that is to be the master, whatever it lacks.
     TakeOver {} => 9009 -> ();
 
-    /// With `inherited`, the log is first searched for transactions from before the check-back horizon.
+    /// With `inherited`, the log is first searched for transactions from before the check-back
+    /// horizon.
     ListOpenTransactions { inherited: bool = "inherited" } => 9003 -> OpenTransactions;
-    SettleTransaction { log_offset: i64 = "commitLogOffset", commit: bool = "commit" } => 9004 -> ();
+    DecideTransaction {
+        log_offset: i64 = "commitLogOffset",
+        commit: bool = "commit",
+    } => 9004 -> ();
 }

@@ -1,6 +1,6 @@
 //! Requests about membership, locks and consumer offsets, and a broker's calls to its clients.
 
-use super::Offset;
+use super::messaging::Offset;
 use crate::bodies::{
     ClientCheck, ConsumerIds, ConsumerStatus, Heartbeat, LockRequest, LockedQueues, QueueOffsets,
 };
@@ -18,8 +18,11 @@ messages! {
     UnlockQueues {} + LockRequest => 42 -> ();
     CheckClient {} + ClientCheck => 46 -> ();
     /// The body is Java source.
-    UploadFilter { group: String = "consumerGroup", topic: String = "topic", class_name: String = "className" }
-        + Vec<u8> => 302 -> ();
+    UploadFilter {
+        group: String = "consumerGroup",
+        topic: String = "topic",
+        class_name: String = "className",
+    } + Vec<u8> => 302 -> ();
     GetConsumerOffset {
         group: String = "consumerGroup",
         topic: String = "topic",
@@ -50,7 +53,8 @@ messages! {
         client_id: String = "clientId",
         with_stacks: Option<bool> = "jstackEnable",
     } => 307 -> Vec<u8>;
-    /// Tool to broker to consumer; the broker adds its name and the record. The reply is a `DirectResult`.
+    /// Tool to broker to consumer; the broker adds its name and the record. The reply is a
+    /// `DirectResult`.
     ConsumeDirectly {
         group: String = "consumerGroup",
         client_id: String = "clientId",

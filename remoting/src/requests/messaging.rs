@@ -6,21 +6,22 @@ use crate::code;
 use crate::typed::{NumericBool, messages};
 use retrorocket_fastjson::Text;
 
-/// `SendMessage` under its long field names.
-pub const SEND_MESSAGE_V1: i32 = 10;
-/// `SendMessage` whose body is several messages.
+/// The code of a `SendMessage` whose body is several messages.
 pub const SEND_BATCH: i32 = 320;
-/// `PullMessage` from a 5.x lite pull consumer.
-pub const LITE_PULL: i32 = 361;
 
-pub mod pull_flag {
-    pub const COMMIT_OFFSET: i32 = 1;
-    pub const MAY_HOLD: i32 = 2;
-    pub const HAS_SUBSCRIPTION: i32 = 4;
-    pub const CLASS_FILTER: i32 = 8;
+bitflags::bitflags! {
+    /// A pull's `sysFlag`.
+    #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+    pub struct PullFlags: i32 {
+        const COMMIT_OFFSET = 1;
+        const MAY_HOLD = 2;
+        const HAS_SUBSCRIPTION = 4;
+        const CLASS_FILTER = 8;
+    }
 }
 
 messages! {
+    /// Code 10 is the same request under its long field names, and 320 is [`SEND_BATCH`].
     SendMessage<'a> {
         producer_group: Option<Text<'a>> = "a" | "producerGroup",
         topic: Cow<'a, str> = "b" | "topic",
@@ -35,7 +36,8 @@ messages! {
         unit_mode: Option<bool> = "k" | "unitMode",
         max_reconsume_times: Option<i32> = "l" | "maxReconsumeTimes",
         batch: Option<NumericBool> = "m" | "batch",
-    } + &'a [u8] => 310 [code::FLUSH_DISK_TIMEOUT, code::SLAVE_NOT_AVAILABLE, code::FLUSH_SLAVE_TIMEOUT] -> Sent;
+    } + &'a [u8] => 310 | 10 | 320
+        [code::FLUSH_DISK_TIMEOUT, code::SLAVE_NOT_AVAILABLE, code::FLUSH_SLAVE_TIMEOUT] -> Sent;
     Sent {
         queue_id: i32 = "queueId",
         message_id: String = "msgId",
@@ -43,6 +45,7 @@ messages! {
         transaction_id: Option<String> = "transactionId",
     };
 
+    /// Code 361 is the same request from a 5.x lite pull consumer.
     PullMessage<'a> {
         group: Cow<'a, str> = "consumerGroup",
         topic: Cow<'a, str> = "topic",
@@ -56,7 +59,8 @@ messages! {
         subscription_version: i64 = "subVersion",
         expression_type: Option<Cow<'a, str>> = "expressionType",
         max_bytes: Option<i32> = "maxMsgBytes",
-    } => 11 [code::PULL_NOT_FOUND, code::PULL_RETRY_IMMEDIATELY, code::PULL_OFFSET_MOVED] -> Pulled;
+    } => 11 | 361
+        [code::PULL_NOT_FOUND, code::PULL_RETRY_IMMEDIATELY, code::PULL_OFFSET_MOVED] -> Pulled;
     Pulled {
         suggested_broker_id: i64 = "suggestWhichBrokerId",
         next_offset: i64 = "nextBeginOffset",
@@ -71,7 +75,10 @@ messages! {
         begin_time: i64 = "beginTimestamp",
         end_time: i64 = "endTimestamp",
     } => 12 -> FoundByKey;
-    FoundByKey { index_time: i64 = "indexLastUpdateTimestamp", index_offset: i64 = "indexLastUpdatePhyoffset" } + Vec<u8>;
+    FoundByKey {
+        index_time: i64 = "indexLastUpdateTimestamp",
+        index_offset: i64 = "indexLastUpdatePhyoffset",
+    } + Vec<u8>;
     ViewMessage { log_offset: i64 = "offset" } => 33 -> Vec<u8>;
 
     SendBack {

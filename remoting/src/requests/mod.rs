@@ -1,4 +1,5 @@
-//! Every request, declared once. Codes from 9000 up, and fields marked "ours", are unknown to Java peers.
+//! Every request, declared once. Codes from 9000 up, and fields marked "ours", are unknown to Java
+//! peers.
 
 mod admin;
 mod clients;

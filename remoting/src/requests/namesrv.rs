@@ -5,7 +5,11 @@ use crate::typed::messages;
 
 messages! {
     KvValue { value: String = "value" };
-    PutKv { namespace: String = "namespace", key: String = "key", value: String = "value" } => 100 -> ();
+    PutKv {
+        namespace: String = "namespace",
+        key: String = "key",
+        value: String = "value",
+    } => 100 -> ();
     GetKv { namespace: String = "namespace", key: String = "key" } => 101 -> KvValue;
     DeleteKv { namespace: String = "namespace", key: String = "key" } => 102 -> ();
     FindKvByValue { namespace: String = "namespace", value: String = "key" } => 217 -> KvValue;
@@ -18,7 +22,8 @@ messages! {
         broker_id: i64 = "brokerId",
         address: String = "brokerAddr",
         replication_address: Option<String> = "haServerAddr",
-        /// Ours: the broker offers to send `KeepAlive`, and to be dropped this long after the last one.
+        /// Ours: the broker offers to send `KeepAlive`, and to be dropped this long after the last
+        /// one.
         lease_millis: Option<i64> = "leaseMillis",
         /// Ours: under failover, the epoch that a master leads.
         epoch: Option<i64> = "failoverEpoch",
@@ -40,7 +45,10 @@ messages! {
     KeepAlive { address: String = "brokerAddr" } => 9001 -> Registered;
 
     /// To a controller. The reply is the roster, held a moment while it has the known version.
-    ReportReplica { name: String = "brokerName", known_version: i64 = "knownVersion" } + Vec<u8> => 9006 -> Vec<u8>;
+    ReportReplica {
+        name: String = "brokerName",
+        known_version: i64 = "knownVersion",
+    } + Vec<u8> => 9006 -> Vec<u8>;
     /// Between controllers.
     CallRaft {} + Vec<u8> => 9007 -> Vec<u8>;
 

@@ -46,7 +46,7 @@ impl SettingValue for bool {
     }
 }
 
-/// In milliseconds.
+/// A duration is written in milliseconds.
 impl SettingValue for Duration {
     fn parse(text: &str) -> Result<Self, String> {
         let millis = u32::parse(text).map_err(|_| "a whole number of milliseconds")?;
@@ -110,7 +110,7 @@ impl SettingValue for Host {
         let is_name = text
             .bytes()
             .all(|byte| byte.is_ascii_alphanumeric() || b".-_".contains(&byte))
-            && text.contains(|c: char| c.is_ascii_alphabetic());
+            && text.contains(|letter: char| letter.is_ascii_alphabetic());
         let valid = is_name || text.parse::<std::net::Ipv4Addr>().is_ok();
         valid
             .then(|| Self(text.into()))
@@ -122,24 +122,29 @@ impl SettingValue for Host {
     }
 }
 
+fn is_host_and_port(address: &str) -> bool {
+    let parts = address.split_once(':');
+    parts.is_some_and(|(host, port)| Host::parse(host).is_ok() && port.parse::<u16>().is_ok())
+}
+
+/// Each address is written `host:port`.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct NameServers(pub Vec<String>);
 
 impl SettingValue for NameServers {
     fn parse(text: &str) -> Result<Self, String> {
-        let parse = |address: &str| {
-            let (host, port) = address.split_once(':')?;
-            (Host::parse(host).is_ok() && port.parse::<u16>().is_ok()).then(|| address.to_owned())
-        };
-        let addresses = text
+        let mut addresses = Vec::new();
+        for address in text
             .split(';')
             .map(str::trim)
             .filter(|address| !address.is_empty())
-            .map(parse);
-        addresses
-            .collect::<Option<_>>()
-            .map(Self)
-            .ok_or_else(|| "a list like 127.0.0.1:9876;192.168.0.1:9876".into())
+        {
+            if !is_host_and_port(address) {
+                return Err("a list like 127.0.0.1:9876;192.168.0.1:9876".into());
+            }
+            addresses.push(address.into());
+        }
+        Ok(Self(addresses))
     }
 
     fn show(&self) -> String {

@@ -116,7 +116,7 @@ impl<'a> Compiler<'a> {
         Ok(Function {
             slot_count: self.scope.slot_count,
             body: Statement::Return(value),
-            frozen_clock_millis: Some(retrorocket_message::now_millis()),
+            frozen_clock_millis: Some(retrorocket_message::UnixMillis::now().get()),
         })
     }
 }

@@ -55,7 +55,12 @@ mod tests {
     #[test]
     fn every_method_takes_as_many_arguments_as_its_signature_lists() {
         let mut bytes = Vec::new();
-        let draft = Draft::new("T", 0, "127.0.0.1:1".parse().unwrap(), b"body");
+        let draft = Draft::new(
+            "T",
+            "127.0.0.1:1".parse().unwrap(),
+            Default::default(),
+            b"body",
+        );
         draft.write(b"", &mut bytes).unwrap();
         let record = Record::parse(&bytes).unwrap();
         let mut budget = Budget::FULL;

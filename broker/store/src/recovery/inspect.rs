@@ -3,209 +3,273 @@
 use std::io;
 use std::ops::Range;
 
-use foldhash::HashMap;
-use retrorocket_message::record::{Record, RecordError};
+use retrorocket_message::record::Record;
+use retrorocket_message::{LogOffset, QueueOffset};
 
-use super::Trust;
-use super::plan::{Plan, live_topic};
-use crate::disk::unusable;
-use crate::lock::Lock;
+use super::open::make_plan;
+use super::plan::{ByQueue, Plan, Trust, live_topic};
+use crate::checkpoints::Abort;
+use crate::config::Config;
+use crate::health::unusable;
+use crate::lock;
 use crate::log::Flaw;
-use crate::side::Abort;
-use crate::{Config, Store};
+use crate::store::Store;
 
-/// More problems than this are counted, not listed.
+/// More problems than this are counted, but not listed.
 const LISTED_PROBLEMS: usize = 100;
 
 #[derive(Debug, Default)]
 pub struct Report {
-    pub log: Range<u64>,
+    pub log: Range<LogOffset>,
     pub records: u64,
     pub queues: usize,
     pub stopped_cleanly: bool,
     pub problem_count: usize,
     pub problems: Vec<String>,
     /// The stretches of the log that hold no usable record.
-    pub damaged: Vec<Range<u64>>,
+    pub damaged: Vec<Range<LogOffset>>,
     pub(super) has_later_forms: bool,
 }
 
 impl Report {
-    fn problem(&mut self, text: impl FnOnce() -> String) {
+    fn add_problem(&mut self, text: String) {
         self.problem_count += 1;
-        self.problems
-            .extend((self.problem_count <= LISTED_PROBLEMS).then(text));
+        if self.problem_count <= LISTED_PROBLEMS {
+            self.problems.push(text);
+        }
     }
 }
 
-/// Called with the bytes read so far, and the total.
+/// It is called with the bytes that have been read so far, and the total.
 pub(super) type Progress<'a> = &'a mut dyn FnMut(u64, u64);
+type Visit<'a> = &'a mut dyn FnMut(Record<'_>) -> io::Result<()>;
 
-/// Checks every record, and every queue entry against it. An error means that the files cannot even be listed.
+/// Checks every record, and every queue entry against it. An error means that the files cannot even
+/// be listed.
 pub fn check(config: Config, progress: Progress<'_>) -> io::Result<Report> {
-    crate::lock::refuse_if_in_use(&config.root)?;
+    lock::refuse_if_in_use(&config.root)?;
     inspect(&read_only(config)?, progress)
 }
 
-/// Visits the records that start in `range`. Returns the stretches between them that held no record.
+/// Visits the records that start in `range`. Returns the stretches between them that hold no
+/// record.
 pub fn dump(
     config: Config,
-    range: Range<u64>,
-    visit: &mut dyn FnMut(Record<'_>) -> io::Result<()>,
-) -> io::Result<Vec<Range<u64>>> {
+    range: Range<LogOffset>,
+    visit: Visit<'_>,
+) -> io::Result<Vec<Range<LogOffset>>> {
     let store = read_only(config)?;
-    let files = store.log.segments.survey()?;
-    let range = range.start.max(files.start)..range.end.min(files.end);
-    let mut gaps = Vec::new();
-    walk(&store, range, visit, &mut |gap, _| gaps.push(gap))?;
-    Ok(gaps)
+    let covered = store.log.files().survey()?;
+    let range = range.start.max(covered.start)..range.end.min(covered.end);
+    let walked = walk(&store, range, visit)?;
+    Ok(walked.gaps.into_iter().map(|gap| gap.range).collect())
 }
 
 fn read_only(config: Config) -> io::Result<Store> {
     if !config.log_folder.is_dir() {
+        let folder = config.log_folder.display();
         return Err(unusable(format!(
-            "there is no store: {} is not a folder",
-            config.log_folder.display()
+            "there is no store: {folder} is not a folder"
         )));
     }
-    Store::unrecovered(config, |_| Ok(Lock::default()))
-}
-
-/// Returns where the last run of records ends.
-fn walk(
-    store: &Store,
-    mut range: Range<u64>,
-    visit: &mut dyn FnMut(Record<'_>) -> io::Result<()>,
-    on_gap: &mut dyn FnMut(Range<u64>, Flaw),
-) -> io::Result<u64> {
-    loop {
-        let stop = store.log.scan(range.clone(), &mut *visit)?;
-        let Some(flaw) = stop.flaw else {
-            return Ok(stop.offset);
-        };
-        let Some((next, _)) = store.log.search(stop.offset + 1..range.end)? else {
-            return Ok(stop.offset);
-        };
-        on_gap(stop.offset..next, flaw);
-        range.start = next;
+    let store = Store::unrecovered(config, None)?;
+    // A tool that is not told the index's sizes can do without the index.
+    if store.config.index_enabled {
+        store.index.load()?;
     }
+    Ok(store)
 }
 
-/// What the records so far say about one queue.
-#[derive(Default)]
-struct Run {
-    next: Option<u64>,
-    /// A record that broke the numbering, and the offset that was due.
-    suspect: Option<(Range<u64>, u64)>,
+/// A stretch of the log that holds no record.
+struct Gap {
+    range: Range<LogOffset>,
+    flaw: Flaw,
+}
+
+struct Walked {
+    /// Where the last run of records ends.
+    end: LogOffset,
+    gaps: Vec<Gap>,
+}
+
+/// Like a scan, but goes on at the next whole record after a flaw.
+fn walk(store: &Store, mut range: Range<LogOffset>, visit: Visit<'_>) -> io::Result<Walked> {
+    let files = store.log.files();
+    let mut gaps = Vec::new();
+    loop {
+        let end = files.scan(range.clone(), visit)?;
+        if let Some(flaw) = end.flaw
+            && let Some(next) = files.search(end.offset + 1..range.end)?
+        {
+            gaps.push(Gap {
+                range: end.offset..next.log_offset,
+                flaw,
+            });
+            range.start = next.log_offset;
+        } else {
+            return Ok(Walked {
+                end: end.offset,
+                gaps,
+            });
+        }
+    }
 }
 
 pub(super) fn inspect(store: &Store, progress: Progress<'_>) -> io::Result<Report> {
-    let files = store.log.segments.survey()?;
+    let files = store.log.files();
+    let covered = files.survey()?;
     let mut report = Report {
-        stopped_cleanly: store.side.abort()? == Abort::Absent,
+        stopped_cleanly: store.checkpoints.abort()? == Abort::Absent,
         ..Report::default()
     };
-    // A start would cut what lies past the plan's end, and file again what lies past `queues_from`.
-    let plan = Plan::make(store, Trust::Checkpoint)
-        .inspect_err(|error| report.problem(|| error.to_string()));
-    let (limit, filed_to) = plan
-        .as_ref()
-        .map_or((files.end, 0), |plan| (plan.end, plan.queues_from));
-    if report.stopped_cleanly && plan.is_ok() && filed_to < limit && !store.queues.all().is_empty()
+    let plan = match make_plan(store, Trust::Checkpoint) {
+        Ok(plan) => Some(plan),
+        Err(error) => {
+            report.add_problem(error.to_string());
+            None
+        }
+    };
+    // A start would cut what lies past the plan's end, so that is no problem.
+    let limit = plan.as_ref().map_or(covered.end, |plan| plan.end);
+    if let Some(plan) = &plan
+        && report.stopped_cleanly
+        && plan.unfiled.queues_from < limit
+        && !store.queues.all().is_empty()
     {
-        report.problem(|| format!("some queues lack the records from log offset {filed_to} on"));
+        report.add_problem(format!(
+            "some queues lack the records from log offset {} on",
+            plan.unfiled.queues_from
+        ));
     }
 
-    let (mut runs, mut gaps, mut strays) = (
-        HashMap::<(String, u32), Run>::default(),
-        Vec::new(),
-        Vec::new(),
-    );
-    let mut visit = |record: Record<'_>| {
-        let (at, offset) = (record.log_offset(), record.queue_offset());
+    let mut numbering = Numbering {
+        queues: ByQueue::new(),
+        misnumbered: Vec::new(),
+    };
+    let Walked { end, mut gaps } = walk(store, covered.start..limit, &mut |record| {
         report.records += 1;
-        progress(at - files.start, limit - files.start);
+        progress(
+            record.log_offset().distance_from(covered.start),
+            limit.distance_from(covered.start),
+        );
         let Some(topic) = live_topic(store, &record) else {
             return Ok(());
         };
-        let run = runs.entry((topic.into(), record.queue_id())).or_default();
-        // The checksum covers only the body. A record that its successor contradicts has a damaged header.
-        if let Some((stray, due)) = run
-            .suspect
-            .take()
-            .filter(|(_, due)| run.next != Some(offset) && offset.wrapping_sub(*due) <= 1)
+        numbering.visit(topic, &record);
+        if let Some(plan) = &plan
+            && lacks_entry(store, plan, topic, &record)?
         {
-            strays.push(stray);
-            run.next = Some(offset.max(due));
-        }
-        run.suspect = run
-            .next
-            .filter(|due| *due != offset)
-            .map(|due| (at..at + record.bytes().len() as u64, due));
-        run.next = Some(offset.wrapping_add(1));
-
-        let queue = store.queues.find(topic, record.queue_id());
-        let entry = queue
-            .as_ref()
-            .map(|queue| queue.entry(offset))
-            .transpose()?
-            .flatten();
-        // Java may have deleted the topic since, and numbered a new life of it from 0.
-        let is_superseded = match &queue {
-            Some(queue) => queue
-                .entry(queue.range().start)?
-                .is_some_and(|first| first.log_offset > at),
-            None => plan.as_ref().is_ok_and(|plan| {
-                plan.tombstones
-                    .topics
-                    .get(topic)
-                    .is_some_and(|it| at < it.log_offset)
-            }),
-        };
-        let matches = entry.is_some_and(|entry| {
-            entry.log_offset == at && entry.length as usize == record.bytes().len()
-        });
-        if at < filed_to && !matches && !is_superseded {
-            report.problem(|| {
-                format!(
-                    "{topic} queue {} has no true entry {offset} for log offset {at}",
-                    record.queue_id()
-                )
-            });
+            report.add_problem(format!(
+                "{topic} queue {} has no true entry {} for log offset {}",
+                record.queue_id(),
+                record.queue_offset(),
+                record.log_offset()
+            ));
         }
         Ok(())
-    };
-    let end = walk(store, files.start..limit, &mut visit, &mut |gap, flaw| {
-        gaps.push((gap, flaw))
     })?;
-    (report.log, report.queues) = (files.start..end, store.queues.all().len());
+    report.log = covered.start..end;
+    report.queues = store.queues.all().len();
 
-    let last_flaw = store.log.scan(end..limit, |_| Ok(()))?.flaw;
-    let is_tail_damaged = end < limit && (plan.is_ok() || last_flaw != Some(Flaw::Blank));
-    gaps.extend(
-        last_flaw
-            .filter(|_| is_tail_damaged)
-            .map(|flaw| (end..limit, flaw)),
-    );
-    for (gap, flaw) in gaps {
-        report.has_later_forms |= matches!(flaw, Flaw::Record(RecordError::LaterForm(_)));
-        report.problem(|| {
-            format!(
-                "{}: {flaw}; {} bytes are unusable",
-                store.log.place(gap.start),
-                gap.end - gap.start
-            )
+    // Without a plan the limit is the end of the last file, so zeros there are only the log's end.
+    if let Some(flaw) = files.scan(end..limit, &mut |_| Ok(()))?.flaw
+        && (plan.is_some() || flaw != Flaw::Blank)
+    {
+        gaps.push(Gap {
+            range: end..limit,
+            flaw,
         });
-        report.damaged.push(gap);
     }
-    for stray in strays {
-        report.problem(|| {
-            format!(
-                "{}: the record's queue or queue offset is damaged",
-                store.log.place(stray.start)
-            )
-        });
-        report.damaged.push(stray);
+    for Gap { range, flaw } in gaps {
+        let length = range.end.distance_from(range.start);
+        report.has_later_forms |= flaw.is_later_form();
+        report.add_problem(format!(
+            "{}: {flaw}; {length} bytes are unusable",
+            files.place(range.start)
+        ));
+        report.damaged.push(range);
+    }
+    for range in numbering.misnumbered {
+        report.add_problem(format!(
+            "{}: the record's queue or queue offset is damaged",
+            files.place(range.start)
+        ));
+        report.damaged.push(range);
     }
     Ok(report)
+}
+
+/// Whether a record should have an entry in its queue, and has none or a wrong one.
+fn lacks_entry(store: &Store, plan: &Plan, topic: &str, record: &Record<'_>) -> io::Result<bool> {
+    let log_offset = record.log_offset();
+    // A start would file this record again anyway.
+    if log_offset >= plan.unfiled.queues_from {
+        return Ok(false);
+    }
+    let Some(queue) = store.queues.find(topic, record.queue_id()) else {
+        let tombstone = plan.tombstones.topics.get(topic);
+        return Ok(tombstone.is_none_or(|tombstone| log_offset >= tombstone.log_offset));
+    };
+    let entry = queue.entry(record.queue_offset())?;
+    if entry.is_some_and(|entry| {
+        entry.log_offset() == log_offset && entry.length() == record.bytes().len()
+    }) {
+        return Ok(false);
+    }
+    // Java may have deleted the topic since, and numbered it from 0 when it was created again.
+    let first = queue.entry(queue.range().start)?;
+    Ok(first.is_none_or(|first| first.log_offset() <= log_offset))
+}
+
+/// Finds records whose queue or queue offset is damaged. The checksum covers only the body, so such
+/// a record shows only when the next one of its queue contradicts it.
+struct Numbering {
+    queues: ByQueue<QueueRun>,
+    misnumbered: Vec<Range<LogOffset>>,
+}
+
+/// What the records so far say about one queue.
+#[derive(Clone)]
+struct QueueRun {
+    next: QueueOffset,
+    /// The last record, if it broke the numbering.
+    suspect: Option<Suspect>,
+}
+
+#[derive(Clone)]
+struct Suspect {
+    range: Range<LogOffset>,
+    /// The offset that it should have had.
+    due: QueueOffset,
+}
+
+impl Numbering {
+    fn visit(&mut self, topic: &str, record: &Record<'_>) {
+        let offset = record.queue_offset();
+        let run = self.queues.get(topic, record.queue_id()).cloned();
+        let mut due = run.as_ref().map(|run| run.next);
+        // This record goes on from before the suspect, either in its place or after it.
+        if let Some(QueueRun {
+            next,
+            suspect: Some(suspect),
+        }) = run
+            && offset != next
+            && (offset == suspect.due || offset == suspect.due + 1)
+        {
+            self.misnumbered.push(suspect.range);
+            due = Some(offset);
+        }
+        let suspect = due.filter(|due| *due != offset).map(|due| Suspect {
+            range: record.log_offset()..record.log_end(),
+            due,
+        });
+        self.queues.insert(
+            topic,
+            record.queue_id(),
+            QueueRun {
+                next: offset + 1,
+                suspect,
+            },
+        );
+    }
 }

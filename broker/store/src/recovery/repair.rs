@@ -4,114 +4,139 @@ use std::io;
 use std::net::{Ipv4Addr, SocketAddrV4};
 use std::ops::Range;
 
-use retrorocket_message::record::{self, Draft, OVERHEAD_BYTES, sys_flag};
+use retrorocket_message::flags::{RecordFlags, TransactionState};
+use retrorocket_message::record::{self, Draft, OVERHEAD_BYTES};
+use retrorocket_message::{LogOffset, QueueOffset, UnixMillis};
 
-use super::Trust;
 use super::inspect::{Progress, Report, inspect};
-use crate::disk::unusable;
-use crate::lock::Lock;
-use crate::log::{self, FILLER_BYTES};
-use crate::{Config, Store};
+use super::open::{lock_and_load, recover};
+use super::plan::Trust;
+use crate::config::Config;
+use crate::health::unusable;
+use crate::log::{FILLER_BYTES, LogFiles, filler};
+use crate::store::Store;
 
 const PATCH_TOPIC: &str = "REPAIRED";
-const MIN_PATCH_BYTES: u64 = (OVERHEAD_BYTES + 1) as u64;
-/// Java stops at a body above its `maxMessageSize`.
+const MIN_PATCH_BYTES: u64 = OVERHEAD_BYTES as u64 + 1;
+/// Patches are short, since Java stops at a body above its `maxMessageSize`.
 const PATCH_BYTES: u64 = 4096;
 
 /// Returns what was wrong before the repair.
 pub fn repair(config: Config, progress: Progress<'_>) -> io::Result<Report> {
-    let store = Store::unrecovered(config, Lock::take)?;
+    let store = lock_and_load(config)?;
     let report = inspect(&store, progress)?;
     if report.has_later_forms {
-        return Err(unusable(
-            "the log holds records that only RocketMQ 4.x or later reads; repair would drop them"
-                .into(),
-        ));
+        let text =
+            "the log holds records that only RocketMQ 4.x or later reads; repair would drop them";
+        return Err(unusable(text.into()));
     }
     for damaged in &report.damaged {
-        let copy = store.keep_copy(damaged.clone())?;
+        let copy = store.log.keep_copy(damaged.clone())?;
         tracing::warn!(
-            "dropping log offsets {} to {}; a copy is in {}",
-            damaged.start,
-            damaged.end,
-            copy.display()
+            from = %damaged.start,
+            to = %damaged.end,
+            copy = %copy.display(),
+            "dropping part of the log, and keeping a copy"
         );
         if damaged.start < report.log.end {
-            store.patch(damaged.clone())?;
+            patch(store.log.files(), damaged.clone())?;
         }
     }
-    if report.problem_count > 0 {
-        store
-            .log
-            .segments
-            .cut(&mut store.log.segments.survey()?, report.log.end)?;
-        store
-            .config
-            .disk
-            .sync(&store.log.segments.path(report.log.end))?;
-        store.side.set_synced_mark(report.log.end)?;
-        if store
-            .side
-            .checkpoint()?
-            .is_some_and(|checkpoint| checkpoint.log_offset > report.log.end)
-        {
-            store.side.discard_checkpoint()?;
-        }
+    let has_problems = report.problem_count > 0;
+    if has_problems {
+        end_log_at(&store, report.log.end)?;
     }
-    let lacks_index = store.config.index_enabled && store.index.lock().heads.is_empty();
-    let trust = if report.problem_count > 0 || lacks_index {
+    let lacks_index = store.config.index_enabled && store.index.heads().is_empty();
+    let trust = if has_problems || lacks_index {
         Trust::LogAlone
     } else {
         Trust::Checkpoint
     };
-    store.recover(trust)?.close()?;
+    recover(&store, trust)?;
+    store.close()?;
     Ok(report)
 }
 
-impl Store {
-    /// Overwrites a stretch of the log with rolled-back records, which belong to no queue, so later offsets stay.
-    fn patch(&self, range: Range<u64>) -> io::Result<()> {
-        let (segments, mut at) = (&self.log.segments, range.start);
-        let store_time = self
-            .log
-            .search(range.end..range.end + 8)?
-            .map_or(0, |next| next.1);
-        while at < range.end {
-            let (file_end, mut bytes) = (segments.file_end(at), Vec::new());
-            let left = range.end.min(file_end) - at;
-            // A file starts with a record, and a filler ends it.
-            let takes_rest = range.end >= file_end
-                && (at != segments.file_start(at) || left < MIN_PATCH_BYTES + FILLER_BYTES);
-            let length = match left {
-                _ if takes_rest => left,
-                _ if range.end >= file_end => MIN_PATCH_BYTES,
-                _ if left >= PATCH_BYTES + MIN_PATCH_BYTES => PATCH_BYTES,
-                _ => left,
-            };
-            if takes_rest {
-                bytes.extend(log::filler(left));
-            } else {
-                let spare = (length as usize).saturating_sub(OVERHEAD_BYTES);
-                let (topic, host) = (
-                    &PATCH_TOPIC[..PATCH_TOPIC.len().min(spare)],
-                    SocketAddrV4::new(Ipv4Addr::UNSPECIFIED, 0),
-                );
-                let body = vec![0; spare - topic.len()];
-                let draft = Draft {
-                    sys_flag: sys_flag::ROLLED_BACK,
-                    prepared_offset: at,
-                    ..Draft::new(topic, 0, host, &body)
-                };
-                draft.write(b"", &mut bytes).map_err(io::Error::other)?;
-                record::stamp(&mut bytes, 0, at, store_time);
-            }
-            let file = segments.open(at)?;
-            file.write(at % segments.file_bytes(), &bytes)?;
-            if at + length >= range.end.min(file_end) {
-                file.sync()?;
-            }
-            at += length;
-        }
-        Ok(())
+/// Erases what lies past `end`, and takes back every claim that the log was longer.
+fn end_log_at(store: &Store, end: LogOffset) -> io::Result<()> {
+    let files = store.log.files();
+    files.truncate(&mut files.survey()?, end)?;
+    store.config.disk.sync(&files.path(end))?;
+    store.checkpoints.reset_sync_mark(end)?;
+    if store
+        .checkpoints
+        .load()?
+        .is_some_and(|checkpoint| checkpoint.log_offset > end)
+    {
+        store.checkpoints.discard()?;
     }
+    Ok(())
+}
+
+/// Overwrites a stretch of the log with rolled-back records. They belong to no queue, and every
+/// later record keeps its offset.
+fn patch(files: &LogFiles, range: Range<LogOffset>) -> io::Result<()> {
+    let next_record = files.search(range.end..range.end + FILLER_BYTES)?;
+    let store_time = next_record.map(|next| next.store_time).unwrap_or_default();
+    for part in files.split(range) {
+        let bytes = if part.end == files.file_end(part.start) {
+            patch_to_file_end(files, part.clone(), store_time)?
+        } else {
+            patch_records(part.clone(), store_time)?
+        };
+        let file = files.open(part.start)?;
+        file.write(files.within_file(part.start), &bytes)?;
+        file.sync()?;
+    }
+    Ok(())
+}
+
+/// A filler takes the rest of a file, but a file has to start with a record.
+fn patch_to_file_end(
+    files: &LogFiles,
+    range: Range<LogOffset>,
+    store_time: UnixMillis,
+) -> io::Result<Vec<u8>> {
+    let length = range.end.distance_from(range.start);
+    let mut bytes = Vec::new();
+    if files.within_file(range.start) == 0 && length >= MIN_PATCH_BYTES + FILLER_BYTES {
+        bytes = patch_records(range.start..range.start + MIN_PATCH_BYTES, store_time)?;
+    }
+    bytes.extend(filler(length - bytes.len() as u64));
+    Ok(bytes)
+}
+
+fn patch_records(mut range: Range<LogOffset>, store_time: UnixMillis) -> io::Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    while !range.is_empty() {
+        let left = range.end.distance_from(range.start);
+        let length = if left >= PATCH_BYTES + MIN_PATCH_BYTES {
+            PATCH_BYTES
+        } else {
+            left
+        };
+        let room = (length as usize).saturating_sub(OVERHEAD_BYTES);
+        let topic = &PATCH_TOPIC[..PATCH_TOPIC.len().min(room)];
+        let body = vec![0; room - topic.len()];
+        let draft = Draft {
+            sys_flag: RecordFlags::empty().with_transaction_state(TransactionState::RolledBack),
+            prepared_offset: range.start,
+            ..Draft::new(
+                topic,
+                SocketAddrV4::new(Ipv4Addr::UNSPECIFIED, 0),
+                store_time,
+                &body,
+            )
+        };
+        let first = bytes.len();
+        draft.write(b"", &mut bytes).map_err(io::Error::other)?;
+        record::stamp(
+            &mut bytes[first..],
+            QueueOffset::ZERO,
+            range.start,
+            store_time,
+        );
+        range.start += length;
+    }
+    Ok(bytes)
 }

@@ -1,202 +1,260 @@
 //! Stores that are damaged, misconfigured or in use.
 
+use std::collections::BTreeMap;
+use std::fs;
 use std::os::unix::fs::FileExt;
+use std::path::{Path, PathBuf};
 
-use super::*;
+use retrorocket_message::record::{self, Draft, Record};
+use retrorocket_message::{LogOffset, QueueId, QueueOffset, UnixMillis};
+use retrorocket_store::*;
 
-/// A hundred messages of 128 bytes each, synced but past the last checkpoint.
-fn filled(folder: &Path) -> Store {
-    let store = Store::open(config(folder)).unwrap();
-    (0..100).for_each(|n| _ = send(&store, "A", &body(n)).unwrap());
+use crate::support::*;
+
+const MESSAGES: u64 = 100;
+const RECORD_BYTES: u64 = 128;
+
+/// The messages are synced, but lie past the last checkpoint.
+fn filled(root: &Path) -> Store {
+    let store = open(config(root));
+    for number in 0..MESSAGES {
+        send(&store, "A", &body(number)).unwrap();
+    }
     store.sync().unwrap();
     store
 }
 
-fn body(n: u64) -> String {
-    format!("m{n:02} {}", "x".repeat(23))
+/// The padding makes each record [`RECORD_BYTES`] long.
+fn body(number: u64) -> String {
+    format!("m{number:02} {}", "x".repeat(23))
 }
 
 fn flip(path: &Path, at: u64, mask: u8) {
-    let (file, mut byte) = (
-        std::fs::File::options()
-            .read(true)
-            .write(true)
-            .open(path)
-            .unwrap(),
-        [0],
-    );
+    let file = fs::File::options()
+        .read(true)
+        .write(true)
+        .open(path)
+        .unwrap();
+    let mut byte = [0];
     file.read_exact_at(&mut byte, at).unwrap();
     file.write_all_at(&[byte[0] ^ mask], at).unwrap();
 }
 
 fn log_file(root: &Path, number: u64) -> PathBuf {
-    root.join(format!("commitlog/{:020}", number * 4001))
+    root.join(format!("commitlog/{:020}", number * LOG_FILE_BYTES))
+}
+
+fn repair_quietly(config: Config) -> std::io::Result<Report> {
+    repair(config, &mut |_, _| {})
 }
 
 #[track_caller]
-fn assert_refused(config: Config, causes: &[&str]) {
-    let (root, before) = (config.root.clone(), files(&config.root));
+fn assert_refused_unchanged(config: Config, causes: &[&str]) {
+    let root = config.root.clone();
+    let before = files(&root);
     let error = Store::open(config).err().expect("a refusal").to_string();
-    assert!(causes.iter().all(|cause| error.contains(cause)), "{error}");
+    for cause in causes {
+        assert!(error.contains(cause), "{error}");
+    }
     assert!(files(&root) == before, "a refused start changed the store");
 }
 
 #[test]
-fn wrong_sizes_gaps_and_second_brokers_are_refused() {
+fn a_second_broker_is_refused_even_if_it_shares_only_the_log() {
     let folder = scratch();
-    let (root, store) = (folder.path(), filled(folder.path()));
-    assert_refused(config(root), &["in use"]);
+    let _running = filled(folder.path());
+    assert_refused_unchanged(config(folder.path()), &["in use"]);
     let other = scratch();
-    assert!(
-        Store::open(Config {
-            root: other.path().into(),
-            ..config(root)
-        })
-        .is_err(),
-        "the log is shared"
-    );
-    store.close().unwrap();
-    drop(store);
-    assert_refused(
+    let shares_log = Config {
+        root: other.path().into(),
+        ..config(folder.path())
+    };
+    assert_fails_with(Store::open(shares_log), "in use");
+}
+
+#[test]
+fn wrong_file_sizes_are_refused() {
+    let folder = scratch();
+    let root = folder.path();
+    close(filled(root));
+    assert_refused_unchanged(
         Config {
             log_file_bytes: 8000,
             ..config(root)
         },
         &["4001", "mapedFileSizeCommitLog is 8000"],
     );
-    assert_refused(
+    assert_refused_unchanged(
         Config {
             queue_file_entries: 50,
             ..config(root)
         },
         &["620", "mapedFileSizeConsumeQueue is 1000"],
     );
-    assert_refused(
+    assert_refused_unchanged(
         Config {
             index_slots: 9,
             ..config(root)
         },
         &["maxHashSlotNum"],
     );
-    std::fs::write(root.join("commitlog/.keep"), "").unwrap();
-    assert_eq!(bodies(&Store::open(config(root)).unwrap(), "A").len(), 100);
-    std::fs::remove_file(log_file(root, 1)).unwrap();
-    assert_refused(config(root), &["00000000000000004001 is missing"]);
+}
+
+#[test]
+fn a_stray_file_is_ignored_and_a_missing_one_is_refused() {
+    let folder = scratch();
+    let root = folder.path();
+    close(filled(root));
+    fs::write(root.join("commitlog/.keep"), "").unwrap();
+    assert_eq!(bodies(&open(config(root)), "A").len() as u64, MESSAGES);
+    fs::remove_file(log_file(root, 1)).unwrap();
+    assert_refused_unchanged(config(root), &["00000000000000004001 is missing"]);
 }
 
 #[test]
 fn a_newer_side_folder_is_refused() {
     let folder = scratch();
     drop(filled(folder.path()));
-    std::fs::write(
+    fs::write(
         folder.path().join("retrorocket/checkpoint.json"),
         r#"{"format":2}"#,
     )
     .unwrap();
-    assert_refused(config(folder.path()), &["format 2"]);
+    assert_refused_unchanged(config(folder.path()), &["format 2"]);
 }
 
 #[test]
 fn damage_is_refused_and_repair_drops_only_that_record() {
-    for keeps_side_folder in [true, false] {
+    /// The second record of the second file.
+    const VICTIM: u64 = 32;
+    for has_side_folder in [true, false] {
         let folder = scratch();
-        let (root, store) = (folder.path(), filled(folder.path()));
-        if !keeps_side_folder {
+        let root = folder.path();
+        let store = filled(root);
+        if !has_side_folder {
             store.close().unwrap();
-            std::fs::remove_dir_all(root.join(SIDE_FOLDER)).unwrap();
+            fs::remove_dir_all(root.join(SIDE_FOLDER)).unwrap();
         }
         drop(store);
-        flip(&log_file(root, 1), 128 + 95, 1);
-        assert_refused(
+        let in_its_body = RECORD_BYTES + record::HEADER_BYTES as u64 + 7;
+        flip(&log_file(root, 1), in_its_body, 1);
+        assert_refused_unchanged(
             config(root),
             &["00000000000000004001, byte 128", "checksum", "store repair"],
         );
-        assert_eq!(
-            repair(config(root), &mut |_, _| {}).unwrap().damaged.len(),
-            1
-        );
-        assert_eq!(problems(config(root)), [""; 0]);
+
+        assert_eq!(repair_quietly(config(root)).unwrap().damaged.len(), 1);
+        assert_checks_clean(config(root));
         let copy = files(&root.join("retrorocket/dropped"))
             .into_values()
             .next()
             .unwrap();
-        assert_eq!(Record::parse(&copy).unwrap().queue_offset(), 32);
-        let expected: BTreeMap<_, _> = (0..100)
-            .filter(|n| *n != 32)
-            .map(|n| (n, body(n)))
+        assert_eq!(Record::parse(&copy).unwrap().queue_offset().get(), VICTIM);
+        let kept = (0..MESSAGES).filter(|number| *number != VICTIM);
+        let expected: BTreeMap<_, _> = kept
+            .map(|number| (QueueOffset::new(number), body(number)))
             .collect();
-        assert_eq!(
-            read_all(&Store::open(config(root)).unwrap(), "A", 0),
-            expected
-        );
+        assert_eq!(read_all(&open(config(root)), first_queue("A")), expected);
     }
 }
 
 #[test]
-fn a_record_with_ipv6_hosts_is_refused() {
+fn a_record_with_ipv6_hosts_is_refused_and_not_repaired() {
+    const LAST_BYTE_OF_SYS_FLAG: u64 = 39;
+    const FIRST_BYTE_OF_BODY_LENGTH: u64 = 84;
     let folder = scratch();
-    let store = filled(folder.path());
-    store.close().unwrap();
-    drop(store);
-    std::fs::remove_dir_all(folder.path().join(SIDE_FOLDER)).unwrap();
-    // The flag, and a body length that is now part of a longer host.
-    [(39, 0x10), (84, 0x7F)]
-        .iter()
-        .for_each(|&(at, mask)| flip(&log_file(folder.path(), 3), at, mask));
-    assert_refused(config(folder.path()), &["4.x", "IPv6"]);
-    assert!(repair(config(folder.path()), &mut |_, _| {}).is_err());
+    let root = folder.path();
+    close(filled(root));
+    fs::remove_dir_all(root.join(SIDE_FOLDER)).unwrap();
+    flip(&log_file(root, 3), LAST_BYTE_OF_SYS_FLAG, 0x10);
+    // With a longer host, other bytes lie where the body's length should be.
+    flip(&log_file(root, 3), FIRST_BYTE_OF_BODY_LENGTH, 0x7F);
+    assert_refused_unchanged(config(root), &["4.x", "IPv6"]);
+    assert_fails_with(repair_quietly(config(root)), "4.x");
+}
+
+#[track_caller]
+fn assert_all_true(served: &BTreeMap<QueueOffset, String>) {
+    for (offset, served) in served {
+        assert_eq!(*served, body(offset.get()));
+    }
 }
 
 #[test]
 fn a_flipped_bit_never_serves_a_wrong_message_and_repair_saves_the_rest() {
     for seed in seeds(300) {
-        let (folder, mut random) = (scratch(), fastrand::Rng::with_seed(seed));
-        let (root, store) = (folder.path(), filled(folder.path()));
+        let mut random = fastrand::Rng::with_seed(seed);
+        let folder = scratch();
+        let root = folder.path();
+        let store = filled(root);
         if random.bool() {
             store.close().unwrap();
         }
         drop(store);
-        let targets = files(root).into_iter().filter(|(path, _)| {
-            path.file_name().unwrap().len() >= 17 && path.extension().is_none()
+        // The files of the log, the queues and the index are named by numbers.
+        let mut targets = files(root);
+        targets.retain(|path, _| {
+            path.file_name()
+                .unwrap()
+                .to_str()
+                .unwrap()
+                .parse::<u64>()
+                .is_ok()
         });
-        let (path, content) = random.choice(targets.collect::<Vec<_>>()).unwrap();
-        let (at, mask) = (random.u64(..content.len() as u64), 1 << random.u8(..8));
+        let (path, content) = random.choice(targets).unwrap();
+        let at = random.u64(..content.len() as u64);
+        let mask = 1 << random.u8(..8);
         println!("seed {seed}: {} byte {at} ^ {mask}", path.display());
         flip(&path, at, mask);
-        let assert_true = |served: &BTreeMap<u64, String>| {
-            served
-                .iter()
-                .for_each(|(n, served)| assert_eq!(*served, body(*n)))
-        };
+
         if let Ok(store) = Store::open(config(root)) {
-            assert_true(&bodies_by_offset(
-                &read_records(&store, "A", 0).unwrap_or_default(),
-            ));
+            let records = read_records(&store, "A", QueueId::ZERO).unwrap_or_default();
+            assert_all_true(&bodies_by_offset(&records));
         }
-        repair(config(root), &mut |_, _| {}).unwrap();
-        let served = read_all(&Store::open(config(root)).unwrap(), "A", 0);
-        assert_true(&served);
-        assert!(served.len() >= 99, "{} left", served.len());
+        repair_quietly(config(root)).unwrap();
+        let served = read_all(&open(config(root)), first_queue("A"));
+        assert_all_true(&served);
+        assert!(
+            served.len() as u64 >= MESSAGES - 1,
+            "{} are left",
+            served.len()
+        );
     }
 }
 
 #[test]
 fn a_body_that_imitates_a_record_is_not_served() {
     let folder = scratch();
-    let (store, mut forged) = (Store::open(config(folder.path())).unwrap(), Vec::new());
-    draft("A", 0, "forged").write(b"", &mut forged).unwrap();
-    retrorocket_message::record::stamp(&mut forged, 0, 88, 1);
-    store
-        .append_one(
-            &Draft {
-                body: &forged,
-                ..draft("A", 0, "")
-            },
-            b"",
-        )
-        .unwrap();
-    assert!(store.any_record_at(88, &mut Vec::new()).unwrap().is_some());
-    assert!(store.record_at(88, &mut Vec::new()).unwrap().is_none());
+    let store = open(config(folder.path()));
+    let body_offset = LogOffset::new(record::HEADER_BYTES as u64);
+    let mut forged = Vec::new();
+    draft("A", "forged").write(b"", &mut forged).unwrap();
+    record::stamp(
+        &mut forged,
+        QueueOffset::ZERO,
+        body_offset,
+        UnixMillis::new(1),
+    );
+    append(
+        &store,
+        &Draft {
+            body: &forged,
+            ..draft("A", "")
+        },
+    )
+    .unwrap();
+    assert!(
+        store
+            .any_record_at(body_offset, &mut Vec::new())
+            .unwrap()
+            .is_some()
+    );
+    assert!(
+        store
+            .record_at(body_offset, &mut Vec::new())
+            .unwrap()
+            .is_none()
+    );
 }
 
 #[test]
@@ -204,27 +262,21 @@ fn a_store_without_its_log_is_refused_unchanged() {
     for has_side_folder in [true, false] {
         let folder = scratch();
         let root = folder.path().join("store");
-        let store = Store::open(config(&root)).unwrap();
-        send(&store, "A", "kept").unwrap();
-        store.close().unwrap();
-        drop(store);
+        close(filled(&root));
         if !has_side_folder {
-            std::fs::remove_dir_all(root.join(SIDE_FOLDER)).unwrap();
+            fs::remove_dir_all(root.join(SIDE_FOLDER)).unwrap();
         }
 
-        let before = files(&root);
         let elsewhere = Config {
             log_folder: folder.path().join("unmounted"),
             ..config(&root)
         };
-        let error = Store::open(elsewhere.clone()).err().unwrap().to_string();
-        assert!(
-            error.contains("there is no log in") && error.contains("storePathCommitLog"),
-            "{error}"
+        assert_refused_unchanged(
+            elsewhere.clone(),
+            &["there is no log in", "storePathCommitLog"],
         );
-        assert!(repair(elsewhere.clone(), &mut |_, _| {}).is_err());
-        assert!(files(&root) == before, "the store was changed");
+        assert_fails_with(repair_quietly(elsewhere.clone()), "there is no log in");
         assert!(!elsewhere.log_folder.exists());
-        assert_eq!(bodies(&Store::open(config(&root)).unwrap(), "A"), ["kept"]);
+        assert_eq!(bodies(&open(config(&root)), "A").len() as u64, MESSAGES);
     }
 }

@@ -1,163 +1,168 @@
-//! Writes and syncs that fail.
+//! Writes and syncs that fail, and appends that are refused.
 
 use std::io;
 use std::os::unix::fs::FileExt;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
 
-use retrorocket_service::files::load_json;
+use retrorocket_message::QueueOffset;
+use retrorocket_message::properties::Labels;
+use retrorocket_service::disk::{Change, Disk};
+use retrorocket_store::*;
 
-use super::model::{QUEUES, random_messages};
-use super::*;
+use crate::support::*;
+
+/// A disk that is full for one write or creation, when `countdown` reaches zero.
+fn briefly_full_disk(countdown: Arc<AtomicU64>) -> Disk {
+    Disk::observed(move |path, change| {
+        let needs_space = matches!(change, Change::Write { .. } | Change::Create { .. });
+        if !needs_space || countdown.fetch_sub(1, SeqCst) != 0 {
+            return Ok(());
+        }
+        // A full disk takes part of a write before it fails.
+        if let Change::Write { at, bytes } = change {
+            let file = std::fs::File::options().write(true).open(path)?;
+            file.write_all_at(&bytes[..bytes.len() * 3 / 4], at)?;
+        }
+        Err(io::ErrorKind::StorageFull.into())
+    })
+}
+
+#[track_caller]
+fn assert_holds_exactly(store: &Store, accepted: &[Message]) {
+    for queue in QUEUES {
+        let bodies = accepted
+            .iter()
+            .filter(|sent| sent.queue == queue)
+            .map(|sent| sent.body.clone());
+        let expected = (0..).map(QueueOffset::new).zip(bodies).collect();
+        assert_eq!(read_all(store, queue), expected);
+    }
+    for Message { queue, body } in accepted {
+        assert_eq!(bodies_by_offset(&find(store, queue.topic, body)).len(), 1);
+    }
+}
 
 #[test]
 fn a_refused_batch_never_appears_and_writes_resume() {
     for seed in seeds(60) {
-        println!("seed {seed}");
-        let (folder, mut random, mut serial) = (scratch(), fastrand::Rng::with_seed(seed), 0);
+        let mut generator = Generator::new(seed);
+        let folder = scratch();
         let countdown = Arc::new(AtomicU64::new(u64::MAX));
-        let left = countdown.clone();
-        let disk = Disk::observed(move |path, change| match change {
-            Change::Write { .. } | Change::Create { .. } if left.fetch_sub(1, SeqCst) == 0 => {
-                // A full disk takes part of a write before it fails.
-                if let Change::Write { at, bytes } = change {
-                    std::fs::File::options()
-                        .write(true)
-                        .open(path)?
-                        .write_all_at(&bytes[..bytes.len() * 3 / 4], at)?;
-                }
-                Err(io::ErrorKind::StorageFull.into())
-            }
-            _ => Ok(()),
-        });
-        let store = Store::open(Config {
-            disk,
+        let store = open(Config {
+            disk: briefly_full_disk(countdown.clone()),
             ..config(folder.path())
-        })
-        .unwrap();
-        let (mut accepted, mut refusals) = (Vec::new(), 0);
+        });
+        let mut accepted = Vec::new();
+        let mut refusals = 0;
         for step in 0..120 {
-            countdown.store(random.u64(..6), SeqCst);
-            let messages = random_messages(&mut random, &mut serial);
+            countdown.store(generator.random.u64(..6), SeqCst);
+            let messages = generator.messages();
             match send_all(&store, &messages) {
                 Ok(_) => accepted.extend(messages),
-                Err(error) => refusals += usize::from(matches!(error, AppendError::Unavailable(_))),
+                Err(AppendError::Unavailable(_)) => refusals += 1,
+                Err(other) => panic!("{other}"),
             }
+            // Either may fail, and must lose nothing if it does.
             _ = if step % 3 == 0 {
-                store.catch_up()
+                store.drain()
             } else {
                 store.checkpoint()
             };
         }
         countdown.store(u64::MAX, SeqCst);
-        assert!(refusals > 0 && !accepted.is_empty());
-        let compare = |store: &Store| {
-            for (topic, id) in QUEUES {
-                let expected = accepted
-                    .iter()
-                    .filter(|sent| (sent.0, sent.1) == (topic, id))
-                    .map(|sent| sent.2.clone());
-                assert_eq!(read_all(store, topic, id), (0..).zip(expected).collect());
-            }
-            accepted.iter().for_each(|(topic, _, body)| {
-                assert_eq!(bodies_by_offset(&find(store, topic, body)).len(), 1)
-            });
-        };
-        compare(&store);
+        assert!(refusals > 0);
+        assert!(!accepted.is_empty());
+
+        assert_holds_exactly(&store, &accepted);
         drop(store);
-        compare(&Store::open(config(folder.path())).unwrap());
+        assert_holds_exactly(&open(config(folder.path())), &accepted);
     }
 }
 
 #[test]
 fn a_failed_sync_is_final() {
-    let (folder, failing) = (scratch(), Arc::new(AtomicBool::new(false)));
-    let fails = failing.clone();
+    let folder = scratch();
+    let fails_next_sync = Arc::new(AtomicBool::new(false));
+    let switch = fails_next_sync.clone();
     let disk = Disk::observed(move |_, change| match change {
-        Change::Sync if fails.swap(false, SeqCst) => Err(io::Error::other("the disk is gone")),
+        Change::Sync if switch.swap(false, SeqCst) => Err(io::Error::other("the disk is gone")),
         _ => Ok(()),
     });
-    let store = Store::open(Config {
+    let store = open(Config {
         disk,
         flush: FlushPolicy::BeforeVisible,
         ..config(folder.path())
-    })
-    .unwrap();
+    });
     send(&store, "A", "one").unwrap();
-    failing.store(true, SeqCst);
-    assert!(store.sync().is_err() && store.sync().is_err() && store.close().is_err());
-    assert_eq!((store.synced_end(), bodies(&store, "A").len()), (0, 0));
-    assert!(
-        send(&store, "A", "two")
-            .unwrap_err()
-            .to_string()
-            .contains("the disk is gone")
-    );
+    fails_next_sync.store(true, SeqCst);
+    assert_fails_with(store.sync(), "the disk is gone");
+
+    assert_fails_with(store.sync(), "the disk is gone");
+    assert_fails_with(store.close(), "the disk is gone");
+    assert_fails_with(send(&store, "A", "two"), "the disk is gone");
+    assert_eq!(store.log().synced_end().get(), 0);
+    assert!(bodies(&store, "A").is_empty());
 }
 
 #[test]
 fn the_watermark_stops_and_resumes_writes() {
     let folder = scratch();
-    let store = Store::open(config(folder.path())).unwrap();
+    let store = open(config(folder.path()));
     store.tune(Tuning {
         refuse_ratio: -1.0,
         ..Tuning::default()
     });
-    store.watch_space().unwrap();
-    assert!(
-        send(&store, "A", "one")
-            .unwrap_err()
-            .to_string()
-            .contains(folder.path().to_str().unwrap())
-    );
+    store.check_space().unwrap();
+    assert_fails_with(send(&store, "A", "one"), folder.path().to_str().unwrap());
+
     store.tune(Tuning {
         refuse_ratio: 2.0,
         ..Tuning::default()
     });
-    store.watch_space().unwrap();
+    store.check_space().unwrap();
     send(&store, "A", "two").unwrap();
     assert_eq!(bodies(&store, "A"), ["two"]);
 }
 
 #[test]
-fn records_that_java_would_choke_on_are_refused() {
+fn only_the_epoch_that_leads_may_write() {
     let folder = scratch();
-    let store = Store::open(Config {
-        log_file_bytes: 60_000,
-        ..config(folder.path())
-    })
-    .unwrap();
-    let properties = format!("note\x01{}\x02", "字".repeat(12_000));
-    assert!(
-        store
-            .append_one(&draft("A", 0, ""), properties.as_bytes())
-            .unwrap_err()
-            .to_string()
-            .contains("32767")
-    );
-    assert!(
-        send(&store, "A", &format!("k {}", "x".repeat(60_000)))
-            .unwrap_err()
-            .to_string()
-            .contains("59992")
-    );
-    assert_eq!(store.log_end(), 0);
+    let store = open(config(folder.path()));
+    store.lead(EPOCH.next()).unwrap();
+    assert!(matches!(
+        send(&store, "A", "late"),
+        Err(AppendError::Deposed)
+    ));
+    assert_fails_with(store.delete_topic(EPOCH, "A"), "no longer the master");
+    store.follow();
+    assert!(matches!(
+        send(&store, "A", "late"),
+        Err(AppendError::Deposed)
+    ));
+    assert!(store.log().is_empty());
 }
 
 #[test]
-fn metadata_falls_back_to_its_backup_and_never_to_nothing() {
+fn records_that_java_would_choke_on_are_refused() {
     let folder = scratch();
-    let path = folder.path().join("numbers.json");
-    [1, 2]
-        .iter()
-        .for_each(|number| Disk::default().save(&path, &[number]).unwrap());
-    std::fs::write(&path, "[2").unwrap();
-    assert_eq!(load_json::<Vec<i32>>(&path).unwrap(), Some(vec![1]));
-    std::fs::write(folder.path().join("numbers.json.bak"), "").unwrap();
-    assert!(
-        load_json::<Vec<i32>>(&path)
-            .unwrap_err()
-            .to_string()
-            .contains("numbers.json is damaged")
+    let store = open(Config {
+        log_file_bytes: 60_000,
+        ..config(folder.path())
+    });
+    let mut batch = Batch::default();
+    let mut stage = |body: &str, properties: &str| {
+        store.stage(
+            &mut batch,
+            &draft("A", body),
+            properties.as_bytes(),
+            &Labels::default(),
+        )
+    };
+    assert_fails_with(
+        stage("", &format!("note\x01{}\x02", "字".repeat(12_000))),
+        "32767",
     );
+    assert_fails_with(stage(&"x".repeat(60_000), ""), "59992");
+    assert_eq!(batch.byte_length(), 0);
 }

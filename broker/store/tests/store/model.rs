@@ -1,248 +1,250 @@
 //! Random operations, checked against a map of lists.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::Path;
+use std::time::Duration;
 
-use retrorocket_message::record::sys_flag;
+use retrorocket_message::record::Record;
+use retrorocket_message::{LogOffset, QueueId, QueueOffset};
+use retrorocket_service::clock::FakeClock;
+use retrorocket_store::*;
 
-use super::*;
+use crate::support::*;
 
-pub(crate) const QUEUES: [(&str, u32); 4] = [("A", 0), ("A", 1), ("B", 0), ("%RETRY%g", 0)];
-
-pub(crate) fn random_messages(
-    random: &mut fastrand::Rng,
-    serial: &mut u32,
-) -> Vec<(&'static str, u32, String)> {
-    let message = |random: &mut fastrand::Rng| {
-        let (topic, queue) = random.choice(QUEUES).unwrap();
-        *serial += 1;
-        let padding = if random.u8(..8) == 0 {
-            random.usize(..1500)
-        } else {
-            random.usize(..40)
-        };
-        (topic, queue, format!("m{serial} {}", "x".repeat(padding)))
-    };
-    let (count, mut message) = (random.usize(1..8), message);
-    (0..count).map(|_| message(random)).collect()
+struct Stored {
+    log_offset: LogOffset,
+    body: String,
 }
-
-type ByOffset = BTreeMap<u64, (u64, String)>;
 
 #[derive(Default)]
 struct Model {
-    /// By queue offset: the log offset and the body.
-    queues: BTreeMap<(&'static str, u32), ByOffset>,
-    ends: BTreeMap<(&'static str, u32), u64>,
-    deleted: Vec<(&'static str, String)>,
-    open: BTreeSet<u64>,
+    queues: BTreeMap<QueueName, BTreeMap<QueueOffset, Stored>>,
+    ends: BTreeMap<QueueName, QueueOffset>,
+    deleted: Vec<Message>,
+    open_transactions: BTreeSet<LogOffset>,
 }
 
 impl Model {
-    fn compare(&self, store: &Store) {
-        for key @ (topic, id) in QUEUES {
-            let live = self
-                .queues
-                .get(&key)
-                .into_iter()
-                .flatten()
-                .filter(|(_, (at, _))| *at >= store.log_start());
-            let expected: BTreeMap<u64, String> = live
-                .map(|(offset, (_, body))| (*offset, body.clone()))
-                .collect();
-            assert_eq!(read_all(store, topic, id), expected);
-            for (offset, body) in expected.iter().step_by(5) {
-                assert_eq!(
-                    bodies_by_offset(&find(store, topic, body)),
-                    BTreeMap::from([(*offset, body.clone())])
-                );
+    fn send(&mut self, store: &Store, messages: Vec<Message>) {
+        send_all(store, &messages).unwrap();
+        for Message { queue, body } in messages {
+            let log_offset = Record::parse(&find(store, queue.topic, &body))
+                .unwrap()
+                .log_offset();
+            let end = self.ends.entry(queue).or_default();
+            self.queues
+                .entry(queue)
+                .or_default()
+                .insert(*end, Stored { log_offset, body });
+            *end += 1;
+        }
+    }
+
+    fn delete_topic(&mut self, store: &Store, topic: &str) {
+        store.delete_topic(EPOCH, topic).unwrap();
+        for (queue, mut messages) in self.queues.extract_if(.., |queue, _| queue.topic == topic) {
+            if let Some((_, last)) = messages.pop_last() {
+                self.deleted.push(Message {
+                    queue,
+                    body: last.body,
+                });
             }
         }
-        self.deleted
-            .iter()
-            .for_each(|(topic, body)| assert_eq!(find(store, topic, body), b""));
+    }
+
+    fn commit_twice(&mut self, store: &Store) {
+        let newest = self.open_transactions.pop_last();
+        if let Some(prepared) = newest.filter(|offset| *offset >= store.log().start()) {
+            commit(store, "T", prepared).unwrap();
+            assert!(matches!(
+                commit(store, "T", prepared),
+                Err(AppendError::Decided)
+            ));
+        }
+    }
+
+    fn compare(&self, store: &Store) {
+        let log_start = store.log().start();
+        for queue in QUEUES {
+            let mut expected = BTreeMap::new();
+            for (offset, stored) in self.queues.get(&queue).into_iter().flatten() {
+                if stored.log_offset >= log_start {
+                    expected.insert(*offset, stored.body.clone());
+                }
+            }
+            assert_eq!(read_all(store, queue), expected);
+            for (offset, body) in expected.into_iter().step_by(5) {
+                let found = bodies_by_offset(&find(store, queue.topic, &body));
+                assert_eq!(found, BTreeMap::from([(offset, body)]));
+            }
+        }
+        for Message { queue, body } in &self.deleted {
+            assert_eq!(find(store, queue.topic, body), b"");
+        }
+        let expected: Vec<_> = self.open_transactions.range(log_start..).copied().collect();
         assert_eq!(
-            store.open_transactions(0, 999),
-            Vec::from_iter(self.open.range(store.log_start()..).copied())
+            store.transactions().open(LogOffset::ZERO, usize::MAX),
+            expected
         );
+    }
+
+    fn reopen(&self, root: &Path) -> Store {
+        assert_checks_clean(config(root));
+        let store = open(config(root));
+        self.compare(&store);
+        store
+    }
+}
+
+fn remove_queues_if_rebuildable(root: &Path) {
+    // A queue whose records have all expired can only be rebuilt from a log that still has them.
+    let queues = root.join("consumequeue");
+    if root.join("commitlog/00000000000000000000").exists() && queues.exists() {
+        std::fs::remove_dir_all(queues).unwrap();
     }
 }
 
 #[test]
 fn random_operations_match_the_model() {
     for seed in seeds(40) {
-        println!("seed {seed}");
-        let (folder, mut random, mut model, mut serial) = (
-            scratch(),
-            fastrand::Rng::with_seed(seed),
-            Model::default(),
-            0,
-        );
-        let mut store = Store::open(config(folder.path())).unwrap();
+        let mut generator = Generator::new(seed);
+        let mut model = Model::default();
+        let folder = scratch();
+        let root = folder.path();
+        let mut store = open(config(root));
+        let has_retention = seed % 2 == 0;
         for _ in 0..150 {
-            match random.u8(..30) {
+            match generator.random.u8(..30) {
                 0 => store.checkpoint().unwrap(),
-                1 => store.catch_up().unwrap(),
-                choice @ 2..=5 => {
-                    if choice == 2 {
-                        store.close().unwrap();
-                    }
+                1 => store.drain().unwrap(),
+                2 => {
+                    close(store);
+                    store = model.reopen(root);
+                }
+                3 => {
                     drop(store);
-                    if choice == 3 && store_has_all_files(folder.path()) {
-                        std::fs::remove_dir_all(folder.path().join("consumequeue")).ok();
-                    }
-                    assert_eq!(problems(config(folder.path())), [""; 0]);
-                    store = Store::open(config(folder.path())).unwrap();
-                    model.compare(&store);
+                    remove_queues_if_rebuildable(root);
+                    store = model.reopen(root);
                 }
-                6 => {
-                    store.delete_topic("A").unwrap();
-                    let lives =
-                        [0, 1].map(|id| model.queues.remove(&("A", id)).unwrap_or_default());
-                    model.deleted.extend(
-                        lives
-                            .iter()
-                            .filter_map(|life| Some(("A", life.values().last()?.1.clone()))),
-                    );
+                4 | 5 => {
+                    drop(store);
+                    store = model.reopen(root);
                 }
-                7 if seed % 2 == 0 => {
+                6 => model.delete_topic(&store, "A"),
+                7 if has_retention => {
                     store.tune(Tuning {
                         force_ratio: Some(-1.0),
                         ..Tuning::default()
                     });
-                    store.retire(jiff::Zoned::now()).unwrap();
+                    store.delete_expired().unwrap();
                 }
                 8 => {
-                    let end = store
-                        .append_one(
-                            &Draft {
-                                sys_flag: sys_flag::PREPARED,
-                                ..draft("T", 0, "half")
-                            },
-                            b"",
-                        )
-                        .unwrap();
-                    model.open.insert(end - 96);
+                    model.open_transactions.insert(prepare(&store, "T", "half"));
                 }
-                9 => {
-                    let Some(prepared_offset) =
-                        model.open.pop_last().filter(|at| *at >= store.log_start())
-                    else {
-                        continue;
-                    };
-                    let decision = Draft {
-                        sys_flag: sys_flag::COMMITTED,
-                        prepared_offset,
-                        ..draft("T", 0, "half")
-                    };
-                    store.append_one(&decision, b"").unwrap();
-                    assert!(matches!(
-                        store.append_one(&decision, b""),
-                        Err(AppendError::Decided)
-                    ));
-                }
-                _ => {
-                    let messages = random_messages(&mut random, &mut serial);
-                    send_all(&store, &messages).unwrap();
-                    for (topic, id, body) in messages {
-                        let at = Record::parse(&find(&store, topic, &body))
-                            .unwrap()
-                            .log_offset();
-                        let end = model.ends.entry((topic, id)).or_default();
-                        model
-                            .queues
-                            .entry((topic, id))
-                            .or_default()
-                            .insert(*end, (at, body));
-                        *end += 1;
-                    }
-                }
+                9 => model.commit_twice(&store),
+                _ => model.send(&store, generator.messages()),
             }
         }
         model.compare(&store);
     }
 }
 
-/// A queue whose records have all expired can only be rebuilt from a log that still has them.
-fn store_has_all_files(root: &Path) -> bool {
-    root.join("commitlog/00000000000000000000").exists()
-}
-
 #[test]
-fn a_replica_ends_up_with_the_same_messages() {
-    let (folders, mut random, mut serial) =
-        ([scratch(), scratch()], fastrand::Rng::with_seed(1), 0);
-    let master = Store::open(config(folders[0].path())).unwrap();
-    (0..60)
-        .for_each(|_| _ = send_all(&master, &random_messages(&mut random, &mut serial)).unwrap());
-    let replica = Store::open(Config {
+fn a_follower_ends_up_with_the_same_messages() {
+    let mut generator = Generator::new(1);
+    let master_folder = scratch();
+    let master = open(config(master_folder.path()));
+    for _ in 0..60 {
+        send_all(&master, &generator.messages()).unwrap();
+    }
+
+    let follower_folder = scratch();
+    let follower = Store::open(Config {
         is_replica: true,
-        ..config(folders[1].path())
+        ..config(follower_folder.path())
     })
     .unwrap();
-    let mut pending = Vec::new();
-    while replica.log_end() < master.log_end() {
+    let mut received = Vec::new();
+    while follower.log().end() < master.log().end() {
+        let next = follower.log().end() + received.len() as u64;
         master
-            .copy_log(
-                replica.log_end() + pending.len() as u64,
-                random.usize(1..700),
-                &mut pending,
-            )
+            .log()
+            .copy(next, generator.random.usize(1..700), &mut received)
             .unwrap();
-        pending.drain(..replica.append_copied(replica.log_end(), &pending).unwrap());
+        let stored = follower
+            .append_copied(follower.log().end(), &received)
+            .unwrap();
+        received.drain(..stored);
     }
-    QUEUES.iter().for_each(|&(topic, id)| {
-        assert_eq!(read_all(&replica, topic, id), read_all(&master, topic, id))
-    });
-    let refusal = replica
-        .append_copied(replica.log_end(), &[7; 100])
-        .unwrap_err()
-        .to_string();
-    assert!(refusal.contains("magic"), "{refusal}");
+    for queue in QUEUES {
+        assert_eq!(read_all(&follower, queue), read_all(&master, queue));
+    }
+    assert_fails_with(
+        follower.append_copied(follower.log().end(), &[7; 100]),
+        "magic",
+    );
 }
 
 #[test]
 fn retention_waits_for_age_and_hour_and_keeps_the_queues_position() {
+    const HOUR: Duration = Duration::from_secs(3600);
     let folder = scratch();
-    let store = Store::open(config(folder.path())).unwrap();
+    let time = FakeClock::default();
+    let store = open(Config {
+        clock: time.clock(),
+        ..config(folder.path())
+    });
     send(&store, "Old", "first").unwrap();
-    (0..100).for_each(|n| _ = send(&store, "A", &format!("m{n}")).unwrap());
+    for number in 0..100 {
+        send(&store, "A", &format!("m{number}")).unwrap();
+    }
     store.checkpoint().unwrap();
-    let later =
-        |hours: i64| jiff::Zoned::now().saturating_add(jiff::SignedDuration::from_hours(hours));
-    let keep_for = std::time::Duration::from_secs(48 * 3600);
+    let hour_after = |hours: u32| {
+        time.clock()
+            .local_time()
+            .saturating_add(HOUR * hours)
+            .hour()
+    };
+    let delete_hours = vec![hour_after(24), hour_after(72)];
     store.tune(Tuning {
-        keep_for,
-        delete_hours: vec![later(24).hour(), later(72).hour()],
+        keep_for: HOUR * 48,
+        delete_hours,
         ..Tuning::default()
     });
-    for (hours, start) in [(24, 0), (60, 0), (72, 8002)] {
-        store.retire(later(hours)).unwrap();
-        assert_eq!(store.log_start(), start, "after {hours} hours");
-    }
-    store.close().unwrap();
-    drop(store);
+    let log_start_after = |hours: u32| {
+        time.advance(HOUR * hours);
+        store.delete_expired().unwrap();
+        store.log().start().get()
+    };
     assert_eq!(
-        Store::open(config(folder.path()))
-            .unwrap()
-            .queue("Old", 0)
-            .range(),
-        1..1
+        log_start_after(24),
+        0,
+        "it is the hour, but nothing has expired"
     );
+    assert_eq!(
+        log_start_after(36),
+        0,
+        "files have expired, but it is not the hour"
+    );
+    assert_eq!(log_start_after(12), 2 * LOG_FILE_BYTES);
+
+    close(store);
+    let range = open(config(folder.path()))
+        .queues()
+        .range("Old", QueueId::ZERO);
+    assert_eq!(range, QueueOffset::new(1)..QueueOffset::new(1));
 }
 
 #[test]
 fn unsynced_messages_are_invisible_under_sync_flush() {
     let folder = scratch();
-    let store = Store::open(Config {
+    let store = open(Config {
         flush: FlushPolicy::BeforeVisible,
         ..config(folder.path())
-    })
-    .unwrap();
+    });
     send(&store, "A", "one").unwrap();
-    assert_eq!(
-        (bodies(&store, "A").len(), find(&store, "A", "one").len()),
-        (0, 0)
-    );
+    assert!(bodies(&store, "A").is_empty());
+    assert!(find(&store, "A", "one").is_empty());
     store.sync().unwrap();
     assert_eq!(bodies(&store, "A"), ["one"]);
 }
@@ -250,12 +252,9 @@ fn unsynced_messages_are_invisible_under_sync_flush() {
 #[test]
 fn colliding_key_hashes_are_told_apart() {
     let folder = scratch();
-    let store = Store::open(config(folder.path())).unwrap();
-    ["Aa", "BB"]
-        .iter()
-        .for_each(|key| _ = send(&store, "A", key).unwrap());
-    assert_eq!(
-        Vec::from_iter(bodies_by_offset(&find(&store, "A", "Aa")).into_values()),
-        ["Aa"]
-    );
+    let store = open(config(folder.path()));
+    send(&store, "A", "Aa").unwrap();
+    send(&store, "A", "BB").unwrap();
+    let found = bodies_by_offset(&find(&store, "A", "Aa"));
+    assert_eq!(Vec::from_iter(found.into_values()), ["Aa"]);
 }

@@ -1,91 +1,181 @@
-//! The promises, in terms of what clients were told.
+//! The promises of failover, in terms of what clients were told:
+//!
+//! - An acknowledged message is never lost, and no other is acknowledged at its offset.
+//! - A message that consumers were shown is never withdrawn, unless its only copy was lost.
+//! - Two consumers never trust the queue lock at once, unless its only copy was lost.
+//! - Once the faults are over, all replicas get back in sync and have the same log.
 
 use std::collections::BTreeMap;
+use std::fmt;
+use std::ops::AddAssign;
 use std::time::{Duration, Instant};
 
-/// How long a consumer trusts a lock that it was granted.
+use retrorocket_message::{Epoch, LogOffset};
+
+use crate::disk::Log;
+use crate::ids::{ClientId, Message};
+
+/// A consumer trusts a granted lock for this long, counted from when it asked.
 const LOCK_TRUST: Duration = Duration::from_secs(4);
 
-#[derive(Default)]
+/// Counts what happened in one history or more.
+#[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Tally {
-    pub(crate) acknowledged: usize,
-    pub(crate) elections: usize,
-    pub(crate) lossy_elections: usize,
-    pub(crate) grants: usize,
+    pub(crate) acknowledged: u64,
+    pub(crate) elections: u64,
+    pub(crate) lossy_elections: u64,
+    pub(crate) lock_grants: u64,
+}
+
+impl AddAssign for Tally {
+    fn add_assign(&mut self, other: Self) {
+        self.acknowledged += other.acknowledged;
+        self.elections += other.elections;
+        self.lossy_elections += other.lossy_elections;
+        self.lock_grants += other.lock_grants;
+    }
+}
+
+/// A broken promise.
+#[derive(Clone, Copy)]
+pub(crate) enum Violation {
+    AcknowledgedTwice(LogOffset),
+    Withdrawn(LogOffset),
+    TwoLockOwners,
+    Lost(LogOffset),
+    NotInSync,
+    LogsDiffer,
+}
+
+impl fmt::Display for Violation {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::AcknowledgedTwice(offset) => {
+                write!(out, "offset {offset} was acknowledged twice")
+            }
+            Self::Withdrawn(offset) => write!(out, "offset {offset} was shown and then withdrawn"),
+            Self::TwoLockOwners => write!(out, "the queue has two owners"),
+            Self::Lost(offset) => write!(out, "the message at {offset} is lost"),
+            Self::NotInSync => write!(out, "the replicas did not all get back in sync"),
+            Self::LogsDiffer => write!(out, "the logs differ"),
+        }
+    }
+}
+
+pub(crate) struct Election {
+    pub(crate) epoch: Epoch,
+    /// The new roster admits that its master may lack messages.
+    pub(crate) is_lossy: bool,
+    /// No member of the previous in-sync set was clean.
+    pub(crate) has_every_member_crashed: bool,
+}
+
+/// The state of a history after its last tick.
+pub(crate) struct FinalState<'a> {
+    pub(crate) logs: Vec<&'a Log>,
+    pub(crate) are_all_in_sync: bool,
+}
+
+/// The lock as its owner sees it.
+#[derive(Clone, Copy)]
+struct TrustedLock {
+    owner: ClientId,
+    until: Instant,
 }
 
 #[derive(Default)]
 pub(crate) struct Checker {
-    acknowledged: BTreeMap<usize, u64>,
-    seen: BTreeMap<usize, u64>,
-    /// The epoch of the last election that may have cut single copies. Older replicas may still show those.
-    lossy_epoch: u64,
-    owner: Option<(u8, Instant)>,
-    pub(crate) tally: Tally,
-    pub(crate) broken: Option<String>,
+    acknowledged: BTreeMap<LogOffset, Message>,
+    shown: BTreeMap<LogOffset, Message>,
+    /// This is the epoch of the last election that may have lost single copies. Replicas in older
+    /// epochs may still show those messages.
+    lossy_epoch: Epoch,
+    lock: Option<TrustedLock>,
+    tally: Tally,
+    first_violation: Option<Violation>,
 }
 
 impl Checker {
-    fn require(&mut self, holds: bool, promise: impl FnOnce() -> String) {
-        if !holds {
-            self.broken.get_or_insert_with(promise);
-        }
+    pub(crate) fn tally(&self) -> Tally {
+        self.tally
     }
 
-    pub(crate) fn acknowledged(&mut self, offset: usize, message: u64) {
+    pub(crate) fn violation(&self) -> Option<Violation> {
+        self.first_violation
+    }
+
+    fn record_violation(&mut self, violation: Violation) {
+        self.first_violation.get_or_insert(violation);
+    }
+
+    pub(crate) fn record_acknowledged(&mut self, offset: LogOffset, message: Message) {
         self.tally.acknowledged += 1;
         let earlier = self.acknowledged.insert(offset, message);
-        self.require(earlier.is_none(), || {
-            format!("offset {offset} was acknowledged twice")
-        });
-    }
-
-    pub(crate) fn seen(&mut self, epoch: u64, offset: usize, message: u64) {
-        if epoch >= self.lossy_epoch {
-            let earlier = self.seen.insert(offset, message);
-            self.require(earlier.is_none_or(|it| it == message), || {
-                format!("offset {offset} was seen and then withdrawn")
-            });
+        if earlier.is_some() {
+            self.record_violation(Violation::AcknowledgedTwice(offset));
         }
     }
 
-    /// Only the loss of the one copy excuses a withdrawal, or a lock that was forgotten.
-    pub(crate) fn elected(&mut self, epoch: u64, is_lossy: bool, was_last_member_harmed: bool) {
+    pub(crate) fn record_shown(&mut self, epoch: Epoch, offset: LogOffset, message: Message) {
+        if epoch < self.lossy_epoch {
+            return;
+        }
+        let earlier = self.shown.insert(offset, message);
+        if earlier.is_some_and(|earlier| earlier != message) {
+            self.record_violation(Violation::Withdrawn(offset));
+        }
+    }
+
+    /// Only a crash of every member excuses a withdrawn message or a forgotten lock.
+    pub(crate) fn record_election(&mut self, election: Election) {
         self.tally.elections += 1;
-        if is_lossy && was_last_member_harmed {
+        if election.is_lossy && election.has_every_member_crashed {
             self.tally.lossy_elections += 1;
-            (self.lossy_epoch, self.owner) = (epoch, None);
-            self.seen.clear();
+            self.lossy_epoch = election.epoch;
+            self.lock = None;
+            self.shown.clear();
         }
     }
 
-    pub(crate) fn granted(&mut self, client: u8, asked_at: Instant, now: Instant) {
-        self.tally.grants += 1;
-        if now < asked_at + LOCK_TRUST {
-            let is_free = self
-                .owner
-                .is_none_or(|(owner, until)| owner == client || until <= now);
-            self.require(is_free, || "the queue has two owners".into());
-            self.owner = Some((client, asked_at + LOCK_TRUST));
+    pub(crate) fn record_lock_grant(&mut self, client: ClientId, asked_at: Instant, now: Instant) {
+        self.tally.lock_grants += 1;
+        let until = asked_at + LOCK_TRUST;
+        if until <= now {
+            // The grant came so late that the consumer does not use it.
+            return;
+        }
+        let has_other_owner = self
+            .lock
+            .is_some_and(|lock| lock.owner != client && now < lock.until);
+        if has_other_owner {
+            self.record_violation(Violation::TwoLockOwners);
+        }
+        self.lock = Some(TrustedLock {
+            owner: client,
+            until,
+        });
+    }
+
+    pub(crate) fn check_final_state(&mut self, state: FinalState<'_>) {
+        let first_log = state.logs[0];
+        if let Some(offset) = self.first_missing_from(first_log) {
+            self.record_violation(Violation::Lost(offset));
+        }
+        if !state.are_all_in_sync {
+            self.record_violation(Violation::NotInSync);
+        }
+        if state.logs.iter().any(|log| *log != first_log) {
+            self.record_violation(Violation::LogsDiffer);
         }
     }
 
-    /// Once all faults are over.
-    pub(crate) fn finish(&mut self, logs: &[&[u64]], has_recovered: bool) {
-        let lost = self
-            .acknowledged
-            .iter()
-            .chain(&self.seen)
-            .find(|(offset, message)| logs[0].get(**offset) != Some(message));
-        let lost = lost.map(|(offset, _)| *offset);
-        self.require(lost.is_none(), || {
-            format!("the message at {lost:?} is lost")
-        });
-        self.require(has_recovered, || {
-            "the replicas did not all get back in sync".into()
-        });
-        self.require(logs.iter().all(|log| *log == logs[0]), || {
-            "the logs differ".into()
-        });
+    /// Finds a message that was acknowledged or shown, and that `log` does not have at its offset.
+    fn first_missing_from(&self, log: &Log) -> Option<LogOffset> {
+        for (&offset, &message) in self.acknowledged.iter().chain(&self.shown) {
+            if log.get(offset) != Some(message) {
+                return Some(offset);
+            }
+        }
+        None
     }
 }

@@ -1,357 +1,293 @@
-//! A broker as far as failover goes. Its log holds one number for each message.
+//! One run of a broker's process, as far as failover goes.
 
-use std::collections::BTreeMap;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
-use retrorocket_failover::{
-    Duty, History, Leadership, Link, Position, Report, Roster, StoreId, Verdict, Wish,
-};
+use retrorocket_failover::{Duty, History, Position, Report, Roster, RunId};
+use retrorocket_message::{Epoch, LogOffset, StoreId};
 
 use crate::checker::Checker;
-use crate::world::Sabotage;
+use crate::disk::Disk;
+use crate::ids::{ClientId, HostIndex, Message, StreamId};
+use crate::master::Master;
+use crate::packet::{Hello, NO_SERIAL, Packet, Update};
+use crate::sabotage::Sabotage;
 
-const LOCK_LEASE: Duration = Duration::from_secs(8);
-
-/// What passes over one connection from a follower to a master, and back.
-#[derive(Clone)]
-pub(crate) enum Packet {
-    Hello {
-        store: StoreId,
-        epoch: u64,
-    },
-    Welcome(History),
-    Acknowledge(Position),
-    Update {
-        offset: usize,
-        messages: Vec<u64>,
-        serial: u64,
-        owner: Option<u8>,
-        visible: u64,
-        whole_at: u64,
-    },
-}
-
-/// What outlives a process.
-#[derive(Clone, Default)]
-pub(crate) struct Disk {
-    pub(crate) store: StoreId,
-    pub(crate) log: Vec<u64>,
-    pub(crate) synced: usize,
-    pub(crate) history: History,
-    pub(crate) is_clean: bool,
-    /// Saved by a clean stop only.
-    pub(crate) owner: Option<u8>,
-}
-
-pub(crate) struct Master {
-    pub(crate) leadership: Leadership,
-    /// By connection: the link, and the end that the follower is to reach next.
-    feeds: BTreeMap<u64, (Link, u64)>,
-    sends: Vec<usize>,
-    grants: Vec<(u8, Instant, Position)>,
-    lock_renewed: Instant,
-    serial: u64,
+/// The follower's end of a stream.
+struct Upstream {
+    stream: StreamId,
+    /// This is none until the master's `Welcome` has arrived.
+    master_history: Option<History>,
 }
 
 pub(crate) struct Replica {
     pub(crate) disk: Disk,
-    pub(crate) run: u64,
-    pub(crate) roster: Roster,
-    pub(crate) master: Option<Master>,
-    /// The connection to the master, and its history once that has arrived.
-    pub(crate) following: Option<(u64, Option<History>)>,
-    pub(crate) handing_over: bool,
-    visible: usize,
+    pub(crate) run: RunId,
+    /// This is the latest roster that the replica has seen.
+    roster: Roster,
+    master: Option<Master>,
+    upstream: Option<Upstream>,
+    /// Consumers have been shown the log up to this offset.
+    visible_end: LogOffset,
     sabotage: Sabotage,
 }
 
 impl Replica {
-    pub(crate) fn start(disk: Disk, run: u64, sabotage: Sabotage) -> Self {
-        let disk = Disk {
-            history: disk.history.up_to(disk.log.len() as u64),
-            ..disk
-        };
+    pub(crate) fn start(mut disk: Disk, run: RunId, sabotage: Sabotage) -> Self {
+        disk.history = disk.history.up_to(disk.log.end());
         Self {
             disk,
             run,
             roster: Roster::default(),
             master: None,
-            following: None,
-            handing_over: false,
-            visible: 0,
+            upstream: None,
+            visible_end: LogOffset::ZERO,
             sabotage,
         }
     }
 
-    fn end(&self) -> u64 {
-        self.disk.log.len() as u64
-    }
-
-    fn position(&self) -> Position {
-        Position {
-            log_end: self.end(),
-            serial: self.master.as_ref().map_or(0, |master| master.serial),
-        }
-    }
-
-    pub(crate) fn duty(&self) -> Duty {
+    fn duty(&self) -> Duty {
         self.roster
             .duty(self.disk.store, self.run, &self.disk.history)
     }
 
-    fn save_history(&mut self, history: History) {
-        if history != self.disk.history {
-            (self.disk.synced, self.disk.history) = (self.disk.log.len(), history);
-        }
-    }
-
-    pub(crate) fn report(&mut self, address: usize, now: Instant) -> Report {
-        let own = self.position();
-        let wish = self.master.as_mut().and_then(|Master { leadership, .. }| {
-            let successor = leadership
-                .successor(None, own)
-                .filter(|_| self.handing_over);
-            leadership
-                .wish(now)
-                .or(successor.map(|store| (self.roster.version, Wish::HandOver(store))))
-        });
-        if let (Sabotage::WaitForLeaver, Some((version, Wish::InSync(set))), Some(master)) =
-            (self.sabotage, &wish, &mut self.master)
-        {
-            master.leadership.adopt(&Roster {
-                version: version + 1,
-                in_sync: set.clone(),
-                ..self.roster.clone()
-            });
-        }
+    pub(crate) fn report(&mut self, host: HostIndex, now: Instant) -> Report {
+        let proposal = match &mut self.master {
+            Some(master) => master.propose(&self.roster, &self.disk.log, now),
+            None => None,
+        };
         Report {
             store: self.disk.store,
             run: self.run,
-            address: address.to_string(),
-            is_clean: self.disk.is_clean || self.sabotage == Sabotage::Cleanliness,
-            may_found: true,
+            address: host.to_string(),
+            stream_address: String::new(),
+            is_clean: self.disk.is_clean || self.sabotage == Sabotage::HideCrash,
+            may_be_first_master: true,
             roster_version: self.roster.version,
             log_epoch: self.disk.history.epoch(),
-            log_end: self.end(),
-            wish,
-            ..Report::default()
+            log_end: self.disk.log.end(),
+            proposal,
         }
     }
 
-    pub(crate) fn learn(&mut self, roster: Roster, now: Instant) {
+    pub(crate) fn receive_roster(&mut self, roster: Roster, now: Instant) {
         if !roster.supersedes(&self.roster) {
             return;
         }
-        let is_new_epoch = roster.epoch != self.roster.epoch;
+        if roster.epoch != self.roster.epoch {
+            self.leave_epoch();
+        }
         self.roster = roster;
-        if is_new_epoch {
-            (self.master, self.handing_over) = (None, false);
-            self.following
-                .take_if(|_| self.sabotage != Sabotage::Fencing);
-        }
-        match &mut self.master {
-            Some(master) => master.leadership.adopt(&self.roster),
-            None if self
-                .roster
-                .duty(self.disk.store, self.run, &self.disk.history)
-                == Duty::Lead =>
-            {
-                self.save_history(self.disk.history.begin(self.roster.epoch, self.end()));
-                self.disk.is_clean = true;
-                let (leadership, (feeds, sends, grants)) = (
-                    Leadership::new(&self.roster, self.end(), now),
-                    Default::default(),
-                );
-                self.master = Some(Master {
-                    leadership,
-                    feeds,
-                    sends,
-                    grants,
-                    lock_renewed: now,
-                    serial: 1,
-                });
-            }
-            None => {}
+        if let Some(master) = &mut self.master {
+            master.adopt(&self.roster);
+        } else if self.duty() == Duty::Lead {
+            self.become_master(now);
         }
     }
 
-    /// Tells clients what they may now be told.
-    pub(crate) fn settle(&mut self, checker: &mut Checker, now: Instant) {
-        let (own, log) = (self.position(), &self.disk.log);
-        if let Some(Master {
-            leadership,
-            sends,
-            grants,
-            ..
-        }) = &mut self.master
-        {
-            if leadership.visible_end().is_none() {
-                leadership.note_alone_until(own);
-            }
-            let shown = std::mem::replace(
-                &mut self.visible,
-                leadership.visible_end().unwrap_or(own.log_end) as usize,
-            );
-            self.visible = self.visible.max(shown);
-            (shown..self.visible)
-                .for_each(|offset| checker.seen(leadership.epoch, offset, log[offset]));
-            sends.retain(|offset| {
-                let verdict = leadership.verdict(Position {
-                    log_end: *offset as u64 + 1,
-                    serial: 0,
-                });
-                if verdict == Verdict::Replicated {
-                    checker.acknowledged(*offset, log[*offset]);
-                }
-                verdict == Verdict::Pending
-            });
-            let is_due = |position| {
-                self.sabotage == Sabotage::LockBarrier
-                    || leadership.verdict(position) != Verdict::Pending
-            };
-            grants
-                .extract_if(.., |grant| is_due(grant.2))
-                .for_each(|(client, asked_at, _)| checker.granted(client, asked_at, now));
+    fn leave_epoch(&mut self) {
+        self.master = None;
+        if self.sabotage != Sabotage::SkipFencing {
+            self.upstream = None;
         }
     }
 
-    pub(crate) fn send(&mut self, message: u64) {
-        if let Some(master) = self.master.as_mut().filter(|_| !self.handing_over) {
-            master.sends.push(self.disk.log.len());
-            self.disk.log.push(message);
+    fn become_master(&mut self, now: Instant) {
+        let start = self.disk.log.end();
+        let history = self.disk.history.with_epoch(self.roster.epoch, start);
+        self.disk.save_history(history);
+        self.disk.is_clean = true;
+        self.master = Some(Master::new(&self.roster, start, self.sabotage, now));
+    }
+
+    pub(crate) fn accept_send(&mut self, message: Message) {
+        if let Some(master) = &mut self.master {
+            master.accept_send(message, &mut self.disk.log);
         }
     }
 
-    pub(crate) fn lock(&mut self, client: u8, now: Instant) {
-        let log_end = self.end();
-        let Some(master) = self.master.as_mut().filter(|_| !self.handing_over) else {
+    pub(crate) fn accept_lock_request(&mut self, client: ClientId, now: Instant) {
+        if let Some(master) = &mut self.master {
+            master.accept_lock_request(client, &mut self.disk, now);
+        }
+    }
+
+    pub(crate) fn begin_handover(&mut self) {
+        if let Some(master) = &mut self.master {
+            master.is_handing_over = true;
+        }
+    }
+
+    pub(crate) fn cancel_handover(&mut self) {
+        if let Some(master) = &mut self.master {
+            master.is_handing_over = false;
+        }
+    }
+
+    /// A master shows, acknowledges and grants whatever has become safe.
+    pub(crate) fn answer_clients(&mut self, checker: &mut Checker, now: Instant) {
+        self.show_safe_messages(checker);
+        if let Some(master) = &mut self.master {
+            master.answer_sends(&self.disk.log, checker);
+            master.answer_lock_requests(checker, now);
+        }
+    }
+
+    fn show_safe_messages(&mut self, checker: &mut Checker) {
+        let Some(master) = &mut self.master else {
             return;
         };
-        if self.disk.owner.is_none_or(|owner| owner == client)
-            || now - master.lock_renewed > LOCK_LEASE
-        {
-            (self.disk.owner, master.lock_renewed, master.serial) =
-                (Some(client), now, master.serial + 1);
-            master.grants.push((
-                client,
-                now,
-                Position {
-                    log_end,
-                    serial: master.serial,
-                },
-            ));
+        let end = master.advance_visible_end(&self.disk.log);
+        let epoch = master.epoch();
+        self.show_up_to(end, epoch, checker);
+    }
+
+    fn show_up_to(&mut self, end: LogOffset, epoch: Epoch, checker: &mut Checker) {
+        while self.visible_end < end {
+            let offset = self.visible_end;
+            checker.record_shown(epoch, offset, self.disk.log[offset]);
+            self.visible_end += 1;
         }
     }
 
-    pub(crate) fn hang_up(&mut self, connection: u64) {
-        self.following
-            .take_if(|following| following.0 == connection);
+    /// Returns the host of the master, if this replica should follow one and knows its address.
+    pub(crate) fn host_to_follow(&self) -> Option<HostIndex> {
+        let Duty::Follow(master) = self.duty() else {
+            return None;
+        };
+        self.host_of(master)
+    }
+
+    fn host_of(&self, store: StoreId) -> Option<HostIndex> {
+        let address = self.roster.address_of(store)?;
+        Some(address.parse().expect("an address is a host's index"))
+    }
+
+    pub(crate) fn stream_to_master(&self) -> Option<StreamId> {
+        Some(self.upstream.as_ref()?.stream)
+    }
+
+    /// Starts to follow over a new stream, and returns the first packet to send on it.
+    pub(crate) fn connect(&mut self, stream: StreamId) -> Packet {
+        self.upstream = Some(Upstream {
+            stream,
+            master_history: None,
+        });
+        Packet::Hello(Hello {
+            store: self.disk.store,
+            epoch: self.roster.epoch,
+        })
+    }
+
+    pub(crate) fn disconnect(&mut self, stream: StreamId) {
+        if self.stream_to_master() == Some(stream) {
+            self.upstream = None;
+        }
         if let Some(master) = &mut self.master {
-            master
-                .feeds
-                .remove(&connection)
-                .into_iter()
-                .for_each(|(link, _)| master.leadership.disconnect(link));
+            master.disconnect(stream);
         }
     }
 
-    /// The answer, or none to close the connection.
-    pub(crate) fn receive(
+    /// Returns the answer, or none if the stream is to be closed.
+    pub(crate) fn receive_packet(
         &mut self,
-        connection: u64,
+        stream: StreamId,
         packet: Packet,
         checker: &mut Checker,
         now: Instant,
     ) -> Option<Packet> {
-        let end = self.end();
         match packet {
-            Packet::Hello { store, epoch } => {
-                let master = self
-                    .master
-                    .as_mut()
-                    .filter(|master| master.leadership.epoch == epoch)?;
-                master
-                    .feeds
-                    .insert(connection, (master.leadership.connect(store, now), end));
-                Some(Packet::Welcome(self.disk.history.clone()))
-            }
-            Packet::Acknowledge(position) => {
-                let Master {
-                    leadership,
-                    feeds,
-                    serial,
-                    ..
-                } = self.master.as_mut()?;
-                let (link, goal) = feeds.get_mut(&connection)?;
-                let is_caught_up = position.log_end >= *goal && position.serial > 0;
-                *goal = if is_caught_up { end } else { *goal };
-                leadership
-                    .acknowledge(*link, position, is_caught_up, now)
-                    .then_some(())?;
-                let (offset, stop) = (
-                    position.log_end.min(end),
-                    end.min(self.disk.history.next_start(position.log_end)),
-                );
-                Some(Packet::Update {
-                    offset: offset as usize,
-                    messages: self.disk.log[offset as usize..stop as usize]
-                        .iter()
-                        .copied()
-                        .take(12)
-                        .collect(),
-                    serial: *serial,
-                    owner: self.disk.owner,
-                    visible: self.visible as u64,
-                    whole_at: leadership.whole_at(),
-                })
-            }
-            Packet::Welcome(masters) => {
-                self.following
-                    .as_mut()
-                    .filter(|following| following.0 == connection)?
-                    .1 = Some(masters.clone());
-                let shared = self.disk.history.shared_end(end, &masters)? as usize;
-                if shared < self.disk.log.len() && self.sabotage != Sabotage::Cut {
-                    self.disk.log.truncate(shared);
-                    (self.disk.synced, self.visible) = (shared, self.visible.min(shared));
-                }
-                self.save_history(masters.up_to(self.end()));
-                Some(Packet::Acknowledge(Position {
-                    log_end: self.end(),
-                    serial: 0,
-                }))
-            }
-            Packet::Update {
-                offset,
-                messages,
-                serial,
-                owner,
-                visible,
-                whole_at,
-            } => {
-                let masters = self
-                    .following
-                    .clone()
-                    .filter(|following| following.0 == connection)?
-                    .1?;
-                if self.master.is_none() {
-                    self.disk
-                        .log
-                        .extend(messages.iter().skip(self.disk.log.len() - offset));
-                    self.save_history(masters.up_to(self.end()));
-                    self.disk.owner = owner;
-                    self.disk.is_clean |= self.end() >= whole_at;
-                    let shown = self.visible;
-                    self.visible = shown.max(visible.min(self.end()) as usize);
-                    (shown..self.visible).for_each(|offset| {
-                        checker.seen(masters.epoch(), offset, self.disk.log[offset])
-                    });
-                }
-                Some(Packet::Acknowledge(Position {
-                    log_end: (offset + messages.len()) as u64,
-                    serial,
-                }))
-            }
+            Packet::Hello(hello) => self.receive_hello(stream, hello, now),
+            Packet::Welcome(master_history) => self.receive_welcome(stream, master_history),
+            Packet::Acknowledge(position) => self.receive_acknowledgement(stream, position, now),
+            Packet::Update(update) => self.receive_update(stream, update, checker),
+        }
+    }
+
+    fn receive_hello(&mut self, stream: StreamId, hello: Hello, now: Instant) -> Option<Packet> {
+        let master = self.master.as_mut()?;
+        if master.epoch() != hello.epoch {
+            return None;
+        }
+        master.connect(stream, hello.store, &self.disk.log, now);
+        Some(Packet::Welcome(self.disk.history.clone()))
+    }
+
+    fn receive_acknowledgement(
+        &mut self,
+        stream: StreamId,
+        position: Position,
+        now: Instant,
+    ) -> Option<Packet> {
+        let master = self.master.as_mut()?;
+        let is_current = master.acknowledge(stream, position, &self.disk.log, now);
+        if !is_current {
+            return None;
+        }
+        let update = master.update(position.log_end, &self.disk, self.visible_end);
+        Some(Packet::Update(update))
+    }
+
+    /// Returns none if the replica does not follow over this stream.
+    fn upstream_on(&mut self, stream: StreamId) -> Option<&mut Upstream> {
+        self.upstream
+            .as_mut()
+            .filter(|upstream| upstream.stream == stream)
+    }
+
+    fn receive_welcome(&mut self, stream: StreamId, master_history: History) -> Option<Packet> {
+        let upstream = self.upstream_on(stream)?;
+        upstream.master_history = Some(master_history.clone());
+
+        let own_end = self.disk.log.end();
+        let shared_end = self.disk.history.shared_end(own_end, &master_history)?;
+        if shared_end < own_end && self.sabotage != Sabotage::SkipTruncation {
+            self.truncate(shared_end);
+        }
+        self.copy_history(&master_history);
+        Some(Packet::Acknowledge(Position {
+            log_end: self.disk.log.end(),
+            serial: NO_SERIAL,
+        }))
+    }
+
+    fn truncate(&mut self, end: LogOffset) {
+        self.disk.log.truncate(end);
+        self.disk.sync();
+        self.visible_end = self.visible_end.min(end);
+    }
+
+    /// Saves as much of the master's history as this replica's log has reached.
+    fn copy_history(&mut self, master_history: &History) {
+        let history = master_history.up_to(self.disk.log.end());
+        self.disk.save_history(history);
+    }
+
+    fn receive_update(
+        &mut self,
+        stream: StreamId,
+        update: Update,
+        checker: &mut Checker,
+    ) -> Option<Packet> {
+        let master_history = self.upstream_on(stream)?.master_history.clone()?;
+        // A master still has a stream to the old master only if fencing is skipped. It then
+        // acknowledges messages that it does not store.
+        if self.master.is_none() {
+            self.store_update(&update, &master_history);
+            let visible_end = update.visible_end.min(self.disk.log.end());
+            self.show_up_to(visible_end, master_history.epoch(), checker);
+        }
+        Some(Packet::Acknowledge(Position {
+            log_end: update.start + update.messages.len() as u64,
+            serial: update.serial,
+        }))
+    }
+
+    fn store_update(&mut self, update: &Update, master_history: &History) {
+        self.disk.log.append_missing(update.start, &update.messages);
+        self.copy_history(master_history);
+        self.disk.lock_owner = update.lock_owner;
+        if self.disk.log.end() >= update.required_end {
+            self.disk.is_clean = true;
         }
     }
 }

@@ -1,431 +1,348 @@
-//! Replicas, a controller, a network that delays and drops, and the faults that befall them.
+//! Hosts and a controller, joined by a network that delays and drops, and moved on tick by tick.
 
-use std::collections::{BTreeMap, BTreeSet};
-use std::time::{Duration, Instant};
+use std::collections::BTreeSet;
+use std::ops::Range;
 
 use fastrand::Rng;
-use retrorocket_failover::{Duty, Elector, Report, Roster};
+use retrorocket_failover::{Report, Roster};
+use retrorocket_message::StoreId;
 
-use crate::checker::{Checker, Tally};
-use crate::replica::{Disk, Packet, Replica};
+use crate::checker::{Checker, Election, FinalState};
+use crate::clock::{Clock, Tick};
+use crate::controller::Controller;
+use crate::disk::Disk;
+use crate::ids::{HostIndex, Message, Sequence, StreamId, run_id};
+use crate::network::{Arrival, Event, Hop, Network, Node, StreamEnds};
+use crate::packet::Packet;
+use crate::random::one_in;
+use crate::replica::Replica;
+use crate::sabotage::Sabotage;
+use crate::workload::Operation;
 
-const TICK: Duration = Duration::from_millis(100);
-const FAULTY_TICKS: u64 = 500;
-const CALM_TICKS: u64 = 250;
-const STREAM_TIMEOUT_TICKS: u64 = 50;
-const CONTROLLER: usize = usize::MAX;
+/// A history draws its number of hosts from this list.
+const HOST_COUNTS: [u64; 4] = [2, 3, 3, 4];
+const REPORT_INTERVAL_TICKS: Tick = 3;
+/// A follower closes its stream when the master has been silent for longer than this.
+const STREAM_TIMEOUT_TICKS: Tick = 50;
+const USUAL_DELAY_TICKS: Range<Tick> = 1..3;
+const LONG_DELAY_TICKS: Range<Tick> = 5..40;
+/// While faults are allowed, one event in this many has a long delay.
+const LONG_DELAY_ODDS: u8 = 30;
 
-/// A rule that is left out, to show that the checker depends on it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Sabotage {
-    None,
-    /// A new master goes on answering the old one.
-    Fencing,
-    WaitForLeaver,
-    /// A replica that lost its page cache says nothing of it.
-    Cleanliness,
-    Cut,
-    LockBarrier,
+pub(crate) struct Host {
+    /// While the host is down, its last replica stays here to keep the disk.
+    pub(crate) replica: Replica,
+    pub(crate) is_up: bool,
+    pub(crate) paused_until: Tick,
+    heard_master_at: Tick,
 }
 
-enum Event {
-    Report(Report),
-    Roster(Roster),
-    Stream(u64, Packet),
-    Closed(u64),
-    Commit(Roster),
-}
+impl Host {
+    fn new(replica: Replica) -> Self {
+        Self {
+            replica,
+            is_up: true,
+            paused_until: 0,
+            heard_master_at: 0,
+        }
+    }
 
-/// A host. Its replica keeps its disk while it is down.
-struct Host {
-    replica: Replica,
-    is_up: bool,
-    paused_until: u64,
-    heard_master_at: u64,
+    fn is_paused(&self, tick: Tick) -> bool {
+        tick < self.paused_until
+    }
 }
 
 pub(crate) struct World {
-    rng: Rng,
+    pub(crate) rng: Rng,
+    pub(crate) clock: Clock,
+    pub(crate) sequence: Sequence,
+    pub(crate) hosts: Vec<Host>,
+    pub(crate) controller: Controller,
+    pub(crate) network: Network,
+    pub(crate) checker: Checker,
+    /// These stores have crashed or were replaced, and have not run clean since.
+    crashed_stores: BTreeSet<StoreId>,
     sabotage: Sabotage,
-    tick: u64,
-    now: Instant,
-    last_id: u64,
-    hosts: Vec<Host>,
-    /// By arrival: from, to and what.
-    in_flight: BTreeMap<(u64, u64), (usize, usize, Event)>,
-    cut_links: BTreeSet<(usize, usize)>,
-    /// Each stream's two ends.
-    streams: BTreeMap<u64, [usize; 2]>,
-    elector: Elector,
-    /// Every committed roster. Consensus itself is not under test.
-    rosters: Vec<Roster>,
-    has_quorum: bool,
-    /// The one host that has lost data and is not yet whole again. Two copies cannot survive two such losses.
-    harmed: Option<usize>,
-    /// Stores that crashed or were emptied since the last election.
-    crashed: BTreeSet<u64>,
-    checker: Checker,
 }
 
 impl World {
     pub(crate) fn new(seed: u64, sabotage: Sabotage) -> Self {
-        let (mut rng, now) = (Rng::with_seed(seed), Instant::now());
-        let host = |store| {
-            let replica = Replica::start(
-                Disk {
-                    store,
-                    ..Disk::default()
-                },
-                store,
-                sabotage,
-            );
-            Host {
-                replica,
-                is_up: true,
-                paused_until: 0,
-                heard_master_at: 0,
-            }
-        };
-        let hosts = (1..=rng.choice([2, 3, 3, 4]).unwrap()).map(host).collect();
-        let (in_flight, cut_links, streams, harmed, crashed, checker) = Default::default();
-        let (elector, rosters) = (Elector::new(now), vec![Roster::default()]);
+        let mut rng = Rng::with_seed(seed);
+        let host_count = rng.choice(HOST_COUNTS).expect("the list is not empty");
+        let mut hosts = Vec::new();
+        for number in 1..=host_count {
+            let disk = Disk::empty(StoreId::new(number));
+            hosts.push(Host::new(Replica::start(disk, run_id(number), sabotage)));
+        }
+        let clock = Clock::new();
+        let controller = Controller::new(clock.now());
         Self {
             rng,
-            sabotage,
-            tick: 0,
-            now,
-            last_id: 100,
+            clock,
+            sequence: Sequence::new(),
             hosts,
-            in_flight,
-            cut_links,
-            streams,
-            elector,
-            rosters,
-            has_quorum: true,
-            harmed,
-            crashed,
-            checker,
+            controller,
+            network: Network::default(),
+            checker: Checker::default(),
+            crashed_stores: BTreeSet::new(),
+            sabotage,
         }
     }
 
-    pub(crate) fn run(mut self) -> Result<Tally, String> {
-        while self.tick < FAULTY_TICKS + CALM_TICKS && self.checker.broken.is_none() {
-            (self.tick, self.now) = (self.tick + 1, self.now + TICK);
-            if self.tick == FAULTY_TICKS {
-                self.heal();
-            } else if self.tick < FAULTY_TICKS && self.rng.u8(..12) == 0 {
-                self.strike();
-            }
-            while let Some(entry) = self
-                .in_flight
-                .first_entry()
-                .filter(|entry| entry.key().0 <= self.tick)
-            {
-                let (from, to, event) = entry.remove();
-                self.deliver(from, to, event);
-            }
-            (0..self.hosts.len()).for_each(|host| self.work(host));
-            if let Some(next) = self
-                .elector
-                .decide(self.roster(), self.now)
-                .filter(|_| self.has_quorum)
-            {
-                self.post(CONTROLLER, CONTROLLER, Event::Commit(next));
-            }
+    /// Does all that is due at the present tick.
+    pub(crate) fn step(&mut self) {
+        while let Some(event) = self.network.pop_arrived(self.clock.tick()) {
+            self.deliver(event);
         }
-        let has_recovered = self.hosts.iter().all(|host| self.is_whole(host));
-        let logs: Vec<&[u64]> = self
-            .hosts
-            .iter()
-            .map(|host| &host.replica.disk.log[..])
-            .collect();
-        self.checker.finish(&logs, has_recovered);
-        let describe = |broken| {
-            let disks = self.hosts.iter().map(
-                |Host {
-                     replica: Replica { disk, .. },
-                     ..
-                 }| { (disk.store, disk.is_clean, disk.log.len(), &disk.history) },
-            );
-            Err(format!(
-                "{broken}\n{:?}\n{:?}",
-                self.rosters.last(),
-                Vec::from_iter(disks)
-            ))
-        };
-        self.checker.broken.map_or(Ok(self.checker.tally), describe)
+        for host in 0..self.hosts.len() {
+            self.step_host(host);
+        }
+        if let Some(next) = self.controller.decide(self.clock.now()) {
+            self.send(Event::Commit(next));
+        }
     }
 
-    fn roster(&self) -> &Roster {
-        self.rosters.last().unwrap()
+    fn send(&mut self, event: Event) {
+        let delay = self.draw_delay();
+        self.schedule(self.clock.tick() + delay, event);
     }
 
-    fn is_whole(&self, host: &Host) -> bool {
-        let (disk, roster) = (&host.replica.disk, self.roster());
-        disk.is_clean && roster.in_sync.contains(&disk.store) && roster.in_sync.len() >= 2
-    }
-
-    fn id(&mut self) -> u64 {
-        self.last_id += 1;
-        self.last_id
-    }
-
-    fn post(&mut self, from: usize, to: usize, event: Event) {
-        let delay = if self.tick < FAULTY_TICKS && self.rng.u8(..30) == 0 {
-            self.rng.u64(5..40)
+    fn draw_delay(&mut self) -> Tick {
+        if self.clock.allows_faults() && one_in(&mut self.rng, LONG_DELAY_ODDS) {
+            self.rng.u64(LONG_DELAY_TICKS)
         } else {
-            self.rng.u64(1..3)
-        };
-        let key = (self.tick + delay, self.id());
-        self.in_flight.insert(key, (from, to, event));
+            self.rng.u64(USUAL_DELAY_TICKS)
+        }
     }
 
-    fn deliver(&mut self, from: usize, to: usize, event: Event) {
-        let host = self.hosts.get(to);
-        if self.cut_links.contains(&(from, to)) || host.is_some_and(|host| !host.is_up) {
+    fn schedule(&mut self, tick: Tick, event: Event) {
+        let number = self.sequence.next();
+        self.network.schedule(Arrival { tick, number }, event);
+    }
+
+    fn deliver(&mut self, event: Event) {
+        let route = event.route();
+        if self.network.is_cut(route) {
             return;
         }
-        if host.is_some_and(|host| host.paused_until > self.tick) {
-            let key = (self.hosts[to].paused_until, self.id());
-            self.in_flight.insert(key, (from, to, event));
+        match route.to {
+            Node::Controller => self.handle(event),
+            Node::Host(host) => self.deliver_to_host(host, event),
+        }
+    }
+
+    /// A host that is down loses the event, and one that is paused gets it when it resumes.
+    fn deliver_to_host(&mut self, host: HostIndex, event: Event) {
+        let receiver = &self.hosts[host];
+        if !receiver.is_up {
             return;
         }
+        if receiver.is_paused(self.clock.tick()) {
+            self.schedule(receiver.paused_until, event);
+            return;
+        }
+        self.handle(event);
+        self.answer_clients(host);
+    }
+
+    fn handle(&mut self, event: Event) {
+        let now = self.clock.now();
         match event {
-            Event::Commit(next) if next.version == self.roster().version + 1 => self.commit(next),
-            Event::Commit(_) => {}
-            Event::Report(report) => {
-                let connection = report.run;
-                self.elector.hear(report, connection, self.now);
-                // A controller that is not the leader may answer with an old roster.
-                let age = if self.rng.u8(..4) == 0 {
-                    self.rng.usize(..self.rosters.len())
-                } else {
-                    0
-                };
-                self.post(
-                    CONTROLLER,
-                    from,
-                    Event::Roster(self.rosters[self.rosters.len() - 1 - age].clone()),
-                );
-            }
-            Event::Closed(connection) if to == CONTROLLER => self.elector.disconnect(connection),
-            Event::Closed(connection) => self.hosts[to].replica.hang_up(connection),
-            Event::Roster(roster) => self.hosts[to].replica.learn(roster, self.now),
-            Event::Stream(connection, packet) if self.streams.contains_key(&connection) => {
-                let host = &mut self.hosts[to];
-                if host
-                    .replica
-                    .following
-                    .as_ref()
-                    .is_some_and(|following| following.0 == connection)
-                {
-                    host.heard_master_at = self.tick;
-                }
-                match host
-                    .replica
-                    .receive(connection, packet, &mut self.checker, self.now)
-                {
-                    Some(answer) => self.post(to, from, Event::Stream(connection, answer)),
-                    None => self.close(connection, to),
-                }
-            }
-            Event::Stream(..) => {}
-        }
-        if let Some(host) = self.hosts.get_mut(to) {
-            host.replica.settle(&mut self.checker, self.now);
+            Event::Report { from, report } => self.handle_report(from, report),
+            Event::ReportsClosed { run, .. } => self.controller.disconnect(run),
+            Event::Commit(next) => self.handle_commit(next),
+            Event::Roster { to, roster } => self.hosts[to].replica.receive_roster(roster, now),
+            Event::Packet { hop, packet } => self.handle_packet(hop, packet),
+            Event::StreamClosed(hop) => self.hosts[hop.to].replica.disconnect(hop.stream),
         }
     }
 
-    fn commit(&mut self, next: Roster) {
-        if next.epoch != self.roster().epoch {
-            let was_harmed = self.roster().in_sync.is_subset(&self.crashed);
-            self.checker.elected(next.epoch, next.is_lossy, was_harmed);
-        }
-        self.rosters.push(next);
+    fn handle_report(&mut self, from: HostIndex, report: Report) {
+        self.controller.receive(report, self.clock.now());
+        let roster = self.controller.draw_answer(&mut self.rng);
+        self.send(Event::Roster { to: from, roster });
     }
 
-    fn close(&mut self, connection: u64, by: usize) {
-        self.hosts[by].replica.hang_up(connection);
-        if let Some(other) = self
-            .streams
-            .remove(&connection)
-            .into_iter()
-            .flatten()
-            .find(|end| *end != by)
-        {
-            self.post(by, other, Event::Closed(connection));
-        }
-    }
-
-    fn work(&mut self, index: usize) {
-        let (message, connection) = (self.id(), self.id());
-        let host = &mut self.hosts[index];
-        if !host.is_up || host.paused_until > self.tick {
+    fn handle_commit(&mut self, next: Roster) {
+        if !self.controller.can_commit(&next) {
             return;
         }
-        if host.replica.disk.is_clean {
-            self.crashed.remove(&host.replica.disk.store);
+        let previous = self.controller.roster();
+        if next.epoch != previous.epoch {
+            self.checker.record_election(Election {
+                epoch: next.epoch,
+                is_lossy: next.is_lossy,
+                has_every_member_crashed: previous.in_sync.is_subset(&self.crashed_stores),
+            });
         }
-        if self.tick < FAULTY_TICKS + CALM_TICKS - 50 {
-            match self.rng.u8(..20) {
-                0..8 => host.replica.send(message),
-                8..10 => host.replica.lock(self.rng.u8(..2), self.now),
-                10 => host.replica.handing_over = false,
-                11 if self.rng.u8(..4) == 0 => {
-                    host.replica.disk.synced = host.replica.disk.log.len()
-                }
-                _ => {}
+        self.controller.commit(next);
+    }
+
+    fn handle_packet(&mut self, hop: Hop, packet: Packet) {
+        if !self.network.is_open(hop.stream) {
+            return;
+        }
+        let receiver = &mut self.hosts[hop.to];
+        if receiver.replica.stream_to_master() == Some(hop.stream) {
+            receiver.heard_master_at = self.clock.tick();
+        }
+        let now = self.clock.now();
+        let answer = receiver
+            .replica
+            .receive_packet(hop.stream, packet, &mut self.checker, now);
+        match answer {
+            Some(packet) => self.send(Event::Packet {
+                hop: hop.reversed(),
+                packet,
+            }),
+            None => self.close_stream(hop.to, hop.stream),
+        }
+    }
+
+    fn step_host(&mut self, host: HostIndex) {
+        if !self.hosts[host].is_up || self.hosts[host].is_paused(self.clock.tick()) {
+            return;
+        }
+
+        let disk = &self.hosts[host].replica.disk;
+        if disk.is_clean {
+            self.crashed_stores.remove(&disk.store);
+        }
+        if self.clock.allows_workload() {
+            self.run_workload(host);
+        }
+        self.answer_clients(host);
+
+        let report = self.report_if_due(host);
+        // Making a report can end the wait for a slow follower, which makes more answers safe.
+        self.answer_clients(host);
+        self.maintain_stream(host);
+        if let Some(report) = report {
+            self.send(Event::Report { from: host, report });
+        }
+    }
+
+    fn run_workload(&mut self, host: HostIndex) {
+        let replica = &mut self.hosts[host].replica;
+        match Operation::draw(&mut self.rng) {
+            Operation::Send => replica.accept_send(Message(self.sequence.next())),
+            Operation::RequestLock(client) => replica.accept_lock_request(client, self.clock.now()),
+            Operation::CancelHandover => replica.cancel_handover(),
+            Operation::Sync => replica.disk.sync(),
+            Operation::Idle => {}
+        }
+    }
+
+    fn answer_clients(&mut self, host: HostIndex) {
+        let replica = &mut self.hosts[host].replica;
+        replica.answer_clients(&mut self.checker, self.clock.now());
+    }
+
+    fn report_if_due(&mut self, host: HostIndex) -> Option<Report> {
+        if !self.clock.tick().is_multiple_of(REPORT_INTERVAL_TICKS) {
+            return None;
+        }
+        Some(self.hosts[host].replica.report(host, self.clock.now()))
+    }
+
+    /// A follower closes its stream if the master is silent, and opens one if it has none.
+    fn maintain_stream(&mut self, host: HostIndex) {
+        let follower = &self.hosts[host];
+        if let Some(stream) = follower.replica.stream_to_master() {
+            let silent_ticks = self.clock.tick() - follower.heard_master_at;
+            if silent_ticks > STREAM_TIMEOUT_TICKS {
+                self.close_stream(host, stream);
             }
-        }
-        host.replica.settle(&mut self.checker, self.now);
-        let report = self
-            .tick
-            .is_multiple_of(3)
-            .then(|| host.replica.report(index, self.now));
-        host.replica.settle(&mut self.checker, self.now);
-        match (
-            host.replica.following.as_ref().map(|it| it.0),
-            host.replica.duty(),
-        ) {
-            (Some(old), _) if self.tick - host.heard_master_at > STREAM_TIMEOUT_TICKS => {
-                self.close(old, index)
-            }
-            (None, Duty::Follow(master)) => {
-                let (store, epoch) = (host.replica.disk.store, host.replica.roster.epoch);
-                if let Some(to) = host
-                    .replica
-                    .roster
-                    .replicas
-                    .get(&master)
-                    .map(|it| it.address.parse().unwrap())
-                {
-                    (host.replica.following, host.heard_master_at) =
-                        (Some((connection, None)), self.tick);
-                    self.streams.insert(connection, [index, to]);
-                    self.post(
-                        index,
-                        to,
-                        Event::Stream(connection, Packet::Hello { store, epoch }),
-                    );
-                }
-            }
-            _ => {}
-        }
-        report
-            .into_iter()
-            .for_each(|report| self.post(index, CONTROLLER, Event::Report(report)));
-    }
-
-    /// With `is_heard`, peers see its connections close.
-    fn stop(&mut self, index: usize, is_heard: bool) {
-        self.hosts[index].is_up = false;
-        let own: Vec<u64> = self
-            .streams
-            .iter()
-            .filter(|(_, ends)| ends.contains(&index))
-            .map(|it| *it.0)
-            .collect();
-        if is_heard {
-            own.iter()
-                .for_each(|connection| self.close(*connection, index));
-            self.post(
-                index,
-                CONTROLLER,
-                Event::Closed(self.hosts[index].replica.run),
-            );
+        } else if let Some(master) = follower.replica.host_to_follow() {
+            self.open_stream(host, master);
         }
     }
 
-    fn crash(&mut self, index: usize, is_heard: bool) -> &mut Disk {
-        self.stop(index, is_heard);
-        let disk = &mut self.hosts[index].replica.disk;
-        (disk.is_clean, disk.owner) = (false, None);
-        self.crashed.insert(disk.store);
-        disk
-    }
-
-    fn restart(&mut self, index: usize) {
-        let run = self.id();
-        let host = &mut self.hosts[index];
-        if !host.is_up {
-            (host.replica, host.is_up, host.paused_until) = (
-                Replica::start(host.replica.disk.clone(), run, self.sabotage),
-                true,
-                0,
-            );
-        }
-    }
-
-    fn heal(&mut self) {
-        self.cut_links.clear();
-        self.has_quorum = true;
-        (0..self.hosts.len()).for_each(|index| self.restart(index));
-    }
-
-    fn strike(&mut self) {
-        let master = self
-            .hosts
-            .iter()
-            .position(|host| host.replica.disk.store == self.roster().master);
-        let (index, other) = (
-            master
-                .filter(|_| self.rng.bool())
-                .unwrap_or(self.rng.usize(..self.hosts.len())),
-            self.rng.usize(..=self.hosts.len()),
-        );
-        let other = if other == self.hosts.len() {
-            CONTROLLER
-        } else {
-            other
+    fn open_stream(&mut self, follower: HostIndex, master: HostIndex) {
+        let stream = StreamId(self.sequence.next());
+        self.network.open(stream, StreamEnds { follower, master });
+        self.hosts[follower].heard_master_at = self.clock.tick();
+        let hello = self.hosts[follower].replica.connect(stream);
+        let hop = Hop {
+            stream,
+            from: follower,
+            to: master,
         };
-        self.harmed = self
-            .harmed
-            .filter(|harmed| !self.is_whole(&self.hosts[*harmed]));
-        // Before there are two members nothing has two copies, and an operator would have to step in.
-        let may_harm =
-            self.harmed.is_none_or(|harmed| harmed == index) && self.checker.tally.acknowledged > 0;
-        match self.rng.u8(..20) {
-            0 | 1 => _ = self.crash(index, true),
-            2 | 3 if may_harm => {
-                let (kept, disk) = (self.rng.usize(..3), self.crash(index, false));
-                disk.log.truncate(disk.synced + kept);
-                self.harmed = Some(index);
-            }
-            4 if may_harm => {
-                let store = self.id();
-                *self.crash(index, true) = Disk {
-                    store,
-                    ..Disk::default()
-                };
-                self.harmed = Some(index);
-            }
-            5 if self.hosts[index].is_up => {
-                self.stop(index, true);
-                let disk = &mut self.hosts[index].replica.disk;
-                disk.synced = disk.log.len();
-            }
-            6 => self.hosts[index].paused_until = self.tick + self.rng.u64(10..100),
-            7 => {
-                _ = self.cut_links.insert(if self.rng.bool() {
-                    (index, other)
-                } else {
-                    (other, index)
-                })
-            }
-            8 => self
-                .cut_links
-                .extend([(index, CONTROLLER), (CONTROLLER, index)]),
-            9 => self.cut_links.extend(
-                (0..self.hosts.len())
-                    .chain([CONTROLLER])
-                    .flat_map(|other| [(index, other), (other, index)]),
-            ),
-            10 => (self.has_quorum, self.elector) = (self.rng.bool(), Elector::new(self.now)),
-            11 | 12 => {
-                self.hosts[index].replica.handing_over = self.hosts[index].replica.master.is_some()
-            }
-            13..17 => self.restart(index),
-            _ => self.heal(),
+        self.send(Event::Packet { hop, packet: hello });
+    }
+
+    /// The stream closes at `host` at once, and at its peer after a delay.
+    fn close_stream(&mut self, host: HostIndex, stream: StreamId) {
+        self.hosts[host].replica.disconnect(stream);
+        let Some(ends) = self.network.close(stream) else {
+            return;
+        };
+        if let Some(peer) = ends.peer_of(host) {
+            self.send(Event::StreamClosed(Hop {
+                stream,
+                from: host,
+                to: peer,
+            }));
         }
+    }
+
+    /// Closes the host's streams and its connection to the controller.
+    pub(crate) fn close_connections(&mut self, host: HostIndex) {
+        for stream in self.network.streams_of(host) {
+            self.close_stream(host, stream);
+        }
+        let run = self.hosts[host].replica.run;
+        self.send(Event::ReportsClosed { from: host, run });
+    }
+
+    /// Ends the host's process without a clean stop. Its connections stay open.
+    pub(crate) fn crash(&mut self, host: HostIndex) {
+        self.hosts[host].is_up = false;
+        let disk = &mut self.hosts[host].replica.disk;
+        disk.is_clean = false;
+        disk.lock_owner = None;
+        self.crashed_stores.insert(disk.store);
+    }
+
+    pub(crate) fn restart_if_down(&mut self, host: HostIndex) {
+        if self.hosts[host].is_up {
+            return;
+        }
+        let run = run_id(self.sequence.next());
+        let disk = self.hosts[host].replica.disk.clone();
+        self.hosts[host] = Host::new(Replica::start(disk, run, self.sabotage));
+    }
+
+    /// Returns the host whose store the committed roster names as master, if that store exists.
+    pub(crate) fn master_host(&self) -> Option<HostIndex> {
+        let master = self.controller.roster().master;
+        self.hosts
+            .iter()
+            .position(|host| host.replica.disk.store == master)
+    }
+
+    /// A host is in sync if it is a clean member of an in-sync set that has another member too.
+    pub(crate) fn is_in_sync(&self, host: HostIndex) -> bool {
+        let disk = &self.hosts[host].replica.disk;
+        let members = &self.controller.roster().in_sync;
+        disk.is_clean && members.contains(&disk.store) && members.len() > 1
+    }
+
+    pub(crate) fn check_final_state(&mut self) {
+        let are_all_in_sync = (0..self.hosts.len()).all(|host| self.is_in_sync(host));
+        let logs = self.hosts.iter().map(|host| &host.replica.disk.log);
+        self.checker.check_final_state(FinalState {
+            logs: logs.collect(),
+            are_all_in_sync,
+        });
+    }
+
+    /// Lists the committed roster and each disk, one to a line.
+    pub(crate) fn describe(&self) -> String {
+        let mut lines = vec![format!("{:?}", self.controller.roster())];
+        for host in &self.hosts {
+            lines.push(host.replica.disk.describe());
+        }
+        lines.join("\n")
     }
 }

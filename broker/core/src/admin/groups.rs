@@ -1,0 +1,34 @@
+//! Deleting a consumer group.
+
+use std::sync::Arc;
+
+use crate::state::{FilterClasses, Groups, Offsets};
+use crate::stats::Stats;
+use crate::table::CatalogError;
+
+/// What becomes of a deleted group's offsets.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum OffsetsOnDelete {
+    /// They stay, as in 3.2.6.
+    Keep,
+    Delete,
+}
+
+pub struct GroupAdmin {
+    pub(crate) groups: Arc<Groups>,
+    pub(crate) offsets: Arc<Offsets>,
+    pub(crate) filter_classes: Arc<FilterClasses>,
+    pub(crate) stats: Arc<Stats>,
+}
+
+impl GroupAdmin {
+    pub fn delete(&self, group: &str, offsets: OffsetsOnDelete) -> Result<(), CatalogError> {
+        self.groups.remove(group)?;
+        self.stats.forget_group(group);
+        self.filter_classes.forget_group(group);
+        if offsets == OffsetsOnDelete::Delete {
+            self.offsets.forget_group(group);
+        }
+        Ok(())
+    }
+}

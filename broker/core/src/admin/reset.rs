@@ -1,0 +1,131 @@
+//! Resetting a group's offsets while its members run. They commit the new offsets themselves.
+
+use std::collections::BTreeMap;
+use std::io;
+use std::sync::Arc;
+
+use retrorocket_message::{QueueId, QueueOffset, UnixMillis};
+
+use crate::consume::{Boundary, Lookup};
+use crate::link::OffsetReset;
+use crate::state::{Member, Offsets, Topics};
+
+/// Where a group is to go on in each queue.
+#[derive(Clone, Copy)]
+pub enum ResetTarget {
+    End,
+    Time(UnixMillis),
+    Offset(QueueOffset),
+}
+
+#[derive(Clone, Copy)]
+pub struct Reset<'a> {
+    pub topic: &'a str,
+    pub group: &'a str,
+    /// None means every queue.
+    pub queue_id: Option<QueueId>,
+    pub target: ResetTarget,
+    /// The group may be moved forward, past messages that it has not consumed.
+    pub may_skip: bool,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum ResetError {
+    #[error("there is no such topic")]
+    UnknownTopic,
+    #[error("the group has no offset in a queue of the topic")]
+    NoOffset,
+    #[error(transparent)]
+    Io(#[from] io::Error),
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("{unreached} of the group's {members} members could not be told")]
+pub struct NotAllTold {
+    unreached: usize,
+    members: usize,
+}
+
+pub struct Resets {
+    pub(crate) topics: Arc<Topics>,
+    pub(crate) offsets: Arc<Offsets>,
+    pub(crate) lookup: Arc<Lookup>,
+}
+
+impl Resets {
+    /// Works out the new offsets, and changes nothing.
+    pub fn plan(&self, reset: Reset<'_>) -> Result<BTreeMap<QueueId, QueueOffset>, ResetError> {
+        let Reset { topic, group, .. } = reset;
+        let config = self.topics.get(topic).ok_or(ResetError::UnknownTopic)?;
+        let mut offsets = BTreeMap::new();
+        for queue_id in config
+            .queue_ids()
+            .filter(|id| reset.queue_id.is_none_or(|only| only == *id))
+        {
+            let committed = match self.offsets.get(topic, group, queue_id) {
+                Some(committed) => committed,
+                // Nobody reads a queue that is only written, so nobody has an offset in it.
+                None if queue_id.to_wire() >= config.read_queue_nums => continue,
+                None => return Err(ResetError::NoOffset),
+            };
+            let target = match reset.target {
+                ResetTarget::End => self.lookup.range(topic, queue_id).end,
+                ResetTarget::Time(time) => {
+                    self.lookup
+                        .offset_at(topic, queue_id, time, Boundary::Nearest)?
+                }
+                ResetTarget::Offset(offset) => offset,
+            };
+            offsets.insert(
+                queue_id,
+                if reset.may_skip {
+                    target
+                } else {
+                    target.min(committed)
+                },
+            );
+        }
+        Ok(offsets)
+    }
+
+    pub fn tell(members: &[Member], reset: &OffsetReset<'_>) -> Result<(), NotAllTold> {
+        let mut unreached = 0;
+        for member in members {
+            if member.link.reset_offsets(reset).is_err() {
+                unreached += 1;
+            }
+        }
+        if unreached > 0 {
+            return Err(NotAllTold {
+                unreached,
+                members: members.len(),
+            });
+        }
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::testing::{GROUP, QUEUE, TOPIC, TestCore};
+
+    #[test]
+    fn a_reset_skips_messages_only_if_it_may() {
+        let core = TestCore::master("");
+        core.send("unread").unwrap();
+        core.commit(GROUP, 0);
+        let planned = |may_skip| {
+            let reset = Reset {
+                topic: TOPIC,
+                group: GROUP,
+                queue_id: Some(QUEUE),
+                target: ResetTarget::End,
+                may_skip,
+            };
+            core.admin.resets.plan(reset).unwrap()[&QUEUE].get()
+        };
+        assert_eq!(planned(false), 0);
+        assert_eq!(planned(true), 1);
+    }
+}

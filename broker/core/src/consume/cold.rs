@@ -1,0 +1,96 @@
+//! The threads that read what is only on disk. They yield the cores to live traffic.
+
+use std::time::{Duration, Instant};
+use std::{io, thread};
+
+use parking_lot::Mutex;
+use retrorocket_message::LogOffset;
+use rustix::time::{ClockId, clock_gettime};
+use tokio::runtime::{Builder, Handle, Runtime};
+use tokio_util::task::TaskTracker;
+use tokio_util::task::task_tracker::TaskTrackerToken;
+
+use super::pace::Pace;
+
+const THREADS_PER_CORE: usize = 2;
+/// This leaves a reader a tenth of a contested core. With less, a backlog would not drain on a busy
+/// host.
+#[cfg(target_os = "linux")]
+const NICENESS: i32 = 10;
+
+/// Threads of low priority, which exist only while they are needed.
+pub(crate) struct DiskReaders {
+    /// Only this runtime's pool of blocking threads is used. It is none during the drop.
+    runtime: Option<Runtime>,
+    threads: Handle,
+    cores: usize,
+    pace: Mutex<Pace>,
+    reads: TaskTracker,
+}
+
+impl DiskReaders {
+    pub(crate) fn new() -> io::Result<Self> {
+        let cores = thread::available_parallelism().map_or(1, usize::from);
+        let mut builder = Builder::new_current_thread();
+        builder
+            .thread_name("disk-reader")
+            .max_blocking_threads(THREADS_PER_CORE * cores);
+        // On other systems this would slow the whole process.
+        #[cfg(target_os = "linux")]
+        builder.on_thread_start(|| _ = rustix::process::nice(NICENESS));
+        let runtime = builder.build()?;
+        Ok(Self {
+            threads: runtime.handle().clone(),
+            runtime: Some(runtime),
+            cores,
+            pace: Mutex::default(),
+            reads: TaskTracker::new(),
+        })
+    }
+
+    pub(super) fn threads(&self) -> &Handle {
+        &self.threads
+    }
+
+    /// [`finish`](Self::finish) waits until the token is dropped.
+    pub(super) fn begin_read(&self) -> TaskTrackerToken {
+        self.reads.token()
+    }
+
+    pub(super) async fn finish(&self) {
+        self.reads.close();
+        self.reads.wait().await;
+    }
+
+    /// Sleeps until it is this read's turn, and runs it. `read` returns how many bytes it has read.
+    pub(super) fn run_paced(
+        &self,
+        log_end: LogOffset,
+        cpu_percent: u32,
+        read: impl FnOnce() -> usize,
+    ) {
+        let cores = self.cores as f64 * f64::from(cpu_percent) / 100.0;
+        let cpu_time_before = thread_cpu_time();
+        let now = Instant::now();
+        let start = self.pace.lock().admit(log_end, cores, now);
+        thread::sleep(start - now);
+        let bytes = read();
+        let cpu_time = thread_cpu_time().saturating_sub(cpu_time_before);
+        self.pace.lock().charge(cpu_time, bytes as u64);
+    }
+}
+
+fn thread_cpu_time() -> Duration {
+    clock_gettime(ClockId::ThreadCPUTime)
+        .try_into()
+        .unwrap_or_default()
+}
+
+impl Drop for DiskReaders {
+    fn drop(&mut self) {
+        // A plain drop of the runtime would block, which an async caller may not do.
+        if let Some(runtime) = self.runtime.take() {
+            runtime.shutdown_background();
+        }
+    }
+}

@@ -1,0 +1,39 @@
+//! How the core reaches a client, whatever protocol the client speaks.
+
+use std::any::Any;
+use std::collections::BTreeMap;
+
+use retrorocket_message::record::Record;
+use retrorocket_message::{QueueId, QueueOffset, UnixMillis};
+
+/// Unique among the connections of this process.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct ConnectionId(pub u64);
+
+/// An operator's order that a group go on from other offsets.
+pub struct OffsetReset<'a> {
+    pub topic: &'a str,
+    pub group: &'a str,
+    /// The time that the operator asked for, or none for the queues' ends.
+    pub time: Option<UnixMillis>,
+    pub offsets: &'a BTreeMap<QueueId, QueueOffset>,
+}
+
+/// The client has closed its connection, or has stopped reading from it.
+#[derive(Debug)]
+pub struct Unreachable;
+
+/// One client's connection. No method waits for the client.
+pub trait ClientLink: Any + Send + Sync {
+    fn connection(&self) -> ConnectionId;
+
+    /// Tells a consumer to share out its group's queues again.
+    fn notify_members_changed(&self, group: &str);
+
+    /// Asks a producer what became of a prepared message.
+    fn check_transaction(&self, prepared: &Record<'_>) -> Result<(), Unreachable>;
+
+    fn reset_offsets(&self, reset: &OffsetReset<'_>) -> Result<(), Unreachable>;
+
+    fn close(&self);
+}

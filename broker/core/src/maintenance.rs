@@ -1,0 +1,64 @@
+//! Work on all of the broker's state: every few seconds, at a stop, and for tools.
+
+use std::io;
+use std::sync::Arc;
+
+use retrorocket_store::{Config, Store};
+
+use crate::consume::Membership;
+use crate::restart::SavedClients;
+use crate::state::{DelayProgress, Groups, Locks, Offsets, Tables, Topics};
+use crate::stats::Stats;
+
+pub struct Maintenance {
+    pub(crate) store: Arc<Store>,
+    pub(crate) tables: Arc<Tables>,
+    pub(crate) topics: Arc<Topics>,
+    pub(crate) groups: Arc<Groups>,
+    pub(crate) locks: Arc<Locks>,
+    pub(crate) membership: Arc<Membership>,
+    pub(crate) stats: Arc<Stats>,
+}
+
+impl Maintenance {
+    /// Drops what has expired, and brings Java's files of topics and groups up to date.
+    pub fn sweep(&self) -> io::Result<()> {
+        self.membership.expire();
+        self.locks.expire();
+        self.stats.check_date();
+        self.topics.table().save().and(self.groups.table().save())
+    }
+
+    /// Saves the groups' members and locks. Call this while the clients are still connected.
+    pub fn save_clients(&self) -> io::Result<()> {
+        let config = self.store.config();
+        let saved = SavedClients {
+            time: config.clock.wall_time(),
+            members: self.membership.to_expected(),
+            locks: self.locks.to_saved(),
+        };
+        saved.save(config)
+    }
+
+    /// Saves every table, and closes the store even if one of them fails.
+    pub fn close(&self) -> io::Result<()> {
+        let saved = self.tables.save();
+        self.store.close().and(saved)
+    }
+}
+
+/// Reads a store's topics, groups and offsets, and changes nothing.
+pub fn check_metadata(config: &Config) -> io::Result<()> {
+    Topics::load(config, Arc::default())?;
+    Groups::load(config)?;
+    Offsets::read_file(config)?;
+    DelayProgress::read_file(config)?;
+    Ok(())
+}
+
+/// Writes what only the journals hold into the files that Java reads. The broker must be stopped.
+pub fn fold_journals(config: &Config) -> io::Result<()> {
+    check_metadata(config)?;
+    Topics::load(config, Arc::default())?.table().save()?;
+    Groups::load(config)?.table().save()
+}

@@ -1,0 +1,83 @@
+//! A message as a producer offers it, and why it may be refused.
+
+use std::io;
+use std::net::SocketAddrV4;
+use std::sync::Arc;
+
+use retrorocket_message::config::TopicConfig;
+use retrorocket_message::flags::RecordFlags;
+use retrorocket_message::record::RecordError;
+use retrorocket_message::{QueueId, UnixMillis};
+use retrorocket_store::StageError;
+
+use crate::state::{AutoCreate, GroupError, TopicError};
+
+pub(super) const MAX_OPEN_TRANSACTIONS: usize = 500_000;
+
+/// One send. It borrows from the buffer that the request was read into.
+#[derive(Clone, Copy)]
+pub struct NewMessage<'a> {
+    pub topic: &'a str,
+    pub auto_create: AutoCreate<'a>,
+    /// None lets the broker choose.
+    pub queue_id: Option<QueueId>,
+    pub flag: i32,
+    pub sys_flag: RecordFlags,
+    pub born_time: UnixMillis,
+    pub born_host: SocketAddrV4,
+    pub reconsume_times: i32,
+    /// How often the sender lets the message be retried, if that is not left to its group.
+    pub retry_limit: Option<i32>,
+    pub properties: &'a [u8],
+    pub body: &'a [u8],
+    /// The body holds several messages.
+    pub is_batch: bool,
+}
+
+/// Why a message can never be stored as it is.
+#[derive(Debug, thiserror::Error)]
+pub enum IllegalMessage {
+    #[error("it takes {length} bytes, and maxMessageSize is {limit}")]
+    TooLong { length: usize, limit: usize },
+    #[error("it would not fit a log file on delivery")]
+    TooLongOnDelivery,
+    #[error("its body is marked as compressed, but: {0}")]
+    NotCompressed(io::Error),
+    #[error("a batch cannot be transactional, delayed, compressed or sent to a retry topic")]
+    NotForBatch,
+    #[error("an item of the batch is cut short")]
+    ShortBatchItem,
+    #[error(transparent)]
+    Record(#[from] RecordError),
+    #[error(transparent)]
+    Stage(#[from] StageError),
+}
+
+/// Why a send was refused before anything of it was stored.
+#[derive(Debug, thiserror::Error)]
+pub enum SendError {
+    #[error("this broker is stopping")]
+    Stopping,
+    #[error("the broker takes no messages")]
+    BrokerNotWritable,
+    #[error("the broker takes no transactional messages")]
+    TransactionsRejected,
+    #[error(
+        "{MAX_OPEN_TRANSACTIONS} transactions are undecided, which is the limit; see `mqadmin \
+         listTransactions`"
+    )]
+    TooManyTransactions,
+    #[error("the topic has no such queue")]
+    NoSuchQueue(Arc<TopicConfig>),
+    #[error("the property DELAY is not a number")]
+    BadDelayLevel,
+    /// The message asks for this feature of later versions.
+    #[error("{0}")]
+    NotOffered(&'static str),
+    #[error(transparent)]
+    Illegal(#[from] IllegalMessage),
+    #[error(transparent)]
+    Topic(#[from] TopicError),
+    #[error(transparent)]
+    Group(#[from] GroupError),
+}

@@ -1,0 +1,13 @@
+//! Storing messages: the checks of a send, the append, and the wait for durability.
+
+mod appender;
+mod batch_items;
+mod intake;
+mod message;
+mod options;
+mod sends;
+
+pub(crate) use appender::Appender;
+pub use intake::Intake;
+pub use message::{IllegalMessage, NewMessage, SendError};
+pub use sends::{Receipt, SendReplies, Sends};

@@ -1,0 +1,309 @@
+//! The broker's settings, each declared once.
+
+use std::net::IpAddr;
+use std::path::PathBuf;
+use std::sync::LazyLock;
+use std::time::Duration;
+
+use retrorocket_message::flags::Permission;
+use retrorocket_service::access::{AllowList, AllowLists};
+use retrorocket_service::host::{guess_local_address, memory_bytes};
+use retrorocket_service::settings;
+use retrorocket_service::settings::{
+    Bounded, Host, LogFormat, LogLevel, NameServers, default_log_directory, in_home, java_property,
+};
+use retrorocket_store::{Config, FlushPolicy, Tuning};
+
+use super::values::{BrokerRole, DelayLevels, FlushType, Hours};
+
+const INT_MAX: u32 = i32::MAX as u32;
+
+settings! {
+    BrokerSettings {
+        /// Name servers, as `host:port` joined by `;`. `-n` overrides it. Default: `NAMESRV_ADDR`.
+        "namesrvAddr" [IMPORTANT DETECTED] name_servers: NameServers = "";
+        /// The address that clients are told, and the host in message ids. Default: guessed, as
+        /// Java does.
+        "brokerIP1" [IMPORTANT DETECTED] client_host: Host = guess_local_address().to_string();
+        /// The address that slaves are told. It does not follow `brokerIP1`. Default: guessed.
+        "brokerIP2" [DETECTED] replication_host: Host = guess_local_address().to_string();
+        /// Shared by a master and its slaves. Default: the host name.
+        "brokerName" [IMPORTANT DETECTED] name: String =
+            rustix::system::uname().nodename().to_string_lossy();
+        /// The cluster that tools address.
+        "brokerClusterName" [IMPORTANT] cluster: String = "DefaultCluster";
+        /// 0 for a master, above 0 for a slave.
+        "brokerId" [IMPORTANT] id: i64 = "0";
+        /// `ASYNC_MASTER`, `SYNC_MASTER` or `SLAVE`.
+        "brokerRole" [IMPORTANT] role: BrokerRole = "ASYNC_MASTER";
+        /// Take `brokerId` and `brokerRole` from the [failover](failover.md) controller in the name
+        /// servers.
+        "enableControllerMode" [OURS] has_failover: bool = "false";
+        /// 4 read, 2 write. It masks every topic's permission in the routes.
+        "brokerPermission" [LIVE] permission: Bounded<0, 15> = "6";
+        /// The client port. Replication uses the next, and later clients the one two below.
+        "listenPort" [] port: u16 = "10911";
+        /// Always `listenPort` + 1.
+        "haListenPort" [] replication_port: u16 = "10912";
+        /// Listen on this address only.
+        "bindAddress" [OURS] bind_address: Option<IpAddr> = "";
+        /// Further connections are closed at once.
+        "maxConnections" [OURS] max_connections: u32 = "50000";
+        /// Close a connection that has been idle this long; 0 for never.
+        "serverChannelMaxIdleTimeSeconds" [] idle_seconds: u32 = "120";
+        /// Addresses and networks that may send and consume. Unset: everyone.
+        "clientAllowList" [OURS] client_allow_list: AllowList = "";
+        /// Those that may send admin requests. Unset: as `clientAllowList`.
+        "adminAllowList" [OURS] admin_allow_list: AllowList = "";
+        /// Those that may copy the log and metadata. Unset: as `adminAllowList`.
+        "replicationAllowList" [OURS] replication_allow_list: AllowList = "";
+        /// Without `namesrvAddr`, ask the address server that `-Drocketmq.namesrv.domain` in
+        /// `JAVA_OPT` names.
+        "fetchNamesrvAddrByAddressServer" [IMPORTANT] use_address_server: bool = "false";
+
+        /// The most queues that an auto-created topic gets.
+        "defaultTopicQueueNums" [] template_queues: Bounded<1, 16_384> = "8";
+        /// Create a topic on its first send.
+        "autoCreateTopicEnable" [IMPORTANT] auto_create_topics: bool = "true";
+        /// Create a consumer group on first use.
+        "autoCreateSubscriptionGroup" [IMPORTANT LIVE] auto_create_groups: bool = "true";
+        /// The topic named after the cluster is usable.
+        "clusterTopicEnable" [] cluster_topic: bool = "true";
+        /// The topic named after the broker is usable.
+        "brokerTopicEnable" [] broker_topic: bool = "true";
+        /// Provide `RMQ_SYS_TRACE_TOPIC` for later clients.
+        "traceTopicEnable" [OURS] trace_topic: bool = "false";
+        /// The largest record, in bytes, that a send may make.
+        "maxMessageSize" [LIVE] max_message_bytes: Bounded<128, INT_MAX> = "524288";
+        /// Delays from level 1, each a number with `s`, `m`, `h` or `d`.
+        "messageDelayLevel" [] delay_levels: DelayLevels =
+            "1s 5s 10s 30s 1m 2m 3m 4m 5m 6m 7m 8m 9m 10m 20m 30m 1h 2h";
+        /// Refuse transactional sends.
+        "rejectTransactionMessage" [IMPORTANT LIVE] reject_transactions: bool = "false";
+        /// Ask producers about undecided transactions.
+        "transactionCheckEnable" [OURS LIVE] check_transactions: bool = "true";
+        /// Milliseconds before the first check.
+        "transactionTimeOut" [OURS LIVE] first_check_after: Duration = "6000";
+        /// Milliseconds between checks.
+        "transactionCheckInterval" [OURS LIVE] check_interval: Duration = "10000";
+        /// Checks before a transaction is left to an operator.
+        "transactionCheckMax" [OURS LIVE] max_checks: u32 = "4320";
+
+        /// Above 0, the broker runs [filter classes](filters.md) itself.
+        "filterServerNums" [LIVE] filter_servers: u32 = "0";
+        /// Hold an empty pull as long as the client asks.
+        "longPollingEnable" [LIVE] long_polling: bool = "true";
+        /// Milliseconds to hold it otherwise.
+        "shortPollingTimeMills" [LIVE] short_polling_time: Duration = "1000";
+        /// Tell a group when its members change.
+        "notifyConsumerIdsChangedEnable" [LIVE] notify_members: bool = "true";
+        /// A slave may answer "offset moved".
+        "offsetCheckInSlave" [LIVE] slave_checks_offsets: bool = "false";
+        /// Bytes in a pull reply. One message always goes.
+        "maxTransferBytesOnMessageInMemory" [IMPORTANT LIVE] pull_bytes: u32 = "262144";
+        /// Messages in a pull reply.
+        "maxTransferCountOnMessageInMemory" [IMPORTANT LIVE] pull_messages: u32 = "32";
+        /// Bytes in a reply of old messages, or of any that come from disk.
+        "maxTransferBytesOnMessageInDisk" [IMPORTANT LIVE] old_pull_bytes: u32 = "65536";
+        /// Messages in a reply of old messages.
+        "maxTransferCountOnMessageInDisk" [IMPORTANT LIVE] old_pull_messages: u32 = "8";
+        /// A message is old when it lies this percentage of the host's memory behind the log's end.
+        "accessMessageInMemoryMaxRatio" [IMPORTANT LIVE] old_after_percent: u32 = "40";
+        /// While messages arrive, reading backlogs from disk may take this percentage of the cores'
+        /// time. Four times the bytes that arrive are read on top of that.
+        "coldReadCpuPercent" [OURS LIVE] cold_read_cpu_percent: Bounded<1, 100> = "5";
+        /// Results of a lookup by key.
+        "maxMsgsNumBatch" [LIVE] key_results: u32 = "64";
+        /// Milliseconds between saves of consumer offsets.
+        "flushConsumerOffsetInterval" [] offset_save_interval: Duration = "5000";
+        /// Milliseconds between saves of delay progress.
+        "flushDelayOffsetInterval" [] delay_save_interval: Duration = "10000";
+
+        /// Everything but the log. Default: `~/store`.
+        "storePathRootDir" [IMPORTANT DETECTED] root: PathBuf = in_home("store");
+        /// The log. It does not follow the root. Default: `~/store/commitlog`.
+        "storePathCommitLog" [IMPORTANT DETECTED] log_folder: PathBuf = in_home("store/commitlog");
+        /// A log file's length. It must match the store.
+        "mapedFileSizeCommitLog" [] log_file_bytes: Bounded<256, INT_MAX> = "1073741824";
+        /// A queue file's length, rounded up to a multiple of 20. It must match the store.
+        "mapedFileSizeConsumeQueue" [] queue_file_bytes: Bounded<1, INT_MAX> = "6000000";
+        /// Build the key index.
+        "messageIndexEnable" [IMPORTANT] index_enabled: bool = "true";
+        /// Slots of an index file. It must match the store.
+        "maxHashSlotNum" [] index_slots: Bounded<1, 500_000_000> = "5000000";
+        /// Entries of an index file. It must match the store.
+        "maxIndexNum" [] index_entries: Bounded<2, 100_000_000> = "20000000";
+        /// `ASYNC_FLUSH` or `SYNC_FLUSH`.
+        "flushDiskType" [IMPORTANT] flush: FlushType = "ASYNC_FLUSH";
+        /// Milliseconds that a send waits for the disk and the slave.
+        "syncFlushTimeout" [LIVE] durability_timeout: Duration = "5000";
+        /// The most milliseconds between syncs of the log.
+        "flushIntervalCommitLog" [IMPORTANT LIVE] sync_interval: Duration = "1000";
+        /// Sync on that timer only.
+        "flushCommitLogTimed" [IMPORTANT LIVE] sync_on_timer_only: bool = "false";
+        /// Otherwise this many unsynced 4 KiB pages start a sync, at most every 50 ms.
+        "flushCommitLogLeastPages" [LIVE] sync_early_pages: u32 = "4";
+        /// Milliseconds between writes of the queues.
+        "flushIntervalConsumeQueue" [LIVE] drain_interval: Duration = "1000";
+        /// Hours to keep a log file, consumed or not.
+        "fileReservedTime" [IMPORTANT LIVE] keep_hours: u32 = "72";
+        /// Local hours at which expired files go, joined by `;`.
+        "deleteWhen" [IMPORTANT LIVE] delete_hours: Hours = "04";
+        /// Milliseconds between retention passes.
+        "cleanResourceInterval" [] retention_interval: Duration = "10000";
+        /// Above this percentage of the volume, expired files go at any hour. From 10 to 95.
+        "diskMaxUsedSpaceRatio" [LIVE] expire_percent: u32 = "75";
+        /// Delete unexpired files when the volume is nearly full.
+        "cleanFileForciblyEnable" [IMPORTANT LIVE] delete_forcibly: bool = "true";
+        /// The percentage for that. Default: 85, or `-Drocketmq.broker.diskSpaceCleanForciblyRatio`
+        /// in `JAVA_OPT`.
+        "diskSpaceCleanForciblyRatio" [OURS DETECTED] force_percent: Bounded<1, 100> =
+            percent("diskSpaceCleanForciblyRatio", 85);
+        /// Above this percentage sends are refused. Default: 90, or the `-D` option of this name
+        /// likewise.
+        "diskSpaceWarningLevelRatio" [OURS LIVE DETECTED] refuse_percent: Bounded<1, 100> =
+            percent("diskSpaceWarningLevelRatio", 90);
+
+        /// A fixed `host:port` to copy the log from, in place of the one that name servers give.
+        "haMasterAddress" [IMPORTANT] fixed_master: Option<String> = "";
+        /// Milliseconds between a slave's reports. A master's heartbeats are 2 s further apart, as
+        /// Java slaves need.
+        "haSendHeartbeatInterval" [LIVE] replication_heartbeat: Duration = "5000";
+        /// Milliseconds of silence that end a replication connection.
+        "haHousekeepingInterval" [LIVE] replication_timeout: Duration = "20000";
+        /// Bytes in a replication frame.
+        "haTransferBatchSize" [LIVE] replication_frame_bytes: Bounded<1, 4_000_000> = "32768";
+        /// A slave that lags this many bytes counts as absent.
+        "haSlaveFallbehindMax" [LIVE] max_slave_lag: u32 = "268435456";
+
+        /// Serve `/healthz`, `/readyz` and `/metrics` on this port, to those who may send admin
+        /// requests. Standalone: 5557.
+        "metricsPromExporterPort" [OURS] metrics_port: Option<u16> = "";
+        /// `ERROR`, `WARN` or `INFO`.
+        "logLevel" [OURS] log_level: LogLevel = "INFO";
+        /// `TEXT` or `JSON`.
+        "logFormat" [OURS] log_format: LogFormat = "TEXT";
+        /// Where `broker.log` goes, beside stderr. Default: `~/logs/rocketmqlogs` when started from
+        /// `bin/`, else nowhere.
+        "logDirectory" [OURS DETECTED] log_directory: Option<PathBuf> = default_log_directory();
+        "rocketmqHome" [IGNORED] home: String = std::env::var("ROCKETMQ_HOME").unwrap_or_default();
+        "messageIndexSafe" [IMPORTANT IGNORED] index_safe: String = "false";
+        "checkCRCOnRecover" [IGNORED] check_crc: String = "true";
+        "flushConsumerOffsetHistoryInterval" [IGNORED] offset_history_interval: String = "60000";
+        "flushConsumeQueueLeastPages" [IGNORED] queue_least_pages: String = "2";
+        "flushCommitLogThoroughInterval" [IGNORED] log_thorough_interval: String = "10000";
+        "flushConsumeQueueThoroughInterval" [IGNORED] queue_thorough_interval: String = "60000";
+        "deleteCommitLogFilesInterval" [IGNORED] log_delete_pause: String = "100";
+        "deleteConsumeQueueFilesInterval" [IGNORED] queue_delete_pause: String = "100";
+        "destroyMapedFileIntervalForcibly" [IGNORED] unmap_grace: String = "120000";
+        "redeleteHangedFileInterval" [IGNORED] redelete_interval: String = "120000";
+        "putMsgIndexHightWater" [IGNORED] index_high_water: String = "600000";
+        "sendMessageThreadPoolNums" [IGNORED] send_threads: String = "16";
+        "pullMessageThreadPoolNums" [IGNORED] pull_threads: String = "16";
+        "adminBrokerThreadPoolNums" [IGNORED] admin_threads: String = "16";
+        "clientManageThreadPoolNums" [IGNORED] client_threads: String = "16";
+        "sendThreadPoolQueueCapacity" [IGNORED] send_backlog: u32 = "100000";
+        "pullThreadPoolQueueCapacity" [IGNORED] pull_backlog: u32 = "100000";
+        "serverWorkerThreads" [IGNORED] server_workers: String = "8";
+        "serverCallbackExecutorThreads" [IGNORED] server_callbacks: String = "0";
+        "serverSelectorThreads" [IGNORED] server_selectors: String = "3";
+        "serverOnewaySemaphoreValue" [IGNORED] server_one_way: String = "256";
+        "serverAsyncSemaphoreValue" [IGNORED] server_async: String = "64";
+        "serverSocketSndBufSize" [IGNORED] server_send_buffer: String = "131072";
+        "serverSocketRcvBufSize" [IGNORED] server_receive_buffer: String = "131072";
+        "serverPooledByteBufAllocatorEnable" [IGNORED] server_pooling: String = "false";
+        "clientWorkerThreads" [IGNORED] client_workers: String = "4";
+        "clientCallbackExecutorThreads" [IGNORED] client_callbacks: String = "4";
+        "clientOnewaySemaphoreValue" [IGNORED] client_one_way: String = "2048";
+        "clientAsyncSemaphoreValue" [IGNORED] client_async: String = "2048";
+        "connectTimeoutMillis" [IGNORED] connect_timeout: String = "3000";
+        "channelNotActiveInterval" [IGNORED] inactive_interval: String = "60000";
+        "clientChannelMaxIdleTimeSeconds" [IGNORED] client_idle_seconds: String = "120";
+        "clientSocketSndBufSize" [IGNORED] client_send_buffer: String = "131072";
+        "clientSocketRcvBufSize" [IGNORED] client_receive_buffer: String = "131072";
+        "clientPooledByteBufAllocatorEnable" [IGNORED] client_pooling: String = "false";
+    }
+}
+
+/// The original takes its disk limits as system properties, written as fractions.
+fn percent(name: &str, default: u32) -> String {
+    let property = java_property(&format!("rocketmq.broker.{name}"));
+    let percent = match property.and_then(|text| text.parse::<f64>().ok()) {
+        Some(fraction) => (fraction * 100.0).round() as u32,
+        None => default,
+    };
+    percent.clamp(1, 100).to_string()
+}
+
+impl BrokerSettings {
+    /// The store gets the real disk and clock, and a supervisor of its own.
+    pub fn store_config(&self) -> Config {
+        const QUEUE_ENTRY_BYTES: u32 = 20;
+        Config {
+            root: self.root.clone(),
+            log_folder: self.log_folder.clone(),
+            log_file_bytes: self.log_file_bytes.0.into(),
+            queue_file_entries: self.queue_file_bytes.0.div_ceil(QUEUE_ENTRY_BYTES).into(),
+            index_slots: self.index_slots.0,
+            index_entries: self.index_entries.0,
+            index_enabled: self.index_enabled,
+            flush: match self.flush {
+                FlushType::Sync => FlushPolicy::BeforeVisible,
+                FlushType::Async => FlushPolicy::Background,
+            },
+            is_replica: self.role == BrokerRole::Slave || self.has_failover,
+            delay_levels: self.delay_levels.delays.clone(),
+            disk: Default::default(),
+            clock: Default::default(),
+            supervisor: Default::default(),
+        }
+    }
+
+    pub(crate) fn store_tuning(&self) -> Tuning {
+        const PAGE_BYTES: u64 = 4096;
+        let ratio = |percent: u32| f64::from(percent) / 100.0;
+        let sync_early_bytes = u64::from(self.sync_early_pages) * PAGE_BYTES;
+        Tuning {
+            sync_interval: self.sync_interval,
+            sync_early_bytes: (!self.sync_on_timer_only).then_some(sync_early_bytes),
+            drain_interval: self.drain_interval,
+            retention_interval: self.retention_interval,
+            keep_for: Duration::from_hours(self.keep_hours.into()),
+            delete_hours: self.delete_hours.0.clone(),
+            expire_ratio: ratio(self.expire_percent),
+            force_ratio: self.delete_forcibly.then(|| ratio(self.force_percent.0)),
+            refuse_ratio: ratio(self.refuse_percent.0),
+        }
+    }
+
+    /// What `brokerPermission` allows.
+    #[inline]
+    pub fn permitted(&self) -> Permission {
+        Permission::from(self.permission.0 as i32)
+    }
+
+    /// A message is old when it lies this far behind the log's end.
+    #[inline]
+    pub(crate) fn old_after_bytes(&self) -> u64 {
+        static MEMORY_BYTES: LazyLock<u64> = LazyLock::new(memory_bytes);
+        (*MEMORY_BYTES / 100).saturating_mul(self.old_after_percent.into())
+    }
+
+    pub fn allow_lists(&self) -> AllowLists {
+        AllowLists {
+            clients: self.client_allow_list.clone(),
+            admins: self.admin_allow_list.clone(),
+            replicas: self.replication_allow_list.clone(),
+        }
+    }
+
+    /// The address that clients are told.
+    pub fn address(&self) -> String {
+        format!("{}:{}", self.client_host.0, self.port)
+    }
+
+    /// The address that followers are told.
+    pub fn replication_address(&self) -> String {
+        format!("{}:{}", self.replication_host.0, self.replication_port)
+    }
+}

@@ -1,0 +1,10 @@
+//! The broker's settings: what they are, how a file is read, and how they change at run time.
+
+mod declared;
+mod live;
+mod resolve;
+mod values;
+
+pub use declared::BrokerSettings;
+pub use live::{LiveSettings, UpdateError};
+pub use values::{BrokerRole, FlushType};

@@ -1,0 +1,319 @@
+//! Queue locks for orderly consumers. A lock is advisory, is owned by a client id, and outlives its
+//! owner's connection.
+
+use std::collections::BTreeSet;
+use std::io;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
+use retrorocket_message::{MessageQueue, UnixMillis};
+use retrorocket_service::clock::Clock;
+use serde::{Deserialize, Serialize};
+
+use crate::table::{Cursor, Page, PageLimits, Promotion, Table, Timing, Tracked};
+
+const LEASE: Duration = Duration::from_secs(60);
+const MAX_LOCKS: usize = 500_000;
+/// This bounds the names of one lock together.
+const MAX_NAMES_BYTES: usize = 1024;
+
+#[derive(PartialEq, Eq, Hash, Serialize, Deserialize)]
+struct Key {
+    group: String,
+    queue: MessageQueue,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Lease {
+    owner: String,
+    /// Only the master sees renewals, so a lock that was copied from it has no end here.
+    #[serde(skip)]
+    ends: Option<Instant>,
+}
+
+/// A lock as a clean stop saves it.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct SavedLock {
+    group: String,
+    queue: MessageQueue,
+    owner: String,
+    renewed: UnixMillis,
+}
+
+#[derive(Default)]
+struct State {
+    leases: Tracked<Arc<Key>, Lease>,
+    /// No lease ends before this. The owner may have renewed it with the former master a moment
+    /// before this one was elected.
+    earliest_end: Option<Instant>,
+}
+
+impl State {
+    fn has_ended(&self, lease: &Lease, now: Instant) -> bool {
+        lease
+            .ends
+            .max(self.earliest_end)
+            .is_some_and(|end| now > end)
+    }
+
+    /// Returns whether `client_id` now owns the lock.
+    fn acquire(&mut self, key: Key, client_id: &str, now: Instant) -> bool {
+        let ends = Some(now + LEASE);
+        if let Some(lease) = self
+            .leases
+            .get_mut_untracked(&key)
+            .filter(|lease| lease.owner == client_id)
+        {
+            lease.ends = ends;
+            return true;
+        }
+        let is_free = match self.leases.get(&key) {
+            Some(lease) => self.has_ended(lease, now),
+            None => self.leases.len() < MAX_LOCKS,
+        };
+        if is_free {
+            self.leases.insert(
+                key.into(),
+                Lease {
+                    owner: client_id.into(),
+                    ends,
+                },
+            );
+        }
+        is_free
+    }
+}
+
+pub struct Locks {
+    state: Mutex<State>,
+    clock: Clock,
+}
+
+impl Locks {
+    /// Each saved lease goes on for what is left of it by the wall clock.
+    pub(crate) fn restore(saved: Vec<SavedLock>, clock: Clock) -> Self {
+        let mut state = State::default();
+        for SavedLock {
+            group,
+            queue,
+            owner,
+            renewed,
+        } in saved
+        {
+            let left = LEASE.saturating_sub(clock.wall_time().duration_since(renewed));
+            if !left.is_zero() {
+                state.leases.load(
+                    Key { group, queue }.into(),
+                    Lease {
+                        owner,
+                        ends: Some(clock.now() + left),
+                    },
+                );
+            }
+        }
+        Self {
+            state: Mutex::new(state),
+            clock,
+        }
+    }
+
+    pub(crate) fn to_saved(&self) -> Vec<SavedLock> {
+        let now = self.clock.now();
+        let wall_time = self.clock.wall_time();
+        let state = self.state.lock();
+        let mut saved = Vec::new();
+        for (key, lease) in state.leases.iter() {
+            let end = lease.ends.max(state.earliest_end);
+            let left = end.map_or(LEASE, |end| end.saturating_duration_since(now));
+            saved.push(SavedLock {
+                group: key.group.clone(),
+                queue: key.queue.clone(),
+                owner: lease.owner.clone(),
+                renewed: wall_time - LEASE.saturating_sub(left),
+            });
+        }
+        saved
+    }
+
+    /// Takes or renews locks, and returns the queues that the client now owns.
+    pub fn lock(
+        &self,
+        group: &str,
+        client_id: &str,
+        queues: BTreeSet<MessageQueue>,
+    ) -> BTreeSet<MessageQueue> {
+        let now = self.clock.now();
+        let mut state = self.state.lock();
+        let mut owned = BTreeSet::new();
+        for queue in queues {
+            let names_bytes =
+                group.len() + client_id.len() + queue.topic.len() + queue.broker_name.len();
+            if names_bytes <= MAX_NAMES_BYTES
+                && state.acquire(
+                    Key {
+                        group: group.into(),
+                        queue: queue.clone(),
+                    },
+                    client_id,
+                    now,
+                )
+            {
+                owned.insert(queue);
+            }
+        }
+        owned
+    }
+
+    pub fn unlock(&self, group: &str, client_id: &str, queues: BTreeSet<MessageQueue>) {
+        let mut key = Key {
+            group: group.into(),
+            queue: MessageQueue::default(),
+        };
+        let mut state = self.state.lock();
+        for queue in queues {
+            key.queue = queue;
+            if state
+                .leases
+                .get(&key)
+                .is_some_and(|lease| lease.owner == client_id)
+            {
+                state.leases.remove(&key);
+            }
+        }
+    }
+
+    /// Frees the memory of leases that have ended.
+    pub(crate) fn expire(&self) {
+        let now = self.clock.now();
+        let mut state = self.state.lock();
+        let ended = state
+            .leases
+            .iter()
+            .filter(|(_, lease)| state.has_ended(lease, now));
+        let keys: Vec<Arc<Key>> = ended.map(|(key, _)| key.clone()).collect();
+        for key in keys {
+            state.leases.remove(&key);
+        }
+    }
+}
+
+impl Table for Locks {
+    fn name(&self) -> &'static str {
+        "locks"
+    }
+
+    fn timing(&self) -> Timing {
+        Timing::WithLog
+    }
+
+    fn cursor(&self) -> Cursor {
+        self.state.lock().leases.cursor()
+    }
+
+    fn changes_since(&self, cursor: Cursor, limits: PageLimits) -> Page {
+        self.state.lock().leases.changes_since(cursor, limits)
+    }
+
+    fn apply(&self, page: &Page) -> io::Result<()> {
+        let mut state = self.state.lock();
+        state.earliest_end = None;
+        state.leases.apply(page)
+    }
+
+    /// Only a clean stop saves locks, together with the groups' members. After a crash they would
+    /// be out of date.
+    fn save(&self) -> io::Result<()> {
+        Ok(())
+    }
+
+    fn on_promotion(&self, promotion: Promotion) -> io::Result<()> {
+        if promotion != Promotion::Start {
+            self.state.lock().earliest_end = Some(self.clock.now() + LEASE);
+        }
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use retrorocket_service::clock::FakeClock;
+
+    use super::*;
+    use crate::testing::{GROUP, replicate};
+
+    const MOMENT: Duration = Duration::from_millis(1);
+
+    fn locks_on(time: &FakeClock) -> Locks {
+        Locks::restore(Vec::new(), time.clock())
+    }
+
+    fn gets_lock(locks: &Locks, client_id: &str) -> bool {
+        !locks
+            .lock(GROUP, client_id, [MessageQueue::default()].into())
+            .is_empty()
+    }
+
+    fn unlock(locks: &Locks, client_id: &str) {
+        locks.unlock(GROUP, client_id, [MessageQueue::default()].into());
+    }
+
+    #[test]
+    fn a_lock_passes_on_one_lease_after_its_last_renewal() {
+        let time = FakeClock::default();
+        let locks = locks_on(&time);
+        assert!(gets_lock(&locks, "owner"));
+        time.advance(LEASE / 2);
+        assert!(gets_lock(&locks, "owner"));
+        time.advance(LEASE);
+        assert!(!gets_lock(&locks, "rival"));
+        time.advance(MOMENT);
+        assert!(gets_lock(&locks, "rival"));
+    }
+
+    #[test]
+    fn only_the_owner_can_release_a_lock() {
+        let locks = locks_on(&FakeClock::default());
+        assert!(gets_lock(&locks, "owner"));
+        unlock(&locks, "rival");
+        assert!(!gets_lock(&locks, "rival"));
+        unlock(&locks, "owner");
+        assert!(gets_lock(&locks, "rival"));
+    }
+
+    #[test]
+    fn a_step_of_the_wall_clock_ends_no_lease() {
+        let time = FakeClock::default();
+        let locks = locks_on(&time);
+        assert!(gets_lock(&locks, "owner"));
+        time.set_wall_time(time.clock().wall_time() + LEASE * 2);
+        assert!(!gets_lock(&locks, "rival"));
+    }
+
+    #[test]
+    fn a_lease_goes_on_across_a_clean_restart() {
+        let time = FakeClock::default();
+        let locks = locks_on(&time);
+        assert!(gets_lock(&locks, "owner"));
+        time.advance(LEASE / 2);
+        let locks = Locks::restore(locks.to_saved(), time.clock());
+        assert!(!gets_lock(&locks, "rival"));
+        time.advance(LEASE / 2 + MOMENT);
+        assert!(gets_lock(&locks, "rival"));
+    }
+
+    #[test]
+    fn a_new_master_gives_every_owner_a_whole_lease() {
+        let time = FakeClock::default();
+        let master = locks_on(&time);
+        let follower = locks_on(&time);
+        assert!(gets_lock(&master, "owner"));
+        replicate(&master, &follower);
+        time.advance(LEASE * 10);
+        follower.on_promotion(Promotion::Election).unwrap();
+        time.advance(LEASE);
+        assert!(!gets_lock(&follower, "rival"));
+        time.advance(MOMENT);
+        assert!(gets_lock(&follower, "rival"));
+    }
+}

@@ -1,0 +1,29 @@
+//! What a broker knows beside its log. Each table owns its lock and its file, and none imports
+//! another.
+
+mod delay_progress;
+mod deletions;
+mod filter_classes;
+mod filter_servers;
+mod grace;
+mod groups;
+mod locks;
+mod members;
+mod offsets;
+mod tables;
+mod topics;
+
+pub use delay_progress::DelayProgress;
+pub use deletions::Deletions;
+pub(crate) use filter_classes::FilterClass;
+pub use filter_classes::{FilterClasses, Upload, UploadError};
+pub use filter_servers::{FilterServerError, FilterServers};
+pub(crate) use grace::{ExpectedMembers, Grace};
+pub use groups::{GroupError, Groups};
+pub use locks::Locks;
+pub(crate) use locks::SavedLock;
+pub use members::{ConsumerGroup, Member, Members, TooManyMemberships};
+pub(crate) use members::{Departure, Kind};
+pub use offsets::{Commit, Offsets, OffsetsFull};
+pub use tables::Tables;
+pub use topics::{AutoCreate, MAX_QUEUES, TopicError, Topics, built_in_topics};

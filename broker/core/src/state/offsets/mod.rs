@@ -1,0 +1,434 @@
+//! Consumer offsets: for each topic, group and queue, the next message to consume.
+//!
+//! Consumers commit to a follower while there is no master. The follower keeps such a commit over
+//! the master's offset for as long as the commit is further, until the master has been told.
+
+mod entries;
+
+use std::collections::BTreeMap;
+use std::io;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use retrorocket_message::consumer::OffsetTable;
+use retrorocket_message::names::{GroupName, TopicName};
+use retrorocket_message::{QueueId, QueueOffset};
+use retrorocket_service::files::load_java_json;
+use retrorocket_store::{Config, Store};
+
+pub use self::entries::OffsetsFull;
+use self::entries::{ByQueue, Entries, Key, KeyRef};
+use crate::table::{Change, Cursor, Page, PageLimits, Promotion, Table, Timing};
+
+/// The whole table is read this many entries at a time, so that commits can go on in between.
+const SNAPSHOT_ENTRIES: usize = 1024;
+
+/// One group's offset in one queue.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Commit {
+    pub topic: TopicName,
+    pub group: GroupName,
+    pub queue_id: QueueId,
+    pub offset: QueueOffset,
+}
+
+/// The entries of one of Java's tables. A negative offset means that there is none.
+fn entries_of(table: &OffsetTable) -> impl Iterator<Item = (Key, ByQueue)> {
+    table.offset_table.iter().filter_map(|(joined, queues)| {
+        let (topic, group) = joined.split_once('@')?;
+        let typed = |(id, offset): (&i32, &i64)| {
+            Some((QueueId::from_wire(*id)?, QueueOffset::from_wire(*offset)?))
+        };
+        Some((
+            KeyRef { topic, group }.to_key(),
+            queues.iter().filter_map(typed).collect(),
+        ))
+    })
+}
+
+fn path(config: &Config) -> PathBuf {
+    config.java_path("consumerOffset.json")
+}
+
+/// The file has the form of Java's, and only its keys count.
+fn unreported_path(config: &Config) -> PathBuf {
+    config.side_path("slaveCommits.json")
+}
+
+/// What the files hold.
+struct Saved {
+    cursor: Cursor,
+    unreported: OffsetTable,
+}
+
+pub struct Offsets {
+    store: Arc<Store>,
+    state: Mutex<Entries>,
+    /// The lock is held across a save.
+    saved: Mutex<Saved>,
+}
+
+impl Offsets {
+    pub(crate) fn read_file(config: &Config) -> io::Result<OffsetTable> {
+        Ok(load_java_json(&path(config))?.unwrap_or_default())
+    }
+
+    pub(crate) fn load(store: Arc<Store>) -> io::Result<Self> {
+        let mut state = Entries::default();
+        for (key, queues) in entries_of(&Self::read_file(store.config())?) {
+            state.load(key, queues);
+        }
+        let unreported = load_java_json(&unreported_path(store.config()))?.unwrap_or_default();
+        for (key, queues) in entries_of(&unreported) {
+            state
+                .unreported
+                .insert(key, queues.into_keys().map(|id| (id, None)).collect());
+        }
+        let saved = Saved {
+            cursor: state.offsets.cursor(),
+            unreported,
+        };
+        Ok(Self {
+            store,
+            state: Mutex::new(state),
+            saved: Mutex::new(saved),
+        })
+    }
+
+    pub fn get(&self, topic: &str, group: &str, queue_id: QueueId) -> Option<QueueOffset> {
+        self.state.lock().get(KeyRef { topic, group }, queue_id)
+    }
+
+    /// Sets an offset on the master. With none, the group has no offset in the queue any more.
+    pub(crate) fn set(
+        &self,
+        topic: &str,
+        group: &str,
+        queue_id: QueueId,
+        offset: Option<QueueOffset>,
+    ) -> Result<(), OffsetsFull> {
+        self.state
+            .lock()
+            .commit(KeyRef { topic, group }, queue_id, offset)
+    }
+
+    /// Sets an offset on a follower, and remembers to tell the master.
+    pub(crate) fn set_unreported(
+        &self,
+        topic: &str,
+        group: &str,
+        queue_id: QueueId,
+        offset: Option<QueueOffset>,
+    ) -> Result<(), OffsetsFull> {
+        let key = KeyRef { topic, group };
+        let mut state = self.state.lock();
+        let before = state.get(key, queue_id);
+        state.commit(key, queue_id, offset)?;
+        if offset != before {
+            state
+                .unreported
+                .entry(key.to_key())
+                .or_default()
+                .entry(queue_id)
+                .or_insert(before);
+        }
+        Ok(())
+    }
+
+    /// Each group that has offsets in a topic, with those.
+    pub fn groups_of(&self, topic: &str) -> BTreeMap<GroupName, BTreeMap<QueueId, QueueOffset>> {
+        let state = self.state.lock();
+        let mut found = BTreeMap::new();
+        for group in state.groups_by_topic.get(topic).into_iter().flatten() {
+            let queues = state.offsets.get(&KeyRef { topic, group });
+            found.insert(group.clone(), queues.cloned().unwrap_or_default());
+        }
+        found
+    }
+
+    pub(crate) fn topics_of(&self, group: &str) -> Vec<TopicName> {
+        let state = self.state.lock();
+        let with_group = state
+            .groups_by_topic
+            .iter()
+            .filter(|(_, groups)| groups.contains(group));
+        with_group.map(|(topic, _)| topic.clone()).collect()
+    }
+
+    pub(crate) fn forget_group(&self, group: &str) {
+        for topic in self.topics_of(group) {
+            self.state.lock().remove(
+                &KeyRef {
+                    topic: &topic,
+                    group,
+                }
+                .to_key(),
+            );
+        }
+    }
+
+    /// Visits every entry, without holding the lock for long.
+    fn visit_all(&self, mut visit: impl FnMut(Key, ByQueue)) {
+        let mut left = usize::MAX;
+        let mut entries = Vec::new();
+        while left > 0 {
+            let copy = |key: &Key, queues: &ByQueue| entries.push((key.clone(), queues.clone()));
+            left = self
+                .state
+                .lock()
+                .offsets
+                .visit_some(left, SNAPSHOT_ENTRIES, copy);
+            for (key, queues) in entries.drain(..) {
+                visit(key, queues);
+            }
+        }
+    }
+
+    pub fn java_table(&self) -> OffsetTable {
+        let mut table = OffsetTable::default();
+        self.visit_all(|key, queues| {
+            let queues = queues
+                .into_iter()
+                .map(|(id, offset)| (id.to_wire(), offset.to_wire()));
+            table.offset_table.insert(key.joined(), queues.collect());
+        });
+        table
+    }
+
+    /// Takes over the whole table of a master that sends no pages. Like a Java slave, this keeps
+    /// the entries that the master lacks.
+    pub fn adopt(&self, table: &OffsetTable) {
+        for (key, queues) in entries_of(table) {
+            self.state.lock().adopt(&key, queues);
+        }
+    }
+
+    /// The commits that the master should be told of. Those that are no further than the master's
+    /// offset give way to it here. Call this only once the master's whole table has been applied.
+    pub fn commits_to_report(&self) -> Vec<Commit> {
+        let mut state = self.state.lock();
+        let keys: Vec<Key> = state.unreported.keys().cloned().collect();
+        let mut commits = Vec::new();
+        for key in keys {
+            let masters = state.masters_offsets(&key);
+            state.adopt(&key, masters);
+            for &queue_id in state
+                .unreported
+                .get(&key)
+                .into_iter()
+                .flat_map(BTreeMap::keys)
+            {
+                if let Some(offset) = state.get(key.as_ref(), queue_id) {
+                    commits.push(Commit {
+                        topic: key.topic.clone(),
+                        group: key.group.clone(),
+                        queue_id,
+                        offset,
+                    });
+                }
+            }
+        }
+        commits
+    }
+
+    /// The master has taken this commit.
+    pub fn mark_reported(&self, commit: &Commit) {
+        let key = Key {
+            topic: commit.topic.clone(),
+            group: commit.group.clone(),
+        };
+        let mut state = self.state.lock();
+        let unreported = state.unreported.get_mut(&key);
+        if let Some(masters) = unreported.and_then(|queues| queues.get_mut(&commit.queue_id)) {
+            *masters = Some(commit.offset);
+        }
+        let masters = state.masters_offsets(&key);
+        state.adopt(&key, masters);
+    }
+
+    /// After a crash or a cut, a queue may be shorter than its consumers had read, and they must
+    /// not skip what is sent next. The result is saved at once, or a second crash would bring the
+    /// old offsets back among new messages.
+    pub fn clamp_to_queues(&self) -> io::Result<()> {
+        self.state.lock().unreported.clear();
+        let mut has_clamped = false;
+        self.visit_all(|key, queues| {
+            for (queue_id, offset) in queues {
+                let end = self.store.queues().range(&key.topic, queue_id).end;
+                if offset > end {
+                    tracing::warn!(
+                        group = %key.group,
+                        topic = %key.topic,
+                        queue = %queue_id,
+                        %offset,
+                        %end,
+                        "an offset lay past its queue's end"
+                    );
+                    self.state.lock().set(key.as_ref(), queue_id, end);
+                    has_clamped = true;
+                }
+            }
+        });
+        if has_clamped { self.save() } else { Ok(()) }
+    }
+
+    fn unreported_table(&self) -> OffsetTable {
+        let mut table = OffsetTable::default();
+        for (key, queues) in &self.state.lock().unreported {
+            table.offset_table.insert(
+                key.joined(),
+                queues.keys().map(|id| (id.to_wire(), 0)).collect(),
+            );
+        }
+        table
+    }
+}
+
+impl Table for Offsets {
+    fn name(&self) -> &'static str {
+        "consumerOffset"
+    }
+
+    fn timing(&self) -> Timing {
+        Timing::AfterLog
+    }
+
+    fn cursor(&self) -> Cursor {
+        self.state.lock().offsets.cursor()
+    }
+
+    fn changes_since(&self, cursor: Cursor, limits: PageLimits) -> Page {
+        self.state.lock().offsets.changes_since(cursor, limits)
+    }
+
+    fn apply(&self, page: &Page) -> io::Result<()> {
+        let changes = Change::<Key, ByQueue>::all_in(page)?;
+        let mut state = self.state.lock();
+        // The master may never have heard of these, so commits that were made here stay.
+        for key in state.offsets.follow_copy(page, &changes) {
+            state.adopt(&key, ByQueue::new());
+        }
+        for Change { key, value } in changes {
+            match value {
+                Some(queues) => state.adopt(&key, queues),
+                None => state.remove(&key),
+            }
+        }
+        Ok(())
+    }
+
+    fn save(&self) -> io::Result<()> {
+        let config = self.store.config();
+        let mut saved = self.saved.lock();
+        let unreported = self.unreported_table();
+        if unreported != saved.unreported {
+            config
+                .disk
+                .save_java_json(&unreported_path(config), &unreported)?;
+            saved.unreported = unreported;
+        }
+        let cursor = self.cursor();
+        if cursor != saved.cursor {
+            let table = self.java_table();
+            // An offset may have passed a message because its retry was stored, so the retry must
+            // be safe first.
+            self.store.sync()?;
+            config.disk.save_java_json(&path(config), &table)?;
+            saved.cursor = cursor;
+        }
+        Ok(())
+    }
+
+    fn forget_topic(&self, topic: &str) {
+        let mut state = self.state.lock();
+        for group in state
+            .groups_by_topic
+            .get(topic)
+            .cloned()
+            .unwrap_or_default()
+        {
+            state.remove(&Key {
+                topic: TopicName::existing(topic),
+                group,
+            });
+        }
+    }
+
+    fn on_promotion(&self, _: Promotion) -> io::Result<()> {
+        self.clamp_to_queues()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::testing::{GROUP, QUEUE, TOPIC, TestCore, replicate};
+
+    fn commit(offsets: &Offsets, offset: u64) {
+        offsets
+            .set(TOPIC, GROUP, QUEUE, Some(QueueOffset::new(offset)))
+            .unwrap();
+    }
+
+    fn commit_on_follower(offsets: &Offsets, offset: u64) {
+        offsets
+            .set_unreported(TOPIC, GROUP, QUEUE, Some(QueueOffset::new(offset)))
+            .unwrap();
+    }
+
+    fn committed(offsets: &Offsets) -> Option<u64> {
+        offsets.get(TOPIC, GROUP, QUEUE).map(QueueOffset::get)
+    }
+
+    #[test]
+    fn a_removal_reaches_the_follower() {
+        let master = TestCore::master("");
+        let follower = TestCore::follower("");
+        commit(&master.state.offsets, 5);
+        replicate(&*master.state.offsets, &*follower.state.offsets);
+        assert_eq!(committed(&follower.state.offsets), Some(5));
+
+        master.state.offsets.forget_group(GROUP);
+        replicate(&*master.state.offsets, &*follower.state.offsets);
+        assert_eq!(committed(&follower.state.offsets), None);
+    }
+
+    #[test]
+    fn a_further_commit_on_a_follower_outlives_a_restart_and_is_reported_once() {
+        let master = TestCore::master("");
+        commit(&master.state.offsets, 5);
+        let follower = TestCore::follower("");
+        commit_on_follower(&follower.state.offsets, 8);
+        let follower = follower.restart();
+        replicate(&*master.state.offsets, &*follower.state.offsets);
+        assert_eq!(committed(&follower.state.offsets), Some(8));
+
+        let [report] = &follower.state.offsets.commits_to_report()[..] else {
+            panic!("one commit is ahead")
+        };
+        assert_eq!(report.offset.get(), 8);
+        follower.state.offsets.mark_reported(report);
+        assert_eq!(follower.state.offsets.commits_to_report(), []);
+        assert_eq!(committed(&follower.state.offsets), Some(8));
+    }
+
+    #[test]
+    fn a_commit_that_is_behind_the_masters_gives_way() {
+        let master = TestCore::master("");
+        let follower = TestCore::follower("");
+        commit(&master.state.offsets, 5);
+        replicate(&*master.state.offsets, &*follower.state.offsets);
+        commit_on_follower(&follower.state.offsets, 3);
+        assert_eq!(follower.state.offsets.commits_to_report(), []);
+        assert_eq!(committed(&follower.state.offsets), Some(5));
+    }
+
+    #[test]
+    fn a_master_starts_with_no_offset_past_its_queues_end() {
+        let master = TestCore::master("");
+        master.send("only").unwrap();
+        commit(&master.state.offsets, 9);
+        assert_eq!(committed(&master.restart().state.offsets), Some(1));
+    }
+}

@@ -1,0 +1,272 @@
+//! The broker's meters: one for each kind of event, and one for each topic and group.
+
+use std::time::{Duration, Instant};
+
+use foldhash::HashMap;
+use parking_lot::Mutex;
+use retrorocket_message::UnixMillis;
+use retrorocket_service::clock::Clock;
+use retrorocket_service::metrics::Histogram;
+
+use super::meter::{Counts, Meter, Rate, Window};
+
+const TOPIC_WINDOWS: &[Window] = &[Window::MINUTE, Window::HOUR, Window::DAY];
+const BROKER_WINDOWS: &[Window] = &[
+    Window::TEN_SECONDS,
+    Window::MINUTE,
+    Window::TEN_MINUTES,
+    Window::HOUR,
+    Window::DAY,
+];
+/// Topics and groups beyond this many are counted only in the broker's totals.
+const MAX_METERS: usize = 200_000;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Event {
+    /// Messages were stored. These are counted by topic, under the empty group.
+    Put,
+    /// A pull found messages.
+    Get,
+    /// A pull found none. These are counted only for the whole broker.
+    Miss,
+    SendBack,
+}
+
+/// How many messages were stored and served since the broker started.
+#[derive(Clone, Copy, Default)]
+pub struct Totals {
+    pub puts: Counts,
+    pub gets: Counts,
+}
+
+#[derive(Clone, Default)]
+pub struct Latencies {
+    pub appends: Histogram,
+    pub durability_waits: Histogram,
+    pub pulls: Histogram,
+}
+
+struct EventMeters {
+    whole_broker: Meter,
+    /// By topic, and then by group.
+    by_topic: HashMap<String, HashMap<String, Meter>>,
+}
+
+struct State {
+    /// In the order of [`Event`].
+    events: [EventMeters; 4],
+    meter_count: usize,
+    latencies: Latencies,
+    today: jiff::civil::Date,
+    this_morning: Totals,
+    yesterday_morning: Totals,
+}
+
+impl State {
+    #[inline]
+    fn count(&mut self, event: Event, topic: &str, group: &str, second: u32, counts: Counts) {
+        let EventMeters {
+            whole_broker,
+            by_topic,
+        } = &mut self.events[event as usize];
+        whole_broker.add(second, counts);
+        if event == Event::Miss {
+            return;
+        }
+        if let Some(meter) = by_topic
+            .get_mut(topic)
+            .and_then(|groups| groups.get_mut(group))
+        {
+            meter.add(second, counts);
+        } else if self.meter_count < MAX_METERS {
+            let mut meter = Meter::new(TOPIC_WINDOWS);
+            meter.add(second, counts);
+            by_topic
+                .entry(topic.into())
+                .or_default()
+                .insert(group.into(), meter);
+            self.meter_count += 1;
+        }
+    }
+
+    fn totals(&self) -> Totals {
+        let total = |event: Event| self.events[event as usize].whole_broker.total;
+        Totals {
+            puts: total(Event::Put),
+            gets: total(Event::Get),
+        }
+    }
+}
+
+pub struct Stats {
+    state: Mutex<State>,
+    started: Instant,
+    boot_time: UnixMillis,
+    clock: Clock,
+}
+
+impl Stats {
+    pub(crate) fn new(clock: Clock) -> Self {
+        let meters = |_| EventMeters {
+            whole_broker: Meter::new(BROKER_WINDOWS),
+            by_topic: HashMap::default(),
+        };
+        let state = State {
+            events: std::array::from_fn(meters),
+            meter_count: 0,
+            latencies: Latencies::default(),
+            today: clock.local_time().date(),
+            this_morning: Totals::default(),
+            yesterday_morning: Totals::default(),
+        };
+        Self {
+            state: Mutex::new(state),
+            started: clock.now(),
+            boot_time: clock.wall_time(),
+            clock,
+        }
+    }
+
+    #[inline]
+    fn second(&self, now: Instant) -> u32 {
+        now.duration_since(self.started).as_secs() as u32
+    }
+
+    /// Counts one append, which stored so much in each of these topics.
+    #[inline]
+    pub(crate) fn count_append<'a>(
+        &self,
+        by_topic: impl Iterator<Item = (&'a str, Counts)>,
+        started: Instant,
+        now: Instant,
+    ) {
+        let second = self.second(now);
+        let mut state = self.state.lock();
+        let mut messages = 0;
+        for (topic, counts) in by_topic {
+            state.count(Event::Put, topic, "", second, counts);
+            messages += counts.messages as usize;
+        }
+        state.latencies.appends.add(now - started, messages);
+    }
+
+    pub(crate) fn count_pull(&self, topic: &str, group: &str, counts: Counts, started: Instant) {
+        let now = self.clock.now();
+        let event = if counts.messages == 0 {
+            Event::Miss
+        } else {
+            Event::Get
+        };
+        let mut state = self.state.lock();
+        state.count(event, topic, group, self.second(now), counts);
+        state.latencies.pulls.add(now - started, 1);
+    }
+
+    /// Counts a message that the broker stored by itself, such as a delayed one.
+    pub(crate) fn count_put(&self, topic: &str, bytes: usize) {
+        let second = self.second(self.clock.now());
+        self.state
+            .lock()
+            .count(Event::Put, topic, "", second, Counts::one_call(1, bytes));
+    }
+
+    pub(crate) fn count_send_back(&self, topic: &str, group: &str, bytes: usize) {
+        let second = self.second(self.clock.now());
+        self.state.lock().count(
+            Event::SendBack,
+            topic,
+            group,
+            second,
+            Counts::one_call(1, bytes),
+        );
+    }
+
+    pub fn count_durability_wait(&self, took: Duration, sends: usize) {
+        self.state
+            .lock()
+            .latencies
+            .durability_waits
+            .add(took, sends);
+    }
+
+    pub fn boot_time(&self) -> UnixMillis {
+        self.boot_time
+    }
+
+    pub fn uptime(&self) -> Duration {
+        self.clock.now() - self.started
+    }
+
+    pub fn broker_rate(&self, event: Event, window: Window) -> Rate {
+        self.state.lock().events[event as usize]
+            .whole_broker
+            .rate(window, self.uptime())
+    }
+
+    /// Returns none if nothing was ever counted for this topic and group.
+    pub fn rate(&self, event: Event, topic: &str, group: &str, window: Window) -> Option<Rate> {
+        let state = self.state.lock();
+        let meter = state.events[event as usize]
+            .by_topic
+            .get(topic)?
+            .get(group)?;
+        Some(meter.rate(window, self.uptime()))
+    }
+
+    pub fn latencies(&self) -> Latencies {
+        self.state.lock().latencies.clone()
+    }
+
+    pub fn totals(&self) -> Totals {
+        self.state.lock().totals()
+    }
+
+    pub fn totals_this_morning(&self) -> Totals {
+        self.state.lock().this_morning
+    }
+
+    pub fn totals_yesterday_morning(&self) -> Totals {
+        self.state.lock().yesterday_morning
+    }
+
+    /// Takes the morning's totals, if a new day has begun.
+    pub(crate) fn check_date(&self) {
+        let today = self.clock.local_time().date();
+        let mut state = self.state.lock();
+        if today != state.today {
+            state.today = today;
+            state.yesterday_morning = state.this_morning;
+            state.this_morning = state.totals();
+        }
+    }
+
+    pub(crate) fn forget_topic(&self, topic: &str) {
+        let State {
+            events,
+            meter_count,
+            ..
+        } = &mut *self.state.lock();
+        for meters in events {
+            *meter_count -= meters
+                .by_topic
+                .remove(topic)
+                .map_or(0, |groups| groups.len());
+        }
+    }
+
+    pub(crate) fn forget_group(&self, group: &str) {
+        let State {
+            events,
+            meter_count,
+            ..
+        } = &mut *self.state.lock();
+        for event in [Event::Get, Event::SendBack] {
+            events[event as usize].by_topic.retain(|_, groups| {
+                if groups.remove(group).is_some() {
+                    *meter_count -= 1;
+                }
+                !groups.is_empty()
+            });
+        }
+    }
+}

@@ -1,0 +1,349 @@
+//! Making the core's parts, and handing each the ones that it uses.
+
+use std::io;
+use std::net::SocketAddrV4;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use retrorocket_store::Store;
+
+use crate::admin::{Findings, GroupAdmin, Progress, Resets, SettingsAdmin, TopicAdmin};
+use crate::consume::{DiskReaders, Lookup, Membership, Positions, Reader, Selectors};
+use crate::delivery::{DelayedMessages, Retries, Transactions};
+use crate::events::RouteEvents;
+use crate::maintenance::Maintenance;
+use crate::produce::{Appender, Intake};
+use crate::restart::SavedClients;
+use crate::role::{CurrentRole, Follower, Slaves};
+use crate::settings::{BrokerSettings, LiveSettings};
+use crate::state::{
+    DelayProgress, Deletions, FilterClasses, FilterServers, Grace, Groups, Locks, Members, Offsets,
+    Tables, Topics,
+};
+use crate::stats::Stats;
+use crate::terms::Terms;
+
+/// The parts of one broker. It has no behaviour of its own, and no part can reach it.
+pub struct Core {
+    pub store: Arc<Store>,
+    pub settings: Arc<LiveSettings>,
+    pub events: Arc<RouteEvents>,
+    pub role: Arc<CurrentRole>,
+    pub slaves: Arc<Slaves>,
+    pub stats: Arc<Stats>,
+    pub state: State,
+
+    pub intake: Arc<Intake>,
+    pub consume: Consume,
+    pub retries: Retries,
+    pub transactions: Transactions,
+    pub admin: Admin,
+
+    pub terms: Arc<Terms>,
+    pub maintenance: Arc<Maintenance>,
+}
+
+#[derive(Clone)]
+pub struct State {
+    pub topics: Arc<Topics>,
+    pub groups: Arc<Groups>,
+    pub offsets: Arc<Offsets>,
+    pub delay_progress: Arc<DelayProgress>,
+    pub deletions: Arc<Deletions>,
+    pub locks: Arc<Locks>,
+    /// The six above, as replication sees them.
+    pub tables: Arc<Tables>,
+
+    pub members: Arc<Members>,
+    pub filter_classes: Arc<FilterClasses>,
+    pub filter_servers: Arc<FilterServers>,
+    grace: Arc<Grace>,
+}
+
+pub struct Consume {
+    pub reader: Arc<Reader>,
+    pub membership: Arc<Membership>,
+    pub positions: Positions,
+    pub lookup: Arc<Lookup>,
+}
+
+pub struct Admin {
+    pub topics: TopicAdmin,
+    pub groups: GroupAdmin,
+    pub progress: Progress,
+    pub resets: Resets,
+    pub findings: Findings,
+    pub settings: SettingsAdmin,
+}
+
+impl Core {
+    /// The broker follows nobody until [`Terms`] gives it a role. Changes of settings are saved in
+    /// `settings_file`, and `host` goes into the ids of messages.
+    pub fn open(
+        store: Arc<Store>,
+        settings: BrokerSettings,
+        settings_file: Option<PathBuf>,
+        host: SocketAddrV4,
+    ) -> io::Result<Self> {
+        store.tune(settings.store_tuning());
+        store.check_space()?;
+        let clock = store.config().clock.clone();
+        let events = Arc::new(RouteEvents::default());
+        let stats = Arc::new(Stats::new(clock.clone()));
+        let state = State::load(&store, &settings, &events, &stats)?;
+        let shared = Shared {
+            settings: LiveSettings::new(settings, settings_file, clock.clone()).into(),
+            role: CurrentRole::new(Follower::Replica { id: None }, events.clone(), clock).into(),
+            appender: Appender {
+                store: store.clone(),
+                host,
+            }
+            .into(),
+            store,
+            events,
+            stats,
+            state,
+        };
+
+        let consume = shared.consume()?;
+        Ok(Self {
+            intake: shared.intake().into(),
+            retries: shared.retries(),
+            transactions: shared.transactions(),
+            admin: shared.admin(&consume),
+            terms: shared.terms().into(),
+            maintenance: shared.maintenance(&consume).into(),
+            consume,
+            slaves: Arc::default(),
+            store: shared.store,
+            settings: shared.settings,
+            events: shared.events,
+            role: shared.role,
+            stats: shared.stats,
+            state: shared.state,
+        })
+    }
+}
+
+impl State {
+    fn load(
+        store: &Arc<Store>,
+        settings: &BrokerSettings,
+        events: &Arc<RouteEvents>,
+        stats: &Arc<Stats>,
+    ) -> io::Result<Self> {
+        let config = store.config();
+        let clock = &config.clock;
+        let saved = SavedClients::take(config)?;
+        let topics = Arc::new(Topics::load(config, events.clone())?);
+        let groups = Arc::new(Groups::load(config)?);
+        let offsets = Arc::new(Offsets::load(store.clone())?);
+        let delay_progress = Arc::new(DelayProgress::load(store.clone())?);
+        let locks = Arc::new(Locks::restore(saved.locks, clock.clone()));
+        let filter_classes = Arc::new(FilterClasses::load(config));
+
+        let forget_topic = {
+            let filter_classes = filter_classes.clone();
+            let stats = stats.clone();
+            move |topic: &str| {
+                filter_classes.forget_topic(topic);
+                stats.forget_topic(topic);
+            }
+        };
+        let deletions = Arc::new(Deletions::new(store.clone(), Box::new(forget_topic)));
+
+        // A deletion goes before the table that may hold the topic's next life.
+        let tables = Tables::new(vec![
+            deletions.clone(),
+            topics.table(),
+            groups.table(),
+            locks.clone(),
+            offsets.clone(),
+            delay_progress.clone(),
+        ]);
+
+        let grace = Grace::new(saved.members, clock.clone());
+        // No client can know of a broker that has never run.
+        let has_run_before = !topics.all().is_empty();
+        if has_run_before {
+            grace.begin();
+        }
+        topics.add_built_in(settings);
+        groups.add_built_in();
+
+        Ok(Self {
+            topics,
+            groups,
+            offsets,
+            delay_progress,
+            deletions,
+            locks,
+            tables: tables.into(),
+            members: Members::new(clock.clone()).into(),
+            filter_classes,
+            filter_servers: FilterServers::new(events.clone(), clock.clone()).into(),
+            grace: grace.into(),
+        })
+    }
+}
+
+/// The lower parts, from which the others are made.
+struct Shared {
+    store: Arc<Store>,
+    settings: Arc<LiveSettings>,
+    events: Arc<RouteEvents>,
+    role: Arc<CurrentRole>,
+    stats: Arc<Stats>,
+    appender: Arc<Appender>,
+    state: State,
+}
+
+impl Shared {
+    fn intake(&self) -> Intake {
+        Intake {
+            store: self.store.clone(),
+            appender: self.appender.clone(),
+            role: self.role.clone(),
+            topics: self.state.topics.clone(),
+            groups: self.state.groups.clone(),
+            members: self.state.members.clone(),
+            stats: self.stats.clone(),
+        }
+    }
+
+    fn consume(&self) -> io::Result<Consume> {
+        let state = &self.state;
+        let reader = Reader {
+            store: self.store.clone(),
+            appender: self.appender.clone(),
+            role: self.role.clone(),
+            topics: state.topics.clone(),
+            groups: state.groups.clone(),
+            offsets: state.offsets.clone(),
+            filter_classes: state.filter_classes.clone(),
+            selectors: Selectors {
+                members: state.members.clone(),
+                grace: state.grace.clone(),
+            },
+            stats: self.stats.clone(),
+            disk_readers: DiskReaders::new()?,
+            held_count: Default::default(),
+            damage: Default::default(),
+        };
+        let membership = Membership {
+            settings: self.settings.clone(),
+            role: self.role.clone(),
+            topics: state.topics.clone(),
+            groups: state.groups.clone(),
+            members: state.members.clone(),
+            grace: state.grace.clone(),
+            filter_servers: state.filter_servers.clone(),
+            filter_classes: state.filter_classes.clone(),
+        };
+        let positions = Positions {
+            store: self.store.clone(),
+            topics: state.topics.clone(),
+            groups: state.groups.clone(),
+            offsets: state.offsets.clone(),
+        };
+        let lookup = Lookup {
+            store: self.store.clone(),
+        };
+        Ok(Consume {
+            reader: reader.into(),
+            membership: membership.into(),
+            positions,
+            lookup: lookup.into(),
+        })
+    }
+
+    fn retries(&self) -> Retries {
+        Retries {
+            store: self.store.clone(),
+            appender: self.appender.clone(),
+            role: self.role.clone(),
+            topics: self.state.topics.clone(),
+            groups: self.state.groups.clone(),
+            stats: self.stats.clone(),
+        }
+    }
+
+    fn transactions(&self) -> Transactions {
+        Transactions {
+            store: self.store.clone(),
+            appender: self.appender.clone(),
+            stats: self.stats.clone(),
+        }
+    }
+
+    fn admin(&self, consume: &Consume) -> Admin {
+        let state = &self.state;
+        Admin {
+            topics: TopicAdmin {
+                store: self.store.clone(),
+                topics: state.topics.clone(),
+                deletions: state.deletions.clone(),
+                tables: state.tables.clone(),
+            },
+            groups: GroupAdmin {
+                groups: state.groups.clone(),
+                offsets: state.offsets.clone(),
+                filter_classes: state.filter_classes.clone(),
+                stats: self.stats.clone(),
+            },
+            progress: Progress {
+                store: self.store.clone(),
+                topics: state.topics.clone(),
+                offsets: state.offsets.clone(),
+                members: state.members.clone(),
+            },
+            resets: Resets {
+                topics: state.topics.clone(),
+                offsets: state.offsets.clone(),
+                lookup: consume.lookup.clone(),
+            },
+            findings: Findings {
+                store: self.store.clone(),
+                reader: consume.reader.clone(),
+                members: state.members.clone(),
+                filter_classes: state.filter_classes.clone(),
+                filter_servers: state.filter_servers.clone(),
+            },
+            settings: SettingsAdmin {
+                settings: self.settings.clone(),
+                store: self.store.clone(),
+                events: self.events.clone(),
+            },
+        }
+    }
+
+    fn terms(&self) -> Terms {
+        let delayed_messages = DelayedMessages {
+            store: self.store.clone(),
+            appender: self.appender.clone(),
+            progress: self.state.delay_progress.clone(),
+            stats: self.stats.clone(),
+        };
+        Terms {
+            store: self.store.clone(),
+            settings: self.settings.clone(),
+            role: self.role.clone(),
+            tables: self.state.tables.clone(),
+            members: self.state.members.clone(),
+            grace: self.state.grace.clone(),
+            delayed_messages: delayed_messages.into(),
+        }
+    }
+
+    fn maintenance(&self, consume: &Consume) -> Maintenance {
+        Maintenance {
+            store: self.store.clone(),
+            tables: self.state.tables.clone(),
+            topics: self.state.topics.clone(),
+            groups: self.state.groups.clone(),
+            locks: self.state.locks.clone(),
+            membership: consume.membership.clone(),
+            stats: self.stats.clone(),
+        }
+    }
+}

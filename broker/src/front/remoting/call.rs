@@ -1,0 +1,48 @@
+//! What a handler is given beside its request.
+
+use std::sync::Arc;
+
+use retrorocket_core::Core;
+use retrorocket_core::link::{ClientLink, ConnectionId};
+use retrorocket_core::role::{Role, Term};
+use retrorocket_core::settings::BrokerSettings;
+use retrorocket_message::consumer::Language;
+use retrorocket_message::{MessageQueue, QueueId};
+
+use super::link::RemotingLink;
+use crate::replication::Replication;
+
+/// The role and the settings are those of the moment at which the request arrived.
+pub(crate) struct Call {
+    pub(super) core: Arc<Core>,
+    pub(super) replication: Arc<Replication>,
+    pub(super) role: Arc<Role>,
+    pub(super) settings: Arc<BrokerSettings>,
+    pub(super) link: Arc<RemotingLink>,
+    /// The ordinal of the caller's release.
+    pub(super) version: i32,
+    pub(super) language: Language,
+}
+
+impl Call {
+    /// This is only for a request whose row says that the leader serves it.
+    pub(super) fn term(&self) -> &Term {
+        self.role
+            .term()
+            .expect("a follower has refused the request")
+    }
+
+    pub(super) fn connection(&self) -> ConnectionId {
+        self.link.connection()
+    }
+
+    /// A replica to which the controller has not given an id yet shows -1.
+    pub(super) fn shown_broker_id(&self) -> i64 {
+        self.role.broker_id().unwrap_or(-1)
+    }
+
+    /// The name by which clients know a queue of this broker.
+    pub(super) fn queue(&self, topic: &str, queue_id: QueueId) -> MessageQueue {
+        MessageQueue::new(topic, &self.settings.name, queue_id.to_wire())
+    }
+}

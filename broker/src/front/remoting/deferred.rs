@@ -1,0 +1,142 @@
+//! One connection's requests that are answered later: they run elsewhere, or wait for durability.
+
+use std::sync::Arc;
+use std::task::{Context, Poll};
+
+use futures_util::future::BoxFuture;
+use retrorocket_core::role::{Admission, Durability, Wait, Written};
+use retrorocket_remoting::frame::ReplyTo;
+use retrorocket_remoting::net::{Peer, Replies};
+use tokio::task::JoinSet;
+use tokio_util::task::TaskTracker;
+use tracing::{Instrument, Span};
+
+use super::call::Call;
+use super::refused::Refused;
+use super::row::{Answer, BlockingJob};
+
+/// With this many requests unanswered, no more are read from the connection.
+const MAX_DEFERRED: usize = 16;
+
+/// A request whose handler has run, or is ready to.
+pub(super) enum Started {
+    /// This is the reply's frame.
+    Done(Vec<u8>),
+    Blocking(BlockingJob),
+    Awaited(BoxFuture<'static, Answer>),
+}
+
+pub(super) struct Deferred {
+    peer: Peer,
+    /// Each task gives the frame that answers its request.
+    tasks: JoinSet<Vec<u8>>,
+    /// The handlers of all connections. A stop waits for them.
+    handlers: TaskTracker,
+}
+
+impl Deferred {
+    pub(super) fn new(peer: Peer, handlers: TaskTracker) -> Self {
+        Self {
+            peer,
+            tasks: JoinSet::new(),
+            handlers,
+        }
+    }
+
+    /// Answers a request once its handler has run, and once what that has `written` is durable.
+    pub(super) fn finish(
+        &mut self,
+        started: Started,
+        call: Arc<Call>,
+        admission: Option<Admission>,
+        written: Option<Written>,
+        reply_to: ReplyTo,
+        out: &mut Replies,
+    ) {
+        // Nobody would hear the outcome of a one-way request's wait.
+        let written = written.filter(|_| !reply_to.is_one_way());
+        let mut wait = None;
+        if let Started::Done(frame) = &started {
+            wait = begin_wait(&call, written);
+            if wait.is_none() {
+                return out.extend_from_slice(frame);
+            }
+        }
+
+        let running = self.handlers.token();
+        let finish = async move {
+            let answer = run(started, &call).await;
+            drop(running);
+            let confirmed = match answer {
+                Ok(frame) => confirm(&call, wait.or_else(|| begin_wait(&call, written)))
+                    .await
+                    .map(|()| frame),
+                refused => refused,
+            };
+            drop(admission);
+            confirmed.unwrap_or_else(|Refused(refusal)| {
+                let mut frame = Vec::new();
+                reply_to.refuse(&mut frame, &refusal);
+                frame
+            })
+        };
+        self.tasks.spawn(finish.in_current_span());
+    }
+
+    #[inline]
+    pub(super) fn poll(&mut self, cx: &mut Context<'_>, out: &mut Replies) {
+        while !self.tasks.is_empty()
+            && out.has_room()
+            && let Poll::Ready(Some(joined)) = self.tasks.poll_join_next(cx)
+        {
+            match joined {
+                Ok(frame) => out.extend_from_slice(&frame),
+                // The handler has panicked, which ends only this connection.
+                Err(_) => self.peer.close(),
+            }
+        }
+    }
+
+    #[inline]
+    pub(super) fn is_saturated(&self) -> bool {
+        self.tasks.len() >= MAX_DEFERRED
+    }
+}
+
+impl Drop for Deferred {
+    /// What was accepted is carried out, even for a caller that does not stay for the answer.
+    fn drop(&mut self) {
+        self.tasks.detach_all();
+    }
+}
+
+async fn run(started: Started, call: &Arc<Call>) -> Answer {
+    match started {
+        Started::Done(frame) => Ok(frame),
+        Started::Awaited(answer) => answer.await,
+        Started::Blocking(job) => {
+            let call = call.clone();
+            let span = Span::current();
+            let joined = tokio::task::spawn_blocking(move || span.in_scope(|| job(&call))).await;
+            joined.expect("a handler does not panic")
+        }
+    }
+}
+
+fn begin_wait(call: &Call, written: Option<Written>) -> Option<Wait> {
+    call.role.term()?.begin_wait(written?, &call.settings)
+}
+
+async fn confirm(call: &Call, wait: Option<Wait>) -> Result<(), Refused> {
+    let Some(wait) = wait else {
+        return Ok(());
+    };
+    match call.term().finish_wait(wait).await {
+        // A master that is alone must still be able to grant locks and take changes.
+        Durability::Confirmed | Durability::SingleCopy => Ok(()),
+        Durability::DiskTimeout => Err(Refused::system("the disk did not confirm this in time")),
+        Durability::ReplicaTimeout | Durability::Deposed => Err(Refused::system(
+            "the other replicas did not confirm this; ask the master again",
+        )),
+    }
+}

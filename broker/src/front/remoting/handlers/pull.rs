@@ -1,0 +1,225 @@
+//! Pulls.
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::task::Context;
+use std::time::Duration;
+
+use retrorocket_core::consume::{
+    AcceptError, OutOfRange, PullError, PullReplies, PullReply, PullRequest, PullStatus, Pulls,
+    Reader, Wanted,
+};
+use retrorocket_core::link::ClientLink;
+use retrorocket_core::role::Role;
+use retrorocket_core::settings::BrokerSettings;
+use retrorocket_core::state::TopicError;
+use retrorocket_message::{QueueId, QueueOffset};
+use retrorocket_remoting::code;
+use retrorocket_remoting::frame::{Frame, ReplyTo};
+use retrorocket_remoting::net::Replies;
+use retrorocket_remoting::requests::{PullFlags, PullMessage, Pulled};
+use retrorocket_remoting::typed::Decode;
+
+use crate::front::remoting::link::RemotingLink;
+use crate::front::remoting::refused::Refused;
+
+/// One connection's pulls.
+pub(crate) struct PullHandler {
+    pulls: Pulls<ReplyTo>,
+    consumer: SocketAddr,
+}
+
+impl PullHandler {
+    pub(crate) fn new(reader: Arc<Reader>, link: &RemotingLink) -> Self {
+        Self {
+            pulls: Pulls::new(reader, link.connection()),
+            consumer: link.peer.address(),
+        }
+    }
+
+    /// Unless the pull is refused, it is answered now or in a later poll.
+    #[inline]
+    pub(crate) fn accept(
+        &mut self,
+        role: &Role,
+        settings: &BrokerSettings,
+        frame: &Frame<'_>,
+        out: &mut Replies,
+    ) -> Result<(), Refused> {
+        let pull = PullMessage::decode(frame)?;
+        let mut writer = ReplyWriter { settings, out };
+        let accepted = self.pulls.accept(
+            role,
+            settings,
+            &to_request(&pull),
+            frame.reply_to(),
+            &mut writer,
+        );
+        accepted.map_err(|error| match error {
+            AcceptError::NoSuchQueue { read_queues } => Refused::system(format_args!(
+                "queueId[{}] is illagal,Topic :{} topicConfig.readQueueNums: {read_queues} \
+                 consumer: /{}",
+                pull.queue_id, pull.topic, self.consumer
+            )),
+            AcceptError::BadExpression => Refused::new(
+                code::SUBSCRIPTION_PARSE_FAILED,
+                "parse the consumer's subscription failed",
+            ),
+            AcceptError::OffsetsFull(error) => Refused::system(error),
+            AcceptError::Pull(error) => refusal(error, settings),
+        })
+    }
+
+    #[inline]
+    pub(crate) fn poll(
+        &mut self,
+        settings: &Arc<BrokerSettings>,
+        cx: &mut Context<'_>,
+        out: &mut Replies,
+    ) {
+        self.pulls
+            .poll(settings, cx, &mut ReplyWriter { settings, out });
+    }
+
+    #[inline]
+    pub(crate) fn is_saturated(&self) -> bool {
+        self.pulls.is_saturated()
+    }
+
+    pub(crate) fn shrink(&mut self) {
+        self.pulls.shrink();
+    }
+}
+
+#[inline]
+fn to_request<'a>(pull: &'a PullMessage<'_>) -> PullRequest<'a> {
+    let flags = PullFlags::from_bits_retain(pull.sys_flag);
+    let wanted = if flags.contains(PullFlags::CLASS_FILTER) {
+        Wanted::Class
+    } else if flags.contains(PullFlags::HAS_SUBSCRIPTION) {
+        Wanted::Expression(pull.expression.as_deref().unwrap_or_default())
+    } else {
+        Wanted::Subscription(pull.subscription_version)
+    };
+    let hold = Duration::from_millis(pull.hold_millis.max(0) as u64);
+    PullRequest {
+        group: &pull.group,
+        topic: &pull.topic,
+        queue_id: QueueId::from_wire(pull.queue_id),
+        offset: QueueOffset::from_wire(pull.queue_offset),
+        max_messages: pull.max_messages.max(1) as usize,
+        max_bytes: pull
+            .max_bytes
+            .filter(|bytes| *bytes > 0)
+            .map_or(usize::MAX, |bytes| bytes as usize),
+        wanted,
+        expression_type: pull.expression_type.as_deref(),
+        hold: flags.contains(PullFlags::MAY_HOLD).then_some(hold),
+        commit: QueueOffset::from_wire(pull.commit_offset)
+            .filter(|_| flags.contains(PullFlags::COMMIT_OFFSET)),
+    }
+}
+
+struct ReplyWriter<'a> {
+    settings: &'a BrokerSettings,
+    out: &'a mut Replies,
+}
+
+impl PullReplies<ReplyTo> for ReplyWriter<'_> {
+    #[inline]
+    fn has_room(&self) -> bool {
+        self.out.has_room()
+    }
+
+    fn served(&mut self, reply_to: ReplyTo, reply: &PullReply, records: &mut Vec<u8>) {
+        let pulled = Pulled {
+            suggested_broker_id: reply.suggested_broker_id,
+            next_offset: reply.next_offset.to_wire(),
+            max_offset: reply.range.end.to_wire(),
+            min_offset: reply.range.start.to_wire(),
+            body: std::mem::take(records),
+        };
+        reply_to.send(self.out, code_of(reply.status), remark_of(reply), &pulled);
+        *records = pulled.body;
+    }
+
+    fn failed(&mut self, reply_to: ReplyTo, error: PullError) {
+        let Refused(refusal) = refusal(error, self.settings);
+        reply_to.refuse(self.out, &refusal);
+    }
+}
+
+fn code_of(status: PullStatus) -> i32 {
+    match status {
+        PullStatus::Found => code::SUCCESS,
+        PullStatus::AtEnd => code::PULL_NOT_FOUND,
+        PullStatus::NoMatch | PullStatus::NotHere(_) => code::PULL_RETRY_IMMEDIATELY,
+        PullStatus::Moved(_) => code::PULL_OFFSET_MOVED,
+    }
+}
+
+/// The remark is the name of the original's status.
+fn remark_of(reply: &PullReply) -> &'static str {
+    if reply.range.end == QueueOffset::ZERO {
+        return "NO_MESSAGE_IN_QUEUE";
+    }
+    match reply.status {
+        PullStatus::Found => "FOUND",
+        PullStatus::NoMatch => "NO_MATCHED_MESSAGE",
+        PullStatus::AtEnd => "OFFSET_OVERFLOW_ONE",
+        PullStatus::Moved(side) | PullStatus::NotHere(side) => match side {
+            OutOfRange::BeforeStart => "OFFSET_TOO_SMALL",
+            OutOfRange::PastEnd => "OFFSET_OVERFLOW_BADLY",
+        },
+    }
+}
+
+#[cold]
+fn refusal(error: PullError, settings: &BrokerSettings) -> Refused {
+    let host = &settings.client_host.0;
+    let not_exist = |what: &str| {
+        Refused::new(
+            code::SUBSCRIPTION_NOT_EXIST,
+            format_args!("the consumer's {what} not exist"),
+        )
+        .with_faq(46)
+    };
+    match error {
+        // After "not found" the client would pull again at once, into a socket that is closing, and
+        // that pull would wait for 30 s. After an error it pauses.
+        PullError::Stopping => Refused::system(error),
+        PullError::BrokerNotReadable => {
+            Refused::forbidden(format_args!("the broker[{host}] pulling message"))
+        }
+        PullError::TopicNotReadable(topic) => {
+            Refused::forbidden(format_args!("the topic[{topic}] pulling message"))
+        }
+        PullError::GroupDisabled(group) => Refused::new(
+            code::NO_PERMISSION,
+            format_args!("subscription group no permission, {group}"),
+        ),
+        PullError::BroadcastDisabled(group) => Refused::new(
+            code::NO_PERMISSION,
+            format_args!("the consumer group[{group}] can not consume by broadcast way"),
+        ),
+        PullError::Group(error) => error.into(),
+        PullError::UnknownTopic(topic) => TopicError::Unknown(topic).into(),
+        PullError::GroupOffline => not_exist("group info"),
+        PullError::NotSubscribed => not_exist("subscription"),
+        PullError::SubscriptionOutdated => Refused::new(
+            code::SUBSCRIPTION_NOT_LATEST,
+            "the consumer's subscription not latest",
+        ),
+        PullError::ExpressionType(error) => error.into(),
+        PullError::NoClass => Refused::system("Find Filter class failed, not registered"),
+        PullError::ClassFault {
+            group,
+            topic,
+            cause,
+        } => Refused::system(format_args!(
+            "do Message Filter Exception, ConsumerGroup: {group} Topic: {topic} {cause}"
+        )),
+        PullError::UnsupportedClass(_) | PullError::Read(_) => Refused::system(error),
+        PullError::TooManyHeld { .. } => Refused::new(code::SYSTEM_BUSY, error),
+    }
+}

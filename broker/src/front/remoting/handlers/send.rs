@@ -1,0 +1,197 @@
+//! Sends. Nothing here allocates for a plain message.
+
+use std::net::{SocketAddr, SocketAddrV4};
+use std::sync::Arc;
+use std::task::Context;
+
+use retrorocket_core::produce::{Intake, NewMessage, Receipt, SendError, SendReplies, Sends};
+use retrorocket_core::role::{Durability, Term};
+use retrorocket_core::settings::BrokerSettings;
+use retrorocket_core::state::AutoCreate;
+use retrorocket_message::flags::RecordFlags;
+use retrorocket_message::record::record_host;
+use retrorocket_message::{MessageId, QueueId, UnixMillis};
+use retrorocket_remoting::code;
+use retrorocket_remoting::frame::{Frame, ReplyTo};
+use retrorocket_remoting::requests::{SEND_BATCH, SendMessage, Sent};
+use retrorocket_remoting::typed::Decode;
+use retrorocket_store::AppendError;
+
+use super::retries::clients_retry_limit;
+use super::transactions::transaction_id;
+use crate::front::remoting::link::RemotingLink;
+use crate::front::remoting::refused::Refused;
+
+/// One connection's sends.
+pub(crate) struct SendHandler {
+    sends: Sends<ReplyTo>,
+    sender: SocketAddr,
+    born_host: SocketAddrV4,
+    store_host: SocketAddrV4,
+    /// The properties of the send at hand, without JSON's escapes.
+    properties: Vec<u8>,
+    /// It is filled anew for each reply, which keeps its string's buffer.
+    reply: Sent,
+}
+
+impl SendHandler {
+    pub(crate) fn new(intake: Arc<Intake>, link: Arc<RemotingLink>) -> Self {
+        let sender = link.peer.address();
+        Self {
+            sender,
+            born_host: record_host(sender),
+            store_host: intake.host(),
+            sends: Sends::new(intake, link),
+            properties: Vec::new(),
+            reply: Sent::default(),
+        }
+    }
+
+    /// Adds a send to the run. Unless it is refused, it is answered when the run is stored or
+    /// later.
+    #[inline]
+    pub(crate) fn stage(
+        &mut self,
+        term: &Arc<Term>,
+        settings: &BrokerSettings,
+        frame: &Frame<'_>,
+        out: &mut Vec<u8>,
+    ) -> Result<(), Refused> {
+        let request = SendMessage::decode(frame)?;
+        self.properties.clear();
+        request
+            .properties
+            .unwrap_or_default()
+            .append_to(&mut self.properties);
+        let template = request.template_topic.map(|name| name.to_str());
+        let message = NewMessage {
+            topic: &request.topic,
+            auto_create: AutoCreate {
+                template: template.as_deref(),
+                queues: request.template_queues,
+                is_unit_mode: request.unit_mode == Some(true),
+            },
+            queue_id: QueueId::from_wire(request.queue_id),
+            flag: request.flag,
+            sys_flag: RecordFlags::from_bits_retain(request.sys_flag),
+            born_time: UnixMillis::new(request.born_time),
+            born_host: self.born_host,
+            reconsume_times: request.reconsume_times.unwrap_or(0),
+            retry_limit: clients_retry_limit(frame.version, request.max_reconsume_times),
+            properties: &self.properties,
+            body: request.body,
+            is_batch: frame.code == SEND_BATCH || request.batch.is_some_and(|batch| batch.0),
+        };
+        let ticket = (!frame.is_one_way()).then(|| frame.reply_to());
+        if let Err(error) = self.sends.stage(term, settings, &message, ticket) {
+            return Err(refusal(error, settings, request.queue_id, self.sender));
+        }
+        if self.sends.is_run_full() {
+            self.store_run(settings, out);
+        }
+        Ok(())
+    }
+
+    #[inline]
+    pub(crate) fn store_run(&mut self, settings: &BrokerSettings, out: &mut Vec<u8>) {
+        let mut writer = ReplyWriter {
+            store_host: self.store_host,
+            reply: &mut self.reply,
+            out,
+        };
+        self.sends.store_run(settings, &mut writer);
+    }
+
+    #[inline]
+    pub(crate) fn poll(&mut self, cx: &mut Context<'_>, out: &mut Vec<u8>) {
+        let mut writer = ReplyWriter {
+            store_host: self.store_host,
+            reply: &mut self.reply,
+            out,
+        };
+        self.sends.poll(cx, &mut writer);
+    }
+
+    #[inline]
+    pub(crate) fn is_saturated(&self) -> bool {
+        self.sends.is_saturated()
+    }
+
+    pub(crate) fn shrink(&mut self) {
+        self.sends.shrink();
+        self.properties = Vec::new();
+        self.reply = Sent::default();
+    }
+}
+
+struct ReplyWriter<'a> {
+    store_host: SocketAddrV4,
+    reply: &'a mut Sent,
+    out: &'a mut Vec<u8>,
+}
+
+impl SendReplies<ReplyTo> for ReplyWriter<'_> {
+    #[inline]
+    fn stored(&mut self, reply_to: ReplyTo, receipt: &Receipt, durability: Durability) {
+        let host = self.store_host;
+        let reply = &mut *self.reply;
+        reply.queue_id = receipt.queue_id.to_wire();
+        reply.queue_offset = receipt.queue_offset.to_wire();
+        reply.transaction_id = receipt.prepared_in.map(transaction_id);
+        reply.message_id.clear();
+        MessageId {
+            host,
+            log_offset: receipt.log_offset,
+        }
+        .append_to(&mut reply.message_id);
+        for &log_offset in &receipt.later_log_offsets {
+            reply.message_id.push(',');
+            MessageId { host, log_offset }.append_to(&mut reply.message_id);
+        }
+
+        let (code, remark) = match durability {
+            Durability::Confirmed => (code::SUCCESS, ""),
+            Durability::SingleCopy => (code::SLAVE_NOT_AVAILABLE, ""),
+            Durability::DiskTimeout => (code::FLUSH_DISK_TIMEOUT, ""),
+            Durability::ReplicaTimeout => (code::FLUSH_SLAVE_TIMEOUT, ""),
+            Durability::Deposed => (
+                code::SYSTEM_ERROR,
+                "the master changed before this send was confirmed",
+            ),
+        };
+        reply_to.send(self.out, code, remark, reply);
+    }
+
+    fn not_stored(&mut self, reply_to: ReplyTo, error: &AppendError) {
+        let Refused(refusal) = Refused::unavailable(code::SERVICE_NOT_AVAILABLE, error);
+        reply_to.refuse(self.out, &refusal);
+    }
+}
+
+#[cold]
+fn refusal(
+    error: SendError,
+    settings: &BrokerSettings,
+    queue_id: i32,
+    sender: SocketAddr,
+) -> Refused {
+    let host = &settings.client_host.0;
+    match error {
+        SendError::Stopping => Refused::unavailable(code::SERVICE_NOT_AVAILABLE, error),
+        SendError::BrokerNotWritable => {
+            Refused::forbidden(format_args!("the broker[{host}] sending message"))
+        }
+        SendError::TransactionsRejected => Refused::forbidden(format_args!(
+            "the broker[{host}] sending transaction message"
+        )),
+        SendError::TooManyTransactions => Refused::new(code::SYSTEM_BUSY, error),
+        SendError::NoSuchQueue(topic) => Refused::system(format_args!(
+            "request queueId[{queue_id}] is illagal, {topic} Producer: {sender}"
+        )),
+        SendError::BadDelayLevel => Refused::system(error),
+        SendError::NotOffered(feature) => Refused::not_offered(code::MESSAGE_ILLEGAL, feature),
+        SendError::Illegal(error) => error.into(),
+        SendError::Topic(error) => error.into(),
+        SendError::Group(error) => error.into(),
+    }
+}

@@ -1,0 +1,68 @@
+//! Reading the tables beside the log: in pages for our own slaves, and whole for Java's and for
+//! tools. A whole table is left out if the caller says that it has this revision.
+
+use std::hash::BuildHasher;
+
+use retrorocket_core::table::{Cursor, PageLimits, Table};
+use retrorocket_remoting::bodies::{DataVersion, DelayOffsets};
+use retrorocket_remoting::requests::*;
+
+use crate::front::remoting::call::Call;
+use crate::front::remoting::refused::Refused;
+
+pub(crate) fn changes(call: &Call, request: GetTableChanges) -> Result<Vec<u8>, Refused> {
+    let cursor: Cursor = serde_json::from_slice(&request.body)
+        .map_err(|error| Refused::system(format_args!("the cursor is malformed: {error}")))?;
+    let mut reply = Vec::new();
+    // A slave of a later release may ask for a table that this one does not have.
+    if let Some(table) = call.core.state.tables.named(&request.table) {
+        let page = table.changes_since(cursor, PageLimits::DEFAULT);
+        if !page.is_empty() {
+            page.encode(&mut reply);
+        }
+    }
+    Ok(reply)
+}
+
+pub(crate) fn topics(call: &Call, request: GetTopics) -> Result<Topics, Refused> {
+    let topics = &call.core.state.topics;
+    let revision = Some(revision_of(topics.version()));
+    Ok(Topics {
+        revision,
+        body: (revision != request.known).then(|| topics.java_table()),
+    })
+}
+
+pub(crate) fn groups(call: &Call, request: GetGroups) -> Result<Groups, Refused> {
+    let groups = &call.core.state.groups;
+    let revision = Some(revision_of(groups.version()));
+    Ok(Groups {
+        revision,
+        body: (revision != request.known).then(|| groups.java_table()),
+    })
+}
+
+pub(crate) fn offsets(call: &Call, request: GetAllOffsets) -> Result<AllOffsets, Refused> {
+    let offsets = &call.core.state.offsets;
+    let revision = Some(offsets.cursor().revision());
+    Ok(AllOffsets {
+        revision,
+        body: (revision != request.known).then(|| offsets.java_table()),
+    })
+}
+
+pub(crate) fn tombstones(call: &Call, request: GetTombstones) -> Result<AllTombstones, Refused> {
+    let revision = Some(call.core.state.deletions.cursor().revision());
+    Ok(AllTombstones {
+        revision,
+        body: (revision != request.known).then(|| call.core.store.tombstones().table()),
+    })
+}
+
+pub(crate) fn delay_offsets(call: &Call, _: GetDelayOffsets) -> Result<DelayOffsets, Refused> {
+    Ok(call.core.state.delay_progress.java_table())
+}
+
+fn revision_of(version: DataVersion) -> i64 {
+    foldhash::fast::FixedState::default().hash_one(version) as i64
+}

@@ -1,0 +1,82 @@
+//! Creating, reading and deleting topics.
+
+use std::sync::Arc;
+
+use retrorocket_core::admin::DeleteError;
+use retrorocket_core::state::{MAX_QUEUES, built_in_topics};
+use retrorocket_remoting::bodies::{FilterType, TopicConfig, TopicList};
+use retrorocket_remoting::code;
+use retrorocket_remoting::requests::*;
+
+use crate::front::remoting::call::Call;
+use crate::front::remoting::refused::Refused;
+
+pub(crate) fn put(call: &Call, request: PutTopic) -> Result<(), Refused> {
+    let Some(topic_filter_type) = FilterType::from_name(&request.filter_type) else {
+        return Err(Refused::system(
+            "the field topicFilterType must be SINGLE_TAG or MULTI_TAG",
+        ));
+    };
+    let topic = TopicConfig {
+        topic_name: request.topic,
+        read_queue_nums: checked_queue_count("readQueueNums", request.read_queues)?,
+        write_queue_nums: checked_queue_count("writeQueueNums", request.write_queues)?,
+        perm: request.perm.into(),
+        topic_filter_type,
+        topic_sys_flag: request.sys_flag.unwrap_or(0).into(),
+        order: request.order == Some(true),
+    };
+    Ok(call.core.admin.topics.put(&call.settings, topic)?)
+}
+
+fn checked_queue_count(field: &str, count: i32) -> Result<i32, Refused> {
+    if !(0..=MAX_QUEUES).contains(&count) {
+        return Err(Refused::system(format_args!(
+            "the field {field} is {count}; the range is 0 to {MAX_QUEUES}"
+        )));
+    }
+    Ok(count)
+}
+
+pub(crate) fn get(call: &Call, request: GetTopic) -> Result<TopicConfig, Refused> {
+    known_topic(call, &request.topic).map(Arc::unwrap_or_clone)
+}
+
+pub(super) fn known_topic(call: &Call, name: &str) -> Result<Arc<TopicConfig>, Refused> {
+    let topic = call.core.state.topics.get(name);
+    topic.ok_or_else(|| {
+        Refused::new(
+            code::TOPIC_NOT_EXIST,
+            format_args!("topic[{name}] not exist"),
+        )
+    })
+}
+
+pub(crate) fn list_built_in(call: &Call, _: ListSystemTopics) -> Result<TopicList, Refused> {
+    Ok(built_in_topics(&call.settings)
+        .into_iter()
+        .map(|topic| topic.topic_name)
+        .collect())
+}
+
+pub(crate) fn delete(call: &Call, request: DeleteTopic) -> Result<(), Refused> {
+    Ok(call.core.admin.topics.delete(&call.role, &request.topic)?)
+}
+
+pub(crate) fn delete_unlisted(call: &Call, _: CleanUnusedTopics) -> Result<(), Refused> {
+    Ok(call.core.admin.topics.delete_unlisted(&call.role)?)
+}
+
+/// A queue's expired entries go with their log file, so a pass of retention is all there is to do.
+pub(crate) fn delete_expired(call: &Call, _: CleanExpiredQueues) -> Result<(), Refused> {
+    Ok(call.core.store.delete_expired()?)
+}
+
+impl From<DeleteError> for Refused {
+    fn from(error: DeleteError) -> Self {
+        match error {
+            DeleteError::Topic(error) => error.into(),
+            DeleteError::Io(error) => error.into(),
+        }
+    }
+}

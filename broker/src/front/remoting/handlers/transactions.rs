@@ -1,0 +1,104 @@
+//! Deciding and listing transactions.
+
+use retrorocket_core::delivery::{Claim, DecideError, Decision};
+use retrorocket_message::flags::TransactionState;
+use retrorocket_message::{Epoch, LogOffset, QueueOffset};
+use retrorocket_remoting::bodies::{OpenTransaction, OpenTransactions};
+use retrorocket_remoting::code;
+use retrorocket_remoting::requests::{DecideTransaction, EndTransaction, ListOpenTransactions};
+use retrorocket_store::AppendError;
+
+use crate::front::remoting::call::Call;
+use crate::front::remoting::refused::Refused;
+
+const TRANSACTION_ID_PREFIX: &str = "epoch-";
+const COMMIT: i32 = TransactionState::Committed as i32;
+const ROLL_BACK: i32 = TransactionState::RolledBack as i32;
+
+/// The `transactionId` in a prepared message's receipt, which the producer sends back with its
+/// decision. It names the epoch, since after a cut another message may lie at the same offset.
+pub(super) fn transaction_id(prepared_in: Epoch) -> String {
+    format!("{TRANSACTION_ID_PREFIX}{prepared_in}")
+}
+
+fn epoch_of(transaction_id: &str) -> Option<Epoch> {
+    transaction_id
+        .strip_prefix(TRANSACTION_ID_PREFIX)?
+        .parse()
+        .ok()
+        .map(Epoch::new)
+}
+
+/// This runs inline, so that of two decisions that are sent in order the first does win.
+pub(crate) fn end(call: &Call, request: EndTransaction) -> Result<(), Refused> {
+    let decision = match request.decision {
+        COMMIT => Decision::Commit,
+        ROLL_BACK => Decision::RollBack,
+        // The producer does not know yet, and will be asked again.
+        _ => return Ok(()),
+    };
+    let log_offset = LogOffset::from_wire(request.log_offset).ok_or(DecideError::NotPrepared)?;
+    let claim = Claim {
+        producer_group: &request.producer_group,
+        queue_offset: QueueOffset::from_wire(request.queue_offset),
+        prepared_in: request.transaction_id.as_deref().and_then(epoch_of),
+    };
+    Ok(call
+        .core
+        .transactions
+        .decide_for_producer(call.term(), log_offset, decision, claim)?)
+}
+
+pub(crate) fn decide(call: &Call, request: DecideTransaction) -> Result<(), Refused> {
+    let log_offset = LogOffset::from_wire(request.log_offset).ok_or(DecideError::NotPrepared)?;
+    let decision = if request.commit {
+        Decision::Commit
+    } else {
+        Decision::RollBack
+    };
+    Ok(call
+        .core
+        .transactions
+        .decide_for_operator(call.term(), log_offset, decision)?)
+}
+
+pub(crate) fn list_open(
+    call: &Call,
+    request: ListOpenTransactions,
+) -> Result<OpenTransactions, Refused> {
+    if request.inherited {
+        call.core.transactions.search_inherited()?;
+    }
+    let mut transactions = Vec::new();
+    for open in call.core.transactions.list_open()? {
+        transactions.push(OpenTransaction {
+            message_id: open.id.to_string(),
+            topic: open.topic,
+            producer_group: open.producer_group,
+            keys: open.keys,
+            store_time: open.store_time.get(),
+        });
+    }
+    let total = call.core.store.transactions().open_count() as u64;
+    Ok(OpenTransactions {
+        total,
+        transactions,
+    })
+}
+
+impl From<DecideError> for Refused {
+    fn from(error: DecideError) -> Self {
+        match error {
+            DecideError::NotPrepared => Self::system("find prepared transaction message failed"),
+            DecideError::OtherGroup => Self::system("the producer group wrong"),
+            DecideError::OtherQueueOffset => {
+                Self::system("the transaction state table offset wrong")
+            }
+            DecideError::Lost | DecideError::Io(_) | DecideError::Append(AppendError::Decided) => {
+                Self::system(error)
+            }
+            DecideError::Append(_) => Self::unavailable(code::SERVICE_NOT_AVAILABLE, error),
+            DecideError::Illegal(error) => error.into(),
+        }
+    }
+}

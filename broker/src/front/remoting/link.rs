@@ -1,0 +1,77 @@
+//! The requests that the broker sends to a client.
+
+use std::any::Any;
+
+use retrorocket_core::link::{ClientLink, ConnectionId, OffsetReset, Unreachable};
+use retrorocket_core::state::Member;
+use retrorocket_message::properties::{self, UNIQUE_KEY};
+use retrorocket_message::record::Record;
+use retrorocket_message::{MessageQueue, UnixMillis};
+use retrorocket_remoting::bodies::QueueOffsets;
+use retrorocket_remoting::net::Peer;
+use retrorocket_remoting::requests::{ApplyOffsets, CheckTransaction, MembersChanged};
+
+pub(crate) struct RemotingLink {
+    pub(super) peer: Peer,
+    pub(super) broker_name: String,
+}
+
+/// The connection of a member that speaks this protocol, for calls that the core has no word for.
+pub(crate) fn peer_of(member: &Member) -> Option<&Peer> {
+    let link: &dyn Any = &*member.link;
+    Some(&link.downcast_ref::<RemotingLink>()?.peer)
+}
+
+/// The wire's form of a reset's offsets.
+pub(super) fn queue_offsets(reset: &OffsetReset<'_>, broker_name: &str) -> QueueOffsets {
+    let mut table = QueueOffsets::default();
+    for (queue_id, offset) in reset.offsets {
+        table.offset_table.insert(
+            MessageQueue::new(reset.topic, broker_name, queue_id.to_wire()),
+            offset.to_wire(),
+        );
+    }
+    table
+}
+
+impl ClientLink for RemotingLink {
+    fn connection(&self) -> ConnectionId {
+        ConnectionId(self.peer.id())
+    }
+
+    fn notify_members_changed(&self, group: &str) {
+        // A consumer that misses this shares out its queues again on its own timer.
+        _ = self.peer.notify(&MembersChanged {
+            group: group.into(),
+        });
+    }
+
+    fn check_transaction(&self, prepared: &Record<'_>) -> Result<(), Unreachable> {
+        let id = prepared.id().to_string();
+        let unique_key = properties::get_str(prepared.properties, UNIQUE_KEY);
+        let check = CheckTransaction {
+            queue_offset: prepared.queue_offset().to_wire(),
+            log_offset: prepared.log_offset().to_wire(),
+            message_id: Some(unique_key.unwrap_or(&id).into()),
+            transaction_id: unique_key.map(String::from),
+            offset_message_id: Some(id),
+            body: prepared.bytes().into(),
+        };
+        self.peer.notify(&check).map_err(|_| Unreachable)
+    }
+
+    fn reset_offsets(&self, reset: &OffsetReset<'_>) -> Result<(), Unreachable> {
+        let notice = ApplyOffsets {
+            topic: reset.topic.into(),
+            group: reset.group.into(),
+            time: reset.time.map_or(-1, UnixMillis::get),
+            force: false,
+            body: queue_offsets(reset, &self.broker_name),
+        };
+        self.peer.notify(&notice).map_err(|_| Unreachable)
+    }
+
+    fn close(&self) {
+        self.peer.close();
+    }
+}

@@ -1,0 +1,18 @@
+//! RocketMQ's own protocol.
+//!
+//! `routes` has one row for each request, and `session` is the one path that every request takes.
+//! The files in `handlers` know Java's codes and remarks.
+
+mod call;
+mod deferred;
+mod handlers;
+mod link;
+mod refused;
+mod relay;
+mod routes;
+mod row;
+mod server;
+mod session;
+
+pub(crate) use link::peer_of;
+pub(crate) use server::RemotingFront;

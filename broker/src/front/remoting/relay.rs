@@ -1,0 +1,165 @@
+//! A former master's help for clients that still have its address, since a Java client asks for
+//! routes only every 30 s.
+//!
+//! Requests for the master wait during a handover. Then each client connection gets a connection to
+//! the new master, and frames pass both ways unchanged.
+
+use std::io;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll, ready};
+use std::time::Duration;
+
+use futures_util::future::BoxFuture;
+use retrorocket_core::role::{CurrentRole, Routing};
+use retrorocket_remoting::frame::{self, Frame};
+use retrorocket_remoting::net::Replies;
+use retrorocket_service::wake::{Alarm, Watch};
+use tokio::io::AsyncWrite;
+use tokio::net::TcpStream;
+use tokio_util::io::poll_read_buf;
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
+/// With this much waiting or unsent, no more is read from the client.
+const MAX_WAITING_BYTES: usize = 64 << 10;
+const READ_BYTES: usize = 8 << 10;
+
+/// One client connection's requests that are not served here just now.
+#[derive(Default)]
+pub(super) struct Relay {
+    /// Frames of which it is not yet known where they go.
+    waiting: Vec<u8>,
+    upstream: Option<Upstream>,
+    routing_watch: Watch,
+    alarm: Alarm,
+}
+
+impl Relay {
+    #[inline]
+    pub(super) fn has_waiting(&self) -> bool {
+        !self.waiting.is_empty()
+    }
+
+    #[inline]
+    pub(super) fn is_saturated(&self) -> bool {
+        let unsent = self
+            .upstream
+            .as_ref()
+            .map_or(0, |upstream| upstream.unsent.len());
+        self.waiting.len() + unsent >= MAX_WAITING_BYTES
+    }
+
+    pub(super) fn divert(&mut self, frame: &Frame<'_>) {
+        self.waiting.extend_from_slice(frame.bytes);
+    }
+
+    /// Returns the waiting frames if they are to be served here after all.
+    pub(super) fn take_back(&mut self, role: &CurrentRole) -> Vec<u8> {
+        if role.routing() != Routing::Local {
+            return Vec::new();
+        }
+        std::mem::take(&mut self.waiting)
+    }
+
+    /// After an error, the fate of the client's requests is unknown, so its connection must end.
+    #[inline]
+    pub(super) fn poll(
+        &mut self,
+        role: &CurrentRole,
+        cx: &mut Context<'_>,
+        out: &mut Replies,
+    ) -> io::Result<()> {
+        if self.has_waiting() {
+            self.route_waiting(role, cx);
+        }
+        let Some(upstream) = &mut self.upstream else {
+            return Ok(());
+        };
+        if let Poll::Ready(Err(error)) = upstream.poll(cx, out) {
+            // The new master closes an idle connection, and the client may have moved on long ago.
+            if role.routing() != Routing::Local {
+                return Err(error);
+            }
+            self.upstream = None;
+        }
+        Ok(())
+    }
+
+    fn route_waiting(&mut self, role: &CurrentRole, cx: &mut Context<'_>) {
+        self.routing_watch.arm(role.on_change(), cx);
+        match role.routing() {
+            Routing::Local => cx.waker().wake_by_ref(),
+            Routing::Paused { until } => self.alarm.wake_by(until, cx),
+            Routing::Relayed { to, .. } => {
+                // An open connection stays even if the master has changed again, to keep the
+                // requests in order. Its broker then relays too.
+                let upstream = self.upstream.get_or_insert_with(|| Upstream::connect(to));
+                upstream.unsent.append(&mut self.waiting);
+            }
+        }
+    }
+}
+
+enum Socket {
+    Connecting(BoxFuture<'static, io::Result<TcpStream>>),
+    Open(TcpStream),
+}
+
+/// The connection to the new master.
+struct Upstream {
+    socket: Socket,
+    unsent: Vec<u8>,
+    /// What has been read, and is not yet a whole frame.
+    received: Vec<u8>,
+}
+
+impl Upstream {
+    fn connect(address: Arc<str>) -> Self {
+        let connect = async move {
+            let socket =
+                tokio::time::timeout(CONNECT_TIMEOUT, TcpStream::connect(&*address)).await??;
+            socket.set_nodelay(true)?;
+            Ok(socket)
+        };
+        Self {
+            socket: Socket::Connecting(Box::pin(connect)),
+            unsent: Vec::new(),
+            received: Vec::new(),
+        }
+    }
+
+    /// Passes frames both ways. This is ready only with an error.
+    fn poll(&mut self, cx: &mut Context<'_>, out: &mut Replies) -> Poll<io::Result<()>> {
+        let socket = loop {
+            match &mut self.socket {
+                Socket::Connecting(connecting) => {
+                    self.socket = Socket::Open(ready!(connecting.as_mut().poll(cx))?)
+                }
+                Socket::Open(socket) => break socket,
+            }
+        };
+        while !self.unsent.is_empty()
+            && let Poll::Ready(count) = Pin::new(&mut *socket).poll_write(cx, &self.unsent)?
+        {
+            self.unsent.drain(..count);
+        }
+        while out.has_room() {
+            self.received.reserve(READ_BYTES);
+            if ready!(poll_read_buf(
+                Pin::new(&mut *socket),
+                cx,
+                &mut self.received
+            ))? == 0
+            {
+                return Poll::Ready(Err(io::ErrorKind::UnexpectedEof.into()));
+            }
+            // Only whole frames are passed on, since this broker's own replies go between them.
+            let mut rest = &self.received[..];
+            while let Some(whole) = frame::take_frame(&mut rest).map_err(io::Error::other)? {
+                out.extend_from_slice(whole);
+            }
+            self.received.drain(..self.received.len() - rest.len());
+        }
+        Poll::Pending
+    }
+}

@@ -1,0 +1,271 @@
+//! One connection, and the one path that its requests take: authorize, relay or refuse by the role,
+//! run, wait for durability, answer.
+
+use std::sync::{Arc, Once};
+use std::task::Context;
+
+use retrorocket_core::Core;
+use retrorocket_core::link::ClientLink;
+use retrorocket_core::role::{Admission, Role, Routing};
+use retrorocket_core::settings::BrokerSettings;
+use retrorocket_remoting::code;
+use retrorocket_remoting::frame::{self, Frame};
+use retrorocket_remoting::net::{Handler, Peer, Replies};
+use retrorocket_service::access::{Access, Needs};
+use retrorocket_service::warn_throttled;
+use tokio_util::task::TaskTracker;
+
+use super::call::Call;
+use super::deferred::{Deferred, Started};
+use super::handlers::pull::PullHandler;
+use super::handlers::send::SendHandler;
+use super::link::RemotingLink;
+use super::refused::Refused;
+use super::relay::Relay;
+use super::routes;
+use super::row::{Row, Runner, ServedBy};
+use crate::replication::Replication;
+
+/// What all sessions share.
+pub(super) struct Shared {
+    core: Arc<Core>,
+    replication: Arc<Replication>,
+    deferred_work: TaskTracker,
+    credentials_warning: Once,
+}
+
+impl Shared {
+    pub(super) fn new(
+        core: Arc<Core>,
+        replication: Arc<Replication>,
+        deferred_work: TaskTracker,
+    ) -> Self {
+        Self {
+            core,
+            replication,
+            deferred_work,
+            credentials_warning: Once::new(),
+        }
+    }
+}
+
+/// What is looked up once for all the requests that arrive together.
+struct Run {
+    settings: Arc<BrokerSettings>,
+    role: Arc<Role>,
+    /// While this is held, the master does not hand over.
+    admission: Option<Admission>,
+}
+
+impl Run {
+    /// The admission is older than the role, so that a handover cannot come between them.
+    #[inline]
+    fn begin(core: &Core, admission: Option<Admission>) -> Self {
+        Self {
+            admission,
+            settings: core.settings.get(),
+            role: core.role.get(),
+        }
+    }
+}
+
+pub(super) struct Session {
+    shared: Arc<Shared>,
+    link: Arc<RemotingLink>,
+    access: Access,
+    is_first_request: bool,
+    run: Option<Run>,
+    sends: SendHandler,
+    pulls: PullHandler,
+    deferred: Deferred,
+    relay: Relay,
+}
+
+impl Session {
+    /// Returns none for a peer that is on no allow list.
+    pub(super) fn open(shared: &Arc<Shared>, peer: &Peer) -> Option<Self> {
+        let core = &shared.core;
+        let settings = core.settings.get();
+        let access = settings
+            .allow_lists()
+            .access_of(peer.address().ip())
+            .admitted()?;
+        let link = Arc::new(RemotingLink {
+            peer: peer.clone(),
+            broker_name: settings.name.clone(),
+        });
+        Some(Self {
+            sends: SendHandler::new(core.intake.clone(), link.clone()),
+            pulls: PullHandler::new(core.consume.reader.clone(), &link),
+            deferred: Deferred::new(peer.clone(), shared.deferred_work.clone()),
+            relay: Relay::default(),
+            shared: shared.clone(),
+            link,
+            access,
+            is_first_request: true,
+            run: None,
+        })
+    }
+
+    #[inline]
+    fn serve(&mut self, frame: &Frame<'_>, out: &mut Replies) -> Result<(), Refused> {
+        let row = self.authorize(frame)?;
+        row.check_length(frame)?;
+        if row.follows_handover() && !self.admit() {
+            self.relay.divert(frame);
+            return Ok(());
+        }
+
+        let run = self
+            .run
+            .get_or_insert_with(|| Run::begin(&self.shared.core, None));
+        if let Runner::Send = row.runner {
+            row.served_by.check(&run.role)?;
+            let term = run.role.term().expect("a follower has refused the send");
+            return self.sends.stage(term, &run.settings, frame, out);
+        }
+        // Any other request sees the sends that came before it.
+        self.sends.store_run(&run.settings, out);
+        if let Runner::Pull = row.runner {
+            return self.pulls.accept(&run.role, &run.settings, frame, out);
+        }
+        self.call(row, frame, out)
+    }
+
+    #[inline]
+    fn authorize(&mut self, frame: &Frame<'_>) -> Result<&'static Row, Refused> {
+        // A client signs all of its requests or none, so the first one tells.
+        if std::mem::take(&mut self.is_first_request) && frame.field("Signature").is_some() {
+            self.shared.credentials_warning.call_once(|| {
+                tracing::warn!(
+                    "a client signs its requests, but access control is off; credentials are \
+                     ignored"
+                );
+            });
+        }
+        let row = routes::find(frame.code);
+        let needs = row.map_or(Needs::Administer, |row| row.needs);
+        self.access
+            .check(needs)
+            .map_err(|denied| Refused::new(code::NO_PERMISSION, denied))?;
+        row.ok_or_else(|| routes::unsupported(frame.code))
+    }
+
+    /// Whether this run's requests for the master are served here. They are not during a handover,
+    /// nor while earlier ones wait in the relay.
+    #[inline]
+    fn admit(&mut self) -> bool {
+        if self.run.as_ref().is_some_and(|run| run.admission.is_some()) {
+            return true;
+        }
+        let core = &self.shared.core;
+        let admission = core.role.admit();
+        if self.relay.has_waiting() || core.role.routing() != Routing::Local {
+            return false;
+        }
+        self.run = Some(Run::begin(core, Some(admission)));
+        true
+    }
+
+    /// Runs a request that is neither a send nor a pull.
+    fn call(&mut self, row: &Row, frame: &Frame<'_>, out: &mut Replies) -> Result<(), Refused> {
+        let core = &self.shared.core;
+        // The request may outlast the run, so it has an admission of its own.
+        let admission = (row.served_by != ServedBy::Any).then(|| core.role.admit());
+        let call = Arc::new(Call {
+            core: core.clone(),
+            replication: self.shared.replication.clone(),
+            role: core.role.get(),
+            settings: core.settings.get(),
+            link: self.link.clone(),
+            version: frame.version,
+            language: frame.language,
+        });
+        row.served_by.check(&call.role)?;
+        let started = match &row.runner {
+            Runner::Inline(run) => Started::Done(run(&call, frame)?),
+            Runner::Blocking(start) => Started::Blocking(start(frame)?),
+            Runner::Awaited(start) => Started::Awaited(start(call.clone(), frame)?),
+            Runner::Send | Runner::Pull => unreachable!("sends and pulls have paths of their own"),
+        };
+        self.deferred.finish(
+            started,
+            call,
+            admission,
+            row.served_by.written(),
+            frame.reply_to(),
+            out,
+        );
+        Ok(())
+    }
+
+    /// Serves the requests that waited for a handover which then did not happen.
+    fn serve_taken_back(&mut self, out: &mut Replies) {
+        let frames = self.relay.take_back(&self.shared.core.role);
+        let mut rest = &frames[..];
+        while let Ok(Some(bytes)) = frame::take_frame(&mut rest)
+            && let Ok(frame) = Frame::parse(bytes)
+        {
+            self.request(&frame, out);
+        }
+    }
+}
+
+impl Handler for Session {
+    fn request(&mut self, frame: &Frame<'_>, out: &mut Replies) {
+        if let Err(Refused(refusal)) = self.serve(frame, out) {
+            if frame.is_one_way() {
+                warn_throttled!(
+                    request = frame.code,
+                    cause = refusal.remark,
+                    "refused a one-way request, whose sender hears nothing of that"
+                );
+            }
+            frame.reply_to().refuse(out, &refusal);
+        }
+    }
+
+    fn poll(&mut self, cx: &mut Context<'_>, out: &mut Replies) {
+        if self.relay.has_waiting() {
+            self.serve_taken_back(out);
+        }
+        let core = &self.shared.core;
+        let settings = match self.run.take() {
+            Some(run) => {
+                // The run's admission ends only once its sends are stored.
+                self.sends.store_run(&run.settings, out);
+                run.settings
+            }
+            None => core.settings.get(),
+        };
+        self.sends.poll(cx, out);
+        if let Err(error) = self.relay.poll(&core.role, cx, out) {
+            warn_throttled!(%error, "cannot relay to the new master");
+            self.link.close();
+        }
+        self.pulls.poll(&settings, cx, out);
+        self.deferred.poll(cx, out);
+    }
+
+    fn is_saturated(&self) -> bool {
+        self.sends.is_saturated()
+            || self.pulls.is_saturated()
+            || self.deferred.is_saturated()
+            || self.relay.is_saturated()
+    }
+
+    fn on_quiet(&mut self) {
+        self.sends.shrink();
+        self.pulls.shrink();
+    }
+}
+
+impl Drop for Session {
+    fn drop(&mut self) {
+        self.shared
+            .core
+            .consume
+            .membership
+            .disconnect(self.link.connection());
+    }
+}

@@ -1,0 +1,182 @@
+//! The order in which a broker starts and stops. Only this module sees every part.
+
+use std::convert::Infallible;
+use std::io;
+use std::net::SocketAddrV4;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use retrorocket_core::settings::BrokerSettings;
+use retrorocket_core::table::Table;
+use retrorocket_core::{Core, check_metadata};
+use retrorocket_service::tasks::{Failure, Task, abort_all, blocking};
+use retrorocket_service::warn_throttled;
+use retrorocket_store::{Store, Upkeep};
+
+use crate::front::remoting::RemotingFront;
+use crate::monitor::Monitor;
+use crate::ports::{self, Ports};
+use crate::registration::{KnownMaster, Registrar, Registration};
+use crate::replication::Replication;
+
+const SWEEP_INTERVAL: Duration = Duration::from_secs(5);
+const MIN_SAVE_INTERVAL: Duration = Duration::from_millis(100);
+/// At a stop, this leaves time for the answers to held pulls to arrive, and for requests that were
+/// already on their way to be answered.
+const LINGER: Duration = Duration::from_millis(250);
+
+pub struct RunningBroker {
+    core: Arc<Core>,
+    upkeep: Upkeep,
+    front: RemotingFront,
+    registration: Registration,
+    replication: Arc<Replication>,
+    replication_tasks: Vec<Task>,
+    periodic_tasks: Vec<Task>,
+}
+
+impl RunningBroker {
+    /// Returns once the ports are open and each name server has been tried. This needs a
+    /// multi-threaded runtime.
+    ///
+    /// Changes of settings are saved in `file`. A `listenPort` of 0 takes any free ports.
+    pub async fn start(mut settings: BrokerSettings, file: Option<PathBuf>) -> io::Result<Self> {
+        // A start that is going to fail must leave the store alone, so all checks come first.
+        Replication::check_settings(&settings)?;
+        let config = settings.store_config();
+        check_metadata(&config)?;
+        let ports = Ports::bind(&mut settings)?;
+        let host = SocketAddrV4::new(
+            ports::resolve_ipv4(&settings.client_host.0).await,
+            settings.port,
+        );
+
+        let store = Arc::new(blocking(|| Store::open(config))?);
+        let core = Arc::new(blocking(|| Core::open(store, settings, file, host))?);
+        let known_master = Arc::new(KnownMaster::default());
+        let replication = Arc::new(blocking(|| Replication::open(&core, known_master.clone()))?);
+        let upkeep = Upkeep::start(&core.store)?;
+
+        let mut listeners = vec![ports.clients];
+        listeners.extend(ports::bind_vip_port(&core.settings.get()));
+        let registrar = Registrar::new(&core, known_master);
+        let front = RemotingFront::start(core.clone(), replication.clone(), listeners);
+        let mut replication_tasks = vec![replication.start_serving(ports.replication)];
+        let periodic_tasks = start_periodic_tasks(&core);
+        let registration = Registration::start(registrar, &core.store.config().supervisor).await;
+        replication_tasks.extend(replication.start());
+        Ok(Self {
+            core,
+            upkeep,
+            front,
+            registration,
+            replication,
+            replication_tasks,
+            periodic_tasks,
+        })
+    }
+
+    pub fn settings(&self) -> Arc<BrokerSettings> {
+        self.core.settings.get()
+    }
+
+    pub fn monitor(&self) -> Monitor {
+        Monitor::new(
+            self.core.clone(),
+            self.replication.clone(),
+            self.registration.registrar(),
+        )
+    }
+
+    /// Resolves if the broker cannot go on. The caller must then stop it, or end the process.
+    pub async fn failure(&self) -> Failure {
+        self.core.store.config().supervisor.wait_for_failure().await
+    }
+
+    /// Unregisters, answers what is in flight, and leaves the store as a clean Java broker would.
+    pub async fn stop(self) -> io::Result<()> {
+        let Self {
+            core,
+            upkeep,
+            front,
+            registration,
+            replication,
+            replication_tasks,
+            periodic_tasks,
+        } = self;
+
+        // First the clients are sent elsewhere.
+        replication.before_stop(&|| front.has_clients()).await;
+        registration.stop().await;
+        front.stop_accepting();
+
+        // Then the broker stores nothing more, and its followers get the whole log.
+        core.role.begin_stop();
+        let clients_saved = blocking(|| core.maintenance.save_clients());
+        stop_duties(&core).await;
+        abort_all(periodic_tasks).await;
+        if front.has_clients() {
+            tokio::time::sleep(LINGER).await;
+        }
+        replication.let_followers_catch_up().await;
+
+        front.close().await;
+        core.consume.reader.finish_reads().await;
+        abort_all(replication_tasks).await;
+        // This replica may have been elected in the meantime.
+        stop_duties(&core).await;
+
+        blocking(|| {
+            drop(upkeep);
+            core.maintenance.close()?;
+            clients_saved?;
+            replication.close()
+        })
+    }
+}
+
+async fn stop_duties(core: &Core) {
+    if let Some(term) = core.role.get().term() {
+        term.stop_duties().await;
+    }
+}
+
+fn start_periodic_tasks(core: &Core) -> Vec<Task> {
+    let supervisor = &core.store.config().supervisor;
+    let settings = core.settings.get();
+    let offsets = core.state.offsets.clone();
+    let delay_progress = core.state.delay_progress.clone();
+    let maintenance = core.maintenance.clone();
+    vec![
+        supervisor.spawn(
+            "saving of offsets",
+            repeat(
+                settings.offset_save_interval,
+                Box::new(move || offsets.save()),
+            ),
+        ),
+        supervisor.spawn(
+            "saving of delay progress",
+            repeat(
+                settings.delay_save_interval,
+                Box::new(move || delay_progress.save()),
+            ),
+        ),
+        supervisor.spawn(
+            "sweep",
+            repeat(SWEEP_INTERVAL, Box::new(move || maintenance.sweep())),
+        ),
+    ]
+}
+
+type Save = Box<dyn Fn() -> io::Result<()> + Send + Sync>;
+
+async fn repeat(interval: Duration, save: Save) -> Infallible {
+    loop {
+        tokio::time::sleep(interval.max(MIN_SAVE_INTERVAL)).await;
+        if let Err(error) = blocking(&save) {
+            warn_throttled!(%error, "cannot save a table, and will try again");
+        }
+    }
+}

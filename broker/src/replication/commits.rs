@@ -1,0 +1,25 @@
+//! Telling the master of offsets that consumers committed here while it was away.
+
+use std::time::Duration;
+
+use retrorocket_core::state::Offsets;
+use retrorocket_remoting::net::{CallError, Pool};
+use retrorocket_remoting::requests::CommitOffset;
+
+const TIMEOUT: Duration = Duration::from_secs(5);
+
+/// Call this only once the master's whole table of offsets has been applied. What the master does
+/// not take stays unreported, for the next call.
+pub(super) async fn report(offsets: &Offsets, pool: &Pool, master: &str) -> Result<(), CallError> {
+    for commit in offsets.commits_to_report() {
+        let request = CommitOffset {
+            group: commit.group.to_string(),
+            topic: commit.topic.to_string(),
+            queue_id: commit.queue_id.to_wire(),
+            offset: commit.offset.to_wire(),
+        };
+        pool.call(master, &request, TIMEOUT).await?;
+        offsets.mark_reported(&commit);
+    }
+    Ok(())
+}

@@ -1,0 +1,130 @@
+//! Automatic failover: the I/O around the decisions of `retrorocket_failover`.
+//!
+//! - `reports` tells the controllers about this replica, and learns the roster from them.
+//! - `duty` does what the roster says: it leads, follows or waits.
+//! - `feed` and `follow` are the two ends of the `stream`.
+//! - `handover` changes the master on purpose.
+//!
+//! Locks nest in this order: the roster, the leadership, and then the store's.
+
+mod duty;
+mod feed;
+mod follow;
+mod handover;
+mod identity;
+mod local_replica;
+mod reports;
+mod routing;
+mod stream;
+
+use std::io;
+use std::net::SocketAddr;
+use std::sync::Arc;
+
+use retrorocket_core::Core;
+use retrorocket_failover::Roster;
+use retrorocket_service::tasks::{Supervisor, Task};
+use tokio::net::TcpStream;
+
+use self::duty::Duties;
+use self::feed::Feeds;
+use self::follow::MasterFollower;
+pub(crate) use self::handover::HandoverError;
+use self::handover::Handovers;
+use self::identity::Identity;
+pub(super) use self::identity::forget_history;
+use self::local_replica::LocalReplica;
+use self::reports::Reporter;
+use super::health::Health;
+
+pub(super) struct Failover {
+    replica: Arc<LocalReplica>,
+    health: Arc<Health>,
+    reporter: Arc<Reporter>,
+    duties: Arc<Duties>,
+    feeds: Feeds,
+    pub(super) handovers: Handovers,
+}
+
+impl Failover {
+    /// The broker follows nobody until a controller has answered.
+    pub(super) fn open(core: &Core, health: Arc<Health>) -> io::Result<Self> {
+        // The end of the log may yet be cut, so nothing is shown until a master vouches for it.
+        core.store.log().hide_all();
+        let replica = Arc::new(LocalReplica::new(Identity::open(core.store.clone())?));
+        let reporter = Reporter {
+            replica: replica.clone(),
+            store: core.store.clone(),
+            settings: core.settings.get(),
+        };
+        let follower = MasterFollower {
+            replica: replica.clone(),
+            store: core.store.clone(),
+            role: core.role.clone(),
+            state: core.state.clone(),
+            health: health.clone(),
+        };
+        let duties = Duties {
+            replica: replica.clone(),
+            store: core.store.clone(),
+            broker_name: core.settings.get().name.clone(),
+            role: core.role.clone(),
+            terms: core.terms.clone(),
+            tables: core.state.tables.clone(),
+            health: health.clone(),
+            follower,
+        };
+        let feeds = Feeds {
+            replica: replica.clone(),
+            store: core.store.clone(),
+            settings: core.settings.clone(),
+            slaves: core.slaves.clone(),
+            tables: core.state.tables.clone(),
+        };
+        let handovers = Handovers {
+            replica: replica.clone(),
+            settings: core.settings.clone(),
+            role: core.role.clone(),
+        };
+        Ok(Self {
+            replica,
+            health,
+            reporter: reporter.into(),
+            duties: duties.into(),
+            feeds,
+            handovers,
+        })
+    }
+
+    pub(super) fn start(&self, supervisor: &Supervisor) -> Vec<Task> {
+        let mut tasks =
+            vec![supervisor.spawn("keeping of the role", self.duties.clone().obey_for_ever())];
+        for controller in &self.reporter.settings.name_servers.0 {
+            let reports = self.reporter.clone().report_for_ever(controller.clone());
+            tasks.push(supervisor.spawn("reporting to a controller", reports));
+        }
+        tasks
+    }
+
+    pub(super) async fn feed(&self, socket: TcpStream, address: SocketAddr) {
+        self.feeds.serve(socket, address).await;
+    }
+
+    pub(super) fn roster(&self) -> Roster {
+        self.replica.roster()
+    }
+
+    pub(super) fn unreadiness(&self) -> Option<&'static str> {
+        let identity = &self.replica.identity;
+        if self.replica.is_leaving() {
+            return Some("the broker is stopping");
+        }
+        let is_member = self.roster().in_sync.contains(&identity.store_id) && identity.is_clean();
+        let is_connected = self.replica.leading().is_some() || self.health.is_following();
+        (!is_member || !is_connected).then_some("this replica is not in sync with a master")
+    }
+
+    pub(super) fn close(&self) -> io::Result<()> {
+        self.replica.identity.close()
+    }
+}

@@ -1,0 +1,157 @@
+//! What the rest of the broker may ask of replication, whichever mode is on.
+
+use std::io;
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use retrorocket_core::Core;
+use retrorocket_core::role::Slaves;
+use retrorocket_core::settings::{BrokerSettings, LiveSettings};
+use retrorocket_failover::Roster;
+use retrorocket_service::tasks::Task;
+use retrorocket_service::wake::wait_until;
+use retrorocket_store::Store;
+use tokio::net::{TcpListener, TcpStream};
+
+use super::failover::{self, Failover, HandoverError};
+use super::health::Health;
+use super::listener;
+use super::plain::Plain;
+use crate::registration::KnownMaster;
+
+/// How long a stop waits for followers to get the end of the log.
+const CATCH_UP_TIMEOUT: Duration = Duration::from_millis(500);
+
+enum Mode {
+    Plain(Plain),
+    Failover(Failover),
+}
+
+pub(crate) struct Replication {
+    mode: Mode,
+    store: Arc<Store>,
+    settings: Arc<LiveSettings>,
+    slaves: Arc<Slaves>,
+    health: Arc<Health>,
+}
+
+impl Replication {
+    pub(crate) fn check_settings(settings: &BrokerSettings) -> io::Result<()> {
+        if settings.has_failover && settings.name_servers.0.is_empty() {
+            return Err(io::Error::other(
+                "enableControllerMode needs the controllers' addresses in namesrvAddr, -n or \
+                 NAMESRV_ADDR",
+            ));
+        }
+        Ok(())
+    }
+
+    /// Gives the core the role that it starts with. This may wait for the disk.
+    pub(crate) fn open(core: &Core, known_master: Arc<KnownMaster>) -> io::Result<Self> {
+        let health = Arc::new(Health::default());
+        let mode = if core.settings.get().has_failover {
+            Mode::Failover(Failover::open(core, health.clone())?)
+        } else {
+            failover::forget_history(&core.store)?;
+            Mode::Plain(Plain::open(core, health.clone(), known_master)?)
+        };
+        Ok(Self {
+            mode,
+            store: core.store.clone(),
+            settings: core.settings.clone(),
+            slaves: core.slaves.clone(),
+            health,
+        })
+    }
+
+    /// Lets followers connect.
+    pub(crate) fn start_serving(self: &Arc<Self>, port: TcpListener) -> Task {
+        let this = self.clone();
+        let feed = move |socket, address| Box::pin(this.clone().feed(socket, address)) as _;
+        let accept =
+            listener::accept_for_ever(port, self.settings.get().allow_lists(), Box::new(feed));
+        self.store
+            .config()
+            .supervisor
+            .spawn("accepting of followers", accept)
+    }
+
+    async fn feed(self: Arc<Self>, socket: TcpStream, address: SocketAddr) {
+        match &self.mode {
+            Mode::Plain(plain) => plain.feed(socket, address).await,
+            Mode::Failover(failover) => failover.feed(socket, address).await,
+        }
+        self.slaves.disconnect(address);
+    }
+
+    /// Starts leading or following.
+    pub(crate) fn start(&self) -> Vec<Task> {
+        let supervisor = &self.store.config().supervisor;
+        match &self.mode {
+            Mode::Plain(plain) => plain.start(supervisor),
+            Mode::Failover(failover) => failover.start(supervisor),
+        }
+    }
+
+    /// Why this broker is not copying, or why it last turned a follower away.
+    pub(crate) fn trouble(&self) -> Option<String> {
+        self.health.trouble()
+    }
+
+    /// Why this replica could not stand in for another just now.
+    pub(crate) fn unreadiness(&self) -> Option<&'static str> {
+        self.failover().ok()?.unreadiness()
+    }
+
+    /// What the controllers last said, under failover.
+    pub(crate) fn roster(&self) -> Option<Roster> {
+        self.failover().ok().map(Failover::roster)
+    }
+
+    /// Makes the replica at `to`, or any that is in sync, the master in place of this one.
+    pub(crate) async fn hand_over(&self, to: Option<&str>) -> Result<(), HandoverError> {
+        self.failover()?.handovers.hand_over(to).await
+    }
+
+    /// Makes this replica the master, whatever it lacks.
+    pub(crate) async fn take_over(&self) -> Result<(), HandoverError> {
+        self.failover()?.handovers.take_over().await
+    }
+
+    /// Under failover, this hands over and then relays for as long as clients need that.
+    pub(crate) async fn before_stop(&self, has_clients: &(dyn Fn() -> bool + Sync)) {
+        if let Ok(failover) = self.failover() {
+            failover.handovers.leave(has_clients).await;
+        }
+    }
+
+    pub(crate) async fn let_followers_catch_up(&self) {
+        let have_all = || {
+            let log_end = self.store.log().end();
+            self.slaves
+                .log_ends()
+                .values()
+                .all(|end| *end >= log_end)
+                .then_some(())
+        };
+        // A follower that is too slow gets the rest after the restart.
+        _ = tokio::time::timeout(
+            CATCH_UP_TIMEOUT,
+            wait_until(self.slaves.on_report(), have_all),
+        )
+        .await;
+    }
+
+    /// Call this once the store is closed.
+    pub(crate) fn close(&self) -> io::Result<()> {
+        self.failover().map_or(Ok(()), Failover::close)
+    }
+
+    fn failover(&self) -> Result<&Failover, HandoverError> {
+        match &self.mode {
+            Mode::Failover(failover) => Ok(failover),
+            Mode::Plain(_) => Err(HandoverError::NoFailover),
+        }
+    }
+}

@@ -1,0 +1,101 @@
+//! Masters and slaves as in the original, and so with Java's too. A slave reports where its log
+//! ends, and the master sends the bytes after that. The slave polls for the tables.
+
+mod feed;
+mod follow;
+mod tables;
+mod whole_tables;
+
+use std::io;
+use std::net::SocketAddr;
+use std::sync::Arc;
+
+use retrorocket_core::role::{CurrentRole, Follower, Quorum};
+use retrorocket_core::settings::BrokerRole;
+use retrorocket_core::table::Promotion;
+use retrorocket_core::{Core, Terms};
+use retrorocket_service::tasks::{Supervisor, Task};
+use tokio::net::TcpStream;
+
+use self::feed::Feeds;
+use self::follow::LogFollower;
+use self::tables::TableFollower;
+use super::health::Health;
+use crate::registration::KnownMaster;
+
+pub(super) struct Plain {
+    role: Arc<CurrentRole>,
+    terms: Arc<Terms>,
+    feeds: Feeds,
+    log_follower: Arc<LogFollower>,
+    table_follower: Arc<TableFollower>,
+}
+
+impl Plain {
+    /// The role is the file's, and never changes.
+    pub(super) fn open(
+        core: &Core,
+        health: Arc<Health>,
+        known_master: Arc<KnownMaster>,
+    ) -> io::Result<Self> {
+        let settings = core.settings.get();
+        let quorum = match settings.role {
+            BrokerRole::AsyncMaster => Some(Quorum::Alone),
+            BrokerRole::SyncMaster => Some(Quorum::AnySlave(core.slaves.clone())),
+            BrokerRole::Slave => None,
+        };
+        if let Some(quorum) = quorum {
+            core.terms.lead(quorum, Promotion::Start)?;
+        } else {
+            core.terms.follow(Follower::Slave { id: settings.id });
+        }
+
+        let feeds = Feeds {
+            store: core.store.clone(),
+            settings: core.settings.clone(),
+            slaves: core.slaves.clone(),
+            health: health.clone(),
+            foreign_ends: Default::default(),
+        };
+        let log_follower = LogFollower {
+            store: core.store.clone(),
+            settings: core.settings.clone(),
+            known_master: known_master.clone(),
+            health: health.clone(),
+        };
+        let table_follower = TableFollower {
+            store: core.store.clone(),
+            state: core.state.clone(),
+            known_master,
+            health,
+        };
+        Ok(Self {
+            role: core.role.clone(),
+            terms: core.terms.clone(),
+            feeds,
+            log_follower: log_follower.into(),
+            table_follower: table_follower.into(),
+        })
+    }
+
+    pub(super) fn start(&self, supervisor: &Supervisor) -> Vec<Task> {
+        if let Some(term) = self.role.get().term() {
+            self.terms.start_duties(term);
+            return Vec::new();
+        }
+        vec![
+            supervisor.spawn(
+                "copying of the log",
+                self.log_follower.clone().follow_for_ever(),
+            ),
+            supervisor.spawn(
+                "copying of the tables",
+                self.table_follower.clone().follow_for_ever(),
+            ),
+        ]
+    }
+
+    pub(super) async fn feed(&self, socket: TcpStream, address: SocketAddr) {
+        self.feeds.serve(socket, address).await;
+    }
+}

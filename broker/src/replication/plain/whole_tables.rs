@@ -1,0 +1,110 @@
+//! Copying tables from a master that sends no pages: Java's, or one of our first release. These are
+//! the polls that a Java slave makes.
+
+use std::io;
+use std::time::Duration;
+
+use retrorocket_core::State;
+use retrorocket_remoting::net::{CallError, Peer};
+use retrorocket_remoting::requests::{
+    GetAllOffsets, GetDelayOffsets, GetGroups, GetTombstones, GetTopics,
+};
+use retrorocket_service::tasks::blocking;
+
+/// Our masters say in a few bytes that nothing has changed, so they are asked this often.
+pub(super) const POLL_INTERVAL: Duration = Duration::from_millis(300);
+/// A Java master sends whole tables each time.
+const JAVA_POLL_INTERVAL: Duration = Duration::from_secs(5);
+pub(super) const TIMEOUT: Duration = Duration::from_secs(5);
+
+#[derive(Debug, thiserror::Error)]
+pub(super) enum CopyError {
+    #[error(transparent)]
+    Call(#[from] CallError),
+    #[error(transparent)]
+    Io(#[from] io::Error),
+}
+
+/// The revisions that were last copied. A Java master gives none.
+#[derive(Default)]
+pub(super) struct WholeTables {
+    topics: Option<i64>,
+    groups: Option<i64>,
+    offsets: Option<i64>,
+    tombstones: Option<i64>,
+}
+
+impl WholeTables {
+    /// Brings the tables up to date, and returns when to poll again.
+    pub(super) async fn poll(
+        &mut self,
+        master: &Peer,
+        state: &State,
+    ) -> Result<Duration, CopyError> {
+        let topics = master
+            .call(&GetTopics { known: self.topics }, TIMEOUT)
+            .await?;
+        let is_java = topics.revision.is_none();
+        // A deletion goes before the table that may hold the topic's next life.
+        if !is_java {
+            self.copy_deletions(master, state).await?;
+        }
+        if let Some(table) = topics.body {
+            blocking(|| state.topics.adopt(table));
+        }
+        self.topics = topics.revision;
+
+        let groups = master
+            .call(&GetGroups { known: self.groups }, TIMEOUT)
+            .await?;
+        if let Some(table) = groups.body {
+            blocking(|| state.groups.adopt(table));
+        }
+        self.groups = groups.revision;
+
+        let offsets = master
+            .call(
+                &GetAllOffsets {
+                    known: self.offsets,
+                },
+                TIMEOUT,
+            )
+            .await?;
+        if let Some(table) = offsets.body {
+            blocking(|| state.offsets.adopt(&table));
+        }
+        self.offsets = offsets.revision;
+
+        state
+            .delay_progress
+            .adopt(&master.call(&GetDelayOffsets {}, TIMEOUT).await?);
+        Ok(if is_java {
+            JAVA_POLL_INTERVAL
+        } else {
+            POLL_INTERVAL
+        })
+    }
+
+    async fn copy_deletions(&mut self, master: &Peer, state: &State) -> Result<(), CopyError> {
+        let reply = master
+            .call(
+                &GetTombstones {
+                    known: self.tombstones,
+                },
+                TIMEOUT,
+            )
+            .await?;
+        let table = reply.body.unwrap_or_default();
+        let tombstones = table
+            .topics
+            .iter()
+            .map(|(topic, tombstone)| (topic.as_str(), tombstone));
+        for topic in blocking(|| state.deletions.copy(tombstones))? {
+            state.tables.forget_topic(topic);
+            // The offsets of the topic's next life may have been forgotten with the others.
+            self.offsets = None;
+        }
+        self.tombstones = reply.revision;
+        Ok(())
+    }
+}

@@ -1,0 +1,315 @@
+//! Reading a queue's messages, as a pull does. Each record is checked before it is served.
+
+use std::fmt::Display;
+use std::io::{self, ErrorKind};
+use std::ops::Range;
+use std::sync::Arc;
+
+use retrorocket_message::record::Record;
+use retrorocket_message::tags::TagFilter;
+use retrorocket_message::{LogOffset, QueueOffset};
+
+use crate::file::{ReadMode, StoreFile};
+use crate::log::Log;
+use crate::queues::{Entry, Queue};
+use crate::store::Store;
+
+/// Records that lie closer together than this are asked about in one call.
+const PROBE_BYTES: u64 = 512 << 10;
+/// This is more than the kernel reads ahead. Closer than this to what is only on disk, touching a
+/// page would start that work.
+const READ_AHEAD_BYTES: u64 = 16 << 20;
+/// What lies ahead is asked about once in each stretch of this length.
+const STRETCH_BYTES: u64 = READ_AHEAD_BYTES / 4;
+
+/// How much one read returns. The first match is returned whatever its size.
+#[derive(Clone, Copy, Debug)]
+pub struct ReadLimits {
+    pub messages: usize,
+    pub bytes: usize,
+    /// Records further than this from the log's end are old, and have their own limits.
+    pub old_after_bytes: u64,
+    pub old_messages: usize,
+    pub old_bytes: usize,
+}
+
+impl ReadLimits {
+    /// One read looks at this many entries at most, as in Java.
+    pub const MAX_EXAMINED: u64 = 800;
+
+    pub fn new(messages: usize, bytes: usize) -> Self {
+        Self {
+            messages,
+            bytes,
+            old_after_bytes: u64::MAX,
+            old_messages: messages,
+            old_bytes: bytes,
+        }
+    }
+
+    #[inline]
+    fn allow(&self, messages: usize, bytes: usize, is_old: bool) -> bool {
+        if is_old {
+            messages <= self.old_messages && bytes <= self.old_bytes
+        } else {
+            messages <= self.messages && bytes <= self.bytes
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ReadStatus {
+    Found,
+    NoMatch,
+    AtEnd,
+    /// The next message is stored, but not yet visible.
+    Withheld,
+    BeforeStart,
+    PastEnd,
+}
+
+#[derive(Clone, Debug)]
+pub struct Found {
+    pub status: ReadStatus,
+    pub count: usize,
+    /// The first offset that was not examined.
+    pub next: QueueOffset,
+    /// The queue's range at the time.
+    pub range: Range<QueueOffset>,
+    /// The last record that was examined is old.
+    pub is_old: bool,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum ReadError {
+    #[error("the messages are on disk only")]
+    WouldBlock,
+    /// The text names the place and the remedy.
+    #[error("{0}")]
+    Damaged(String),
+    #[error(transparent)]
+    Io(io::Error),
+}
+
+impl From<io::Error> for ReadError {
+    fn from(error: io::Error) -> Self {
+        match error.kind() {
+            ErrorKind::WouldBlock => Self::WouldBlock,
+            _ => Self::Io(error),
+        }
+    }
+}
+
+impl Store {
+    /// Appends matching records to `out`, unchanged. A damaged record ends the read, and is an
+    /// error if it is the first.
+    pub fn read(
+        &self,
+        queue: &Queue,
+        from: QueueOffset,
+        filter: &TagFilter,
+        limits: ReadLimits,
+        mode: ReadMode,
+        out: &mut Vec<u8>,
+    ) -> Result<Found, ReadError> {
+        let read = QueueRead {
+            log: &self.log,
+            queue,
+            filter,
+            limits,
+            mode,
+        };
+        let result = read.run(from, out);
+        // Retention or a deletion may have taken the files away meanwhile, which the queue now
+        // says.
+        if result.is_err() && !queue.range().contains(&from) {
+            return read.run(from, out);
+        }
+        result
+    }
+}
+
+struct QueueRead<'a> {
+    log: &'a Log,
+    queue: &'a Queue,
+    filter: &'a TagFilter,
+    limits: ReadLimits,
+    mode: ReadMode,
+}
+
+/// The log file that the last record came from.
+struct MappedFile {
+    span: Range<LogOffset>,
+    file: Arc<StoreFile>,
+}
+
+/// What one read remembers from record to record.
+struct Cursor {
+    file: Option<MappedFile>,
+    /// The log is in memory from this offset on.
+    cached_from: LogOffset,
+    /// The records that are still to come are known to be in memory up to this offset.
+    probed_to: LogOffset,
+}
+
+impl QueueRead<'_> {
+    fn run(&self, from: QueueOffset, out: &mut Vec<u8>) -> Result<Found, ReadError> {
+        let wanted = match self.filter {
+            TagFilter::All => ReadLimits::MAX_EXAMINED.min(self.limits.messages.max(1) as u64),
+            TagFilter::Only(_) => ReadLimits::MAX_EXAMINED,
+        };
+        let mut entries = Vec::new();
+        let range = self.queue.entries(from, wanted, self.mode, &mut entries)?;
+        let mut found = Found {
+            status: status_in(&range, from),
+            count: 0,
+            next: from,
+            range,
+            is_old: false,
+        };
+
+        let log_end = self.log.end();
+        let withheld = self.log.visible_end()..log_end;
+        let first_byte = out.len();
+        let mut cursor = Cursor {
+            file: None,
+            cached_from: self.log.cached_from(),
+            probed_to: LogOffset::ZERO,
+        };
+        for (index, &entry) in entries.iter().enumerate() {
+            if withheld.contains(&entry.log_offset()) {
+                if index == 0 {
+                    found.status = ReadStatus::Withheld;
+                }
+                break;
+            }
+            let is_old = log_end.distance_from(entry.log_offset()) > self.limits.old_after_bytes;
+            let bytes = out.len() - first_byte + entry.length();
+            if found.count > 0 && !self.limits.allow(found.count + 1, bytes, is_old) {
+                break;
+            }
+            if !entry.is_lost() && self.filter.matches(entry.tag()) {
+                match self.record(&mut cursor, found.next, &entries[index..]) {
+                    Ok(record) => out.extend_from_slice(record.bytes()),
+                    Err(_) if found.count > 0 => break,
+                    Err(error) => return Err(error),
+                }
+                found.status = ReadStatus::Found;
+                found.count += 1;
+            }
+            found.next += 1;
+            found.is_old = is_old;
+        }
+        Ok(found)
+    }
+
+    /// The checked record of the first of `entries`, which is the queue's message at `offset`.
+    #[inline]
+    fn record<'c>(
+        &self,
+        cursor: &'c mut Cursor,
+        offset: QueueOffset,
+        entries: &[Entry],
+    ) -> Result<Record<'c>, ReadError> {
+        let entry = entries[0];
+        let at = entry.log_offset();
+        if entry.log_end() > self.log.end() {
+            return Err(self.damaged(offset, entry, &"its entry points past the log's end"));
+        }
+        cursor.file.take_if(|mapped| !mapped.span.contains(&at));
+        let mapped = match &mut cursor.file {
+            Some(mapped) => mapped,
+            none => {
+                let files = self.log.files();
+                none.insert(MappedFile {
+                    span: files.file_start(at)..files.file_end(at),
+                    file: files.open(at)?,
+                })
+            }
+        };
+        if self.mode == ReadMode::Cached
+            && at < cursor.cached_from
+            && entry.log_end() > cursor.probed_to
+        {
+            cursor.probed_to = self.require_in_memory(mapped, entries)?;
+        }
+
+        let bytes = mapped
+            .file
+            .map()?
+            .get(mapped.within(at..entry.log_end()))
+            .unwrap_or_default();
+        let record = Record::parse(bytes).map_err(|cause| self.damaged(offset, entry, &cause))?;
+        record
+            .check_body()
+            .map_err(|cause| self.damaged(offset, entry, &cause))?;
+        if record.log_offset() != at || !self.queue.owns(offset, &record) {
+            return Err(self.damaged(offset, entry, &"its entry points at another message"));
+        }
+        Ok(record)
+    }
+
+    /// Fails unless the first of `entries`, and those near it, can be read without waiting for the
+    /// disk or starting the kernel's read-ahead. Returns where the last of those ends.
+    fn require_in_memory(
+        &self,
+        mapped: &MappedFile,
+        entries: &[Entry],
+    ) -> Result<LogOffset, ReadError> {
+        let start = entries[0].log_offset();
+        let limit = mapped.span.end.min(start + PROBE_BYTES);
+        let near = entries
+            .iter()
+            .map(|entry| entry.log_end())
+            .take_while(|end| *end <= limit);
+        let end = near.fold(entries[0].log_end(), LogOffset::max);
+        let map = mapped.file.map()?;
+        if !map.is_resident(mapped.within(start..end)) {
+            return Err(ReadError::WouldBlock);
+        }
+
+        let stretch = 1 + end.get() / STRETCH_BYTES;
+        if !self.queue.is_warm(stretch) {
+            // A file may end in a hole as long as a record, and a hole is never in memory.
+            let written_to = (mapped.span.end - STRETCH_BYTES).min(self.log.cached_from());
+            let ahead = (end + READ_AHEAD_BYTES).min(written_to).max(end);
+            if !map.is_resident(mapped.within(ahead - 1..ahead)) {
+                return Err(ReadError::WouldBlock);
+            }
+            self.queue.set_warm(stretch);
+        }
+        Ok(end)
+    }
+
+    #[cold]
+    fn damaged(&self, offset: QueueOffset, entry: Entry, cause: &dyn Display) -> ReadError {
+        ReadError::Damaged(format!(
+            "message {offset} of {} queue {} is damaged at {}: {cause}. Run `retrorocket store \
+             repair`",
+            self.queue.topic,
+            self.queue.id,
+            self.log.files().place(entry.log_offset())
+        ))
+    }
+}
+
+impl MappedFile {
+    #[inline]
+    fn within(&self, range: Range<LogOffset>) -> Range<usize> {
+        range.start.distance_from(self.span.start) as usize
+            ..range.end.distance_from(self.span.start) as usize
+    }
+}
+
+/// The status of a read from `from` that finds nothing.
+fn status_in(range: &Range<QueueOffset>, from: QueueOffset) -> ReadStatus {
+    if from < range.start {
+        ReadStatus::BeforeStart
+    } else if from == range.end {
+        ReadStatus::AtEnd
+    } else if from > range.end {
+        ReadStatus::PastEnd
+    } else {
+        ReadStatus::NoMatch
+    }
+}

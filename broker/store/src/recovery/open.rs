@@ -1,0 +1,129 @@
+//! Making a plan, and carrying it out.
+
+use std::io;
+
+use super::plan::{Past, Plan, Trust, ended_early};
+use super::{missing_log, resume, takeover};
+use crate::checkpoints::Abort;
+use crate::config::Config;
+use crate::lock::{self, Lock};
+use crate::operations::copy::Unfiled;
+use crate::store::Store;
+
+/// A replay drains queues and index when they hold this many times as much as asks for a drain.
+const REPLAY_BACKLOG_FACTOR: usize = 2;
+
+impl Store {
+    /// After an error, which names the file, the place and the remedy, nothing has been changed.
+    /// The store follows until it is told to [`lead`](Self::lead).
+    pub fn open(config: Config) -> io::Result<Self> {
+        let store = lock_and_load(config)?;
+        recover(&store, Trust::Checkpoint)?;
+        Ok(store)
+    }
+}
+
+/// A locked store of which only the tombstones and the index's headers have been read.
+pub(super) fn lock_and_load(config: Config) -> io::Result<Store> {
+    missing_log::refuse_if_missing(&config)?;
+    let lock = Lock::take(&config)?;
+    let store = Store::unrecovered(config, Some(lock))?;
+    if store.checkpoints.abort()? == Abort::Javas {
+        lock::refuse_if_java_runs(&store.config.root)?;
+    }
+    store.index.load()?;
+    Ok(store)
+}
+
+/// Loads the queues and decides what to do, without changing a file.
+pub(super) fn make_plan(store: &Store, trust: Trust) -> io::Result<Plan> {
+    let files = store.log.files();
+    let covered = files.survey()?;
+    let mut plan = match resume::own_checkpoint(store, &covered)? {
+        Some(checkpoint) => resume::plan(store, covered, checkpoint, trust)?,
+        None => takeover::plan(store, covered)?,
+    };
+    if trust == Trust::LogAlone {
+        plan.unfiled = Unfiled {
+            queues_from: plan.covered.start,
+            index_from: plan.covered.start,
+        };
+        plan.index_heads.clear();
+    }
+    if plan.past == Past::CleanStop && plan.unfiled.queues_from != plan.end {
+        plan.past = Past::Crash;
+    }
+    // A replay must not run into damage once files have been changed.
+    let unread = files.scan(plan.replay_from()..plan.scanned_from, &mut |_| Ok(()))?;
+    if unread.flaw.is_some() {
+        return Err(ended_early(store, &unread));
+    }
+    // Only a follower hears of a deletion before its log gets there.
+    for tombstone in plan.tombstones.topics.values_mut() {
+        if tombstone.log_offset > plan.end {
+            tombstone.log_offset = plan.end;
+            tombstone.queue_ends.clear();
+        }
+    }
+    Ok(plan)
+}
+
+pub(super) fn recover(store: &Store, trust: Trust) -> io::Result<()> {
+    let plan = make_plan(store, trust)?;
+    store.log.resume(
+        plan.covered.clone(),
+        plan.end,
+        plan.synced,
+        plan.last_record,
+    );
+    store.transactions.replace(plan.transactions.clone());
+    if plan.past == Past::Foreign || plan.unfiled.queues_from < plan.scanned_from {
+        // A crash from here on must not find a checkpoint that vouches for what is being rebuilt.
+        store.checkpoints.discard()?;
+    }
+    store.checkpoints.set_abort()?;
+    cut_back(store, &plan)?;
+    replay(store, &plan)?;
+    store.checkpoint()?;
+    store.checkpoints.reset_sync_mark(plan.end)
+}
+
+/// Cuts the log, the queues and the index back to what can be trusted.
+fn cut_back(store: &Store, plan: &Plan) -> io::Result<()> {
+    if plan.drops_records {
+        let copy = store.log.keep_copy(plan.end..plan.covered.end)?;
+        let place = store.log.files().place(plan.end);
+        tracing::warn!(%place, copy = %copy.display(), "cut a torn tail, and kept a copy");
+    }
+    if plan.past != Past::CleanStop {
+        store.log.writer().erase_past_end()?;
+    }
+    store.tombstones.replace(plan.tombstones.clone())?;
+    for queue in store.queues.all() {
+        if plan.past != Past::CleanStop {
+            queue.restart_at(queue.first_at(plan.unfiled.queues_from)?)?;
+        }
+        queue.hide_before(plan.covered.start)?;
+    }
+    for (topic, tombstone) in &plan.tombstones.topics {
+        store.apply_tombstone(topic, tombstone)?;
+    }
+    store.index.reset_to(&plan.index_heads)
+}
+
+fn replay(store: &Store, plan: &Plan) -> io::Result<()> {
+    let mut key_hashes = Vec::new();
+    store
+        .log
+        .files()
+        .scan(plan.replay_from()..plan.end, &mut |record| {
+            let mut publisher = store.queues.publisher();
+            store.file_record(&mut publisher, &record, plan.unfiled, &mut key_hashes)?;
+            publisher.finish().wake();
+            if store.is_behind(REPLAY_BACKLOG_FACTOR) {
+                store.drain()?;
+            }
+            Ok(())
+        })?;
+    Ok(())
+}

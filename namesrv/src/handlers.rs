@@ -1,0 +1,211 @@
+//! The handlers that the rows name. Only these know Java's codes and remarks.
+
+use std::time::Instant;
+
+use parking_lot::RwLock;
+use retrorocket_message::flags::TopicFlags;
+use retrorocket_message::names::ORDER_NAMESPACE;
+use retrorocket_remoting::bodies::{ClusterInfo, KvTable, Route, TopicList};
+use retrorocket_remoting::code::{self, Refusal};
+use retrorocket_remoting::net::Peer;
+use retrorocket_remoting::requests::*;
+
+use crate::kv::Kv;
+use crate::route_table::RouteTable;
+
+/// All that a name server knows.
+pub(crate) struct Tables {
+    pub(crate) routes: RwLock<RouteTable<Peer>>,
+    pub(crate) kv: Kv,
+}
+
+/// What a handler is given beside its request.
+pub(crate) struct Call<'a> {
+    pub(crate) tables: &'a Tables,
+    pub(crate) peer: &'a Peer,
+    pub(crate) is_one_way: bool,
+}
+
+pub(crate) fn route(call: &Call<'_>, request: GetRoute) -> Result<Route, Refusal> {
+    let topic = &request.topic;
+    let Some(route) = call.tables.routes.read().route(topic) else {
+        let remark = format!("No topic route info in name server for the topic: {topic}");
+        return Err(Refusal::new(code::TOPIC_NOT_EXIST, remark).with_faq(38));
+    };
+    Ok(Route {
+        order_topic_conf: call.tables.kv.get(ORDER_NAMESPACE, topic),
+        ..route
+    })
+}
+
+pub(crate) fn register(call: &Call<'_>, request: RegisterBroker) -> Result<Registered, Refusal> {
+    let registered =
+        call.tables
+            .routes
+            .write()
+            .register(request, call.peer.clone(), Instant::now());
+    let mut reply = registered.map_err(Refusal::system)?;
+    // A broker announces each new topic one-way, and that must not cost a copy of the list.
+    if !call.is_one_way {
+        reply.body = call
+            .tables
+            .kv
+            .namespace(ORDER_NAMESPACE)
+            .map(|table| KvTable { table });
+    }
+    Ok(reply)
+}
+
+pub(crate) fn keep_alive(call: &Call<'_>, request: KeepAlive) -> Result<Registered, Refusal> {
+    let is_own = |peer: &Peer| peer.id() == call.peer.id();
+    let renewed = call
+        .tables
+        .routes
+        .write()
+        .renew(&request.address, is_own, Instant::now());
+    renewed.ok_or_else(|| Refusal::new(code::QUERY_NOT_FOUND, "the broker is not registered"))
+}
+
+pub(crate) fn unregister(call: &Call<'_>, request: UnregisterBroker) -> Result<(), Refusal> {
+    call.tables.routes.write().unregister(&request.address);
+    Ok(())
+}
+
+pub(crate) fn cluster_info(call: &Call<'_>, _: GetClusterInfo) -> Result<ClusterInfo, Refusal> {
+    Ok(call.tables.routes.read().cluster_info())
+}
+
+pub(crate) fn topics(call: &Call<'_>, _: ListTopics) -> Result<TopicList, Refusal> {
+    Ok(call.tables.routes.read().topics_flagged(|_| true))
+}
+
+pub(crate) fn cluster_topics(
+    call: &Call<'_>,
+    request: ListClusterTopics,
+) -> Result<TopicList, Refusal> {
+    Ok(call.tables.routes.read().topics_in(&request.cluster))
+}
+
+pub(crate) fn cluster_and_broker_names(
+    call: &Call<'_>,
+    _: ListClusterAndBrokerNames,
+) -> Result<TopicList, Refusal> {
+    Ok(call.tables.routes.read().cluster_and_broker_names())
+}
+
+pub(crate) fn unit_topics(call: &Call<'_>, _: ListUnitTopics) -> Result<TopicList, Refusal> {
+    Ok(call
+        .tables
+        .routes
+        .read()
+        .topics_flagged(|flags| flags.contains(TopicFlags::UNIT)))
+}
+
+pub(crate) fn unit_subscribed_topics(
+    call: &Call<'_>,
+    _: ListUnitSubscribedTopics,
+) -> Result<TopicList, Refusal> {
+    Ok(call
+        .tables
+        .routes
+        .read()
+        .topics_flagged(|flags| flags.contains(TopicFlags::UNIT_SUBSCRIBED)))
+}
+
+pub(crate) fn unit_subscribed_plain_topics(
+    call: &Call<'_>,
+    _: ListUnitSubscribedPlainTopics,
+) -> Result<TopicList, Refusal> {
+    let is_listed = |flags: TopicFlags| {
+        flags.contains(TopicFlags::UNIT_SUBSCRIBED) && !flags.contains(TopicFlags::UNIT)
+    };
+    Ok(call.tables.routes.read().topics_flagged(is_listed))
+}
+
+pub(crate) fn delete_route(call: &Call<'_>, request: DeleteRoute) -> Result<(), Refusal> {
+    let cluster = request.cluster.as_deref().filter(|name| !name.is_empty());
+    call.tables
+        .routes
+        .write()
+        .delete_topic(&request.topic, cluster);
+    Ok(())
+}
+
+pub(crate) fn wipe_write_permission(
+    call: &Call<'_>,
+    request: WipeWritePermission,
+) -> Result<WipedTopics, Refusal> {
+    let count = call
+        .tables
+        .routes
+        .write()
+        .set_writable(&request.broker_name, false);
+    Ok(WipedTopics { count })
+}
+
+pub(crate) fn add_write_permission(
+    call: &Call<'_>,
+    request: AddWritePermission,
+) -> Result<RestoredTopics, Refusal> {
+    let count = call
+        .tables
+        .routes
+        .write()
+        .set_writable(&request.broker_name, true);
+    Ok(RestoredTopics { count })
+}
+
+pub(crate) fn get_value(call: &Call<'_>, request: GetKv) -> Result<KvValue, Refusal> {
+    match call.tables.kv.get(&request.namespace, &request.key) {
+        Some(value) => Ok(KvValue { value }),
+        None => Err(no_item(&request.namespace, Some(&request.key))),
+    }
+}
+
+pub(crate) fn list_namespace(call: &Call<'_>, request: ListKv) -> Result<KvTable, Refusal> {
+    match call.tables.kv.namespace(&request.namespace) {
+        Some(table) => Ok(KvTable { table }),
+        None => Err(no_item(&request.namespace, None)),
+    }
+}
+
+/// The answer joins the keys that have the value with semicolons.
+pub(crate) fn find_keys(call: &Call<'_>, request: FindKvByValue) -> Result<KvValue, Refusal> {
+    let Some(mut items) = call.tables.kv.namespace(&request.namespace) else {
+        return Err(no_item(&request.namespace, Some(&request.value)));
+    };
+    items.retain(|_, value| *value == request.value);
+    let keys: Vec<String> = items.into_keys().collect();
+    Ok(KvValue {
+        value: keys.join(";"),
+    })
+}
+
+pub(crate) fn put_value(call: &Call<'_>, request: PutKv) -> Result<(), Refusal> {
+    call.tables
+        .kv
+        .put(request.namespace, request.key, request.value)
+        .map_err(Refusal::system)
+}
+
+pub(crate) fn delete_key(call: &Call<'_>, request: DeleteKv) -> Result<(), Refusal> {
+    call.tables
+        .kv
+        .remove_where(&request.namespace, |key, _| key == request.key)
+        .map_err(Refusal::system)
+}
+
+pub(crate) fn delete_value(call: &Call<'_>, request: DeleteKvByValue) -> Result<(), Refusal> {
+    call.tables
+        .kv
+        .remove_where(&request.namespace, |_, value| value == request.value)
+        .map_err(Refusal::system)
+}
+
+fn no_item(namespace: &str, key: Option<&str>) -> Refusal {
+    let key = key.map(|key| format!(" Key: {key}")).unwrap_or_default();
+    Refusal::new(
+        code::QUERY_NOT_FOUND,
+        format!("No config item, Namespace: {namespace}{key}"),
+    )
+}

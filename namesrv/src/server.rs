@@ -1,0 +1,99 @@
+//! Starting and stopping a name server.
+
+use std::convert::Infallible;
+use std::io;
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use retrorocket_remoting::net::{self, Handler, Limits, Peer, Server};
+use retrorocket_service::host::affordable_connections;
+use retrorocket_service::tasks::{Failure, Supervisor, Task};
+
+use crate::handlers::Tables;
+use crate::kv::Kv;
+use crate::monitor::Monitor;
+use crate::session::Session;
+use crate::settings::NameServerSettings;
+
+const EXPIRY_INTERVAL: Duration = Duration::from_secs(1);
+
+pub struct NameServer {
+    address: SocketAddr,
+    server: Server,
+    tables: Arc<Tables>,
+    supervisor: Supervisor,
+    _tasks: [Task; 2],
+}
+
+impl NameServer {
+    /// `open_controller` makes a connection's handler of the controller's requests. This needs a
+    /// multi-threaded runtime.
+    pub fn start(
+        settings: NameServerSettings,
+        open_controller: impl Fn(&Peer) -> Box<dyn Handler> + Send + Sync + 'static,
+    ) -> io::Result<Self> {
+        let tables = Arc::new(Tables {
+            routes: Default::default(),
+            kv: Kv::load(settings.kv_path.clone())?,
+        });
+        let listener = net::bind(settings.bind_address, settings.port)?;
+        let address = listener.local_addr()?;
+        let server = Server::new(Limits {
+            connections: settings.max_connections as usize,
+            affordable_connections: affordable_connections(0),
+            idle: Duration::from_secs(settings.idle_seconds.into()),
+        });
+
+        let supervisor = Supervisor::default();
+        let expiry = supervisor.spawn("expiry of brokers", expire_for_ever(tables.clone()));
+        let shared = tables.clone();
+        let accept = server.serve(listener, move |peer| {
+            Session::open(&settings, shared.clone(), peer, open_controller(peer))
+        });
+        let accepting = supervisor.spawn("accepting of clients", accept);
+        Ok(Self {
+            address,
+            server,
+            tables,
+            supervisor,
+            _tasks: [expiry, accepting],
+        })
+    }
+
+    pub fn address(&self) -> SocketAddr {
+        self.address
+    }
+
+    pub fn monitor(&self) -> Monitor {
+        Monitor {
+            tables: self.tables.clone(),
+            server: self.server.clone(),
+        }
+    }
+
+    /// Resolves if the name server cannot go on. The caller must then stop it, or end the process.
+    pub async fn failure(&self) -> Failure {
+        self.supervisor.wait_for_failure().await
+    }
+
+    pub async fn stop(self) {
+        self.server.close().await;
+    }
+}
+
+async fn expire_for_ever(tables: Arc<Tables>) -> Infallible {
+    loop {
+        let before = Instant::now();
+        tokio::time::sleep(EXPIRY_INTERVAL).await;
+        // If this process was itself frozen, the brokers' renewals are still waiting to be read.
+        let was_frozen = before.elapsed() >= EXPIRY_INTERVAL * 2;
+        if was_frozen {
+            continue;
+        }
+        let silent = tables.routes.write().expire(Instant::now());
+        for connection in silent {
+            connection.close();
+        }
+    }
+}

@@ -1,0 +1,45 @@
+//! Warnings and errors about settings.
+
+use std::fmt;
+
+/// A warning or an error about one key.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{key}: {problem}")]
+pub struct Diagnostic {
+    pub key: String,
+    pub problem: Problem,
+}
+
+/// The problems that a caller treats in its own way have a variant.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Problem {
+    UnknownKey {
+        line: usize,
+        nearest: Option<&'static str>,
+    },
+    Other(String),
+}
+
+impl Diagnostic {
+    pub fn new(key: &str, text: impl Into<String>) -> Self {
+        Self {
+            key: key.into(),
+            problem: Problem::Other(text.into()),
+        }
+    }
+}
+
+impl fmt::Display for Problem {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::UnknownKey { line, nearest } => {
+                write!(out, "unknown key on line {line}, ignored")?;
+                match nearest {
+                    Some(key) => write!(out, "; did you mean {key}?"),
+                    None => Ok(()),
+                }
+            }
+            Self::Other(text) => out.write_str(text),
+        }
+    }
+}
