@@ -3,6 +3,8 @@
 //! `old` and `new` are the indices of the masters before and after an election.
 
 use std::fs;
+use std::io::Write;
+use std::net::TcpStream;
 
 use retrorocket_compat_tests::response::{
     FLUSH_SLAVE_TIMEOUT, PULL_NOT_FOUND, PULL_OFFSET_MOVED, QUERY_NOT_FOUND, SLAVE_NOT_AVAILABLE,
@@ -162,6 +164,18 @@ fn a_follower_refuses_to_create_a_topic() {
 }
 
 #[test]
+fn a_master_names_the_version_of_a_stream_that_it_does_not_speak() {
+    let site = Site::default();
+    let replicas = Replicas::start(&site, 1, 1, "");
+    let master = &replicas.brokers[0];
+    let mut follower = TcpStream::connect(master.replication_address()).unwrap();
+    follower.write_all(b"\x7FRetro\x00\x01").unwrap();
+    master
+        .process
+        .wait_for_log("speaks version 1 of the failover stream");
+}
+
+#[test]
 fn a_handover_relays_and_a_master_outlives_its_controllers() {
     let site = Site::default();
     let mut replicas = Replicas::start(&site, 3, 2, "");
@@ -173,7 +187,9 @@ fn a_handover_relays_and_a_master_outlives_its_controllers() {
 
     // An unlock that is sent to a follower must not free the lock there.
     assert!(gets_lock(&mut old_wire, "relayed"));
-    new_wire.unlock("relayed", "g", "T");
+    new_wire
+        .unlock("relayed", "g", "T")
+        .assert_refused(SYSTEM_ERROR, "is a slave");
 
     // The offset that only the follower knows must survive the master's table of offsets.
     new_wire.commit("late", "T", 1);
