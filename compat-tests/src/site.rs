@@ -3,7 +3,7 @@
 use std::ffi::OsStr;
 use std::fs::{self, File};
 use std::net::TcpListener;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::Mutex;
 
@@ -56,6 +56,8 @@ impl Role {
 /// A temporary folder that is the home and working directory of everything started from it.
 pub struct Site {
     folder: tempfile::TempDir,
+    /// The `retrorocket` to run, if not the one that was built with this test.
+    program: Option<PathBuf>,
     /// The JVM options of servers.
     pub server_options: Vec<String>,
     port_locks: Mutex<Vec<File>>,
@@ -65,6 +67,7 @@ impl Default for Site {
     fn default() -> Self {
         Self {
             folder: tempfile::TempDir::with_prefix("retrorocket-test").unwrap(),
+            program: None,
             server_options: SMALL_JVM.map(String::from).into(),
             port_locks: Mutex::default(),
         }
@@ -76,6 +79,14 @@ fn is_free(port: u16) -> bool {
 }
 
 impl Site {
+    /// A site whose servers and tools are another build of `retrorocket`.
+    pub fn running(program: &Path) -> Self {
+        Self {
+            program: Some(program.into()),
+            ..Self::default()
+        }
+    }
+
     pub fn path(&self) -> &Path {
         self.folder.path()
     }
@@ -115,7 +126,7 @@ impl Site {
     }
 
     pub fn retrorocket(&self, arguments: &[&str]) -> Command {
-        let mut command = self.command(binary());
+        let mut command = self.command(self.program.clone().unwrap_or_else(binary));
         command.args(arguments);
         command
     }
