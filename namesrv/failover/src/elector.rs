@@ -89,7 +89,7 @@ impl Elector {
             alive: alive
                 .map(|(store, received)| (*store, &received.report))
                 .collect(),
-            has_heard_everyone: now - self.listening_since >= REPORT_TIMEOUT,
+            has_listened_long_enough: now - self.listening_since >= REPORT_TIMEOUT,
         };
         let next = situation
             .list_replica()
@@ -108,7 +108,7 @@ struct Situation<'a> {
     received: &'a BTreeMap<StoreId, Received>,
     alive: BTreeMap<StoreId, &'a Report>,
     /// The controller has listened for so long that any living replica would have reported.
-    has_heard_everyone: bool,
+    has_listened_long_enough: bool,
 }
 
 /// The replica whose log has the latest epoch, and the most of it.
@@ -239,7 +239,7 @@ impl Situation<'_> {
             .received
             .get(&self.roster.master)
             .is_some_and(|received| !received.is_connected);
-        self.has_heard_everyone || self.roster.master_run.is_none() || has_disconnected
+        self.has_listened_long_enough || self.roster.master_run.is_none() || has_disconnected
     }
 
     fn elect_first_master(&self) -> Option<Roster> {
@@ -251,7 +251,7 @@ impl Situation<'_> {
             .any(|report| report.log_epoch != Epoch::ZERO);
         let is_candidate = |report: &&Report| {
             if has_past {
-                self.has_heard_everyone
+                self.has_listened_long_enough
             } else {
                 report.may_be_first_master
             }

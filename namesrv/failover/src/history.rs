@@ -55,15 +55,15 @@ impl History {
 
     /// How much of this log, which ends at `end`, a master's log shares. Returns none if the rest
     /// is from before failover was switched on, which is never cut.
-    pub fn shared_end(&self, end: LogOffset, masters: &Self) -> Option<LogOffset> {
+    pub fn shared_end(&self, end: LogOffset, master_history: &Self) -> Option<LogOffset> {
         let last_common = self
             .starts
             .iter()
-            .rfind(|(epoch, start)| masters.starts.get(epoch) == Some(start));
+            .rfind(|(epoch, start)| master_history.starts.get(epoch) == Some(start));
         let common = last_common.map_or(Epoch::ZERO, |(epoch, _)| *epoch);
         let shared = self
             .end_of(common, end)
-            .min(masters.end_of(common, LogOffset::MAX));
+            .min(master_history.end_of(common, LogOffset::MAX));
         (shared >= self.end_of(Epoch::ZERO, end)).then_some(shared)
     }
 }

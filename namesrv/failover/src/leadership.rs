@@ -66,7 +66,7 @@ struct Follower {
     caught_up_at: Instant,
     /// The follower keeps up, so it is waited for even before it is a member. Otherwise it could
     /// never draw level with a busy master.
-    is_joining: bool,
+    is_awaited: bool,
 }
 
 impl Follower {
@@ -75,7 +75,7 @@ impl Follower {
             link,
             position: None,
             caught_up_at,
-            is_joining: false,
+            is_awaited: false,
         }
     }
 
@@ -161,8 +161,8 @@ impl Leadership {
         self.advance();
     }
 
-    /// Takes a follower's word on its position. It is caught up if it has all that the master had
-    /// when it was last caught up. Returns false if a later link has displaced this one.
+    /// Takes a follower's word on its position. `is_caught_up` says that it now has all that the
+    /// master had at the last such call. Returns false if a later link has displaced this one.
     #[must_use]
     pub fn acknowledge(
         &mut self,
@@ -178,7 +178,7 @@ impl Leadership {
         follower.position = (position.log_end >= self.start).then_some(position);
         if is_caught_up {
             follower.caught_up_at = now;
-            follower.is_joining = true;
+            follower.is_awaited = true;
         }
         self.advance();
         true
@@ -193,7 +193,7 @@ impl Leadership {
         let joining = self
             .followers
             .iter()
-            .filter(|(_, follower)| follower.is_joining);
+            .filter(|(_, follower)| follower.is_awaited);
         let members = self.in_sync.iter().chain(self.proposed.iter().flatten());
         members
             .chain(joining.map(|(store, _)| store))
@@ -258,11 +258,12 @@ impl Leadership {
         candidates.find(|store| self.position_of(*store).is_some())
     }
 
-    /// The in-sync set that the controller should be asked for, if it is not the present one. The
-    /// same set is proposed until a later roster arrives.
-    pub fn proposal(&mut self, now: Instant) -> Option<Proposal> {
+    /// Stops waiting for followers that have fallen behind and are no members. Then returns the
+    /// in-sync set that the controller should be asked for, if that is not the present one. The same
+    /// set is proposed until a later roster arrives.
+    pub fn propose(&mut self, now: Instant) -> Option<Proposal> {
         for follower in self.followers.values_mut() {
-            follower.is_joining &= follower.keeps_up(now);
+            follower.is_awaited &= follower.keeps_up(now);
         }
         self.advance();
 
@@ -271,7 +272,7 @@ impl Leadership {
             let has_all = follower
                 .position
                 .is_some_and(|position| position.covers(self.high_watermark));
-            let belongs = self.in_sync.contains(store) || (follower.is_joining && has_all);
+            let belongs = self.in_sync.contains(store) || (follower.is_awaited && has_all);
             if belongs && follower.keeps_up(now) {
                 wanted.insert(*store);
             }

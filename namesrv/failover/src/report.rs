@@ -1,4 +1,7 @@
 //! What a replica tells every controller, several times a second.
+//!
+//! Replicas and controllers of different releases read each other's JSON, so its names and shapes
+//! stay as they were released, whatever the fields are called here.
 
 use std::collections::BTreeSet;
 
@@ -61,4 +64,20 @@ pub enum RosterChange {
     /// An operator wants the reporting replica as master, and accepts the loss of whatever it
     /// lacks.
     TakeOver,
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_report_keeps_its_released_form() {
+        let released = concat!(
+            r#"{"store":5,"run":7,"address":"a:1","streamAddress":"a:2","isClean":true,"#,
+            r#""mayFound":true,"rosterVersion":3,"logEpoch":2,"logEnd":90,"#,
+            r#""wish":[3,{"inSync":[5,6]}]}"#
+        );
+        let report: Report = serde_json::from_str(released).unwrap();
+        assert_eq!(serde_json::to_string(&report).unwrap(), released);
+    }
 }

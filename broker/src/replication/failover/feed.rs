@@ -167,7 +167,7 @@ impl Feed<'_> {
                 return None;
             }
             proposed_version = leadership
-                .proposal(now)
+                .propose(now)
                 .map(|proposal| proposal.roster_version);
             Some(leadership.required_end())
         })??;

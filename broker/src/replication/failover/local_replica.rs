@@ -96,7 +96,7 @@ impl LocalReplica {
         let masters = self.leading().and_then(|leading| {
             leading
                 .in_sync
-                .update(|leadership| leadership.proposal(Instant::now()))?
+                .update(|leadership| leadership.propose(Instant::now()))?
         });
         self.urgent_proposal.lock().clone().or(masters)
     }

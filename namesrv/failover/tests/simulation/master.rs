@@ -81,7 +81,7 @@ impl Master {
     /// A change of the in-sync set goes before a handover.
     pub(crate) fn propose(&mut self, roster: &Roster, log: &Log, now: Instant) -> Option<Proposal> {
         let handover = self.handover_proposal(roster, log);
-        let Some(proposal) = self.leadership.proposal(now) else {
+        let Some(proposal) = self.leadership.propose(now) else {
             return handover;
         };
         if self.sabotage == Sabotage::AdoptUncommittedSet {
