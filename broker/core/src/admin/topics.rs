@@ -53,8 +53,7 @@ impl TopicAdmin {
             self.deletions.delete(term.epoch(), topic)?;
             tracing::info!(topic, "a topic was deleted");
         }
-        self.tables.forget_topic(topic);
-        Ok(self.tables.save()?)
+        Ok(self.tables.forget_topic(topic)?)
     }
 
     /// Deletes the messages of topics that a Java broker dropped from its table without deleting

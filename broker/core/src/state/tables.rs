@@ -32,10 +32,17 @@ impl Tables {
         result
     }
 
-    pub fn forget_topic(&self, topic: &str) {
+    /// Removes what belongs to a deleted topic, and saves the tables that had any of it.
+    pub fn forget_topic(&self, topic: &str) -> io::Result<()> {
+        let mut result = Ok(());
         for table in self.iter() {
+            let before = table.cursor();
             table.forget_topic(topic);
+            if table.cursor() != before {
+                result = result.and(table.save());
+            }
         }
+        result
     }
 
     pub(crate) fn on_promotion(&self, promotion: Promotion) -> io::Result<()> {

@@ -100,9 +100,9 @@ impl WholeTables {
             .iter()
             .map(|(topic, tombstone)| (topic.as_str(), tombstone));
         for topic in blocking(|| state.deletions.copy(tombstones))? {
-            state.tables.forget_topic(topic);
-            // The offsets of the topic's next life may have been forgotten with the others.
+            // The offsets of the topic's next life may be forgotten with the others.
             self.offsets = None;
+            blocking(|| state.tables.forget_topic(topic))?;
         }
         self.tombstones = reply.revision;
         Ok(())
