@@ -7,6 +7,8 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::FutureExt;
+use futures_util::future::BoxFuture;
 use retrorocket_core::settings::BrokerSettings;
 use retrorocket_core::table::Table;
 use retrorocket_core::{Core, check_metadata};
@@ -41,7 +43,17 @@ impl RunningBroker {
     /// multi-threaded runtime.
     ///
     /// Changes of settings are saved in `file`. A `listenPort` of 0 takes any free ports.
-    pub async fn start(mut settings: BrokerSettings, file: Option<PathBuf>) -> io::Result<Self> {
+    ///
+    /// The future is boxed so that the broker's tasks are compiled in this crate, with its
+    /// optimization, and not in each crate that awaits it.
+    pub fn start(
+        settings: BrokerSettings,
+        file: Option<PathBuf>,
+    ) -> BoxFuture<'static, io::Result<Self>> {
+        Self::start_parts(settings, file).boxed()
+    }
+
+    async fn start_parts(mut settings: BrokerSettings, file: Option<PathBuf>) -> io::Result<Self> {
         // A start that is going to fail must leave the store alone, so all checks come first.
         Replication::check_settings(&settings)?;
         let config = settings.store_config();
@@ -95,7 +107,11 @@ impl RunningBroker {
     }
 
     /// Unregisters, answers what is in flight, and leaves the store as a clean Java broker would.
-    pub async fn stop(self) -> io::Result<()> {
+    pub fn stop(self) -> BoxFuture<'static, io::Result<()>> {
+        self.stop_parts().boxed()
+    }
+
+    async fn stop_parts(self) -> io::Result<()> {
         let Self {
             core,
             upkeep,

@@ -248,12 +248,13 @@ fn start_name_server(
     settings: NameServerSettings,
     controller: Option<Controller>,
 ) -> io::Result<NameServer> {
-    NameServer::start(settings, move |peer: &Peer| -> Box<dyn Handler> {
+    let open_controller = move |peer: &Peer| -> Box<dyn Handler> {
         match &controller {
             Some(controller) => controller.session(peer),
             None => Box::new(NoRequests),
         }
-    })
+    };
+    NameServer::start(settings, Box::new(open_controller))
 }
 
 /// `retrorocket broker`.

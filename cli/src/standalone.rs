@@ -41,8 +41,10 @@ impl Standalone {
                 "enableControllerMode needs several brokers; run `namesrv` and `broker` apart",
             ));
         }
-        let name_server =
-            NameServer::start(name_server_settings(&settings), |_| Box::new(NoRequests))?;
+        let name_server = NameServer::start(
+            name_server_settings(&settings),
+            Box::new(|_| Box::new(NoRequests)),
+        )?;
 
         let mut addresses = vec![local_address(&name_server)];
         addresses.extend(settings.name_servers.0.into_iter().skip(1));

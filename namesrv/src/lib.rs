@@ -16,5 +16,5 @@ mod session;
 mod settings;
 
 pub use monitor::Monitor;
-pub use server::NameServer;
+pub use server::{NameServer, OpenController};
 pub use settings::NameServerSettings;

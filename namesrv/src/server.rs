@@ -18,6 +18,9 @@ use crate::settings::NameServerSettings;
 
 const EXPIRY_INTERVAL: Duration = Duration::from_secs(1);
 
+/// Makes a connection's handler of the controller's requests.
+pub type OpenController = Box<dyn Fn(&Peer) -> Box<dyn Handler> + Send + Sync>;
+
 pub struct NameServer {
     address: SocketAddr,
     server: Server,
@@ -27,11 +30,10 @@ pub struct NameServer {
 }
 
 impl NameServer {
-    /// `open_controller` makes a connection's handler of the controller's requests. This needs a
-    /// multi-threaded runtime.
+    /// This needs a multi-threaded runtime.
     pub fn start(
         settings: NameServerSettings,
-        open_controller: impl Fn(&Peer) -> Box<dyn Handler> + Send + Sync + 'static,
+        open_controller: OpenController,
     ) -> io::Result<Self> {
         let tables = Arc::new(Tables {
             routes: Default::default(),

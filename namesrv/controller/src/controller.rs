@@ -5,6 +5,8 @@ use std::io;
 use std::path::Path;
 use std::sync::Arc;
 
+use futures_util::FutureExt;
+use futures_util::future::BoxFuture;
 use openraft::async_runtime::WatchReceiver;
 use openraft::{BasicNode, Config, SnapshotPolicy};
 use retrorocket_remoting::net::{Handler, Peer};
@@ -34,7 +36,18 @@ pub struct Controller {
 impl Controller {
     /// `peers` has the address of every controller by its name, this one included. This needs a
     /// multi-threaded runtime.
-    pub async fn start(
+    ///
+    /// The future is boxed so that Raft is compiled in this crate alone, and not again in each
+    /// crate that awaits it.
+    pub fn start<'a>(
+        folder: &'a Path,
+        own_name: &'a str,
+        peers: &'a BTreeMap<String, String>,
+    ) -> BoxFuture<'a, io::Result<Self>> {
+        Self::open_and_join(folder, own_name, peers).boxed()
+    }
+
+    async fn open_and_join(
         folder: &Path,
         own_name: &str,
         peers: &BTreeMap<String, String>,
@@ -139,11 +152,13 @@ impl Controller {
         }
     }
 
-    pub async fn stop(self) {
-        // The task would take the end of Raft for a failure.
-        self.task.abort();
-        // The only error is that Raft has stopped already.
-        _ = self.node.raft.shutdown().await;
+    pub fn stop(self) -> BoxFuture<'static, ()> {
+        Box::pin(async move {
+            // The task would take the end of Raft for a failure.
+            self.task.abort();
+            // The only error is that Raft has stopped already.
+            _ = self.node.raft.shutdown().await;
+        })
     }
 }
 

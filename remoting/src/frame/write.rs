@@ -59,18 +59,19 @@ impl ReplyTo {
 
 /// Requests are always JSON, which every version reads.
 pub fn write_request<R: Request>(out: &mut Vec<u8>, opaque: i32, one_way: bool, request: &R) {
-    let flag = if one_way { ONE_WAY } else { 0 };
-    write(
-        out,
-        Head {
-            code: R::CODE,
-            flag,
-            opaque,
-            encoding: Encoding::Json,
-            remark: "",
-        },
-        request,
-    );
+    let head = Head {
+        code: R::CODE,
+        flag: if one_way { ONE_WAY } else { 0 },
+        opaque,
+        encoding: Encoding::Json,
+        remark: "",
+    };
+    write_any(out, head, request);
+}
+
+/// One copy of [`write`] for all requests. A copy for each would only lengthen the build.
+fn write_any(out: &mut Vec<u8>, head: Head<'_>, message: &dyn Encode) {
+    write(out, head, message);
 }
 
 struct Head<'a> {
@@ -82,7 +83,7 @@ struct Head<'a> {
 }
 
 #[inline]
-fn write(out: &mut Vec<u8>, head: Head<'_>, message: &impl Encode) {
+fn write(out: &mut Vec<u8>, head: Head<'_>, message: &(impl Encode + ?Sized)) {
     length_prefixed(out, |out| {
         let start = out.len();
         length_prefixed(out, |out| match head.encoding {
@@ -96,7 +97,7 @@ fn write(out: &mut Vec<u8>, head: Head<'_>, message: &impl Encode) {
 
 /// `extFields` is always present and the language is `JAVA`: a 3.2.6 peer fails on anything else.
 #[inline]
-fn write_json(out: &mut Vec<u8>, head: &Head<'_>, message: &impl Encode) {
+fn write_json(out: &mut Vec<u8>, head: &Head<'_>, message: &(impl Encode + ?Sized)) {
     out.extend_from_slice(b"{\"code\":");
     write_integer(out, head.code);
     out.extend_from_slice(b",\"extFields\":{");
@@ -119,7 +120,7 @@ fn write_json(out: &mut Vec<u8>, head: &Head<'_>, message: &impl Encode) {
     out.push(b'}');
 }
 
-fn write_binary(out: &mut Vec<u8>, head: &Head<'_>, message: &impl Encode) {
+fn write_binary(out: &mut Vec<u8>, head: &Head<'_>, message: &(impl Encode + ?Sized)) {
     out.extend_from_slice(&(head.code as u16).to_be_bytes());
     out.push(0);
     out.extend_from_slice(&(VERSION as u16).to_be_bytes());
