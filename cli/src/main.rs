@@ -4,7 +4,6 @@
 //! changes a cluster and returns data.
 
 mod admin;
-mod bench;
 mod cluster;
 mod console;
 mod failure;
@@ -58,7 +57,7 @@ enum Command {
     #[command(subcommand)]
     Store(store_tools::Tool),
     /// Put load on any RocketMQ-compatible broker
-    Bench(bench::Options),
+    Bench(retrorocket_bench::Options),
     /// Print a shell's completion script
     Completions { shell: clap_complete::Shell },
 }
@@ -96,7 +95,7 @@ fn run(command: Command) -> Result<(), Failure> {
         Command::Shutdown(shutdown) => shutdown.run()?,
         Command::Health => pid_files::check_health()?,
         Command::Store(tool) => tool.run()?,
-        Command::Bench(options) => bench::run(&options)?,
+        Command::Bench(options) => retrorocket_bench::run(&options)?,
         Command::Completions { shell } => print_completions(shell)?,
     }
     Ok(())

@@ -10,18 +10,18 @@ use retrorocket_remoting::typed::Request;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 
-pub(super) const TIMEOUT: Duration = Duration::from_secs(30);
+pub(crate) const TIMEOUT: Duration = Duration::from_secs(30);
 const READ_BUFFER_BYTES: usize = 256 << 10;
 
 /// An ordinary client connection, for the requests before and after the load.
-pub(super) struct ControlConnection {
-    pub(super) peer: Peer,
+pub(crate) struct ControlConnection {
+    pub(crate) peer: Peer,
     /// The pool owns the connection, and so has to outlive the calls.
     _pool: Pool,
 }
 
 impl ControlConnection {
-    pub(super) async fn open(address: &str) -> Result<Self> {
+    pub(crate) async fn open(address: &str) -> Result<Self> {
         let pool = Pool::default();
         let peer = pool.peer(address).await.context(address.to_owned())?;
         Ok(Self { peer, _pool: pool })
@@ -29,15 +29,15 @@ impl ControlConnection {
 }
 
 /// A connection with no task and no table of requests, so that the generator costs little.
-pub(super) struct LoadConnection {
+pub(crate) struct LoadConnection {
     stream: TcpStream,
     input: Vec<u8>,
     /// The requests that the next [`Self::exchange`] writes.
-    pub(super) output: Vec<u8>,
+    pub(crate) output: Vec<u8>,
 }
 
 impl LoadConnection {
-    pub(super) async fn open(address: &str) -> Result<Self> {
+    pub(crate) async fn open(address: &str) -> Result<Self> {
         let stream = TcpStream::connect(address)
             .await
             .with_context(|| format!("cannot connect to {address}"))?;
@@ -50,7 +50,7 @@ impl LoadConnection {
     }
 
     /// Also returns a second handle to the socket, which does not block, for a thread to write to.
-    pub(super) fn with_writer(mut self) -> Result<(Self, std::net::TcpStream)> {
+    pub(crate) fn with_writer(mut self) -> Result<(Self, std::net::TcpStream)> {
         let writer = self.stream.into_std()?;
         self.stream = TcpStream::from_std(writer.try_clone()?)?;
         Ok((self, writer))
@@ -58,7 +58,7 @@ impl LoadConnection {
 
     /// Writes the queued requests, reads once, and passes each whole answer to `on_answer`, along
     /// with the output buffer, in which it may queue more requests.
-    pub(super) async fn exchange(
+    pub(crate) async fn exchange(
         &mut self,
         mut on_answer: impl FnMut(&Frame<'_>, &mut Vec<u8>) -> Result<()>,
     ) -> Result<()> {
@@ -86,11 +86,11 @@ impl LoadConnection {
 }
 
 /// Appends a request that expects an answer. The answer will carry the same `opaque`.
-pub(super) fn write_request(output: &mut Vec<u8>, opaque: i32, request: &impl Request) {
+pub(crate) fn write_request(output: &mut Vec<u8>, opaque: i32, request: &impl Request) {
     let is_one_way = false;
     frame::write_request(output, opaque, is_one_way, request);
 }
 
-pub(super) fn describe_refusal(refusal: &Frame<'_>) -> String {
+pub(crate) fn describe_refusal(refusal: &Frame<'_>) -> String {
     format!("code {}: {}", refusal.code, refusal.remark.to_str())
 }

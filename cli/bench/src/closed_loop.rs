@@ -6,9 +6,9 @@ use anyhow::{Result, ensure};
 use futures_util::future::try_join_all;
 use retrorocket_remoting::code;
 
-use super::connection::{LoadConnection, describe_refusal};
-use super::options::Options;
-use super::outcome::{Outcome, Tally};
+use crate::connection::{LoadConnection, describe_refusal};
+use crate::options::Options;
+use crate::outcome::{Outcome, Tally};
 
 /// Only the requests of this slot are timed, which keeps the samples few.
 const TIMED_SLOT: usize = 0;
@@ -17,7 +17,7 @@ const TIMED_SLOT: usize = 0;
 ///
 /// `new_writer` is called once for each connection. The function that it returns appends one
 /// request, with the given `opaque`, to a buffer.
-pub(super) async fn run<W: FnMut(&mut Vec<u8>, i32)>(
+pub(crate) async fn run<W: FnMut(&mut Vec<u8>, i32)>(
     options: &Options,
     new_writer: impl Fn() -> W,
 ) -> Result<Outcome> {

@@ -11,21 +11,21 @@ use retrorocket_message::record::Record;
 use retrorocket_message::{UnixMillis, properties};
 use retrorocket_remoting::requests::{PullFlags, PullMessage, SendMessage};
 
-use super::connection::write_request;
-use super::queues::Queue;
+use crate::connection::write_request;
+use crate::queues::Queue;
 
 /// A `hold_millis` with which a pull is answered at once, even if there is no message.
-pub(super) const NO_HOLD: i64 = 0;
+pub(crate) const NO_HOLD: i64 = 0;
 
 /// Writes sends as the Java client does, each with a tag and a key of its own.
-pub(super) struct SendWriter {
+pub(crate) struct SendWriter {
     body: Vec<u8>,
     properties: Vec<u8>,
     born_time: i64,
 }
 
 impl SendWriter {
-    pub(super) fn new(body_bytes: u32) -> Self {
+    pub(crate) fn new(body_bytes: u32) -> Self {
         let mut body = vec![0; body_bytes as usize];
         fastrand::fill(&mut body);
         Self {
@@ -35,7 +35,7 @@ impl SendWriter {
         }
     }
 
-    pub(super) fn write(&mut self, output: &mut Vec<u8>, opaque: i32, queue: &Queue, number: u64) {
+    pub(crate) fn write(&mut self, output: &mut Vec<u8>, opaque: i32, queue: &Queue, number: u64) {
         self.body[..size_of::<u64>()].copy_from_slice(&number.to_be_bytes());
         self.properties.clear();
         _ = write!(
@@ -59,19 +59,19 @@ impl SendWriter {
     }
 }
 
-pub(super) fn number_of(record: &Record<'_>) -> u64 {
+pub(crate) fn number_of(record: &Record<'_>) -> u64 {
     match record.body.first_chunk() {
         Some(bytes) => u64::from_be_bytes(*bytes),
         None => 0,
     }
 }
 
-pub(super) fn key_matches_body(record: &Record<'_>) -> bool {
+pub(crate) fn key_matches_body(record: &Record<'_>) -> bool {
     let key = format!("order-{:x}", number_of(record));
     properties::get_str(record.properties, properties::KEYS) == Some(&key)
 }
 
-pub(super) fn pull_request(queue: &Queue, queue_offset: i64, hold_millis: i64) -> PullMessage<'_> {
+pub(crate) fn pull_request(queue: &Queue, queue_offset: i64, hold_millis: i64) -> PullMessage<'_> {
     let mut sys_flag = PullFlags::HAS_SUBSCRIPTION;
     if hold_millis != NO_HOLD {
         sys_flag |= PullFlags::MAY_HOLD;
@@ -91,7 +91,7 @@ pub(super) fn pull_request(queue: &Queue, queue_offset: i64, hold_millis: i64) -
 
 /// Visits the records of a pull's answer, which must be intact and have consecutive offsets from
 /// `first_offset` on. Returns the offset after the last record.
-pub(super) fn check_records(
+pub(crate) fn check_records(
     body: &[u8],
     first_offset: i64,
     mut visit: impl FnMut(&Record<'_>),

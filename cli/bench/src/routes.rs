@@ -5,12 +5,12 @@ use retrorocket_message::flags::Permission;
 use retrorocket_remoting::bodies::{Registration, TopicConfig, TopicTable};
 use retrorocket_remoting::requests::{GetRoute, RegisterBroker};
 
-use super::closed_loop;
-use super::connection::{ControlConnection, TIMEOUT, write_request};
-use super::options::Options;
-use super::outcome::Outcome;
+use crate::closed_loop;
+use crate::connection::{ControlConnection, TIMEOUT, write_request};
+use crate::options::Options;
+use crate::outcome::Outcome;
 
-pub(super) async fn run(options: &Options) -> Result<Outcome> {
+pub(crate) async fn run(options: &Options) -> Result<Outcome> {
     // The name server forgets the made-up broker when this connection closes.
     let control = ControlConnection::open(&options.address).await?;
     control.peer.call(&made_up_broker(options), TIMEOUT).await?;

@@ -9,11 +9,11 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, ensure};
 use retrorocket_remoting::code;
 
-use super::connection::{ControlConnection, LoadConnection, describe_refusal, write_request};
-use super::messages::{self, SendWriter};
-use super::options::Options;
-use super::outcome::{Outcome, Tally};
-use super::queues::{self, Queue};
+use crate::connection::{ControlConnection, LoadConnection, describe_refusal, write_request};
+use crate::messages::{self, SendWriter};
+use crate::options::Options;
+use crate::outcome::{Outcome, Tally};
+use crate::queues::{self, Queue};
 
 const HOLD_MILLIS: i64 = 15_000;
 /// The first send waits this long, so that the consumer's pulls reach the broker before it.
@@ -33,7 +33,7 @@ impl Schedule {
     }
 }
 
-pub(super) async fn run(options: &Options) -> Result<Outcome> {
+pub(crate) async fn run(options: &Options) -> Result<Outcome> {
     let control = ControlConnection::open(&options.address).await?;
     queues::create_topics(&control.peer, options).await?;
     let queues = queues::all(options);

@@ -1,4 +1,7 @@
 //! `retrorocket bench`: a light load generator, on one thread, that sends the Java client's frames.
+//!
+//! This crate is internal: its API may change in any release.
+#![doc(hidden)]
 
 mod closed_loop;
 mod connection;
@@ -17,12 +20,12 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 use futures_util::FutureExt;
 use indicatif::{ProgressBar, ProgressStyle};
+use tokio::runtime::Builder;
 
-pub(crate) use self::options::Options;
-use self::options::Workload;
-use crate::process::single_threaded_runtime;
+pub use crate::options::Options;
+use crate::options::Workload;
 
-pub(crate) fn run(options: &Options) -> Result<()> {
+pub fn run(options: &Options) -> Result<()> {
     let load = match options.workload {
         Workload::Send => send::run(options).boxed_local(),
         Workload::Pull => pull::run(options).boxed_local(),
@@ -33,7 +36,8 @@ pub(crate) fn run(options: &Options) -> Result<()> {
     let style = ProgressStyle::with_template("{spinner} {elapsed} of {len}s")?;
     let bar = ProgressBar::new(options.seconds).with_style(style);
     bar.enable_steady_tick(Duration::from_millis(500));
-    let outcome = single_threaded_runtime()?.block_on(load);
+    let runtime = Builder::new_current_thread().enable_all().build()?;
+    let outcome = runtime.block_on(load);
     bar.finish_and_clear();
     let outcome = outcome?;
 

@@ -32,7 +32,7 @@ impl Handler for Floor {
     }
 }
 
-pub(super) fn serve(address: &str) -> Result<()> {
+pub(crate) fn serve(address: &str) -> Result<()> {
     let address: SocketAddr = address
         .parse()
         .context("the floor needs an IP address and a port")?;

@@ -6,11 +6,11 @@ use anyhow::{Context, Result, ensure};
 use futures_util::future::try_join_all;
 use retrorocket_remoting::code;
 
-use super::connection::{ControlConnection, LoadConnection, describe_refusal, write_request};
-use super::messages::{self, NO_HOLD};
-use super::options::Options;
-use super::outcome::{Outcome, Tally};
-use super::queues::{self, Queue};
+use crate::connection::{ControlConnection, LoadConnection, describe_refusal, write_request};
+use crate::messages::{self, NO_HOLD};
+use crate::options::Options;
+use crate::outcome::{Outcome, Tally};
+use crate::queues::{self, Queue};
 
 /// Reads one queue from its start to its end, over and over.
 struct Reader {
@@ -29,7 +29,7 @@ impl Reader {
     }
 }
 
-pub(super) async fn run(options: &Options) -> Result<Outcome> {
+pub(crate) async fn run(options: &Options) -> Result<Outcome> {
     let control = ControlConnection::open(&options.address).await?;
     let queues = queues::all(options);
     let ends = queues::end_offsets(&control.peer, &queues).await?;

@@ -8,15 +8,15 @@ use retrorocket_message::names::TEMPLATE_TOPIC;
 use retrorocket_remoting::net::Peer;
 use retrorocket_remoting::requests::{GetMaxOffset, PutTopic};
 
-use super::connection::TIMEOUT;
-use super::options::Options;
+use crate::connection::TIMEOUT;
+use crate::options::Options;
 
 const OFFSET_REQUESTS_IN_FLIGHT: usize = 256;
 
 #[derive(Clone)]
-pub(super) struct Queue {
-    pub(super) topic: String,
-    pub(super) id: i32,
+pub(crate) struct Queue {
+    pub(crate) topic: String,
+    pub(crate) id: i32,
 }
 
 impl fmt::Display for Queue {
@@ -26,7 +26,7 @@ impl fmt::Display for Queue {
 }
 
 /// Consecutive queues belong to different topics, which is the harder case for a broker.
-pub(super) fn all(options: &Options) -> Vec<Queue> {
+pub(crate) fn all(options: &Options) -> Vec<Queue> {
     let mut queues = Vec::new();
     for id in 0..options.queues as i32 {
         for topic in options.topic_names() {
@@ -36,7 +36,7 @@ pub(super) fn all(options: &Options) -> Vec<Queue> {
     queues
 }
 
-pub(super) async fn create_topics(broker: &Peer, options: &Options) -> Result<()> {
+pub(crate) async fn create_topics(broker: &Peer, options: &Options) -> Result<()> {
     for topic in options.topic_names() {
         let request = PutTopic {
             topic,
@@ -57,7 +57,7 @@ pub(super) async fn create_topics(broker: &Peer, options: &Options) -> Result<()
 }
 
 /// For each queue, the offset that its next message will get.
-pub(super) async fn end_offsets(broker: &Peer, queues: &[Queue]) -> Result<Vec<i64>> {
+pub(crate) async fn end_offsets(broker: &Peer, queues: &[Queue]) -> Result<Vec<i64>> {
     let mut ends = Vec::new();
     for batch in queues.chunks(OFFSET_REQUESTS_IN_FLIGHT) {
         let mut exchanges = Vec::new();

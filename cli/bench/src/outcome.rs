@@ -10,8 +10,8 @@ const MAX_SAMPLES: usize = 4 << 20;
 
 /// What one connection has counted so far.
 #[derive(Default)]
-pub(super) struct Tally {
-    pub(super) count: u64,
+pub(crate) struct Tally {
+    pub(crate) count: u64,
     errors: u64,
     first_error: Option<String>,
     sample_nanos: Vec<u32>,
@@ -19,14 +19,14 @@ pub(super) struct Tally {
 
 impl Tally {
     /// Only the first error is described, so that errors do not slow the generator down.
-    pub(super) fn add_error(&mut self, describe: impl FnOnce() -> String) {
+    pub(crate) fn add_error(&mut self, describe: impl FnOnce() -> String) {
         self.errors += 1;
         if self.first_error.is_none() {
             self.first_error = Some(describe());
         }
     }
 
-    pub(super) fn add_sample(&mut self, latency: Duration) {
+    pub(crate) fn add_sample(&mut self, latency: Duration) {
         if self.sample_nanos.len() < MAX_SAMPLES {
             let nanos = latency.as_nanos().try_into().unwrap_or(u32::MAX);
             self.sample_nanos.push(nanos);
@@ -34,7 +34,7 @@ impl Tally {
     }
 
     /// Returns `None` if there is no sample.
-    pub(super) fn percentiles(&mut self) -> Option<Percentiles> {
+    pub(crate) fn percentiles(&mut self) -> Option<Percentiles> {
         self.sample_nanos.sort_unstable();
         let micros_at = |percent: usize| {
             let index = self.sample_nanos.len() * percent / 100;
@@ -59,7 +59,7 @@ impl Tally {
 
 /// Latencies in microseconds.
 #[derive(Serialize)]
-pub(super) struct Percentiles {
+pub(crate) struct Percentiles {
     p50: f64,
     p99: f64,
 }
@@ -73,20 +73,20 @@ impl fmt::Display for Percentiles {
 /// The result of a whole run.
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
-pub(super) struct Outcome {
-    pub(super) count: u64,
+pub(crate) struct Outcome {
+    pub(crate) count: u64,
     per_second: f64,
-    pub(super) errors: u64,
-    pub(super) first_error: Option<String>,
+    pub(crate) errors: u64,
+    pub(crate) first_error: Option<String>,
     /// The time from a request to its answer.
     answer_micros: Option<Percentiles>,
     /// The time from when a send was due until a consumer had the message.
-    pub(super) delivery_micros: Option<Percentiles>,
+    pub(crate) delivery_micros: Option<Percentiles>,
 }
 
 impl Outcome {
     /// Adds up the tallies of a run's connections.
-    pub(super) fn new(tallies: Vec<Tally>, elapsed: Duration) -> Self {
+    pub(crate) fn new(tallies: Vec<Tally>, elapsed: Duration) -> Self {
         let mut total = Tally::default();
         for tally in tallies {
             total.merge(tally);

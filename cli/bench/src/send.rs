@@ -5,19 +5,19 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, ensure};
 use retrorocket_remoting::net::Peer;
 
-use super::closed_loop;
-use super::connection::{ControlConnection, TIMEOUT};
-use super::messages::{self, NO_HOLD, SendWriter};
-use super::options::Options;
-use super::outcome::Outcome;
-use super::queues::{self, Queue};
+use crate::closed_loop;
+use crate::connection::{ControlConnection, TIMEOUT};
+use crate::messages::{self, NO_HOLD, SendWriter};
+use crate::options::Options;
+use crate::outcome::Outcome;
+use crate::queues::{self, Queue};
 
 const MAX_CHECKED_QUEUES: usize = 64;
 /// How many of a queue's last messages are read back.
 const CHECKED_TAIL_MESSAGES: i64 = 8;
 const GROWTH_POLL_INTERVAL: Duration = Duration::from_millis(100);
 
-pub(super) async fn run(options: &Options) -> Result<Outcome> {
+pub(crate) async fn run(options: &Options) -> Result<Outcome> {
     let control = ControlConnection::open(&options.address).await?;
     let broker = &control.peer;
     queues::create_topics(broker, options).await?;

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 #[derive(Clone, Copy, clap::ValueEnum)]
-pub(super) enum Workload {
+pub(crate) enum Workload {
     /// Send as fast as answers allow, then check that all that was acknowledged is there
     Send,
     /// Read what the topics hold, 32 messages a request, over and over, checking each
@@ -17,48 +17,48 @@ pub(super) enum Workload {
 }
 
 #[derive(clap::Args)]
-pub(crate) struct Options {
-    pub(super) workload: Workload,
+pub struct Options {
+    pub(crate) workload: Workload,
     /// The server, as host:port
     #[arg(short = 'b', long, default_value = "127.0.0.1:10911")]
-    pub(super) address: String,
+    pub(crate) address: String,
     #[arg(long, default_value_t = 4, value_parser = clap::value_parser!(u32).range(1..))]
-    pub(super) connections: u32,
+    pub(crate) connections: u32,
     /// Requests in flight on each connection
     #[arg(long, default_value_t = 64, value_parser = clap::value_parser!(u32).range(1..=4096))]
-    pub(super) in_flight: u32,
+    pub(crate) in_flight: u32,
     #[arg(long, default_value_t = 128, value_parser = clap::value_parser!(u32).range(16..=4 << 20))]
-    pub(super) body_bytes: u32,
+    pub(crate) body_bytes: u32,
     /// Topics are named by this and a number. They are created, and left behind
     #[arg(long, default_value = "Bench")]
-    pub(super) topic_prefix: String,
+    pub(crate) topic_prefix: String,
     #[arg(long, default_value_t = 1, value_parser = clap::value_parser!(u32).range(1..))]
-    pub(super) topics: u32,
+    pub(crate) topics: u32,
     /// Queues of each topic
     #[arg(long, default_value_t = 16, value_parser = clap::value_parser!(u32).range(1..))]
-    pub(super) queues: u32,
+    pub(crate) queues: u32,
     #[arg(long, default_value_t = 5, value_parser = clap::value_parser!(u64).range(1..=86_400))]
-    pub(super) seconds: u64,
+    pub(crate) seconds: u64,
     /// Stop sending after this many messages, if that comes first
     #[arg(long)]
-    pub(super) messages: Option<u64>,
+    pub(crate) messages: Option<u64>,
     /// Messages a second, for `latency`
     #[arg(long, default_value_t = 2000, value_parser = clap::value_parser!(u32).range(1..))]
-    pub(super) rate: u32,
+    pub(crate) rate: u32,
     /// Do not read back what was sent, as against the floor
     #[arg(long)]
-    pub(super) no_check: bool,
+    pub(crate) no_check: bool,
     /// Print the result as JSON
     #[arg(long)]
-    pub(super) json: bool,
+    pub(crate) json: bool,
 }
 
 impl Options {
-    pub(super) fn duration(&self) -> Duration {
+    pub(crate) fn duration(&self) -> Duration {
         Duration::from_secs(self.seconds)
     }
 
-    pub(super) fn topic_names(&self) -> impl Iterator<Item = String> {
+    pub(crate) fn topic_names(&self) -> impl Iterator<Item = String> {
         (0..self.topics).map(|number| format!("{}{number}", self.topic_prefix))
     }
 }
