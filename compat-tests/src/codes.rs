@@ -52,6 +52,7 @@ pub mod request {
     pub const QUERY_CORRECTION_OFFSET: i32 = 308;
     pub const SEND_MESSAGE_V2: i32 = 310;
     pub const CLONE_GROUP_OFFSET: i32 = 314;
+    pub const CLEAN_UNUSED_TOPIC: i32 = 316;
     pub const SEND_BATCH_MESSAGE: i32 = 320;
     pub const POP_MESSAGE: i32 = 200_050;
 

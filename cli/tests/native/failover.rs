@@ -151,7 +151,7 @@ fn what_only_a_deposed_master_has_is_never_seen_and_is_cut() {
 }
 
 #[test]
-fn a_follower_refuses_to_create_a_topic() {
+fn a_follower_refuses_to_change_its_tables() {
     let site = Site::default();
     let replicas = Replicas::start(&site, 1, 2, "");
     let master = replicas.await_in_sync(2);
@@ -161,6 +161,11 @@ fn a_follower_refuses_to_create_a_topic() {
     wire.put_topic("Stray", 1, Value::Null)
         .assert_refused(SYSTEM_ERROR, "is a slave");
     wire.pull("Stray", 0).assert_code(TOPIC_NOT_EXIST);
+    let clone = json!({"srcGroup": "g", "destGroup": "h", "topic": "T", "offline": true});
+    wire.call(request::CLONE_GROUP_OFFSET, clone, b"")
+        .assert_refused(SYSTEM_ERROR, "is a slave");
+    wire.call(request::CLEAN_UNUSED_TOPIC, json!({}), b"")
+        .assert_refused(SYSTEM_ERROR, "is a slave");
 }
 
 #[test]

@@ -60,7 +60,7 @@ fn rows() -> Vec<Row> {
 
         Row::new::<PutTopic>                (Administer, TableOwner,  SHORT,  blocking(topics::put)),
         Row::new::<DeleteTopic>             (Administer, TableOwner,  SHORT,  blocking(topics::delete)),
-        Row::new::<CleanUnusedTopics>       (Administer, Any,         SHORT,  blocking(topics::delete_unlisted)),
+        Row::new::<CleanUnusedTopics>       (Administer, TableOwner,  SHORT,  blocking(topics::delete_unlisted)),
         Row::new::<CleanExpiredQueues>      (Administer, Any,         SHORT,  blocking(topics::delete_expired)),
         Row::new::<GetTopic>                (Administer, Any,         SHORT,  blocking(topics::get)),
         Row::new::<ListSystemTopics>        (Administer, Any,         SHORT,  blocking(topics::list_built_in)),
@@ -73,7 +73,7 @@ fn rows() -> Vec<Row> {
         Row::new::<GetTimeSpans>            (Administer, Any,         SHORT,  blocking(progress::time_spans)),
         Row::new::<ListTopicGroups>         (Administer, Any,         SHORT,  blocking(progress::topic_groups)),
         Row::new::<GetCorrectionOffsets>    (Administer, Any,         SHORT,  blocking(offsets::lowest_needed)),
-        Row::new::<CloneOffsets>            (Administer, Any,         SHORT,  blocking(offsets::clone)),
+        Row::new::<CloneOffsets>            (Administer, TableOwner,  SHORT,  blocking(offsets::clone)),
 
         Row::new::<GetProducerConnections>  (Administer, Any,         SHORT,  blocking(clients::producers)),
         Row::new::<GetConsumerConnections>  (Administer, Any,         SHORT,  blocking(clients::consumers)),
