@@ -62,11 +62,12 @@ impl Item {
 }
 
 /// It keeps its buffers when it is cleared, so a reused batch allocates nothing.
-#[derive(Default)]
 pub struct Batch {
     pub(crate) bytes: Vec<u8>,
     pub(crate) items: Vec<Item>,
     pub(crate) key_hashes: Vec<u32>,
+    /// How many deletions of topics had ended when the batch was begun.
+    pub(crate) lifted_fences: u64,
 }
 
 impl Batch {

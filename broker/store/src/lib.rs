@@ -5,7 +5,7 @@
 //! checkpoint says how far they are safe. Each part owns its fields and locks. [`Store`] only puts
 //! their steps in order, with one file in `operations/` for each kind of work.
 //!
-//! Locks nest in this order: checkpointing or the search for transactions; the index's files;
+//! Locks nest in this order: a deletion's fence; checkpointing or the search for transactions; the index's files;
 //! draining the queues; syncing the log; the log's writer; open transactions or tombstones; the
 //! backlogs of queues and index; the table of queues; a queue's files; a queue's state.
 //!
@@ -15,6 +15,7 @@
 mod batch;
 mod checkpoints;
 mod config;
+mod fences;
 mod file;
 mod health;
 mod index;
@@ -33,6 +34,7 @@ mod upkeep;
 
 pub use batch::{Batch, Placed};
 pub use config::{Config, FlushPolicy, SIDE_FOLDER, Tuning};
+pub use fences::Fence;
 pub use file::{ReadMode, StoreFile};
 pub use index::IndexEnd;
 pub use log::{Flaw, Log};

@@ -7,6 +7,7 @@ use arc_swap::ArcSwap;
 
 use crate::checkpoints::Checkpoints;
 use crate::config::{Config, Tuning};
+use crate::fences::Fences;
 use crate::health::Health;
 use crate::index::{IndexEnd, KeyIndex};
 use crate::lock::Lock;
@@ -28,6 +29,7 @@ pub struct Store {
     pub(crate) queues: Queues,
     pub(crate) index: KeyIndex,
     pub(crate) tombstones: Tombstones,
+    pub(crate) fences: Fences,
     pub(crate) transactions: Transactions,
     pub(crate) checkpoints: Checkpoints,
     pub(crate) health: Health,
@@ -47,6 +49,7 @@ impl Store {
             queues: Queues::new(&config),
             index: KeyIndex::new(&config),
             tombstones: Tombstones::load(&config)?,
+            fences: Fences::default(),
             transactions: Transactions::default(),
             checkpoints: Checkpoints::new(&config),
             health: Health::new(&config.supervisor),

@@ -12,7 +12,7 @@ use retrorocket_message::properties::Labels;
 use retrorocket_message::record::{Draft, Record};
 use retrorocket_message::tags::TagFilter;
 use retrorocket_message::{Epoch, QueueId, UnixMillis};
-use retrorocket_store::{Batch, Config, FlushPolicy, ReadLimits, ReadMode, Store, repair};
+use retrorocket_store::{Config, FlushPolicy, ReadLimits, ReadMode, Store, repair};
 
 const TOPIC: &str = "T";
 const PROPERTIES: &[u8] = b"KEYS\x01k\x02";
@@ -62,7 +62,7 @@ fn fill(store: &Store) {
             UnixMillis::ZERO,
             &body,
         );
-        let mut batch = Batch::default();
+        let mut batch = store.new_batch();
         store
             .stage(&mut batch, &draft, PROPERTIES, &Labels::of(PROPERTIES))
             .unwrap();

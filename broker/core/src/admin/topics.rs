@@ -16,7 +16,7 @@ use crate::state::{Deletions, Tables, TopicError, Topics};
 pub enum DeleteError {
     #[error(transparent)]
     Topic(#[from] TopicError),
-    /// The topic is gone from the table, but perhaps not its messages or its offsets.
+    /// The deletion may be half done, and can be repeated.
     #[error(transparent)]
     Io(#[from] io::Error),
 }
@@ -38,22 +38,31 @@ impl TopicAdmin {
 
     /// Deletes a topic with its messages, and all that the broker knows about it.
     pub fn delete(&self, role: &Role, topic: &str) -> Result<(), DeleteError> {
-        let existed = self.topics.remove(topic)?;
-        let has_messages = || {
-            self.store
-                .queues()
-                .of_topic(topic)
-                .iter()
-                .any(|queue| !queue.range().is_empty())
-        };
-        // A slave's log is its master's, so only the master can delete from it.
-        if let Some(term) = role.term()
-            && (existed || has_messages())
-        {
+        if topic == SCHEDULE_TOPIC {
+            return Err(TopicError::Reserved(topic.into()).into());
+        }
+        let _fence = self.store.fence_topic(topic);
+        // The messages go first. If the topic did, a crash or an error after that would leave them
+        // to the next topic of that name.
+        if self.topics.get(topic).is_some() || self.has_messages(topic) {
+            self.delete_messages(role, topic)?;
+        }
+        self.topics.remove(topic)?;
+        Ok(self.tables.forget_topic(topic)?)
+    }
+
+    fn has_messages(&self, topic: &str) -> bool {
+        let queues = self.store.queues().of_topic(topic);
+        queues.iter().any(|queue| !queue.range().is_empty())
+    }
+
+    /// A slave's log is its master's, so only the master can delete from it.
+    fn delete_messages(&self, role: &Role, topic: &str) -> io::Result<()> {
+        if let Some(term) = role.term() {
             self.deletions.delete(term.epoch(), topic)?;
             tracing::info!(topic, "a topic was deleted");
         }
-        Ok(self.tables.forget_topic(topic)?)
+        Ok(())
     }
 
     /// Deletes the messages of topics that a Java broker dropped from its table without deleting
@@ -68,7 +77,12 @@ impl TopicAdmin {
             }
         }
         for topic in unlisted {
-            self.delete(role, &topic)?;
+            let _fence = self.store.fence_topic(&topic);
+            // The topic may have been created since the list was made.
+            if self.topics.get(&topic).is_none() {
+                self.delete_messages(role, &topic)?;
+                self.tables.forget_topic(&topic)?;
+            }
         }
         Ok(())
     }
@@ -76,8 +90,61 @@ impl TopicAdmin {
 
 #[cfg(test)]
 mod tests {
+    use retrorocket_store::AppendError;
+
+    use crate::produce::NewMessage;
     use crate::stats::{Event, Window};
-    use crate::testing::{TOPIC, TestCore};
+    use crate::testing::{Outcomes, TOPIC, TestCore, message};
+
+    fn send_across_deletion_of(core: &TestCore, topic: &str) -> Outcomes {
+        let settings = core.settings.get();
+        let mut sends = core.sends();
+        sends
+            .stage(&core.term(), &settings, &message(b"early"), Some(1))
+            .unwrap();
+        core.admin.topics.delete(&core.role.get(), topic).unwrap();
+        let mut outcomes = Outcomes::default();
+        sends.store_run(&settings, &mut outcomes);
+        sends
+            .stage(&core.term(), &settings, &message(b"late"), Some(2))
+            .unwrap();
+        sends.store_run(&settings, &mut outcomes);
+        outcomes
+    }
+
+    #[test]
+    fn a_send_that_a_deletion_overtakes_is_refused_and_never_appears() {
+        let core = TestCore::master("");
+        let outcomes = send_across_deletion_of(&core, TOPIC);
+        assert!(matches!(
+            outcomes.not_stored[..],
+            [AppendError::TopicDeleted]
+        ));
+        assert_eq!(outcomes.confirmed(), [2]);
+        assert_eq!(core.restart().bodies(TOPIC), ["late"]);
+    }
+
+    #[test]
+    fn the_deletion_of_another_topic_stops_no_send() {
+        let core = TestCore::master("");
+        core.send_message(NewMessage {
+            topic: "Other",
+            ..message(b"other")
+        })
+        .unwrap();
+        assert_eq!(send_across_deletion_of(&core, "Other").confirmed(), [1, 2]);
+    }
+
+    #[test]
+    fn a_topic_stays_listed_if_its_messages_could_not_be_deleted() {
+        let core = TestCore::master("");
+        core.send("old").unwrap();
+        let obstacle = core.store.config().side_path("tombstones.json.tmp");
+        std::fs::create_dir(obstacle).unwrap();
+        assert!(core.admin.topics.delete(&core.role.get(), TOPIC).is_err());
+        assert!(core.state.topics.get(TOPIC).is_some());
+        assert_eq!(core.bodies(TOPIC), ["old"]);
+    }
 
     #[test]
     fn a_topic_that_is_made_again_has_none_of_its_old_messages_or_figures() {

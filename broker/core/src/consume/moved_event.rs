@@ -4,7 +4,6 @@ use retrorocket_message::names::OFFSET_MOVED_TOPIC;
 use retrorocket_message::record::Draft;
 use retrorocket_message::{MessageQueue, QueueOffset, properties};
 use retrorocket_service::warn_throttled;
-use retrorocket_store::Batch;
 use serde::Serialize;
 
 use super::pull::Pull;
@@ -53,7 +52,7 @@ pub(super) fn store(
 
     let now = appender.store.config().clock.wall_time();
     let draft = Draft::new(OFFSET_MOVED_TOPIC, appender.host, now, &body);
-    let mut batch = Batch::default();
+    let mut batch = appender.store.new_batch();
     if appender.stage(&mut batch, &draft, &labels).is_ok() {
         _ = appender.append(term, &mut batch);
     }

@@ -169,7 +169,7 @@ impl DelayedMessages {
             return Ok(None);
         }
 
-        let mut batch = Batch::default();
+        let mut batch = self.store.new_batch();
         let mut delivered = Vec::new();
         for record in Record::all(&records).flatten() {
             match self.stage_delivery(&mut batch, &record) {

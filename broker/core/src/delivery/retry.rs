@@ -165,7 +165,7 @@ impl Retries {
             RetryDelay::Level(level) => Some(level),
         };
 
-        let mut batch = Batch::default();
+        let mut batch = self.store.new_batch();
         match level {
             Some(level) => self
                 .appender

@@ -9,7 +9,7 @@ use retrorocket_message::properties::{self, DELAY, KEYS, PRODUCER_GROUP};
 use retrorocket_message::record::{Draft, Record};
 use retrorocket_message::{Epoch, LogOffset, MessageId, QueueOffset, UnixMillis};
 use retrorocket_service::tasks::blocking;
-use retrorocket_store::{AppendError, Batch, Store};
+use retrorocket_store::{AppendError, Store};
 
 use crate::produce::{Appender, IllegalMessage};
 use crate::role::Term;
@@ -112,6 +112,7 @@ impl Transactions {
         decision: Decision,
         claim: Option<Claim<'_>>,
     ) -> Result<(), DecideError> {
+        let mut batch = self.store.new_batch();
         let mut buffer = Vec::new();
         let record = self.store.record_at(log_offset, &mut buffer)?;
         let prepared = record
@@ -141,7 +142,6 @@ impl Transactions {
         } else {
             prepared.properties
         };
-        let mut batch = Batch::default();
         self.appender.stage(&mut batch, &draft, properties)?;
         self.appender.append(term, &mut batch)?;
         if decision == Decision::Commit {

@@ -96,11 +96,11 @@ pub struct Sends<Ticket> {
 impl<Ticket: Copy> Sends<Ticket> {
     pub fn new(intake: Arc<Intake>, link: Arc<dyn ClientLink>) -> Self {
         Self {
+            batch: intake.store.new_batch(),
             intake,
             link,
             preparing_group: Vec::new(),
             term: None,
-            batch: Batch::default(),
             staged: Vec::new(),
             waiting: Vec::new(),
             waiting_messages: 0,
@@ -119,6 +119,9 @@ impl<Ticket: Copy> Sends<Ticket> {
         message: &NewMessage<'_>,
         ticket: Option<Ticket>,
     ) -> Result<(), SendError> {
+        if self.staged.is_empty() {
+            self.intake.store.reuse_batch(&mut self.batch);
+        }
         let first_record = self.batch.len();
         let first_byte = self.batch.byte_length();
         let accepted = match self.intake.stage(settings, message, &mut self.batch) {
@@ -267,7 +270,7 @@ impl<Ticket: Copy> Sends<Ticket> {
 
     /// Frees the buffers of a connection that has gone quiet. The run must have been stored.
     pub fn shrink(&mut self) {
-        self.batch = Batch::default();
+        self.batch = self.intake.store.new_batch();
         self.staged = Vec::new();
         self.waiting.shrink_to_fit();
     }

@@ -162,10 +162,9 @@ impl Topics {
         Ok(())
     }
 
-    /// Returns whether the topic existed.
-    pub(crate) fn remove(&self, name: &str) -> Result<bool, TopicError> {
-        refuse_schedule_topic(name)?;
-        Ok(self.catalog.change(name, |_| None)?)
+    pub(crate) fn remove(&self, name: &str) -> Result<(), TopicError> {
+        self.catalog.change(name, |_| None)?;
+        Ok(())
     }
 
     /// Creates the unknown topic of a send, from the template that the send names.

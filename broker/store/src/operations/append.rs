@@ -47,6 +47,8 @@ pub enum AppendError {
     Unavailable(String),
     #[error("the transaction is already decided")]
     Decided,
+    #[error("a topic was being deleted while this was sent; send it again")]
+    TopicDeleted,
 }
 
 impl Store {
@@ -67,6 +69,23 @@ impl Store {
     #[inline]
     pub fn max_record_bytes(&self) -> usize {
         self.config.log_file_bytes.saturating_sub(FILLER_BYTES) as usize
+    }
+
+    /// Begins a batch. Call this before checking that its records' topics exist.
+    pub fn new_batch(&self) -> Batch {
+        Batch {
+            bytes: Vec::new(),
+            items: Vec::new(),
+            key_hashes: Vec::new(),
+            lifted_fences: self.fences.lifted_count(),
+        }
+    }
+
+    /// Like [`new_batch`](Self::new_batch), but with the buffers of an earlier one.
+    #[inline]
+    pub fn reuse_batch(&self, batch: &mut Batch) {
+        batch.clear();
+        batch.lifted_fences = self.fences.lifted_count();
     }
 
     /// Adds a record to `batch`. `labels` are those of `properties`.
@@ -136,6 +155,9 @@ impl Store {
         }
         if batch.items.iter().any(|item| self.decides_again(item)) {
             return Err(AppendError::Decided);
+        }
+        if self.fences.stops(batch) {
+            return Err(AppendError::TopicDeleted);
         }
 
         let store_time = self.config.clock.wall_time();

@@ -7,10 +7,17 @@ use retrorocket_message::config::Tombstone;
 
 use super::append::AppendError;
 use super::copy::IMPOSSIBLE_QUEUE_OFFSET;
+use crate::fences::Fence;
 use crate::queues::folder_name;
 use crate::store::Store;
 
 impl Store {
+    /// Keeps new records out of a topic. Hold the fence from before the topic's messages are
+    /// deleted until no sender can find the topic any more.
+    pub fn fence_topic(&self, topic: &str) -> Fence<'_> {
+        self.fences.raise(topic)
+    }
+
     /// When this returns, the topic's messages are gone for good. Its queues keep their numbering.
     pub fn delete_topic(&self, epoch: Epoch, topic: &str) -> io::Result<()> {
         // This does most of the waiting for the disk before appends are held up.

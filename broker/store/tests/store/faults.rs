@@ -150,7 +150,7 @@ fn records_that_java_would_choke_on_are_refused() {
         log_file_bytes: 60_000,
         ..config(folder.path())
     });
-    let mut batch = Batch::default();
+    let mut batch = store.new_batch();
     let mut stage = |body: &str, properties: &str| {
         store.stage(
             &mut batch,

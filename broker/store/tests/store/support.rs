@@ -121,7 +121,7 @@ pub(crate) fn draft<'a>(topic: &'a str, body: &'a str) -> Draft<'a> {
 
 /// Stores a record without properties, and returns where it starts.
 pub(crate) fn append(store: &Store, draft: &Draft<'_>) -> Result<LogOffset, AppendError> {
-    let mut batch = Batch::default();
+    let mut batch = store.new_batch();
     store
         .stage(&mut batch, draft, b"", &Labels::default())
         .unwrap();
@@ -162,7 +162,7 @@ fn key_of(body: &str) -> &str {
 }
 
 pub(crate) fn send_all(store: &Store, messages: &[Message]) -> Result<LogOffset, AppendError> {
-    let mut batch = Batch::default();
+    let mut batch = store.new_batch();
     for Message { queue, body } in messages {
         let properties = format!("KEYS\x01{}\x02", key_of(body)).into_bytes();
         let draft = Draft {

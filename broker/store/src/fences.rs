@@ -1,0 +1,76 @@
+//! Keeping records out of a topic that was deleted while they were being staged.
+//!
+//! A batch is staged without a lock, after a look at the table of topics. A whole deletion can
+//! pass between that look and the append. So deletions are counted, a batch carries the count from
+//! before that look, and an append checks it against the topics that were deleted since.
+
+use std::collections::VecDeque;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::SeqCst;
+
+use parking_lot::{Mutex, MutexGuard};
+use retrorocket_message::names::TopicName;
+
+use crate::batch::Batch;
+
+/// A batch that has been open during more deletions than this is refused, whatever its topics.
+const REMEMBERED_DELETIONS: usize = 64;
+
+#[derive(Default)]
+pub(crate) struct Fences {
+    raised: AtomicU64,
+    lifted: AtomicU64,
+    /// The topics of the latest fences, the newest first. `raised` changes only under this lock.
+    recent: Mutex<VecDeque<TopicName>>,
+    /// One fence stands at a time.
+    turn: Mutex<()>,
+}
+
+/// While this lives, nothing is appended to its topic. Nor is anything later, from a batch that was
+/// begun before this was dropped.
+pub struct Fence<'a> {
+    fences: &'a Fences,
+    _turn: MutexGuard<'a, ()>,
+}
+
+impl Fences {
+    pub(crate) fn raise(&self, topic: &str) -> Fence<'_> {
+        let turn = self.turn.lock();
+        let mut recent = self.recent.lock();
+        recent.truncate(REMEMBERED_DELETIONS - 1);
+        recent.push_front(TopicName::existing(topic));
+        self.raised.fetch_add(1, SeqCst);
+        Fence {
+            fences: self,
+            _turn: turn,
+        }
+    }
+
+    #[inline]
+    pub(crate) fn lifted_count(&self) -> u64 {
+        self.lifted.load(SeqCst)
+    }
+
+    /// Whether a topic of the batch has been fenced at any time since the batch was begun.
+    #[inline]
+    pub(crate) fn stops(&self, batch: &Batch) -> bool {
+        self.raised.load(SeqCst) != batch.lifted_fences && self.has_topic_of(batch)
+    }
+
+    #[cold]
+    fn has_topic_of(&self, batch: &Batch) -> bool {
+        let recent = self.recent.lock();
+        let count = (self.raised.load(SeqCst) - batch.lifted_fences) as usize;
+        if count > recent.len() {
+            return true;
+        }
+        let mut queues = batch.items.iter().filter_map(|item| item.queue.as_ref());
+        queues.any(|queue| recent.range(..count).any(|topic| *topic == queue.topic))
+    }
+}
+
+impl Drop for Fence<'_> {
+    fn drop(&mut self) {
+        self.fences.lifted.fetch_add(1, SeqCst);
+    }
+}
