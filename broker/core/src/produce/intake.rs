@@ -74,7 +74,7 @@ impl Intake {
             topic: message.topic.as_bytes(),
             queue_id,
             flag: message.flag,
-            sys_flag: stored_flags(message.sys_flag, &topic),
+            sys_flag: stored_flags(message, &topic),
             born_time: message.born_time,
             born_host: message.born_host,
             store_host: self.host(),
@@ -167,12 +167,10 @@ impl Intake {
         settings: &BrokerSettings,
         group: &str,
         message: &NewMessage<'_>,
-        mut draft: Draft<'_>,
+        draft: Draft<'_>,
         options: &SendOptions<'_>,
         batch: &mut Batch,
     ) -> Result<(), SendError> {
-        // The 3.2.6 client leaves a transactional message's marks on, and nobody would commit it.
-        draft.sys_flag.remove(RecordFlags::TRANSACTION);
         let config = self.groups.get_or_create(group, settings)?;
         if draft.reconsume_times < message.retry_limit.unwrap_or(config.retry_max_times) {
             return self.stage_one(&draft, message.properties, options, batch);
@@ -226,7 +224,7 @@ impl Intake {
     }
 }
 
-/// A send that is bound to fail must not leave a topic behind.
+/// A send whose topic, properties or body is too long for any record creates no topic.
 fn check_before_creating(
     settings: &BrokerSettings,
     message: &NewMessage<'_>,
@@ -277,12 +275,16 @@ fn check_compression(message: &NewMessage<'_>) -> Result<Option<Vec<u8>>, Illega
 
 /// Only the broker decides transactions, and no later version's form of a record is ever written.
 #[inline]
-fn stored_flags(sent: RecordFlags, topic: &TopicConfig) -> RecordFlags {
+fn stored_flags(message: &NewMessage<'_>, topic: &TopicConfig) -> RecordFlags {
+    let sent = message.sys_flag;
     let mut stored = sent & (RecordFlags::COMPRESSED | RecordFlags::MULTI_TAG);
     if topic.topic_filter_type == FilterType::MultiTag {
         stored.insert(RecordFlags::MULTI_TAG);
     }
-    if sent.transaction_state() == TransactionState::Prepared {
+    // A 3.2.6 consumer leaves a transaction's marks on a retry, and nobody would commit that.
+    if sent.transaction_state() == TransactionState::Prepared
+        && !message.topic.starts_with(RETRY_PREFIX)
+    {
         stored = stored.with_transaction_state(TransactionState::Prepared);
     }
     stored
@@ -293,6 +295,7 @@ mod tests {
     use retrorocket_message::names;
 
     use super::*;
+    use crate::table::Promotion;
     use crate::testing::{GROUP, TOPIC, TestCore, message};
 
     #[test]
@@ -307,6 +310,19 @@ mod tests {
             Err(SendError::Illegal(IllegalMessage::TooLong { .. }))
         ));
         assert!(core.state.topics.get("New").is_none());
+    }
+
+    #[test]
+    fn a_consumer_that_retries_a_transactions_message_does_not_become_its_producer() {
+        let core = TestCore::follower("");
+        core.elect(Promotion::Election);
+        let retry = NewMessage {
+            topic: &names::retry_topic(GROUP),
+            sys_flag: RecordFlags::empty().with_transaction_state(TransactionState::Prepared),
+            properties: b"PGROUP\x01producers\x02",
+            ..message(b"again")
+        };
+        assert_eq!(core.send_message(retry).unwrap().prepared_in, None);
     }
 
     #[test]
