@@ -288,6 +288,7 @@ fn refuse_schedule_topic(name: &str) -> Result<(), TopicError> {
 #[cfg(test)]
 mod tests {
     use retrorocket_message::UnixMillis;
+    use retrorocket_service::disk::{Change, Disk};
 
     use super::*;
     use crate::testing::{Folder, replicate};
@@ -302,6 +303,26 @@ mod tests {
 
     fn names(topics: &Topics) -> Vec<String> {
         topics.java_table().topic_config_table.into_keys().collect()
+    }
+
+    #[test]
+    fn a_failed_sync_of_the_journal_stops_the_broker() {
+        let folder = Folder::new();
+        let disk = Disk::observed(|path, change| match change {
+            Change::Sync if path.ends_with("topics.journal") => Err(io::Error::other("broken")),
+            _ => Ok(()),
+        });
+        let config = Config {
+            disk,
+            ..folder.store_config()
+        };
+        let topics = Topics::load(&config, Arc::default()).unwrap();
+        assert!(topics.put(topic("A")).is_err());
+        let failure = config.supervisor.failure().unwrap();
+        assert!(
+            failure.to_string().contains("topics.journal failed: "),
+            "{failure}"
+        );
     }
 
     #[test]

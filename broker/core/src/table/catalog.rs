@@ -17,7 +17,7 @@ use retrorocket_message::config::DataVersion;
 use retrorocket_service::clock::Clock;
 use retrorocket_service::disk::Disk;
 use retrorocket_service::files::{self, folder_of, load_java_json};
-use retrorocket_service::tasks::blocking;
+use retrorocket_service::tasks::{Failure, Supervisor, blocking};
 use retrorocket_store::{Config, StoreFile};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -58,7 +58,7 @@ pub(crate) trait CatalogEntry:
 pub enum CatalogError {
     #[error("{0}.json would exceed {MAX_TABLE_BYTES} bytes or {MAX_QUEUES} queues")]
     Full(&'static str),
-    #[error("nothing was changed: {0}")]
+    #[error("the change could not be saved: {0}")]
     Unsaved(io::Error),
 }
 
@@ -134,6 +134,7 @@ pub(crate) struct Catalog<T: CatalogEntry> {
     journal_path: PathBuf,
     disk: Disk,
     clock: Clock,
+    supervisor: Supervisor,
 }
 
 impl<T: CatalogEntry> Catalog<T> {
@@ -174,6 +175,7 @@ impl<T: CatalogEntry> Catalog<T> {
             journal_path,
             disk: config.disk.clone(),
             clock: config.clock.clone(),
+            supervisor: config.supervisor.clone(),
         })
     }
 
@@ -272,7 +274,12 @@ impl<T: CatalogEntry> Catalog<T> {
         };
         journal.is_file_behind = true;
         open.file.write(open.length, bytes)?;
-        open.file.sync()?;
+        if let Err(error) = open.file.sync() {
+            // The line may or may not be on disk, so no answer about this change would be true.
+            let reason = format!("a sync of {} failed: {error}", self.journal_path.display());
+            self.supervisor.fail(Failure::Storage(reason));
+            return Err(error.into());
+        }
         open.length += bytes.len() as u64;
         journal.open = Some(open);
         Ok(())
