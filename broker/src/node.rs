@@ -11,7 +11,7 @@ use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use retrorocket_core::settings::BrokerSettings;
 use retrorocket_core::table::Table;
-use retrorocket_core::{Core, check_metadata};
+use retrorocket_core::{Core, Maintenance, check_metadata};
 use retrorocket_service::tasks::{Failure, Task, abort_all, blocking};
 use retrorocket_service::warn_throttled;
 use retrorocket_store::{Store, Upkeep};
@@ -161,38 +161,26 @@ async fn stop_duties(core: &Core) {
 fn start_periodic_tasks(core: &Core) -> Vec<Task> {
     let supervisor = &core.store.config().supervisor;
     let settings = core.settings.get();
-    let offsets = core.state.offsets.clone();
-    let delay_progress = core.state.delay_progress.clone();
-    let maintenance = core.maintenance.clone();
-    vec![
-        supervisor.spawn(
-            "saving of offsets",
-            repeat(
-                settings.offset_save_interval,
-                Box::new(move || offsets.save()),
-            ),
-        ),
-        supervisor.spawn(
-            "saving of delay progress",
-            repeat(
-                settings.delay_save_interval,
-                Box::new(move || delay_progress.save()),
-            ),
-        ),
-        supervisor.spawn(
-            "sweep",
-            repeat(SWEEP_INTERVAL, Box::new(move || maintenance.sweep())),
-        ),
-    ]
+    let mut tasks = vec![supervisor.spawn("sweep", sweep_for_ever(core.maintenance.clone()))];
+    for table in core.state.tables.shared() {
+        let interval = table.save_interval(&settings).max(MIN_SAVE_INTERVAL);
+        tasks.push(supervisor.spawn("saving of a table", save_for_ever(table, interval)));
+    }
+    tasks
 }
 
-type Save = Box<dyn Fn() -> io::Result<()> + Send + Sync>;
-
-async fn repeat(interval: Duration, save: Save) -> Infallible {
+async fn sweep_for_ever(maintenance: Arc<Maintenance>) -> Infallible {
     loop {
-        tokio::time::sleep(interval.max(MIN_SAVE_INTERVAL)).await;
-        if let Err(error) = blocking(&save) {
-            warn_throttled!(%error, "cannot save a table, and will try again");
+        tokio::time::sleep(SWEEP_INTERVAL).await;
+        blocking(|| maintenance.sweep());
+    }
+}
+
+async fn save_for_ever(table: Arc<dyn Table>, interval: Duration) -> Infallible {
+    loop {
+        tokio::time::sleep(interval).await;
+        if let Err(error) = blocking(|| table.save()) {
+            warn_throttled!(table = table.name(), %error, "cannot save a table, and will try again");
         }
     }
 }

@@ -13,20 +13,17 @@ use crate::stats::Stats;
 pub struct Maintenance {
     pub(crate) store: Arc<Store>,
     pub(crate) tables: Arc<Tables>,
-    pub(crate) topics: Arc<Topics>,
-    pub(crate) groups: Arc<Groups>,
     pub(crate) locks: Arc<Locks>,
     pub(crate) membership: Arc<Membership>,
     pub(crate) stats: Arc<Stats>,
 }
 
 impl Maintenance {
-    /// Drops what has expired, and brings Java's files of topics and groups up to date.
-    pub fn sweep(&self) -> io::Result<()> {
+    /// Drops what has expired.
+    pub fn sweep(&self) {
         self.membership.expire();
         self.locks.expire();
         self.stats.check_date();
-        self.topics.table().save().and(self.groups.table().save())
     }
 
     /// Saves the groups' members and locks. Call this while the clients are still connected.

@@ -339,8 +339,6 @@ impl Shared {
         Maintenance {
             store: self.store.clone(),
             tables: self.state.tables.clone(),
-            topics: self.state.topics.clone(),
-            groups: self.state.groups.clone(),
             locks: self.state.locks.clone(),
             membership: consume.membership.clone(),
             stats: self.stats.clone(),

@@ -216,7 +216,7 @@ mod tests {
         core.join("alive");
         silent.take_notices();
         core.time.advance(Duration::from_secs(1));
-        core.maintenance.sweep().unwrap();
+        core.maintenance.sweep();
         assert_eq!(ids(&core), ["alive"]);
         assert_eq!(silent.take_notices(), [Notice::Closed]);
     }
@@ -232,7 +232,7 @@ mod tests {
         assert_eq!(ids(&core), ["back", "gone"]);
 
         core.time.advance(GRACE);
-        core.maintenance.sweep().unwrap();
+        core.maintenance.sweep();
         assert_eq!(ids(&core), ["back"]);
         assert_eq!(back.take_notices(), [Notice::MembersChanged]);
     }

@@ -3,6 +3,7 @@
 use std::io;
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::time::Duration;
 
 use parking_lot::Mutex;
 use retrorocket_message::consumer::DelayOffsets;
@@ -11,6 +12,7 @@ use retrorocket_message::{QueueId, QueueOffset};
 use retrorocket_service::files::load_java_json;
 use retrorocket_store::{Config, Store};
 
+use crate::settings::BrokerSettings;
 use crate::table::{Cursor, Page, PageLimits, Promotion, Table, Timing, Tracked};
 
 pub struct DelayProgress {
@@ -112,6 +114,10 @@ impl Table for DelayProgress {
 
     fn apply(&self, page: &Page) -> io::Result<()> {
         self.levels.lock().apply(page)
+    }
+
+    fn save_interval(&self, settings: &BrokerSettings) -> Duration {
+        settings.delay_save_interval
     }
 
     fn save(&self) -> io::Result<()> {

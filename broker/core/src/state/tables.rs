@@ -19,6 +19,10 @@ impl Tables {
         self.list.iter().map(Arc::as_ref)
     }
 
+    pub fn shared(&self) -> Vec<Arc<dyn Table>> {
+        self.list.clone()
+    }
+
     pub fn named(&self, name: &str) -> Option<&dyn Table> {
         self.iter().find(|table| table.name() == name)
     }

@@ -1,8 +1,12 @@
 //! What every replicated table implements.
 
 use std::io;
+use std::time::Duration;
 
 use super::page::{Cursor, Page, PageLimits};
+use crate::settings::BrokerSettings;
+
+const SAVE_INTERVAL: Duration = Duration::from_secs(5);
 
 /// When a follower may be given a table's changes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -25,7 +29,7 @@ pub enum Promotion {
     LossyElection,
 }
 
-/// A table of state beside the log. Replication, the stop and deletions loop over all of them.
+/// A table of state beside the log. Replication, saving and deletions loop over all of them.
 pub trait Table: Send + Sync {
     /// Names the table between brokers, so it never changes.
     fn name(&self) -> &'static str;
@@ -43,6 +47,11 @@ pub trait Table: Send + Sync {
 
     /// Writes what has changed to the table's file.
     fn save(&self) -> io::Result<()>;
+
+    /// How often [`save`](Self::save) is called while the broker runs.
+    fn save_interval(&self, _settings: &BrokerSettings) -> Duration {
+        SAVE_INTERVAL
+    }
 
     /// Removes what belongs to a topic that the master is deleting.
     fn forget_topic(&self, _topic: &str) {}

@@ -9,6 +9,7 @@ use std::collections::BTreeMap;
 use std::io;
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::time::Duration;
 
 use parking_lot::Mutex;
 use retrorocket_message::consumer::OffsetTable;
@@ -19,6 +20,7 @@ use retrorocket_store::{Config, Store};
 
 pub use self::entries::OffsetsFull;
 use self::entries::{ByQueue, Entries, Key, KeyRef};
+use crate::settings::BrokerSettings;
 use crate::table::{Change, Cursor, Page, PageLimits, Promotion, Table, Timing};
 
 /// The whole table is read this many entries at a time, so that commits can go on in between.
@@ -316,6 +318,10 @@ impl Table for Offsets {
             }
         }
         Ok(())
+    }
+
+    fn save_interval(&self, settings: &BrokerSettings) -> Duration {
+        settings.offset_save_interval
     }
 
     fn save(&self) -> io::Result<()> {
