@@ -180,7 +180,11 @@ async fn save_for_ever(table: Arc<dyn Table>, interval: Duration) -> Infallible 
     loop {
         tokio::time::sleep(interval).await;
         if let Err(error) = blocking(|| table.save()) {
-            warn_throttled!(table = table.name(), %error, "cannot save a table, and will try again");
+            warn_throttled!(
+                table = table.name(),
+                %error,
+                "cannot save a table, and will try again"
+            );
         }
     }
 }

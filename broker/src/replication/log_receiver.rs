@@ -100,7 +100,8 @@ impl<'a> LogReceiver<'a> {
         }
     }
 
-    /// Takes the whole frames that `input` starts with, and returns their length.
+    /// Takes the whole frames that `input` starts with, and returns their length. They are kept in
+    /// memory until [`store_whole_records`](Self::store_whole_records).
     pub(super) fn receive(&mut self, input: &[u8]) -> Result<usize, ReceiveError> {
         let mut rest = input;
         while let Some((head, after_head)) = FrameHead::split(rest) {
@@ -111,7 +112,6 @@ impl<'a> LogReceiver<'a> {
             self.take_frame(head.offset, bytes)?;
             rest = after_frame;
         }
-        self.store_whole_records()?;
         Ok(input.len() - rest.len())
     }
 
@@ -144,7 +144,7 @@ impl<'a> LogReceiver<'a> {
         Ok(())
     }
 
-    fn store_whole_records(&mut self) -> Result<(), CopyError> {
+    pub(super) fn store_whole_records(&mut self) -> Result<(), ReceiveError> {
         let Some(partial_end) = self.due else {
             return Ok(());
         };

@@ -169,6 +169,28 @@ fn a_follower_refuses_to_change_its_tables() {
 }
 
 #[test]
+fn a_replica_has_the_offsets_on_disk_before_it_counts_as_in_sync() {
+    let site = Site::default();
+    let mut replicas = Replicas::start(&site, 1, 2, "flushConsumerOffsetInterval=3600000");
+    let master = replicas.await_in_sync(2);
+    let mut wire = replicas.brokers[master].wire();
+    send_when_ready(&mut wire, "read");
+    wire.commit("g", "T", 1);
+
+    let follower = other_of_two(master);
+    replicas.brokers[follower].process.kill();
+    replicas.await_in_sync(1);
+    fs::remove_dir_all(&replicas.brokers[follower].root).unwrap();
+    replicas.brokers[follower].restart(&site, Kind::Ours);
+    replicas.await_in_sync(2);
+
+    let file = replicas.brokers[follower]
+        .root
+        .join("config/consumerOffset.json");
+    assert_contains(&fs::read_to_string(file).unwrap(), "T@g");
+}
+
+#[test]
 fn a_master_names_the_version_of_a_stream_that_it_does_not_speak() {
     let site = Site::default();
     let replicas = Replicas::start(&site, 1, 1, "");

@@ -141,6 +141,11 @@ impl MasterFollower {
             if !receiver.is_confirmed() {
                 continue;
             }
+            // The tables go first, since the records may need their topics.
+            if !unapplied.is_empty() {
+                blocking(|| self.apply(std::mem::take(&mut unapplied)))?;
+            }
+            receiver.store_whole_records()?;
             if self.health.begin_following() {
                 tracing::info!(master = master.address, %epoch, "following");
             }
@@ -148,13 +153,14 @@ impl MasterFollower {
                 identity.save_history(masters_history.up_to(log.end()))?;
             }
             log.show_up_to(update.visible_end);
-            if !unapplied.is_empty() {
-                blocking(|| self.apply(std::mem::take(&mut unapplied)))?;
-            }
 
             if update.has_all_tables {
-                // It is set already after the first such update.
-                _ = has_all_tables.set(());
+                // The next report may make this replica a member, and so a candidate. If all
+                // crashed then, it could be elected with the tables that its disk had long ago.
+                let is_first_such_update = has_all_tables.set(()).is_ok();
+                if is_first_such_update && !self.replica.is_clean_member() {
+                    blocking(|| self.state.tables.save())?;
+                }
                 if log.end() >= update.required_end && identity.mark_clean() {
                     self.replica.report_now();
                 }

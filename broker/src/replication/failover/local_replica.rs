@@ -66,6 +66,16 @@ impl LocalReplica {
         });
     }
 
+    /// Whether this replica is in the in-sync set, and has not crashed since it last was level.
+    pub(super) fn is_clean_member(&self) -> bool {
+        let is_listed = self
+            .roster
+            .borrow()
+            .in_sync
+            .contains(&self.identity.store_id);
+        is_listed && self.identity.is_clean()
+    }
+
     pub(super) fn duty_in(&self, roster: &Roster) -> Duty {
         roster.duty(
             self.identity.store_id,

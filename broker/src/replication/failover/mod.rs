@@ -115,11 +115,10 @@ impl Failover {
     }
 
     pub(super) fn unreadiness(&self) -> Option<&'static str> {
-        let identity = &self.replica.identity;
         if self.replica.is_leaving() {
             return Some("the broker is stopping");
         }
-        let is_member = self.roster().in_sync.contains(&identity.store_id) && identity.is_clean();
+        let is_member = self.replica.is_clean_member();
         let is_connected = self.replica.leading().is_some() || self.health.is_following();
         (!is_member || !is_connected).then_some("this replica is not in sync with a master")
     }

@@ -45,7 +45,9 @@ pub(super) enum StreamError {
         own = GREETING[7]
     )]
     OtherVersion(u8),
-    #[error("it closed the connection; if it refuses this broker, its log says why")]
+    #[error(
+        "it closed the connection; it may run another release, or refuse this broker for a reason that its log gives"
+    )]
     Closed,
     #[error("it is silent")]
     Silent,

@@ -113,6 +113,7 @@ impl LogFollower {
                 Err(_) => {}
             }
             let taken = receiver.receive(&input)?;
+            receiver.store_whole_records()?;
             input.drain(..taken);
             if receiver.is_confirmed() && self.health.begin_following() {
                 tracing::info!(master = address, "replicating");
