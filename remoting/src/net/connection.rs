@@ -130,7 +130,8 @@ impl Connection {
             } else {
                 WRITE_BYTES
             };
-            // A bad frame ends the connection only after the requests before it are answered.
+            // A bad frame ends the connection only after the replies that are ready have been
+            // written. A request that still waits, as for the disk, gets no answer.
             let leftover = self.handle_frames();
             self.handler.poll(cx, &mut self.out);
             if !self.peer.take_outbox(&mut self.out) {

@@ -9,7 +9,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
 use event_listener::Event;
 use parking_lot::Mutex;
 use retrorocket_failover::{History, Leadership, Position, Verdict};
-use retrorocket_message::{Epoch, LogOffset};
+use retrorocket_message::Epoch;
 use retrorocket_service::wake::notify_all;
 use retrorocket_store::Store;
 
@@ -84,7 +84,7 @@ impl InSync {
         if leadership.visible_end().is_none() {
             // The change may let a follower join, which must then have all that was shown. So
             // nothing more is shown meanwhile.
-            log.show_up_to(LogOffset::ZERO);
+            log.withhold();
             leadership.record_alone_up_to(self.position());
         }
         let result = change(&mut leadership);
@@ -117,7 +117,7 @@ impl InSync {
     pub(super) fn end(&self) {
         let leadership = self.leadership.lock();
         self.is_over.store(true, SeqCst);
-        self.store.log().show_up_to(LogOffset::ZERO);
+        self.store.log().withhold();
         drop(leadership);
         notify_all(&self.on_verdict);
         notify_all(&self.on_serial);

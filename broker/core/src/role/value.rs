@@ -23,7 +23,7 @@ pub enum Follower {
 }
 
 impl Role {
-    /// Every write to the log needs the term.
+    /// Every record that this broker makes needs the term.
     #[inline]
     pub fn term(&self) -> Option<&Arc<Term>> {
         match self {

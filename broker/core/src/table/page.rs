@@ -19,8 +19,8 @@ pub(super) enum Copying {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Cursor {
-    /// Versions are counted anew in each run of the master's process, so a cursor names its run.
-    pub(super) run: u64,
+    /// Versions are counted anew at each start of the master. This random number names that start.
+    pub(super) incarnation: u64,
     /// The follower has every change up to this one.
     pub(super) version: u64,
     pub(super) copying: Copying,
@@ -37,7 +37,7 @@ impl Cursor {
 
     /// A number that changes whenever the table does, and does not repeat after a restart.
     pub fn revision(self) -> i64 {
-        self.run.wrapping_add(self.version) as i64
+        self.incarnation.wrapping_add(self.version) as i64
     }
 }
 

@@ -50,7 +50,7 @@ pub(crate) struct Tracked<K, V> {
     version: u64,
     /// The changes up to this version are no longer listed.
     forgotten_version: u64,
-    run: u64,
+    incarnation: u64,
     /// Counts the copies that a master has begun to send here.
     copy: u32,
 }
@@ -62,7 +62,7 @@ impl<K, V> Default for Tracked<K, V> {
             changes: BTreeMap::new(),
             version: 0,
             forgotten_version: 0,
-            run: fastrand::u64(1..),
+            incarnation: fastrand::u64(1..),
             copy: 0,
         }
     }
@@ -163,7 +163,7 @@ impl<K: Clone + Eq + Hash, V> Tracked<K, V> {
 
     pub(crate) fn cursor(&self) -> Cursor {
         Cursor {
-            run: self.run,
+            incarnation: self.incarnation,
             version: self.version,
             copying: Copying::NotStarted,
             has_gap: false,
@@ -195,7 +195,7 @@ impl<K: Clone + Eq + Hash, V> Tracked<K, V> {
 impl<K: Clone + Eq + Hash + Serialize, V: Serialize> Tracked<K, V> {
     /// Every line holds the entry's present value, so a follower never goes back in time.
     pub(crate) fn changes_since(&self, mut cursor: Cursor, limits: PageLimits) -> Page {
-        if cursor.run != self.run
+        if cursor.incarnation != self.incarnation
             || !(self.forgotten_version..=self.version).contains(&cursor.version)
         {
             cursor = Cursor {

@@ -17,7 +17,7 @@ use super::handlers::{
 };
 use super::refused::Refused;
 use super::row::ServedBy::{Any, Leader, LeaderFirst, TableOwner};
-use super::row::{Row, Runner, awaited, blocking, inline};
+use super::row::{Row, awaited, batched, blocking, held, inline};
 
 /// Requests that run off their connection's task are kept meanwhile, so most must be this short.
 const SHORT: usize = 64 << 10;
@@ -28,10 +28,10 @@ const LONG: usize = MAX_FRAME_BYTES;
 fn rows() -> Vec<Row> {
     vec![
         //         request                   needs       served by    length  runs
-        Row::new::<SendMessage>             (Publish,    Leader(SERVICE_NOT_AVAILABLE), LONG, Runner::Send.into()),
-        Row::new::<EndTransaction>          (Publish,    Leader(SERVICE_NOT_AVAILABLE), SHORT, inline(transactions::end)),
-        Row::new::<SendBack>                (Subscribe,  Leader(SYSTEM_ERROR), SHORT, blocking(retries::send_back)),
-        Row::new::<PullMessage>             (Subscribe,  Any,         LONG,   Runner::Pull.into()),
+        Row::new::<SendMessage>             (Publish,    Leader { refusal: SERVICE_NOT_AVAILABLE }, LONG, batched()),
+        Row::new::<EndTransaction>          (Publish,    Leader { refusal: SERVICE_NOT_AVAILABLE }, SHORT, inline(transactions::end)),
+        Row::new::<SendBack>                (Subscribe,  Leader { refusal: SYSTEM_ERROR }, SHORT, blocking(retries::send_back)),
+        Row::new::<PullMessage>             (Subscribe,  Any,         LONG,   held()),
 
         Row::new::<SendHeartbeat>           (Connect,    Any,         MEDIUM, inline(clients::heartbeat)),
         Row::new::<UnregisterClient>        (Connect,    Any,         SHORT,  inline(clients::unregister)),
@@ -84,7 +84,7 @@ fn rows() -> Vec<Row> {
         Row::new::<ConsumeDirectly>         (Administer, Any,         SHORT,  awaited(consumers::consume_directly)),
 
         Row::new::<ListOpenTransactions>    (Administer, Any,         SHORT,  blocking(transactions::list_open)),
-        Row::new::<DecideTransaction>       (Administer, Leader(SYSTEM_ERROR), SHORT, blocking(transactions::decide)),
+        Row::new::<DecideTransaction>       (Administer, Leader { refusal: SYSTEM_ERROR }, SHORT, blocking(transactions::decide)),
         Row::new::<GetSettings>             (Administer, Any,         SHORT,  blocking(settings::get)),
         Row::new::<UpdateSettings>          (Administer, Any,         SHORT,  blocking(settings::update)),
         Row::new::<GetStats>                (Administer, Any,         SHORT,  blocking(status::stats)),
@@ -121,4 +121,18 @@ pub(super) fn unsupported(request_code: i32) -> Refused {
         _ => return Refusal::unsupported(request_code).into(),
     };
     Refused::not_offered(code::NOT_SUPPORTED, feature)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_code_finds_its_own_row() {
+        for row in rows() {
+            for &code in row.codes {
+                assert_eq!(find(code).unwrap().codes, row.codes);
+            }
+        }
+    }
 }

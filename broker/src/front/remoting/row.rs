@@ -1,13 +1,15 @@
 //! The columns of the table in `routes`.
 
+use std::sync::Arc;
+
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use retrorocket_core::role::{Role, Written};
 use retrorocket_remoting::code::Refusal;
 use retrorocket_remoting::frame::{Frame, ReplyTo};
+use retrorocket_remoting::requests::{PullMessage, SendMessage};
 use retrorocket_remoting::typed::{Decode, Encode, Request};
 use retrorocket_service::access::Needs;
-use std::sync::Arc;
 
 use super::call::Call;
 use super::refused::Refused;
@@ -29,7 +31,9 @@ pub(super) enum ServedBy {
     LeaderFirst,
     /// It writes to the log, and a follower refuses it with this code. The answer waits until the
     /// record is durable.
-    Leader(i32),
+    Leader {
+        refusal: i32,
+    },
     /// It changes a table, which a follower under failover refuses. The answer waits until the
     /// in-sync set has the change.
     TableOwner,
@@ -39,8 +43,8 @@ impl ServedBy {
     #[inline]
     pub(super) fn check(self, role: &Role) -> Result<(), Refused> {
         match self {
-            Self::Leader(code) if !role.is_leader() => Err(Refused::unavailable(
-                code,
+            Self::Leader { refusal } if !role.is_leader() => Err(Refused::unavailable(
+                refusal,
                 "this broker is a slave; send to its master",
             )),
             Self::TableOwner if !role.owns_tables() => {
@@ -53,7 +57,7 @@ impl ServedBy {
     pub(super) fn written(self) -> Option<Written> {
         match self {
             Self::Any | Self::LeaderFirst => None,
-            Self::Leader(_) => Some(Written::Record),
+            Self::Leader { .. } => Some(Written::Record),
             Self::TableOwner => Some(Written::Tables),
         }
     }
@@ -125,13 +129,23 @@ pub(super) struct Runs<R> {
     request: std::marker::PhantomData<R>,
 }
 
-impl<R> From<Runner> for Runs<R> {
-    fn from(runner: Runner) -> Self {
+impl<R> Runs<R> {
+    fn new(runner: Runner) -> Self {
         Self {
             runner,
             request: std::marker::PhantomData,
         }
     }
+}
+
+/// The sends of one run are staged, and then stored together.
+pub(super) fn batched<'a>() -> Runs<SendMessage<'a>> {
+    Runs::new(Runner::Send)
+}
+
+/// A pull is answered at once, or held until a message arrives.
+pub(super) fn held<'a>() -> Runs<PullMessage<'a>> {
+    Runs::new(Runner::Pull)
 }
 
 /// A request that borrows nothing from its frame.
@@ -142,10 +156,9 @@ type Handler<R> = fn(&Call, R) -> Result<<R as Request>::Reply, Refused>;
 
 /// The handler runs on the connection's task, in order with the requests around it.
 pub(super) fn inline<R: OwnedRequest>(handler: Handler<R>) -> Runs<R> {
-    Runner::Inline(Box::new(move |call, frame| {
+    Runs::new(Runner::Inline(Box::new(move |call, frame| {
         encode(frame.reply_to(), handler(call, R::decode(frame)?))
-    }))
-    .into()
+    })))
 }
 
 /// The handler may wait for the disk, so it runs on a thread.
@@ -157,7 +170,7 @@ pub(super) fn blocking<R: OwnedRequest>(handler: Handler<R>) -> Runs<R> {
             encode(reply_to, handler(call, request))
         }))
     };
-    Runner::Blocking(Box::new(start)).into()
+    Runs::new(Runner::Blocking(Box::new(start)))
 }
 
 /// The handler waits for another peer, so it runs on a task of its own.
@@ -171,7 +184,7 @@ where
         let reply_to = frame.reply_to();
         Ok(reply.map(move |reply| encode(reply_to, reply)).boxed())
     };
-    Runner::Awaited(Box::new(start)).into()
+    Runs::new(Runner::Awaited(Box::new(start)))
 }
 
 fn encode<T: Encode>(reply_to: ReplyTo, reply: Result<T, Refused>) -> Answer {

@@ -50,14 +50,14 @@ impl Shared {
 }
 
 /// What is looked up once for all the requests that arrive together.
-struct Run {
+struct RunContext {
     settings: Arc<BrokerSettings>,
     role: Arc<Role>,
     /// While this is held, the master does not hand over.
     admission: Option<Admission>,
 }
 
-impl Run {
+impl RunContext {
     /// The admission is older than the role, so that a handover cannot come between them.
     #[inline]
     fn begin(core: &Core, admission: Option<Admission>) -> Self {
@@ -74,7 +74,7 @@ pub(super) struct Session {
     link: Arc<RemotingLink>,
     access: Access,
     is_first_request: bool,
-    run: Option<Run>,
+    run: Option<RunContext>,
     sends: SendHandler,
     pulls: PullHandler,
     deferred: Deferred,
@@ -118,7 +118,7 @@ impl Session {
 
         let run = self
             .run
-            .get_or_insert_with(|| Run::begin(&self.shared.core, None));
+            .get_or_insert_with(|| RunContext::begin(&self.shared.core, None));
         if let Runner::Send = row.runner {
             row.served_by.check(&run.role)?;
             let term = run.role.term().expect("a follower has refused the send");
@@ -163,7 +163,7 @@ impl Session {
         if self.relay.has_waiting() || core.role.routing() != Routing::Local {
             return false;
         }
-        self.run = Some(Run::begin(core, Some(admission)));
+        self.run = Some(RunContext::begin(core, Some(admission)));
         true
     }
 

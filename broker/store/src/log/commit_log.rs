@@ -216,6 +216,11 @@ impl Log {
         self.visible.set(LogOffset::ZERO);
     }
 
+    /// Hides what is appended from now on, until it is shown.
+    pub fn withhold(&self) {
+        self.tail.lock().withholds = true;
+    }
+
     /// Shows the log up to `end`, and withholds the rest. What was shown before stays so.
     pub fn show_up_to(&self, end: LogOffset) {
         let mut tail = self.tail.lock();
