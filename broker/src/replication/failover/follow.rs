@@ -64,15 +64,11 @@ impl MasterFollower {
         let connected =
             tokio::time::timeout(CONNECT_TIMEOUT, TcpStream::connect(&master.stream_address)).await;
         let socket = connected.map_err(|_| StreamError::Silent)??;
-        let mut stream = Stream::greet(
-            socket,
-            &Hello {
-                store: self.replica.identity.store_id,
-                epoch,
-            },
-        )
-        .await?;
-        let Welcome { history } = stream.receive_json().await?;
+        let hello = Hello {
+            store: self.replica.identity.store_id,
+            epoch,
+        };
+        let (stream, Welcome { history }) = Stream::greet(socket, &hello).await?;
         let masters_history = history.ok_or(FollowError::NotLeading(epoch))?;
         self.role
             .change_routing(|routing| routing::toward(&master.address, routing));

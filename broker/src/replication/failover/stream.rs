@@ -45,10 +45,12 @@ pub(super) enum StreamError {
         own = GREETING[7]
     )]
     OtherVersion(u8),
-    #[error(
-        "it closed the connection; it may run another release, or refuse this broker for a reason that its log gives"
-    )]
+    #[error("it closed the connection")]
     Closed,
+    #[error(
+        "it hung up at the greeting; it runs another release, or its log says why it refuses this broker"
+    )]
+    Refused,
     #[error("it is silent")]
     Silent,
     #[error("it sent something out of turn or malformed")]
@@ -101,12 +103,26 @@ pub(super) struct Stream {
 
 impl Stream {
     /// Opens the follower's end.
-    pub(super) async fn greet(mut socket: TcpStream, hello: &Hello) -> Result<Self, StreamError> {
+    pub(super) async fn greet(
+        socket: TcpStream,
+        hello: &Hello,
+    ) -> Result<(Self, Welcome), StreamError> {
+        match Self::try_greet(socket, hello).await {
+            Err(StreamError::Closed | StreamError::Io(_)) => Err(StreamError::Refused),
+            result => result,
+        }
+    }
+
+    async fn try_greet(
+        mut socket: TcpStream,
+        hello: &Hello,
+    ) -> Result<(Self, Welcome), StreamError> {
         socket.set_nodelay(true)?;
         patiently(socket.write_all(&GREETING)).await?;
         let mut stream = Self::new(socket, MAX_MASTERS_PART_BYTES);
         stream.send_json(hello).await?;
-        Ok(stream)
+        let welcome = stream.receive_json().await?;
+        Ok((stream, welcome))
     }
 
     /// Opens the master's end.
@@ -147,7 +163,7 @@ impl Stream {
         patiently(self.writer.send(part)).await
     }
 
-    pub(super) async fn receive_json<T: DeserializeOwned>(&mut self) -> Result<T, StreamError> {
+    async fn receive_json<T: DeserializeOwned>(&mut self) -> Result<T, StreamError> {
         Ok(serde_json::from_slice(&self.receive().await?)?)
     }
 
