@@ -64,6 +64,10 @@ impl Replicas {
             );
             name_servers.push(site.name_server_on(port, Kind::Ours, &settings));
         }
+        // A controller that is stopped before this would count as emptied.
+        for name_server in &name_servers {
+            name_server.process.wait_for_log("is a full member");
+        }
         Self::new(name_servers, Vec::new())
     }
 

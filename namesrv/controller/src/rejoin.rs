@@ -40,6 +40,7 @@ pub(crate) async fn rejoin(
     node.log.finish_refill()?;
     node.gate.set(Stage::Member);
     node.raft.runtime_config().elect(true);
+    tracing::info!("this controller is a full member");
     Ok(())
 }
 
