@@ -8,7 +8,7 @@ use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::task::{Context, Wake, Waker};
 use std::time::Instant;
 
-use event_listener::EventListener;
+use event_listener::{EventListener, Listener};
 use futures_util::task::AtomicWaker;
 use parking_lot::Mutex;
 use retrorocket_service::wake::{Alarm, Watch};
@@ -55,7 +55,18 @@ impl Wake for PullWaker {
 struct Held<P> {
     pull: P,
     /// Dropping the listener takes the pull off its queue's list.
-    _listener: Option<EventListener>,
+    listener: Option<EventListener>,
+}
+
+impl<P> Held<P> {
+    /// A listener that is simply dropped passes its notification on. Two pulls that go on waiting
+    /// would then wake each other for ever.
+    fn into_pull(self) -> P {
+        if let Some(listener) = self.listener {
+            listener.discard();
+        }
+        self.pull
+    }
 }
 
 pub(super) struct HeldPulls<P> {
@@ -101,13 +112,7 @@ impl<P> HeldPulls<P> {
         {
             waker.wake();
         }
-        self.pulls.insert(
-            key,
-            Held {
-                pull,
-                _listener: listener,
-            },
-        );
+        self.pulls.insert(key, Held { pull, listener });
     }
 
     /// Takes a pull that was woken or is due. Once the broker is stopping, all are due. If there is
@@ -127,13 +132,13 @@ impl<P> HeldPulls<P> {
         }
         while let Some(key) = self.next_woken() {
             if let Some(held) = self.pulls.remove(&key) {
-                return Some(held.pull);
+                return Some(held.into_pull());
             }
         }
         let first = self.pulls.first_entry()?;
         let deadline = first.key().deadline;
         if deadline <= now || role.is_stopping() {
-            return Some(first.remove().pull);
+            return Some(first.remove().into_pull());
         }
         self.alarm.wake_by(deadline, cx);
         None
@@ -141,5 +146,36 @@ impl<P> HeldPulls<P> {
 
     fn next_woken(&self) -> Option<Key> {
         self.mailbox.woken.lock().pop_front()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use event_listener::Event;
+    use retrorocket_service::wake::notify_all;
+
+    use super::*;
+    use crate::testing::TestCore;
+
+    #[tokio::test]
+    async fn pulls_that_go_on_waiting_do_not_wake_each_other() {
+        let core = TestCore::master("");
+        let now = Instant::now();
+        let deadline = now + Duration::from_secs(60);
+        let mut cx = Context::from_waker(Waker::noop());
+        let event = Event::new();
+        let mut held = HeldPulls::new();
+        for pull in ["first", "second"] {
+            held.hold(pull, deadline, Some(event.listen()));
+        }
+
+        notify_all(&event);
+        for _ in 0..2 {
+            let pull = held.take_ready(&core.role, now, &mut cx).unwrap();
+            held.hold(pull, deadline, Some(event.listen()));
+        }
+        assert_eq!(held.take_ready(&core.role, now, &mut cx), None);
     }
 }
