@@ -32,6 +32,10 @@ pub enum Change<'a> {
     Rename {
         to: &'a Path,
     },
+    /// Gives the file a second name.
+    Link {
+        to: &'a Path,
+    },
     Remove,
 }
 
@@ -132,6 +136,21 @@ impl Disk {
             unless_missing(fs::remove_file(path))
         })?;
         Ok(())
+    }
+
+    /// Makes `to` a synced file with the content of `path`. On one volume they share that content,
+    /// so neither may be written to afterwards.
+    pub fn link_or_copy(&self, path: &Path, to: &Path) -> io::Result<()> {
+        self.change(path, Change::Link { to }, || {
+            fs::create_dir_all(folder_of(to))?;
+            match fs::hard_link(path, to) {
+                Err(error) if error.kind() != io::ErrorKind::AlreadyExists => {
+                    fs::copy(path, to).map(drop)
+                }
+                linked => linked,
+            }
+        })?;
+        Ok(self.sync(to)?)
     }
 
     fn rename(&self, path: &Path, to: &Path) -> io::Result<()> {

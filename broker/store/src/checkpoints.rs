@@ -121,6 +121,22 @@ impl Checkpoints {
         self.disk.remove(&self.path)
     }
 
+    /// Takes back all that the checkpoint vouches for. Unlike a discarded checkpoint, this one
+    /// still says that no Java broker has written the log, and so keeps the transactions' horizon.
+    pub(crate) fn rewind_to(&self, log_start: LogOffset) -> io::Result<()> {
+        let is_javas = self.abort()? == Abort::Javas || self.load_javas()?.is_written_by_java;
+        let Some(mut checkpoint) = self.load()?.filter(|_| !is_javas) else {
+            return self.discard();
+        };
+        checkpoint.log_offset = log_start;
+        checkpoint.last_record = None;
+        checkpoint.index = None;
+        checkpoint.is_final = false;
+        checkpoint.transactions.forget_from(log_start);
+        self.set_abort()?;
+        self.disk.save_json(&self.path, &checkpoint)
+    }
+
     /// This waits while a checkpoint is being made.
     pub(crate) fn last_offset(&self) -> LogOffset {
         *self.last.lock()

@@ -15,6 +15,7 @@
 mod batch;
 mod checkpoints;
 mod config;
+mod damage;
 mod fences;
 mod file;
 mod health;
@@ -34,6 +35,7 @@ mod upkeep;
 
 pub use batch::{Batch, Placed};
 pub use config::{Config, FlushPolicy, SIDE_FOLDER, Tuning};
+pub use damage::{Damage, needs_repair};
 pub use fences::Fence;
 pub use file::{ReadMode, StoreFile};
 pub use index::IndexEnd;

@@ -7,6 +7,7 @@ use arc_swap::ArcSwap;
 
 use crate::checkpoints::Checkpoints;
 use crate::config::{Config, Tuning};
+use crate::damage::Damage;
 use crate::fences::Fences;
 use crate::health::Health;
 use crate::index::{IndexEnd, KeyIndex};
@@ -30,6 +31,7 @@ pub struct Store {
     pub(crate) index: KeyIndex,
     pub(crate) tombstones: Tombstones,
     pub(crate) fences: Fences,
+    pub(crate) damage: Damage,
     pub(crate) transactions: Transactions,
     pub(crate) checkpoints: Checkpoints,
     pub(crate) health: Health,
@@ -50,6 +52,7 @@ impl Store {
             index: KeyIndex::new(&config),
             tombstones: Tombstones::load(&config)?,
             fences: Fences::default(),
+            damage: Damage::load(&config)?,
             transactions: Transactions::default(),
             checkpoints: Checkpoints::new(&config),
             health: Health::new(&config.supervisor),
@@ -77,6 +80,10 @@ impl Store {
 
     pub fn tombstones(&self) -> &Tombstones {
         &self.tombstones
+    }
+
+    pub fn damage(&self) -> &Damage {
+        &self.damage
     }
 
     pub fn transactions(&self) -> &Transactions {

@@ -302,6 +302,21 @@ impl Log {
         self.disk.sync(&self.dropped_folder)?;
         Ok(path)
     }
+
+    /// Keeps all of the log's files in the side folder, and returns the folder that they are in.
+    /// On one volume, this takes no space until the log drops them.
+    pub(crate) fn keep_files(&self) -> io::Result<PathBuf> {
+        let name = format!("{:020}-{}-log", self.start(), self.clock.wall_time());
+        let folder = self.dropped_folder.join(name);
+        for part in self.files.split(self.start()..self.end()) {
+            let kept = folder.join(format!("{:020}", part.start));
+            self.disk
+                .link_or_copy(&self.files.path(part.start), &kept)?;
+        }
+        self.disk.sync(&folder)?;
+        self.disk.sync(&self.dropped_folder)?;
+        Ok(folder)
+    }
 }
 
 /// The right to sync the log. Those who wait for it find their bytes synced by the holder.
@@ -467,6 +482,15 @@ impl LogWriter<'_> {
         self.log.end.set(offset);
         self.log.synced.set(offset);
         Ok(())
+    }
+
+    /// Drops the whole log, so that it is as in a new store.
+    pub(crate) fn clear(&mut self) -> io::Result<()> {
+        self.log.visible.set(LogOffset::ZERO);
+        self.log.opened_at.set(LogOffset::ZERO);
+        self.tail.last_record = None;
+        self.restart_at(LogOffset::ZERO)?;
+        self.log.sync_folder()
     }
 
     /// Drops the log from `offset` on. `last_record` is the one before that offset.

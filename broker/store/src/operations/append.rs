@@ -56,6 +56,8 @@ impl Store {
     pub fn lead(&self, epoch: Epoch) -> io::Result<()> {
         let mut writer = self.log.writer();
         self.tombstones.clamp_to(self.log.end())?;
+        // This log is the truth from now on, with whatever a repair has dropped from it.
+        self.damage.forget()?;
         writer.set_epoch(Some(epoch));
         Ok(())
     }

@@ -6,13 +6,13 @@ use std::sync::Arc;
 
 use retrorocket_message::properties::Labels;
 use retrorocket_message::record::Record;
-use retrorocket_message::{LogOffset, QueueOffset};
+use retrorocket_message::{LogOffset, QueueId, QueueOffset};
 use retrorocket_service::warn_throttled;
 
 use crate::batch::Placed;
 use crate::health::unusable;
 use crate::log::{Flaw, LastRecord, Piece};
-use crate::queues::{Entry, Publisher, Queue};
+use crate::queues::{Entry, Publisher, Queue, folder_name};
 use crate::store::Store;
 use crate::transactions::Step;
 
@@ -86,6 +86,33 @@ impl Store {
         watched.wake();
         self.signal_upkeep();
         Ok(length)
+    }
+
+    /// Moves an empty queue on to `offset`, where it stood when its last message left the log.
+    pub fn raise_queue_start(
+        &self,
+        topic: &str,
+        id: QueueId,
+        offset: QueueOffset,
+    ) -> io::Result<()> {
+        if folder_name(topic.as_bytes()).is_none() || offset >= IMPOSSIBLE_QUEUE_OFFSET {
+            return Ok(());
+        }
+        let queue = self.queues.get_or_add(topic, id);
+        let _writer = self.log.writer();
+        let range = queue.range();
+        if range.is_empty() && queue.next_offset() == range.end && range.end < offset {
+            queue.clear(offset)?;
+        }
+        Ok(())
+    }
+
+    /// Where a queue would end if the log ended at `log_offset`.
+    pub fn queue_end_at(&self, queue: &Queue, log_offset: LogOffset) -> io::Result<QueueOffset> {
+        if log_offset >= self.log.end() {
+            return Ok(queue.range().end);
+        }
+        queue.first_at(log_offset)
     }
 
     /// Collects the whole records at the start of `bytes`, and returns the length of those and of

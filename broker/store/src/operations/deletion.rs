@@ -84,7 +84,7 @@ impl Store {
             // A re-created queue whose messages have all expired is further than the tombstone
             // says, and its last file holds its position.
             if range.is_empty() && range.end <= end {
-                queue.restart_at(end)?;
+                queue.clear(end)?;
             }
         }
         self.queues.remove_folder_of(topic);

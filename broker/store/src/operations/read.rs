@@ -9,6 +9,7 @@ use retrorocket_message::record::Record;
 use retrorocket_message::tags::TagFilter;
 use retrorocket_message::{LogOffset, QueueOffset};
 
+use crate::damage::Damage;
 use crate::file::{ReadMode, StoreFile};
 use crate::log::Log;
 use crate::queues::{Entry, Queue};
@@ -101,6 +102,17 @@ impl From<io::Error> for ReadError {
 }
 
 impl Store {
+    /// Takes note of damage if what is said to start at `offset` is not a whole record.
+    pub fn check_record_at(&self, offset: LogOffset) -> io::Result<()> {
+        if (self.log.start()..self.log.end()).contains(&offset) {
+            let end = self.log.files().scan(offset..offset + 1, &mut |_| Ok(()))?;
+            if end.flaw.is_some() {
+                self.damage.note(offset);
+            }
+        }
+        Ok(())
+    }
+
     /// Appends matching records to `out`, unchanged. A damaged record ends the read, and is an
     /// error if it is the first.
     pub fn read(
@@ -114,6 +126,7 @@ impl Store {
     ) -> Result<Found, ReadError> {
         let read = QueueRead {
             log: &self.log,
+            damage: &self.damage,
             queue,
             filter,
             limits,
@@ -131,6 +144,7 @@ impl Store {
 
 struct QueueRead<'a> {
     log: &'a Log,
+    damage: &'a Damage,
     queue: &'a Queue,
     filter: &'a TagFilter,
     limits: ReadLimits,
@@ -283,6 +297,11 @@ impl QueueRead<'_> {
 
     #[cold]
     fn damaged(&self, offset: QueueOffset, entry: Entry, cause: &dyn Display) -> ReadError {
+        // A cut or a deletion may have taken the entry away since it was read.
+        let now = self.queue.entry(offset).ok().flatten();
+        if now.is_some_and(|now| now.log_offset() == entry.log_offset()) {
+            self.damage.note(entry.log_offset());
+        }
         ReadError::Damaged(format!(
             "message {offset} of {} queue {} is damaged at {}: {cause}. Run `retrorocket store \
              repair`",

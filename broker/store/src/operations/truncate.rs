@@ -4,11 +4,12 @@ use std::io;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use retrorocket_message::{LogOffset, UnixMillis};
+use retrorocket_message::config::TombstoneTable;
+use retrorocket_message::{LogOffset, QueueOffset, UnixMillis};
 
 use crate::checkpoints::{Checkpoint, CheckpointWriter, FORMAT};
 use crate::health::unusable;
-use crate::log::LastRecord;
+use crate::log::{LastRecord, LogWriter};
 use crate::queues::Queue;
 use crate::store::Store;
 use crate::transactions::{OpenTransactions, Step};
@@ -52,7 +53,54 @@ impl Store {
         self.transactions.replace(checkpoint.transactions);
         writer.truncate(offset, last_record)?;
         self.tombstones.clamp_to(offset)?;
+        if self.damage.first().is_some_and(|first| first >= offset) {
+            self.damage.forget()?;
+        }
         Ok(copy)
+    }
+
+    /// Drops the whole log, so that it can be refilled from any offset. Returns the folder in which
+    /// its files are kept. The store must be following.
+    pub fn clear(&self) -> io::Result<PathBuf> {
+        self.checkpoint()?;
+        let copy = self.log.keep_files()?;
+        let mut checkpoints = self.checkpoints.writer();
+        let index = self.index.writer();
+        let _draining = self.queues.pause_draining();
+        let _syncer = self.log.syncer();
+        let mut writer = self.log.writer();
+        // This checkpoint fits whatever a crash leaves of the log, and has all of that read again.
+        let checkpoint = Checkpoint {
+            format: FORMAT,
+            log_offset: LogOffset::ZERO,
+            last_record: None,
+            index: index.last_head(),
+            transactions: OpenTransactions::default(),
+            is_replica: true,
+            is_final: false,
+        };
+        if let Err(error) = self.drop_all(&checkpoint, &mut checkpoints, &mut writer) {
+            self.health.fail(format!("cannot empty the log: {error}"));
+            return Err(error);
+        }
+        self.transactions.replace(checkpoint.transactions);
+        self.damage.forget()?;
+        Ok(copy)
+    }
+
+    fn drop_all(
+        &self,
+        checkpoint: &Checkpoint,
+        checkpoints: &mut CheckpointWriter<'_>,
+        writer: &mut LogWriter<'_>,
+    ) -> io::Result<()> {
+        self.checkpoints.reset_sync_mark(LogOffset::ZERO)?;
+        checkpoints.save(checkpoint, UnixMillis::ZERO)?;
+        for queue in self.queues.all() {
+            queue.clear(QueueOffset::ZERO)?;
+        }
+        writer.clear()?;
+        self.tombstones.replace(TombstoneTable::default())
     }
 
     /// Finds the record that ends at `offset`, and so checks that another starts there.

@@ -333,28 +333,40 @@ impl Queue {
         partition_point(range, &mut is_before)
     }
 
-    /// Makes `offset` the next message's. Earlier entries stay if they lead up to it, and otherwise
-    /// all of them are dropped.
+    /// Makes `offset` the next message's. Earlier entries stay if they lead up to it, even hidden
+    /// ones, since they hold the queue's position. Otherwise all of them are dropped.
     pub(crate) fn restart_at(&self, offset: QueueOffset) -> io::Result<()> {
         self.drain(&mut Vec::new())?;
         let mut files = self.files.lock();
         let range = self.range();
+        let has_earlier = !files.is_empty() && files.start < position_of(offset);
+        if !has_earlier || offset > range.end {
+            return self.clear_files(&mut files, offset);
+        }
+        self.set_range(range.start.min(offset)..offset);
+        self.segments.truncate(&mut files, position_of(offset))?;
+        self.deferred_syncs
+            .add(&self.segments.path(position_of(offset)));
+        self.deferred_syncs.add(self.segments.folder());
+        Ok(())
+    }
+
+    /// Drops every entry and every file, and makes `offset` the next message's. No file then holds
+    /// the queue's position, so the caller has to keep it.
+    pub(crate) fn clear(&self, offset: QueueOffset) -> io::Result<()> {
+        self.drain(&mut Vec::new())?;
+        self.clear_files(&mut self.files.lock(), offset)
+    }
+
+    fn clear_files(&self, files: &mut Range<u64>, offset: QueueOffset) -> io::Result<()> {
+        self.set_range(offset..offset);
         let folder = self.segments.folder();
-        if range.start < offset && offset <= range.end {
-            self.set_range(range.start..offset);
-            self.segments.truncate(&mut files, position_of(offset))?;
-            self.deferred_syncs
-                .add(&self.segments.path(position_of(offset)));
-        } else {
-            self.set_range(offset..offset);
-            if folder.exists() {
-                // The files are forgotten first, so the next write starts afresh even if this
-                // fails.
-                let mut forgotten = std::mem::take(&mut *files);
-                self.segments.truncate(&mut forgotten, 0)?;
-                // The folder stays if someone has put another file in it.
-                _ = std::fs::remove_dir(folder);
-            }
+        if folder.exists() {
+            // The files are forgotten first, so the next write starts afresh even if this fails.
+            let mut forgotten = std::mem::take(files);
+            self.segments.truncate(&mut forgotten, 0)?;
+            // The folder stays if someone has put another file in it.
+            _ = std::fs::remove_dir(folder);
         }
         self.deferred_syncs.add(folder);
         Ok(())
@@ -368,11 +380,11 @@ impl Queue {
         Ok(())
     }
 
-    /// Deletes the files that hold only hidden entries. The last file stays, since it holds the
-    /// queue's position.
+    /// Deletes the files that hold only hidden entries. The file of the last hidden entry
+    /// stays, since it holds the queue's position if every later entry is cut.
     pub(crate) fn delete_hidden_files(&self) -> io::Result<()> {
         let mut files = self.files.lock();
-        let first_needed = position_of(self.range().start);
+        let first_needed = position_of(self.range().start - 1);
         loop {
             let first_end = self.segments.file_end(files.start);
             if first_end >= files.end || first_end > first_needed {

@@ -77,9 +77,11 @@ pub(super) fn recover(store: &Store, trust: Trust) -> io::Result<()> {
         plan.last_record,
     );
     store.transactions.replace(plan.transactions.clone());
-    if plan.past == Past::Foreign || plan.unfiled.queues_from < plan.scanned_from {
-        // A crash from here on must not find a checkpoint that vouches for what is being rebuilt.
+    // A crash from here on must not find a checkpoint that vouches for what is being rebuilt.
+    if plan.past == Past::Foreign {
         store.checkpoints.discard()?;
+    } else if plan.unfiled.queues_from < plan.scanned_from {
+        store.checkpoints.rewind_to(plan.covered.start)?;
     }
     store.checkpoints.set_abort()?;
     cut_back(store, &plan)?;

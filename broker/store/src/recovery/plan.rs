@@ -8,6 +8,7 @@ use retrorocket_message::config::TombstoneTable;
 use retrorocket_message::record::Record;
 use retrorocket_message::{LogOffset, QueueId, QueueOffset};
 
+use crate::damage::NeedsRepair;
 use crate::health::unusable;
 use crate::index::FileHead;
 use crate::log::{LastRecord, ScanEnd};
@@ -128,9 +129,10 @@ pub(super) fn ended_early(store: &Store, end: &ScanEnd) -> io::Error {
 }
 
 pub(super) fn damage(store: &Store, offset: LogOffset, cause: &str) -> io::Error {
-    unusable(format!(
+    let text = format!(
         "the log is damaged at {}: {cause}. Nothing was changed. Restore the file, or run \
          `retrorocket store repair`, which drops only the damaged records and keeps a copy",
         store.log.files().place(offset)
-    ))
+    );
+    io::Error::new(io::ErrorKind::InvalidData, NeedsRepair(text))
 }

@@ -30,6 +30,14 @@ pub fn repair(config: Config, progress: Progress<'_>) -> io::Result<Report> {
             "the log holds records that only RocketMQ 4.x or later reads; repair would drop them";
         return Err(unusable(text.into()));
     }
+    let has_problems = report.problem_count > 0;
+    if has_problems {
+        // Even with no damaged record, the log may have lost its end.
+        let starts = report.damaged.iter().map(|damaged| damaged.start);
+        store
+            .damage
+            .note_repair(starts.fold(report.log.end, LogOffset::min))?;
+    }
     for damaged in &report.damaged {
         let copy = store.log.keep_copy(damaged.clone())?;
         tracing::warn!(
@@ -42,9 +50,8 @@ pub fn repair(config: Config, progress: Progress<'_>) -> io::Result<Report> {
             patch(store.log.files(), damaged.clone())?;
         }
     }
-    let has_problems = report.problem_count > 0;
     if has_problems {
-        end_log_at(&store, report.log.end)?;
+        end_log_at(&store, report.log.clone())?;
     }
     let lacks_index = store.config.index_enabled && store.index.heads().is_empty();
     let trust = if has_problems || lacks_index {
@@ -57,8 +64,9 @@ pub fn repair(config: Config, progress: Progress<'_>) -> io::Result<Report> {
     Ok(report)
 }
 
-/// Erases what lies past `end`, and takes back every claim that the log was longer.
-fn end_log_at(store: &Store, end: LogOffset) -> io::Result<()> {
+/// Erases what lies past `log`, and takes back every claim that the log was longer.
+fn end_log_at(store: &Store, log: Range<LogOffset>) -> io::Result<()> {
+    let end = log.end;
     let files = store.log.files();
     files.truncate(&mut files.survey()?, end)?;
     store.config.disk.sync(&files.path(end))?;
@@ -68,7 +76,7 @@ fn end_log_at(store: &Store, end: LogOffset) -> io::Result<()> {
         .load()?
         .is_some_and(|checkpoint| checkpoint.log_offset > end)
     {
-        store.checkpoints.discard()?;
+        store.checkpoints.rewind_to(log.start)?;
     }
     Ok(())
 }

@@ -19,6 +19,7 @@ enum Recorded {
     SyncFolder,
     SyncVolume,
     Rename { to: PathBuf },
+    Link { to: PathBuf },
     Remove,
 }
 
@@ -66,6 +67,7 @@ impl Recording {
                 Change::Sync => Recorded::SyncFile,
                 Change::SyncVolume => Recorded::SyncVolume,
                 Change::Rename { to } => Recorded::Rename { to: relative(to) },
+                Change::Link { to } => Recorded::Link { to: relative(to) },
                 Change::Remove => Recorded::Remove,
             };
             recording
@@ -192,6 +194,10 @@ impl Volume {
             Recorded::Rename { to } => {
                 let inode = self.names.remove(path).unwrap();
                 self.names.insert(to.clone(), inode);
+                self.possible_names.push(self.names.clone());
+            }
+            Recorded::Link { to } => {
+                self.names.insert(to.clone(), self.names[path]);
                 self.possible_names.push(self.names.clone());
             }
             Recorded::Remove => {

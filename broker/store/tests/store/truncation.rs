@@ -5,7 +5,7 @@ use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 
-use retrorocket_message::{LogOffset, QueueOffset};
+use retrorocket_message::{LogOffset, QueueId, QueueOffset};
 use retrorocket_service::disk::Disk;
 use retrorocket_store::*;
 
@@ -96,6 +96,68 @@ fn a_cut_that_stops_at_any_write_can_be_repeated() {
         assert_takes_new_messages(store, folder.path());
         if !has_crashed {
             assert!(allowed > 20);
+            return;
+        }
+    }
+}
+
+#[test]
+fn a_queue_keeps_its_position_when_its_only_live_message_is_cut() {
+    let folder = scratch();
+    let store = replica(folder.path(), Disk::default());
+    let entries_in_a_file = store.config().queue_file_entries;
+    for _ in 0..entries_in_a_file {
+        send(&store, "Quiet", "expired").unwrap();
+    }
+    for _ in 0..200 {
+        send(&store, "Busy", "filler").unwrap();
+    }
+    let tail = store.log().end();
+    send(&store, "Quiet", "cut").unwrap();
+    store.checkpoint().unwrap();
+    store.tune(Tuning {
+        force_ratio: Some(-1.0),
+        ..Tuning::default()
+    });
+    store.delete_expired().unwrap();
+    assert_eq!(bodies(&store, "Quiet"), ["cut"]);
+
+    store.follow();
+    store.truncate(tail).unwrap();
+    close(store);
+    let store = replica(folder.path(), Disk::default());
+    let position = QueueOffset::new(entries_in_a_file);
+    assert_eq!(
+        store.queues().range("Quiet", QueueId::ZERO),
+        position..position
+    );
+}
+
+#[test]
+fn a_log_that_is_emptied_is_kept_whole_wherever_a_crash_comes() {
+    for changes in 0.. {
+        let folder = scratch();
+        let changes_left = Arc::new(AtomicUsize::new(usize::MAX));
+        let store = replica(folder.path(), crashing_disk(changes_left.clone()));
+        fill(&store);
+        store.checkpoint().unwrap();
+        store.follow();
+        let log_files: Vec<_> = files(&store.config().log_folder).into_values().collect();
+
+        changes_left.store(changes, SeqCst);
+        let result = store.clear();
+        drop(store);
+        let store = replica(folder.path(), Disk::default());
+        assert!(
+            bodies(&store, "T")
+                .iter()
+                .zip(kept_bodies())
+                .all(|(found, sent)| *found == sent)
+        );
+        if let Ok(kept) = result {
+            assert!(store.log().is_empty());
+            assert_eq!(store.transactions().open_count(), 0);
+            assert_eq!(files(&kept).into_values().collect::<Vec<_>>(), log_files);
             return;
         }
     }
