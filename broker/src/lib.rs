@@ -11,6 +11,7 @@
 //! This crate is internal: its API may change in any release.
 #![doc(hidden)]
 
+mod environment;
 mod figures;
 mod front;
 mod monitor;
@@ -19,6 +20,7 @@ mod ports;
 mod registration;
 mod replication;
 
+pub use environment::Environment;
 pub use monitor::Monitor;
 pub use node::RunningBroker;
 pub use retrorocket_core::settings::BrokerSettings;

@@ -14,8 +14,9 @@ use retrorocket_core::table::Table;
 use retrorocket_core::{Core, Maintenance, check_metadata};
 use retrorocket_service::tasks::{Failure, Task, abort_all, blocking};
 use retrorocket_service::warn_throttled;
-use retrorocket_store::{Store, Upkeep};
+use retrorocket_store::{Config, Store, Upkeep};
 
+use crate::environment::Environment;
 use crate::front::remoting::RemotingFront;
 use crate::monitor::Monitor;
 use crate::ports::{self, Ports};
@@ -30,7 +31,7 @@ const LINGER: Duration = Duration::from_millis(250);
 
 pub struct RunningBroker {
     core: Arc<Core>,
-    upkeep: Upkeep,
+    upkeep: Option<Upkeep>,
     front: RemotingFront,
     registration: Registration,
     replication: Arc<Replication>,
@@ -50,30 +51,58 @@ impl RunningBroker {
         settings: BrokerSettings,
         file: Option<PathBuf>,
     ) -> BoxFuture<'static, io::Result<Self>> {
-        Self::start_parts(settings, file).boxed()
+        Self::start_in(Environment::default(), settings, file)
     }
 
-    async fn start_parts(mut settings: BrokerSettings, file: Option<PathBuf>) -> io::Result<Self> {
+    pub fn start_in(
+        environment: Environment,
+        settings: BrokerSettings,
+        file: Option<PathBuf>,
+    ) -> BoxFuture<'static, io::Result<Self>> {
+        Self::start_parts(environment, settings, file).boxed()
+    }
+
+    async fn start_parts(
+        environment: Environment,
+        mut settings: BrokerSettings,
+        file: Option<PathBuf>,
+    ) -> io::Result<Self> {
         // A start that is going to fail must leave the store alone, so all checks come first.
         Replication::check_settings(&settings)?;
-        let config = settings.store_config();
+        let Environment {
+            clock,
+            disk,
+            network,
+            is_upkeep_by_caller,
+        } = environment;
+        let config = Config {
+            clock,
+            disk,
+            ..settings.store_config()
+        };
         check_metadata(&config)?;
-        let ports = Ports::bind(&mut settings)?;
+        let ports = Ports::bind(&network, &mut settings)?;
         let host = SocketAddrV4::new(
             ports::resolve_ipv4(&settings.client_host.0).await,
             settings.port,
         );
 
-        let store = Arc::new(blocking(|| Store::open(config))?);
+        let store = Arc::new(blocking(|| Replication::open_store(&settings, config))?);
         let core = Arc::new(blocking(|| Core::open(store, settings, file, host))?);
         let known_master = Arc::new(KnownMaster::default());
-        let replication = Arc::new(blocking(|| Replication::open(&core, known_master.clone()))?);
-        let upkeep = Upkeep::start(&core.store)?;
+        let replication = Arc::new(blocking(|| {
+            Replication::open(&core, &network, known_master.clone())
+        })?);
+        let upkeep = if is_upkeep_by_caller {
+            None
+        } else {
+            Some(Upkeep::start(&core.store)?)
+        };
 
         let mut listeners = vec![ports.clients];
-        listeners.extend(ports::bind_vip_port(&core.settings.get()));
-        let registrar = Registrar::new(&core, known_master);
-        let front = RemotingFront::start(core.clone(), replication.clone(), listeners);
+        listeners.extend(ports::bind_vip_port(&network, &core.settings.get()));
+        let registrar = Registrar::new(&core, &network, known_master);
+        let front = RemotingFront::start(core.clone(), replication.clone(), network, listeners);
         let mut replication_tasks = vec![replication.start_serving(ports.replication)];
         let periodic_tasks = start_periodic_tasks(&core);
         let registration = Registration::start(registrar, &core.store.config().supervisor).await;
@@ -91,6 +120,10 @@ impl RunningBroker {
 
     pub fn settings(&self) -> Arc<BrokerSettings> {
         self.core.settings.get()
+    }
+
+    pub fn store(&self) -> &Arc<Store> {
+        &self.core.store
     }
 
     pub fn monitor(&self) -> Monitor {

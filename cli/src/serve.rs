@@ -12,7 +12,7 @@ use retrorocket::Standalone;
 use retrorocket_broker::{BrokerSettings, RunningBroker};
 use retrorocket_controller::Controller;
 use retrorocket_namesrv::{NameServer, NameServerSettings};
-use retrorocket_remoting::net::{self, Handler, NoRequests, Peer};
+use retrorocket_remoting::net::{self, Handler, Network, NoRequests, Peer};
 use retrorocket_service::access::AllowLists;
 use retrorocket_service::settings::file::{self, Line};
 use retrorocket_service::settings::{
@@ -236,7 +236,9 @@ async fn start_controller(settings: &NameServerSettings) -> io::Result<Option<Co
     match &settings.controller_folder {
         Some(folder) if settings.has_controller => {
             let peers = &settings.controller_peers.0;
-            let controller = Controller::start(folder, &settings.controller_name, peers).await?;
+            let controller =
+                Controller::start(Network::default(), folder, &settings.controller_name, peers)
+                    .await?;
             Ok(Some(controller))
         }
         _ => Ok(None),
@@ -254,7 +256,7 @@ fn start_name_server(
             None => Box::new(NoRequests),
         }
     };
-    NameServer::start(settings, Box::new(open_controller))
+    NameServer::start(&Network::default(), settings, Box::new(open_controller))
 }
 
 /// `retrorocket broker`.

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use retrorocket_broker::{BrokerSettings, RunningBroker};
 use retrorocket_namesrv::{NameServer, NameServerSettings};
-use retrorocket_remoting::net::NoRequests;
+use retrorocket_remoting::net::{Network, NoRequests};
 use retrorocket_service::settings::{Host, NameServers};
 use retrorocket_service::tasks::Failure;
 use retrorocket_store::SIDE_FOLDER;
@@ -42,6 +42,7 @@ impl Standalone {
             ));
         }
         let name_server = NameServer::start(
+            &Network::default(),
             name_server_settings(&settings),
             Box::new(|_| Box::new(NoRequests)),
         )?;

@@ -1,7 +1,5 @@
 //! The handlers that the rows name. Only these know Java's codes and remarks.
 
-use std::time::Instant;
-
 use parking_lot::RwLock;
 use retrorocket_message::flags::TopicFlags;
 use retrorocket_message::names::ORDER_NAMESPACE;
@@ -9,6 +7,7 @@ use retrorocket_remoting::bodies::{ClusterInfo, KvTable, Route, TopicList};
 use retrorocket_remoting::code::{self, Refusal};
 use retrorocket_remoting::net::Peer;
 use retrorocket_remoting::requests::*;
+use retrorocket_service::clock::monotonic_now;
 
 use crate::kv::Kv;
 use crate::route_table::RouteTable;
@@ -43,7 +42,7 @@ pub(crate) fn register(call: &Call<'_>, request: RegisterBroker) -> Result<Regis
         call.tables
             .routes
             .write()
-            .register(request, call.peer.clone(), Instant::now());
+            .register(request, call.peer.clone(), monotonic_now());
     let mut reply = registered.map_err(Refusal::system)?;
     // A broker announces each new topic one-way, and that must not cost a copy of the list.
     if !call.is_one_way {
@@ -62,7 +61,7 @@ pub(crate) fn keep_alive(call: &Call<'_>, request: KeepAlive) -> Result<Register
         .tables
         .routes
         .write()
-        .renew(&request.address, is_own, Instant::now());
+        .renew(&request.address, is_own, monotonic_now());
     renewed.ok_or_else(|| Refusal::new(code::QUERY_NOT_FOUND, "the broker is not registered"))
 }
 

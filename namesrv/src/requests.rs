@@ -23,6 +23,7 @@ fn rows() -> Vec<Row> {
         row::<UnregisterBroker>              (Replicate,  handlers::unregister),
         for_controller::<ReportReplica>      (Replicate),
         for_controller::<CallRaft>           (Replicate),
+        for_controller::<CommandControllers> (Administer),
 
         row::<GetClusterInfo>                (Administer, handlers::cluster_info),
         row::<ListTopics>                    (Administer, handlers::topics),

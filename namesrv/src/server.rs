@@ -4,9 +4,10 @@ use std::convert::Infallible;
 use std::io;
 use std::net::SocketAddr;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use retrorocket_remoting::net::{self, Handler, Limits, Peer, Server};
+use retrorocket_remoting::net::{Handler, Limits, Network, Peer, Server};
+use retrorocket_service::clock::monotonic_now;
 use retrorocket_service::host::affordable_connections;
 use retrorocket_service::tasks::{Failure, Supervisor, Task};
 
@@ -32,6 +33,7 @@ pub struct NameServer {
 impl NameServer {
     /// This needs a multi-threaded runtime.
     pub fn start(
+        network: &Network,
         settings: NameServerSettings,
         open_controller: OpenController,
     ) -> io::Result<Self> {
@@ -39,7 +41,7 @@ impl NameServer {
             routes: Default::default(),
             kv: Kv::load(settings.kv_path.clone())?,
         });
-        let listener = net::bind(settings.bind_address, settings.port)?;
+        let listener = network.listen(settings.bind_address, settings.port)?;
         let address = listener.local_addr()?;
         let server = Server::new(Limits {
             connections: settings.max_connections as usize,
@@ -86,14 +88,14 @@ impl NameServer {
 
 async fn expire_for_ever(tables: Arc<Tables>) -> Infallible {
     loop {
-        let before = Instant::now();
+        let before = monotonic_now();
         tokio::time::sleep(EXPIRY_INTERVAL).await;
         // If this process was itself frozen, the brokers' renewals are still waiting to be read.
-        let was_frozen = before.elapsed() >= EXPIRY_INTERVAL * 2;
+        let was_frozen = monotonic_now() - before >= EXPIRY_INTERVAL * 2;
         if was_frozen {
             continue;
         }
-        let silent = tables.routes.write().expire(Instant::now());
+        let silent = tables.routes.write().expire(monotonic_now());
         for connection in silent {
             connection.close();
         }

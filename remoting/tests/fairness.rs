@@ -70,7 +70,9 @@ fn a_connection_with_a_backlog_of_large_replies_gives_way_to_another() {
         heavy_count: Arc::default(),
         light_client: light.clone(),
     };
-    runtime.spawn(Server::new(LIMITS).serve(listener, move |_| Some(work.clone())));
+    runtime.spawn(
+        Server::new(LIMITS).serve(net::Listener::Tcp(listener), move |_| Some(work.clone())),
+    );
     let reader = std::thread::spawn(move || {
         heavy
             .read_exact(&mut vec![0; HEAVY_REQUESTS * LARGE_REPLY_BYTES])
@@ -114,7 +116,11 @@ fn a_saturated_handler_is_polled_again_when_its_replies_have_left() {
     let _inside = runtime.enter();
     let listener = net::bind(Some(Ipv4Addr::LOCALHOST.into()), 0).unwrap();
     let mut client = TcpStream::connect(listener.local_addr().unwrap()).unwrap();
-    runtime.spawn(Server::new(LIMITS).serve(listener, |_| Some(Backlog { replies: REPLIES })));
+    runtime.spawn(
+        Server::new(LIMITS).serve(net::Listener::Tcp(listener), |_| {
+            Some(Backlog { replies: REPLIES })
+        }),
+    );
     let deadline = Instant::now() + PATIENCE;
     for _ in 0..REPLIES {
         client.read_exact(&mut vec![0; LARGE_REPLY_BYTES]).unwrap();

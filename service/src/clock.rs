@@ -6,18 +6,37 @@ use std::time::{Duration, Instant};
 use parking_lot::Mutex;
 use retrorocket_message::UnixMillis;
 
-/// The system's clock by default. Clones of a fake one share its time.
+/// The monotonic time, as the runtime's timers see it. That is the system's, unless a simulation
+/// drives the runtime.
+#[inline]
+pub fn monotonic_now() -> Instant {
+    tokio::time::Instant::now().into_std()
+}
+
+/// What stands in for the system's clock.
+pub trait TimeSource: Send + Sync {
+    fn now(&self) -> Instant;
+    fn wall_time(&self) -> UnixMillis;
+}
+
+/// The system's clock by default.
 #[derive(Clone, Default)]
 pub struct Clock {
-    fake: Option<FakeClock>,
+    source: Option<Arc<dyn TimeSource>>,
 }
 
 impl Clock {
+    pub fn of(source: Arc<dyn TimeSource>) -> Self {
+        Self {
+            source: Some(source),
+        }
+    }
+
     /// The monotonic time, for leases, deadlines and intervals.
     #[inline]
     pub fn now(&self) -> Instant {
-        match &self.fake {
-            Some(fake) => fake.0.lock().monotonic,
+        match &self.source {
+            Some(source) => source.now(),
             None => Instant::now(),
         }
     }
@@ -25,8 +44,8 @@ impl Clock {
     /// The wall clock's time, for what is stored or shown.
     #[inline]
     pub fn wall_time(&self) -> UnixMillis {
-        match &self.fake {
-            Some(fake) => fake.0.lock().wall,
+        match &self.source {
+            Some(source) => source.wall_time(),
             None => UnixMillis::now(),
         }
     }
@@ -45,7 +64,7 @@ struct FakeTime {
     wall: UnixMillis,
 }
 
-/// Stands still until it is moved.
+/// Stands still until it is moved. Clones share its time.
 #[derive(Clone)]
 pub struct FakeClock(Arc<Mutex<FakeTime>>);
 
@@ -58,11 +77,19 @@ impl Default for FakeClock {
     }
 }
 
+impl TimeSource for FakeClock {
+    fn now(&self) -> Instant {
+        self.0.lock().monotonic
+    }
+
+    fn wall_time(&self) -> UnixMillis {
+        self.0.lock().wall
+    }
+}
+
 impl FakeClock {
     pub fn clock(&self) -> Clock {
-        Clock {
-            fake: Some(self.clone()),
-        }
+        Clock::of(Arc::new(self.clone()))
     }
 
     pub fn advance(&self, duration: Duration) {

@@ -101,6 +101,16 @@ pub fn blocking<T>(work: impl FnOnce() -> T) -> T {
     result.expect("the work has run")
 }
 
+/// Runs work that may wait for the disk on another thread, while this task's worker goes on. A
+/// single-threaded runtime runs it in place, which keeps a simulation in order.
+pub async fn on_thread<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
+    if Handle::current().runtime_flavor() == RuntimeFlavor::CurrentThread {
+        return work();
+    }
+    let joined = tokio::task::spawn_blocking(work).await;
+    joined.expect("the work neither panics nor outlives its runtime")
+}
+
 fn run_blocking(work: &mut dyn FnMut()) {
     let runtime = Handle::try_current();
     if runtime.is_ok_and(|runtime| runtime.runtime_flavor() == RuntimeFlavor::MultiThread) {

@@ -5,14 +5,21 @@ use std::sync::Arc;
 
 use retrorocket_store::{Config, Store};
 
-use crate::consume::Membership;
+use crate::consume::{Corrections, Membership};
 use crate::restart::SavedClients;
-use crate::state::{DelayProgress, Groups, Locks, Offsets, Tables, Topics};
+use crate::role::CurrentRole;
+use crate::state::{
+    Cuts, DelayProgress, Groups, Locks, Offsets, QueueStarts, SharedSettings, Tables, Topics,
+    fold_offset_journal,
+};
 use crate::stats::Stats;
 
 pub struct Maintenance {
     pub(crate) store: Arc<Store>,
     pub(crate) tables: Arc<Tables>,
+    pub(crate) role: Arc<CurrentRole>,
+    pub(crate) cuts: Arc<Cuts>,
+    pub(crate) corrections: Arc<Corrections>,
     pub(crate) locks: Arc<Locks>,
     pub(crate) membership: Arc<Membership>,
     pub(crate) stats: Arc<Stats>,
@@ -22,8 +29,16 @@ impl Maintenance {
     /// Drops what has expired.
     pub fn sweep(&self) {
         self.membership.expire();
-        self.locks.expire();
         self.stats.check_date();
+        let role = self.role.get();
+        // A replica does not see renewals, so only its master can tell that a lease has ended.
+        if role.owns_tables() {
+            self.locks.expire();
+        }
+        if role.is_leader() {
+            self.cuts.grow_older();
+        }
+        self.corrections.expire();
     }
 
     /// Saves the groups' members and locks. Call this while the clients are still connected.
@@ -39,23 +54,27 @@ impl Maintenance {
 
     /// Saves every table, and closes the store even if one of them fails.
     pub fn close(&self) -> io::Result<()> {
-        let saved = self.tables.save();
+        let saved = self.tables.close();
         self.store.close().and(saved)
     }
 }
 
-/// Reads a store's topics, groups and offsets, and changes nothing.
+/// Reads a store's tables, and changes nothing.
 pub fn check_metadata(config: &Config) -> io::Result<()> {
     Topics::load(config, Arc::default())?;
     Groups::load(config)?;
     Offsets::read_file(config)?;
     DelayProgress::read_file(config)?;
+    QueueStarts::read_file(config)?;
+    Cuts::read_file(config)?;
+    SharedSettings::read_file(config)?;
     Ok(())
 }
 
 /// Writes what only the journals hold into the files that Java reads. The broker must be stopped.
 pub fn fold_journals(config: &Config) -> io::Result<()> {
     check_metadata(config)?;
+    fold_offset_journal(config)?;
     Topics::load(config, Arc::default())?.table().save()?;
     Groups::load(config)?.table().save()
 }

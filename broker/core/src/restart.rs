@@ -30,7 +30,7 @@ impl SavedClients {
     /// Reads the file and removes it, since after a crash it would be out of date. A damaged file
     /// costs only a rebalance, so it does not stop the broker.
     pub(crate) fn take(config: &Config) -> io::Result<Self> {
-        let saved: Self = match load_json(&path(config)) {
+        let mut saved: Self = match load_json(&path(config)) {
             Ok(saved) => saved.unwrap_or_default(),
             Err(error) => {
                 tracing::warn!(%error, "cannot load the saved members and locks");
@@ -39,7 +39,10 @@ impl SavedClients {
         };
         config.disk.remove(&path(config))?;
         let is_recent = config.clock.wall_time().duration_since(saved.time) < MAX_AGE;
-        Ok(if is_recent { saved } else { Self::default() })
+        if !is_recent {
+            saved.members.clear();
+        }
+        Ok(saved)
     }
 
     pub(crate) fn save(&self, config: &Config) -> io::Result<()> {

@@ -6,9 +6,9 @@ use std::sync::Arc;
 use retrorocket_store::Store;
 
 use crate::delivery::{CheckBack, DelayedMessages};
-use crate::role::{Corrections, CurrentRole, Follower, Quorum, Role, Term};
+use crate::role::{CurrentRole, Follower, Quorum, Role, Term};
 use crate::settings::LiveSettings;
-use crate::state::{Grace, Members, Tables};
+use crate::state::{Cuts, Grace, Locks, Members, Offsets, Tables};
 use crate::table::Promotion;
 
 pub struct Terms {
@@ -16,6 +16,9 @@ pub struct Terms {
     pub(crate) settings: Arc<LiveSettings>,
     pub(crate) role: Arc<CurrentRole>,
     pub(crate) tables: Arc<Tables>,
+    pub(crate) cuts: Arc<Cuts>,
+    pub(crate) offsets: Arc<Offsets>,
+    pub(crate) locks: Arc<Locks>,
     pub(crate) members: Arc<Members>,
     pub(crate) grace: Arc<Grace>,
     pub(crate) delayed_messages: Arc<DelayedMessages>,
@@ -25,15 +28,19 @@ impl Terms {
     /// Takes writes from now on. This may wait for the disk.
     pub fn lead(&self, quorum: Quorum, promotion: Promotion) -> io::Result<Arc<Term>> {
         self.store.lead(quorum.epoch())?;
+        // The cuts come first, while it is still known which offsets were committed here.
+        self.cuts.begin_term(promotion)?;
+        if let Some(age) = self.cuts.age() {
+            self.offsets
+                .lower_unreported(|topic, queue_id| self.cuts.of_queue(topic, queue_id));
+            self.locks.refuse_after_loss(age);
+        }
         self.tables.on_promotion(promotion)?;
         if promotion != Promotion::Start {
             // Some clients may not have sent this replica a heartbeat yet.
             self.grace.begin();
         }
-        let now = self.store.config().clock.now();
-        let corrections =
-            (promotion == Promotion::LossyElection).then(|| Corrections::begin(&self.store, now));
-        let term = Arc::new(Term::new(quorum, self.store.clone(), corrections));
+        let term = Arc::new(Term::new(quorum, self.store.clone()));
         self.role.set(Role::Leader(term.clone()));
         Ok(term)
     }

@@ -17,7 +17,7 @@ use retrorocket_message::tags::TagFilter;
 use retrorocket_message::{QueueId, QueueOffset, StoreId, UnixMillis};
 use retrorocket_service::clock::FakeClock;
 use retrorocket_service::settings::file;
-use retrorocket_store::{AppendError, Config, ReadLimits, ReadMode, Store};
+use retrorocket_store::{AppendError, Config, ReadLimits, ReadMode, Store, Tuning};
 use tempfile::TempDir;
 
 use crate::link::{ClientLink, ConnectionId, OffsetReset, Unreachable};
@@ -204,6 +204,8 @@ pub(crate) struct TestCore {
     /// The connection that sends come from.
     pub(crate) producer: Arc<FakeLink>,
     history: Mutex<History>,
+    /// What the broker's file would say.
+    first_settings: BrokerSettings,
     folder: Folder,
 }
 
@@ -255,17 +257,17 @@ impl TestCore {
             time,
             producer: FakeLink::new(),
             history: Mutex::default(),
+            first_settings: settings,
             folder,
         }
     }
 
     /// Stops cleanly and starts again.
     pub(crate) fn restart(self) -> Self {
-        let settings = BrokerSettings::clone(&self.settings.get());
         self.maintenance.save_clients().unwrap();
         self.maintenance.close().unwrap();
         drop(self.core);
-        Self::open(settings, self.folder, self.time)
+        Self::open(self.first_settings, self.folder, self.time)
     }
 
     pub(crate) fn elect(&self, promotion: Promotion) -> Elected {
@@ -293,6 +295,30 @@ impl TestCore {
             in_sync,
             store: self.store.clone(),
             other,
+        }
+    }
+
+    /// Elects this replica, which may lack messages that others had.
+    pub(crate) fn elect_with_loss(&self) -> Elected {
+        let shared_end = self.store.log().end();
+        self.elect(Promotion::LossyElection { shared_end })
+    }
+
+    /// Has retention delete every message that has been sent so far.
+    pub(crate) fn expire_all_sent(&self) {
+        let end = self.store.log().end();
+        let filler = NewMessage {
+            topic: "Filler",
+            ..message(&[0; 40_000])
+        };
+        self.store.tune(Tuning {
+            force_ratio: Some(-1.0),
+            ..Tuning::default()
+        });
+        while self.store.log().start() < end {
+            self.send_message(NewMessage { ..filler }).unwrap();
+            self.store.checkpoint().unwrap();
+            self.store.delete_expired().unwrap();
         }
     }
 

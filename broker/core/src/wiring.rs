@@ -8,7 +8,7 @@ use std::sync::Arc;
 use retrorocket_store::Store;
 
 use crate::admin::{Findings, GroupAdmin, Progress, Resets, SettingsAdmin, TopicAdmin};
-use crate::consume::{DiskReaders, Lookup, Membership, Positions, Reader, Selectors};
+use crate::consume::{Corrections, DiskReaders, Lookup, Membership, Positions, Reader, Selectors};
 use crate::delivery::{DelayedMessages, Retries, Transactions};
 use crate::events::RouteEvents;
 use crate::maintenance::Maintenance;
@@ -17,8 +17,8 @@ use crate::restart::SavedClients;
 use crate::role::{CurrentRole, Follower, Slaves};
 use crate::settings::{BrokerSettings, LiveSettings};
 use crate::state::{
-    DelayProgress, Deletions, FilterClasses, FilterServers, Grace, Groups, Locks, Members, Offsets,
-    Tables, Topics,
+    Cuts, DelayProgress, Deletions, FilterClasses, FilterServers, Grace, Groups, Locks, Members,
+    Offsets, QueueStarts, SharedSettings, Tables, Topics,
 };
 use crate::stats::Stats;
 use crate::terms::Terms;
@@ -51,7 +51,10 @@ pub struct State {
     pub delay_progress: Arc<DelayProgress>,
     pub deletions: Arc<Deletions>,
     pub locks: Arc<Locks>,
-    /// The six above, as replication sees them.
+    pub queue_starts: Arc<QueueStarts>,
+    pub cuts: Arc<Cuts>,
+    pub shared_settings: Arc<SharedSettings>,
+    /// The tables above, as replication sees them.
     pub tables: Arc<Tables>,
 
     pub members: Arc<Members>,
@@ -86,13 +89,28 @@ impl Core {
         host: SocketAddrV4,
     ) -> io::Result<Self> {
         store.tune(settings.store_tuning());
-        store.check_space()?;
         let clock = store.config().clock.clone();
         let events = Arc::new(RouteEvents::default());
         let stats = Arc::new(Stats::new(clock.clone()));
+        let on_change = {
+            let store = store.clone();
+            let events = events.clone();
+            move |settings: &BrokerSettings| {
+                store.tune(settings.store_tuning());
+                events.broker_changed();
+            }
+        };
+        let settings = Arc::new(LiveSettings::new(
+            settings,
+            settings_file,
+            clock.clone(),
+            Box::new(on_change),
+        ));
+        store.check_space()?;
         let state = State::load(&store, &settings, &events, &stats)?;
         let shared = Shared {
-            settings: LiveSettings::new(settings, settings_file, clock.clone()).into(),
+            settings,
+            corrections: Corrections::new(state.cuts.clone(), state.offsets.clone()).into(),
             role: CurrentRole::new(Follower::Replica { id: None }, events.clone(), clock).into(),
             appender: Appender {
                 store: store.clone(),
@@ -128,7 +146,7 @@ impl Core {
 impl State {
     fn load(
         store: &Arc<Store>,
-        settings: &BrokerSettings,
+        settings: &Arc<LiveSettings>,
         events: &Arc<RouteEvents>,
         stats: &Arc<Stats>,
     ) -> io::Result<Self> {
@@ -140,6 +158,9 @@ impl State {
         let offsets = Arc::new(Offsets::load(store.clone())?);
         let delay_progress = Arc::new(DelayProgress::load(store.clone())?);
         let locks = Arc::new(Locks::restore(saved.locks, clock.clone()));
+        let queue_starts = Arc::new(QueueStarts::load(store.clone())?);
+        let cuts = Arc::new(Cuts::load(store.clone())?);
+        let shared_settings = Arc::new(SharedSettings::load(config, settings.clone())?);
         let filter_classes = Arc::new(FilterClasses::load(config));
 
         let forget_topic = {
@@ -152,12 +173,16 @@ impl State {
         };
         let deletions = Arc::new(Deletions::new(store.clone(), Box::new(forget_topic)));
 
-        // A deletion goes before the table that may hold the topic's next life.
+        // A deletion goes before the table that may hold the topic's next life, and a queue's start
+        // before the offsets that are measured against it.
         let tables = Tables::new(vec![
             deletions.clone(),
             topics.table(),
             groups.table(),
+            shared_settings.clone(),
+            cuts.clone(),
             locks.clone(),
+            queue_starts.clone(),
             offsets.clone(),
             delay_progress.clone(),
         ]);
@@ -168,7 +193,7 @@ impl State {
         if has_run_before {
             grace.begin();
         }
-        topics.add_built_in(settings);
+        topics.add_built_in(&settings.get());
         groups.add_built_in();
 
         Ok(Self {
@@ -178,6 +203,9 @@ impl State {
             delay_progress,
             deletions,
             locks,
+            queue_starts,
+            cuts,
+            shared_settings,
             tables: tables.into(),
             members: Members::new(clock.clone()).into(),
             filter_classes,
@@ -195,6 +223,7 @@ struct Shared {
     role: Arc<CurrentRole>,
     stats: Arc<Stats>,
     appender: Arc<Appender>,
+    corrections: Arc<Corrections>,
     state: State,
 }
 
@@ -220,6 +249,7 @@ impl Shared {
             topics: state.topics.clone(),
             groups: state.groups.clone(),
             offsets: state.offsets.clone(),
+            corrections: self.corrections.clone(),
             filter_classes: state.filter_classes.clone(),
             selectors: Selectors {
                 members: state.members.clone(),
@@ -245,6 +275,7 @@ impl Shared {
             topics: state.topics.clone(),
             groups: state.groups.clone(),
             offsets: state.offsets.clone(),
+            corrections: self.corrections.clone(),
         };
         let lookup = Lookup {
             store: self.store.clone(),
@@ -283,6 +314,7 @@ impl Shared {
                 store: self.store.clone(),
                 topics: state.topics.clone(),
                 deletions: state.deletions.clone(),
+                queue_starts: state.queue_starts.clone(),
                 tables: state.tables.clone(),
             },
             groups: GroupAdmin {
@@ -305,6 +337,7 @@ impl Shared {
             findings: Findings {
                 store: self.store.clone(),
                 reader: consume.reader.clone(),
+                cuts: state.cuts.clone(),
                 members: state.members.clone(),
                 filter_classes: state.filter_classes.clone(),
                 filter_servers: state.filter_servers.clone(),
@@ -312,7 +345,7 @@ impl Shared {
             settings: SettingsAdmin {
                 settings: self.settings.clone(),
                 store: self.store.clone(),
-                events: self.events.clone(),
+                shared: state.shared_settings.clone(),
             },
         }
     }
@@ -330,6 +363,9 @@ impl Shared {
             role: self.role.clone(),
             tables: self.state.tables.clone(),
             members: self.state.members.clone(),
+            cuts: self.state.cuts.clone(),
+            offsets: self.state.offsets.clone(),
+            locks: self.state.locks.clone(),
             grace: self.state.grace.clone(),
             delayed_messages: delayed_messages.into(),
         }
@@ -340,6 +376,9 @@ impl Shared {
             store: self.store.clone(),
             tables: self.state.tables.clone(),
             locks: self.state.locks.clone(),
+            role: self.role.clone(),
+            cuts: self.state.cuts.clone(),
+            corrections: self.corrections.clone(),
             membership: consume.membership.clone(),
             stats: self.stats.clone(),
         }

@@ -33,9 +33,9 @@ impl NameServerLink {
         first_try: TaskTrackerToken,
     ) -> Self {
         Self {
+            pool: Pool::on(&registrar.network),
             registrar,
             address,
-            pool: Pool::default(),
             first_try: Some(first_try),
         }
     }

@@ -13,7 +13,7 @@ use retrorocket_core::state::{FilterServers, Topics};
 use retrorocket_message::UnixMillis;
 use retrorocket_message::flags::Permission;
 use retrorocket_remoting::bodies::{self, DataVersion, TopicTable};
-use retrorocket_remoting::net::{Exchange, Peer};
+use retrorocket_remoting::net::{Exchange, Network, Peer};
 use retrorocket_remoting::requests::{RegisterBroker, Registered, UnregisterBroker};
 use retrorocket_service::warn_throttled;
 use tokio::sync::watch;
@@ -26,6 +26,7 @@ const LEASE_MILLIS: i64 = 8000;
 pub(crate) struct Registrar {
     pub(super) settings: Arc<LiveSettings>,
     pub(super) role: Arc<CurrentRole>,
+    pub(super) network: Network,
     topics: Arc<Topics>,
     filter_servers: Arc<FilterServers>,
     known_master: Arc<KnownMaster>,
@@ -37,12 +38,13 @@ pub(crate) struct Registrar {
 }
 
 impl Registrar {
-    pub(crate) fn new(core: &Core, known_master: Arc<KnownMaster>) -> Arc<Self> {
+    pub(crate) fn new(core: &Core, network: &Network, known_master: Arc<KnownMaster>) -> Arc<Self> {
         let registrar = Arc::new(Self {
             settings: core.settings.clone(),
             role: core.role.clone(),
             topics: core.state.topics.clone(),
             filter_servers: core.state.filter_servers.clone(),
+            network: network.clone(),
             known_master,
             registered: Mutex::default(),
             changed: watch::Sender::default(),

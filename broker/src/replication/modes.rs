@@ -9,10 +9,10 @@ use retrorocket_core::Core;
 use retrorocket_core::role::Slaves;
 use retrorocket_core::settings::{BrokerSettings, LiveSettings};
 use retrorocket_failover::Roster;
+use retrorocket_remoting::net::{Listener, Network, Socket};
 use retrorocket_service::tasks::Task;
 use retrorocket_service::wake::wait_until;
-use retrorocket_store::Store;
-use tokio::net::{TcpListener, TcpStream};
+use retrorocket_store::{Config, Store, needs_repair, repair};
 
 use super::failover::{self, Failover, HandoverError};
 use super::health::Health;
@@ -47,11 +47,31 @@ impl Replication {
         Ok(())
     }
 
+    /// Under failover, damage does not stop a start. The replica drops the damaged records, keeping
+    /// a copy, and then refills from its master.
+    pub(crate) fn open_store(settings: &BrokerSettings, config: Config) -> io::Result<Store> {
+        match Store::open(config.clone()) {
+            Err(error) if settings.has_failover && needs_repair(&error) => {
+                tracing::warn!(
+                    cause = %error,
+                    "repairing the store, which then refills from another replica"
+                );
+                repair(config.clone(), &mut |_, _| {})?;
+                Store::open(config)
+            }
+            result => result,
+        }
+    }
+
     /// Gives the core the role that it starts with. This may wait for the disk.
-    pub(crate) fn open(core: &Core, known_master: Arc<KnownMaster>) -> io::Result<Self> {
+    pub(crate) fn open(
+        core: &Core,
+        network: &Network,
+        known_master: Arc<KnownMaster>,
+    ) -> io::Result<Self> {
         let health = Arc::new(Health::default());
         let mode = if core.settings.get().has_failover {
-            Mode::Failover(Failover::open(core, health.clone())?)
+            Mode::Failover(Failover::open(core, network, health.clone())?)
         } else {
             failover::forget_history(&core.store)?;
             Mode::Plain(Plain::open(core, health.clone(), known_master)?)
@@ -66,7 +86,7 @@ impl Replication {
     }
 
     /// Lets followers connect.
-    pub(crate) fn start_serving(self: &Arc<Self>, port: TcpListener) -> Task {
+    pub(crate) fn start_serving(self: &Arc<Self>, port: Listener) -> Task {
         let this = self.clone();
         let feed = move |socket, address| Box::pin(this.clone().feed(socket, address)) as _;
         let accept =
@@ -77,7 +97,7 @@ impl Replication {
             .spawn("accepting of followers", accept)
     }
 
-    async fn feed(self: Arc<Self>, socket: TcpStream, address: SocketAddr) {
+    async fn feed(self: Arc<Self>, socket: Socket, address: SocketAddr) {
         match &self.mode {
             Mode::Plain(plain) => plain.feed(socket, address).await,
             Mode::Failover(failover) => failover.feed(socket, address).await,
@@ -97,6 +117,20 @@ impl Replication {
     /// Why this broker is not copying, or why it last turned a follower away.
     pub(crate) fn trouble(&self) -> Option<String> {
         self.health.trouble()
+    }
+
+    /// What is wrong with replication, a sentence each.
+    pub(crate) fn findings(&self) -> Vec<String> {
+        let mut findings = Vec::from_iter(self.trouble());
+        if let Ok(failover) = self.failover() {
+            findings.extend(failover.differing_settings());
+        }
+        findings
+    }
+
+    /// Under failover, the client address of the master, if that is another replica.
+    pub(crate) fn other_master(&self) -> Option<String> {
+        self.failover().ok()?.other_master()
     }
 
     /// Why this replica could not stand in for another just now.

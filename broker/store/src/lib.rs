@@ -5,9 +5,10 @@
 //! checkpoint says how far they are safe. Each part owns its fields and locks. [`Store`] only puts
 //! their steps in order, with one file in `operations/` for each kind of work.
 //!
-//! Locks nest in this order: a deletion's fence; checkpointing or the search for transactions; the index's files;
-//! draining the queues; syncing the log; the log's writer; open transactions or tombstones; the
-//! backlogs of queues and index; the table of queues; a queue's files; a queue's state.
+//! Locks nest in this order: a deletion's fence; checkpointing or the search for transactions; the
+//! index's files; draining the queues; syncing the log; the log's writer; open transactions or
+//! tombstones; the backlogs of queues and index; the table of queues; a queue's files; a queue's
+//! state.
 //!
 //! This crate is internal: its API may change in any release.
 #![doc(hidden)]

@@ -44,7 +44,9 @@ pub(crate) fn serve(address: &str) -> Result<()> {
         });
         let listener = net::bind(Some(address.ip()), address.port())?;
         println!("The floor boot success.");
-        server.serve(listener, |_| Some(Floor::new())).await;
+        server
+            .serve(net::Listener::Tcp(listener), |_| Some(Floor::new()))
+            .await;
         Ok(())
     })
 }

@@ -44,7 +44,7 @@ pub(crate) fn routes(name_servers: &str, address: SocketAddr, mode: Mode) -> Res
         .timeout(REQUEST_TIMEOUT)
         .connect_later()?;
     let console = Console {
-        cluster: Cluster::new(client),
+        cluster: Cluster::new(client, name_servers),
         guard: Guard::new(address, mode)?,
         history: Mutex::default(),
         render_permits: Arc::new(Semaphore::new(PAGES_AT_ONCE)),

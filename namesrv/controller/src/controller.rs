@@ -8,26 +8,25 @@ use std::sync::Arc;
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use openraft::async_runtime::WatchReceiver;
-use openraft::{BasicNode, Config, SnapshotPolicy};
-use retrorocket_remoting::net::{Handler, Peer};
+use openraft::{Config, SnapshotPolicy};
+use retrorocket_remoting::net::{Handler, Network, Peer};
 use retrorocket_service::metrics::Page;
 use retrorocket_service::tasks::{Failure, Supervisor, Task};
 
 use crate::database::Database;
 use crate::decider::Decider;
 use crate::gate::{Gate, Stage};
-use crate::network::{Link, LocalNode, Network};
+use crate::network::{LocalNode, Peers};
+use crate::peers::{Addresses, Member, node_id};
 use crate::raft_log::RaftLog;
 use crate::rejoin::rejoin;
 use crate::rosters::{Raft, Rosters};
 use crate::session::Session;
-use crate::types::node_id;
 
 /// Clones share one controller.
 #[derive(Clone)]
 pub struct Controller {
     node: Arc<LocalNode>,
-    decider: Arc<Decider>,
     rosters: Rosters,
     supervisor: Supervisor,
     task: Arc<Task>,
@@ -40,14 +39,16 @@ impl Controller {
     /// The future is boxed so that Raft is compiled in this crate alone, and not again in each
     /// crate that awaits it.
     pub fn start<'a>(
+        network: Network,
         folder: &'a Path,
         own_name: &'a str,
         peers: &'a BTreeMap<String, String>,
     ) -> BoxFuture<'a, io::Result<Self>> {
-        Self::open_and_join(folder, own_name, peers).boxed()
+        Self::open_and_join(network, folder, own_name, peers).boxed()
     }
 
     async fn open_and_join(
+        network: Network,
         folder: &Path,
         own_name: &str,
         peers: &BTreeMap<String, String>,
@@ -55,53 +56,51 @@ impl Controller {
         let database = Database::open(folder)?;
         let rosters = Rosters::load(database.clone())?;
         let log = RaftLog { database };
-        let members: BTreeMap<u64, BasicNode> = peers
-            .keys()
-            .map(|name| (node_id(name), BasicNode::new(name)))
-            .collect();
-        let voters = rosters.voters();
-        if !voters.is_empty() && !voters.iter().eq(members.keys()) {
-            return Err(io::Error::other(format!(
-                "{} belongs to a controller with other peers. Restore controllerDLegerPeers, or \
-                 empty this folder on every name server while all replicas are running",
-                folder.display()
-            )));
+        let is_refilling = log.is_refilling()?;
+        let addresses = Addresses(peers.clone());
+        if !is_refilling {
+            check_members(
+                folder,
+                &addresses,
+                &addresses.members(&rosters.membership()),
+            )?;
         }
 
         let own_id = node_id(own_name);
-        let network = Network::new(peers);
-        let others: Vec<Link> = members
-            .keys()
-            .filter(|id| **id != own_id)
-            .map(|id| network.link(*id))
-            .collect();
-        let is_refilling = log.is_refilling()?;
+        let peers = Peers::new(&network, addresses);
         let config = Config {
             enable_elect: !is_refilling,
             ..raft_config()
         };
-        let raft = Raft::new(own_id, config.into(), network, log.clone(), rosters.clone())
-            .await
-            .map_err(io::Error::other)?;
+        let raft = Raft::new(
+            own_id,
+            config.into(),
+            peers.clone(),
+            log.clone(),
+            rosters.clone(),
+        )
+        .await
+        .map_err(io::Error::other)?;
         let decider = Arc::new(Decider::new(raft.clone(), rosters.clone()));
         let gate = Gate::new(if is_refilling {
             Stage::Asking
         } else {
             Stage::Member
         });
-        let node = Arc::new(LocalNode { raft, log, gate });
+        let node = Arc::new(LocalNode {
+            id: own_id,
+            peers,
+            decider,
+            raft,
+            log,
+            gate,
+        });
 
         let supervisor = Supervisor::default();
-        let work = Work {
-            node: node.clone(),
-            decider: decider.clone(),
-            others,
-            members,
-        };
+        let work = Work { node: node.clone() };
         let task = supervisor.spawn("controller", work.run(supervisor.clone()));
         Ok(Self {
             node,
-            decider,
             rosters,
             supervisor,
             task: task.into(),
@@ -112,7 +111,6 @@ impl Controller {
     pub fn session(&self, peer: &Peer) -> Box<dyn Handler> {
         Box::new(Session::new(
             self.node.clone(),
-            self.decider.clone(),
             self.rosters.clone(),
             peer.id(),
         ))
@@ -162,6 +160,30 @@ impl Controller {
     }
 }
 
+/// The file says who the members are, since `mqadmin` can change them. The settings only have to
+/// say where they are.
+fn check_members(folder: &Path, addresses: &Addresses, members: &[Member]) -> io::Result<()> {
+    if let Some(member) = members.iter().find(|member| member.address.is_empty()) {
+        return Err(io::Error::other(format!(
+            "{} belongs to a controller with other peers, among them {}. Put that back into \
+             controllerDLegerPeers until `mqadmin removeController` has removed it, or empty this \
+             folder",
+            folder.display(),
+            member.name
+        )));
+    }
+    for name in addresses.0.keys() {
+        if !members.is_empty() && members.iter().all(|member| member.name != *name) {
+            tracing::warn!(
+                name,
+                "controllerDLegerPeers names a controller that is no member; add it with `mqadmin \
+                 addController`, or take it out"
+            );
+        }
+    }
+    Ok(())
+}
+
 fn raft_config() -> Config {
     Config {
         heartbeat_interval: 200,
@@ -179,9 +201,6 @@ fn raft_config() -> Config {
 /// What the controller's one task needs.
 struct Work {
     node: Arc<LocalNode>,
-    decider: Arc<Decider>,
-    others: Vec<Link>,
-    members: BTreeMap<u64, BasicNode>,
 }
 
 impl Work {
@@ -199,9 +218,9 @@ impl Work {
 
     async fn take_part(&self) -> io::Result<()> {
         if self.node.log.is_refilling()? {
-            rejoin(&self.node, &self.others, self.members.clone()).await?;
+            rejoin(&self.node).await?;
         }
-        match self.decider.decide_for_ever().await {}
+        match self.node.decider.decide_for_ever().await {}
     }
 }
 

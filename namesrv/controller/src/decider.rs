@@ -1,12 +1,13 @@
 //! Keeping the replicas' reports, and having Raft commit what the electors make of them.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::convert::Infallible;
 use std::time::{Duration, Instant};
 
 use openraft::ReadPolicy;
 use parking_lot::Mutex;
-use retrorocket_failover::{Elector, Report};
+use retrorocket_failover::{Advice, Elector, ForgetError, Report, Roster};
+use retrorocket_service::clock::monotonic_now;
 use tokio::sync::Notify;
 use tokio::time::timeout;
 
@@ -48,15 +49,79 @@ impl Decider {
         connection: u64,
     ) -> Result<(), TooManyNames> {
         let mut electors = self.electors.lock();
+        let now = monotonic_now();
         if electors.len() >= MAX_NAMES && !electors.contains_key(name) {
-            return Err(TooManyNames);
+            // A name that was forgotten has no roster any more.
+            electors.retain(|name, elector| {
+                self.rosters.get(name).version > 0 || elector.living_replicas(now).next().is_some()
+            });
+            if electors.len() >= MAX_NAMES {
+                return Err(TooManyNames);
+            }
         }
-        let now = Instant::now();
         let elector = electors
             .entry(name.into())
             .or_insert_with(|| Elector::new(now));
-        elector.receive(report, connection, now);
+        elector.receive(report, connection, &self.rosters.get(name), now);
         Ok(())
+    }
+
+    /// Returns none unless this controller is the leader.
+    pub(crate) fn advise(
+        &self,
+        name: &str,
+        report: &Report,
+        reported_at: Instant,
+        roster: &Roster,
+    ) -> Option<Advice> {
+        let electors = self.electors.lock();
+        let elector = electors.get(name).filter(|_| self.raft.is_leader())?;
+        Some(elector.advise(report, reported_at, roster, monotonic_now()))
+    }
+
+    /// The client addresses of the replicas that report here, of all broker names.
+    pub(crate) fn living_replicas(&self) -> BTreeSet<String> {
+        let electors = self.electors.lock();
+        let living = electors
+            .values()
+            .flat_map(|elector| elector.living_replicas(monotonic_now()));
+        living.map(String::from).collect()
+    }
+
+    pub(crate) fn without_replica(
+        &self,
+        name: &str,
+        address: &str,
+        accepts_loss: bool,
+    ) -> Result<Replacement, ForgetError> {
+        let now = monotonic_now();
+        let electors = self.electors.lock();
+        let unheard = Elector::new(now);
+        let elector = electors.get(name).unwrap_or(&unheard);
+        Ok(Replacement {
+            name: name.into(),
+            roster: elector.without_replica(&self.rosters.get(name), address, accepts_loss, now)?,
+            forgets: false,
+        })
+    }
+
+    /// Returns none if the name is unknown.
+    pub(crate) fn without_broker(&self, name: &str) -> Result<Option<Replacement>, ForgetError> {
+        if let Some(elector) = self.electors.lock().get(name)
+            && let Some(address) = elector.living_replicas(monotonic_now()).next()
+        {
+            return Err(ForgetError::Running(address.into()));
+        }
+        let version = self.rosters.get(name).version;
+        let replacement = Replacement {
+            name: name.into(),
+            roster: Roster {
+                version: version + 1,
+                ..Roster::default()
+            },
+            forgets: true,
+        };
+        Ok((version > 0).then_some(replacement))
     }
 
     pub(crate) fn disconnect(&self, connection: u64) {
@@ -72,10 +137,10 @@ impl Decider {
     }
 
     pub(crate) async fn decide_for_ever(&self) -> Infallible {
-        let mut last_tick = Instant::now();
+        let mut last_tick = monotonic_now();
         loop {
             _ = timeout(TICK, self.hurry.notified()).await;
-            let now = Instant::now();
+            let now = monotonic_now();
             if now - last_tick > FROZEN_AFTER {
                 for elector in self.electors.lock().values_mut() {
                     elector.resume_after_freeze(now);
@@ -102,6 +167,7 @@ impl Decider {
                 replacements.push(Replacement {
                     name: name.clone(),
                     roster,
+                    forgets: false,
                 });
             }
         }

@@ -22,6 +22,12 @@ pub(crate) struct Progress {
     last_log_id: Option<LogIdOf<Types>>,
     /// Its disk was empty, and it has not caught up since.
     is_refilling: bool,
+    /// How many controllers vote, as far as it knows. The first release does not say.
+    #[serde(default)]
+    pub(crate) voters: usize,
+    /// A majority has just confirmed it as the leader, and the controller that asks has no vote.
+    #[serde(default)]
+    pub(crate) leads_without_asker: bool,
 }
 
 impl Progress {
@@ -30,6 +36,7 @@ impl Progress {
             vote: log.vote()?,
             last_log_id: log.last_log_id()?,
             is_refilling: log.is_refilling()?,
+            ..Self::default()
         })
     }
 
@@ -38,7 +45,7 @@ impl Progress {
     }
 
     /// Entry 0 is the list of members, which each founder writes for itself.
-    fn has_seen_a_leader(&self) -> bool {
+    pub(crate) fn has_seen_a_leader(&self) -> bool {
         self.last_log_id.is_some_and(|id| id.index > 0)
     }
 }
@@ -54,6 +61,14 @@ pub(crate) enum Entrance {
 
 /// Returns none while too few of the other controllers have answered.
 pub(crate) fn choose_entrance(answers: &[Progress], controllers: usize) -> Option<Entrance> {
+    // A controller that is yet to be added has made no promise that counts.
+    if let Some(leader) = answers.iter().find(|answer| answer.leads_without_asker) {
+        return Some(Entrance::Refill(*leader));
+    }
+    let controllers = answers
+        .iter()
+        .map(|answer| answer.voters)
+        .fold(controllers, usize::max);
     let have_all_answered = answers.len() + 1 == controllers;
     if have_all_answered && !answers.iter().any(Progress::has_seen_a_leader) {
         return Some(Entrance::Found);
@@ -126,6 +141,8 @@ mod tests {
         vote: None,
         last_log_id: None,
         is_refilling: true,
+        voters: 0,
+        leads_without_asker: false,
     };
 
     fn intact(term: u64, index: u64) -> Progress {
@@ -133,6 +150,7 @@ mod tests {
             vote: Some(Vote::new_committed(term, 1)),
             last_log_id: Some(log_id::<Types>(term, 1, index)),
             is_refilling: false,
+            ..Progress::default()
         }
     }
 

@@ -1,9 +1,11 @@
 //! Raft's calls, as JSON over the name servers' own port.
 
-use std::collections::BTreeMap;
+use std::collections::BTreeSet;
+use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
+use openraft::async_runtime::WatchReceiver;
 use openraft::errors::{RPCError, ReplicationClosed, StreamingError, Unreachable};
 use openraft::network::v2::RaftNetworkV2;
 use openraft::network::{RPCOption, RaftNetworkFactory};
@@ -11,18 +13,20 @@ use openraft::raft::{
     AppendEntriesRequest, AppendEntriesResponse, SnapshotResponse, VoteRequest, VoteResponse,
 };
 use openraft::type_config::alias::{SnapshotMetaOf, SnapshotOf, VoteOf};
-use openraft::{BasicNode, Snapshot};
+use openraft::{BasicNode, ReadPolicy, Snapshot};
 use retrorocket_remoting::code::Refusal;
-use retrorocket_remoting::net::Pool;
+use retrorocket_remoting::net::{Network, Pool};
 use retrorocket_remoting::requests::CallRaft;
 use retrorocket_service::warn_throttled;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
+use crate::decider::Decider;
 use crate::gate::{Gate, Progress};
+use crate::peers::{Addresses, Member};
 use crate::raft_log::RaftLog;
 use crate::rosters::Raft;
-use crate::types::{RosterTable, Types, node_id};
+use crate::types::{RosterTable, Types};
 
 /// A call that times out closes its connection, so Raft's own, shorter limits are not used for
 /// that.
@@ -36,16 +40,66 @@ enum Call {
     Snapshot(VoteOf<Types>, SnapshotMetaOf<Types>, RosterTable),
     /// A controller whose disk is empty asks this.
     Progress,
+    /// Like `Progress`, from the controller with this id.
+    ProgressFor(u64),
+    /// The leader asks this of a controller that it is about to add.
+    Introduction,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Introduction {
+    pub(crate) id: u64,
+    /// It holds nothing of any cluster.
+    pub(crate) is_empty: bool,
+    pub(crate) living_replicas: BTreeSet<String>,
 }
 
 /// This controller, as the others call it.
 pub(crate) struct LocalNode {
+    pub(crate) id: u64,
+    pub(crate) peers: Peers,
+    pub(crate) decider: Arc<Decider>,
     pub(crate) raft: Raft,
     pub(crate) log: RaftLog,
     pub(crate) gate: Gate,
 }
 
 impl LocalNode {
+    pub(crate) fn members(&self) -> Vec<Member> {
+        let membership = self
+            .raft
+            .metrics()
+            .borrow_watched()
+            .membership_config
+            .clone();
+        self.peers.addresses.members(membership.membership())
+    }
+
+    async fn progress_for(&self, asker: u64) -> io::Result<Progress> {
+        let is_leader = self
+            .raft
+            .ensure_linearizable(ReadPolicy::ReadIndex)
+            .await
+            .is_ok();
+        let voters: Vec<Member> = self
+            .members()
+            .into_iter()
+            .filter(|member| member.votes)
+            .collect();
+        let mut progress = Progress::of(&self.log)?;
+        progress.voters = voters.len();
+        progress.leads_without_asker = is_leader && voters.iter().all(|voter| voter.id != asker);
+        Ok(progress)
+    }
+
+    fn introduction(&self) -> io::Result<Introduction> {
+        Ok(Introduction {
+            id: self.id,
+            is_empty: !Progress::of(&self.log)?.has_seen_a_leader(),
+            living_replicas: self.decider.living_replicas(),
+        })
+    }
+
     pub(crate) async fn answer(&self, call: &[u8]) -> Result<Vec<u8>, Refusal> {
         let call = serde_json::from_slice(call).map_err(Refusal::system)?;
         if !self.admits(&call) {
@@ -55,6 +109,8 @@ impl LocalNode {
         }
         match call {
             Call::Progress => encode(Progress::of(&self.log)),
+            Call::ProgressFor(asker) => encode(self.progress_for(asker).await),
+            Call::Introduction => encode(self.introduction()),
             Call::Append(request) => encode(self.raft.append_entries(request).await),
             Call::PreVote(request) => encode(self.raft.pre_vote(request).await),
             Call::Vote(request) => encode(self.raft.vote(request).await),
@@ -72,7 +128,7 @@ impl LocalNode {
                 self.gate.admits_leader(vote)
             }
             Call::PreVote(request) | Call::Vote(request) => self.gate.admits_candidate(request),
-            Call::Progress => true,
+            Call::Progress | Call::ProgressFor(_) | Call::Introduction => true,
         }
     }
 }
@@ -81,37 +137,34 @@ fn encode(result: Result<impl Serialize, impl ToString>) -> Result<Vec<u8>, Refu
     serde_json::to_vec(&result.map_err(Refusal::system)?).map_err(Refusal::system)
 }
 
-/// Addresses come from the settings and not from Raft's log, so a controller can move.
-pub(crate) struct Network {
-    addresses: BTreeMap<u64, String>,
+/// The other controllers. Clones share the connections.
+#[derive(Clone)]
+pub(crate) struct Peers {
+    pub(crate) addresses: Addresses,
     pool: Arc<Pool>,
 }
 
-impl Network {
-    /// `peers` has the controllers' addresses by their names.
-    pub(crate) fn new(peers: &BTreeMap<String, String>) -> Self {
-        let addresses = peers
-            .iter()
-            .map(|(name, address)| (node_id(name), address.clone()));
+impl Peers {
+    pub(crate) fn new(network: &Network, addresses: Addresses) -> Self {
         Self {
-            addresses: addresses.collect(),
-            pool: Arc::default(),
+            addresses,
+            pool: Pool::on(network).into(),
         }
     }
 
-    pub(crate) fn link(&self, target: u64) -> Link {
+    pub(crate) fn link_to(&self, address: &str) -> Link {
         Link {
-            address: self.addresses.get(&target).cloned().unwrap_or_default(),
+            address: address.into(),
             pool: self.pool.clone(),
         }
     }
 }
 
-impl RaftNetworkFactory<Types> for Network {
+impl RaftNetworkFactory<Types> for Peers {
     type Network = Link;
 
-    async fn new_client(&mut self, target: u64, _: &BasicNode) -> Link {
-        self.link(target)
+    async fn new_client(&mut self, target: u64, node: &BasicNode) -> Link {
+        self.link_to(&self.addresses.member(target, node).address)
     }
 }
 
@@ -125,6 +178,18 @@ impl Link {
     /// Returns none if that controller does not answer.
     pub(crate) async fn progress(&self) -> Option<Progress> {
         self.call(Call::Progress, MIN_TIMEOUT).await.ok()
+    }
+
+    /// The first release does not know this call, and a leader without a majority is slow with it.
+    pub(crate) async fn progress_for(&self, asker: u64) -> Option<Progress> {
+        match self.call(Call::ProgressFor(asker), MIN_TIMEOUT).await {
+            Ok(progress) => Some(progress),
+            Err(_) => self.progress().await,
+        }
+    }
+
+    pub(crate) async fn introduction(&self) -> Option<Introduction> {
+        self.call(Call::Introduction, MIN_TIMEOUT).await.ok()
     }
 
     async fn call<T: DeserializeOwned>(

@@ -1,12 +1,11 @@
 //! The rosters that Raft has agreed on, which are its state machine.
 
-use std::collections::BTreeSet;
 use std::io;
 
 use futures_util::{Stream, TryStreamExt};
 use openraft::storage::{EntryResponder, RaftStateMachine};
 use openraft::type_config::alias::{LogIdOf, SnapshotMetaOf, SnapshotOf, StoredMembershipOf};
-use openraft::{EntryPayload, RaftSnapshotBuilder, Snapshot};
+use openraft::{BasicNode, EntryPayload, Membership, RaftSnapshotBuilder, Snapshot};
 use retrorocket_failover::Roster;
 use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
@@ -23,11 +22,24 @@ struct State {
 }
 
 impl State {
-    fn replace(&mut self, Replacement { name, roster }: Replacement) {
-        let known = self.rosters.entry(name.clone()).or_default();
-        if roster.version != known.version + 1 {
-            return;
+    /// Returns whether the replacement applied.
+    fn replace(
+        &mut self,
+        Replacement {
+            name,
+            roster,
+            forgets,
+        }: Replacement,
+    ) -> bool {
+        if roster.version != self.rosters.get(&name).map_or(0, |known| known.version) + 1 {
+            return false;
         }
+        if forgets {
+            tracing::info!(broker = name, "a broker name was forgotten");
+            self.rosters.remove(&name);
+            return true;
+        }
+        let known = self.rosters.entry(name.clone()).or_default();
         if roster.epoch != known.epoch || roster.in_sync != known.in_sync {
             let address = |store| roster.address_of(store).unwrap_or("a lost store");
             let in_sync: Vec<&str> = roster.in_sync.iter().copied().map(address).collect();
@@ -40,6 +52,7 @@ impl State {
             );
         }
         *known = roster;
+        true
     }
 
     fn into_snapshot(self) -> SnapshotOf<Types, RosterTable> {
@@ -87,15 +100,14 @@ impl Rosters {
         _ = self.state.subscribe().wait_for(is_other).await;
     }
 
-    /// The controllers that this file was made for. A new file has none.
-    pub(crate) fn voters(&self) -> BTreeSet<u64> {
+    /// The controllers, as far as the log has been applied. A new file has none.
+    pub(crate) fn membership(&self) -> Membership<u64, BasicNode> {
         self.state
             .borrow()
             .meta
             .last_membership
             .membership()
-            .voter_ids()
-            .collect()
+            .clone()
     }
 }
 
@@ -129,21 +141,22 @@ impl RaftStateMachine<Types> for Rosters {
         let mut responders = Vec::new();
         while let Some((entry, responder)) = entries.try_next().await? {
             state.meta.last_log_id = Some(entry.log_id);
+            let mut has_applied = true;
             match entry.payload {
-                EntryPayload::Normal(replacement) => state.replace(replacement),
+                EntryPayload::Normal(replacement) => has_applied = state.replace(replacement),
                 EntryPayload::Membership(members) => {
                     state.meta.last_membership =
                         StoredMembershipOf::<Types>::new(Some(entry.log_id), members);
                 }
                 EntryPayload::Blank => {}
             }
-            responders.extend(responder);
+            responders.extend(responder.map(|responder| (responder, has_applied)));
         }
         self.database
             .write(vec![Change::put(key::STATE, &state)?])?;
         self.state.send_replace(state);
-        for responder in responders {
-            responder.send(());
+        for (responder, has_applied) in responders {
+            responder.send(has_applied);
         }
         Ok(())
     }

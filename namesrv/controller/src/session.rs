@@ -1,18 +1,21 @@
-//! One connection's requests: a replica's reports, or another controller's calls.
+//! One connection's requests: a replica's reports, another controller's calls, or an operator's
+//! commands.
 
 use std::sync::Arc;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
-use retrorocket_failover::Report;
+use retrorocket_failover::{Addendum, Report, Roster};
 use retrorocket_remoting::code::Refusal;
 use retrorocket_remoting::frame::{Frame, ReplyTo};
 use retrorocket_remoting::net::{Handler, Replies};
-use retrorocket_remoting::requests::{CallRaft, ReportReplica};
+use retrorocket_remoting::requests::{CallRaft, CommandControllers, ReportReplica};
 use retrorocket_remoting::typed::{Decode, Request};
+use retrorocket_service::clock::monotonic_now;
+use serde::Serialize;
 use tokio::task::JoinSet;
 
-use crate::decider::Decider;
+use crate::commands::Commands;
 use crate::network::LocalNode;
 use crate::rosters::Rosters;
 
@@ -27,9 +30,16 @@ struct Answer {
     result: Result<Vec<u8>, Refusal>,
 }
 
+#[derive(Serialize)]
+struct ReplyToReport {
+    #[serde(flatten)]
+    roster: Roster,
+    #[serde(flatten)]
+    addendum: Addendum,
+}
+
 pub(crate) struct Session {
     node: Arc<LocalNode>,
-    decider: Arc<Decider>,
     rosters: Rosters,
     connection: u64,
     has_reported: bool,
@@ -37,15 +47,9 @@ pub(crate) struct Session {
 }
 
 impl Session {
-    pub(crate) fn new(
-        node: Arc<LocalNode>,
-        decider: Arc<Decider>,
-        rosters: Rosters,
-        connection: u64,
-    ) -> Self {
+    pub(crate) fn new(node: Arc<LocalNode>, rosters: Rosters, connection: u64) -> Self {
         Self {
             node,
-            decider,
             rosters,
             connection,
             has_reported: false,
@@ -67,15 +71,18 @@ impl Session {
         let report: Report = serde_json::from_slice(&body)
             .map_err(|error| Refusal::system(format!("the report is malformed: {error}")))?;
         let is_urgent = !self.has_reported || report.proposal.is_some();
-        self.decider
-            .receive(&name, report, self.connection)
+        let reported_at = monotonic_now();
+        self.node
+            .decider
+            .receive(&name, report.clone(), self.connection)
             .map_err(Refusal::system)?;
         self.has_reported = true;
         if is_urgent {
-            self.decider.hurry();
+            self.node.decider.hurry();
         }
 
         let rosters = self.rosters.clone();
+        let decider = self.node.decider.clone();
         let reply_to = frame.reply_to();
         self.answers.spawn(async move {
             _ = tokio::time::timeout(
@@ -83,10 +90,33 @@ impl Session {
                 rosters.wait_for_other_version(&name, known_version as u64),
             )
             .await;
+            let roster = rosters.get(&name);
+            let advice = decider.advise(&name, &report, reported_at, &roster);
+            let reply = ReplyToReport {
+                roster,
+                addendum: Addendum { advice },
+            };
             Answer {
                 reply_to,
-                result: serde_json::to_vec(&rosters.get(&name)).map_err(Refusal::system),
+                result: serde_json::to_vec(&reply).map_err(Refusal::system),
             }
+        });
+        Ok(())
+    }
+
+    fn take_command(&mut self, frame: &Frame<'_>) -> Result<(), Refusal> {
+        let request = CommandControllers::decode(frame)?;
+        let command = serde_json::from_slice(&request.body)
+            .map_err(|error| Refusal::system(format!("the command is malformed: {error}")))?;
+        let commands = Commands {
+            node: self.node.clone(),
+        };
+        let reply_to = frame.reply_to();
+        self.answers.spawn(async move {
+            let outcome = commands.run(command).await.map_err(Refusal::system);
+            let result =
+                outcome.and_then(|outcome| serde_json::to_vec(&outcome).map_err(Refusal::system));
+            Answer { reply_to, result }
         });
         Ok(())
     }
@@ -110,6 +140,7 @@ impl Handler for Session {
         let taken = match frame.code {
             ReportReplica::CODE => self.take_report(frame),
             CallRaft::CODE => self.take_raft_call(frame),
+            CommandControllers::CODE => self.take_command(frame),
             other => Err(Refusal::unsupported(other)),
         };
         if let Err(refusal) = taken {
@@ -133,7 +164,7 @@ impl Handler for Session {
 impl Drop for Session {
     fn drop(&mut self) {
         if self.has_reported {
-            self.decider.disconnect(self.connection);
+            self.node.decider.disconnect(self.connection);
         }
     }
 }

@@ -11,6 +11,9 @@ use serde::{Deserialize, Serialize};
 pub(crate) struct Replacement {
     pub(crate) name: String,
     pub(crate) roster: Roster,
+    /// The name is dropped, so only the roster's version counts.
+    #[serde(default)]
+    pub(crate) forgets: bool,
 }
 
 impl fmt::Display for Replacement {
@@ -19,12 +22,8 @@ impl fmt::Display for Replacement {
     }
 }
 
-openraft::declare_raft_types!(pub(crate) Types: D = Replacement, R = ());
+// An entry is answered with whether it applied.
+openraft::declare_raft_types!(pub(crate) Types: D = Replacement, R = bool);
 
 /// By broker name.
 pub(crate) type RosterTable = BTreeMap<String, Roster>;
-
-/// A controller's id in Raft follows from its name in `controllerDLegerPeers`.
-pub(crate) fn node_id(name: &str) -> u64 {
-    crc32fast::hash(name.as_bytes()).into()
-}

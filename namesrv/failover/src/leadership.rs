@@ -259,8 +259,8 @@ impl Leadership {
     }
 
     /// Stops waiting for followers that have fallen behind and are no members. Then returns the
-    /// in-sync set that the controller should be asked for, if that is not the present one. The same
-    /// set is proposed until a later roster arrives.
+    /// in-sync set that the controller should be asked for, if that is not the present one. The
+    /// same set is proposed until a later roster arrives.
     pub fn propose(&mut self, now: Instant) -> Option<Proposal> {
         for follower in self.followers.values_mut() {
             follower.is_awaited &= follower.keeps_up(now);

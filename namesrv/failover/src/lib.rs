@@ -12,9 +12,10 @@ mod history;
 mod leadership;
 mod report;
 mod roster;
+mod situation;
 
-pub use elector::Elector;
+pub use elector::{Elector, ForgetError};
 pub use history::History;
 pub use leadership::{Leadership, Link, Position, Verdict};
-pub use report::{Proposal, Report, RosterChange};
+pub use report::{Addendum, Advice, Proposal, Report, RosterChange, Vacancy};
 pub use roster::{Duty, Replica, Roster, RunId};

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::num::NonZeroU64;
 
-use retrorocket_message::{Epoch, StoreId};
+use retrorocket_message::{Epoch, LogOffset, StoreId};
 use serde::{Deserialize, Serialize};
 
 use crate::history::History;
@@ -32,6 +32,9 @@ pub struct Roster {
     pub eligible: BTreeSet<StoreId>,
     /// A member that is not listed here has been replaced by another store at its address.
     pub replicas: BTreeMap<StoreId, Replica>,
+    /// For the latest epochs, a log offset that the epoch did not begin before.
+    #[serde(default)]
+    pub epoch_starts: BTreeMap<Epoch, LogOffset>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -43,6 +46,9 @@ pub struct Replica {
     pub address: String,
     /// The address of its replication port.
     pub stream_address: String,
+    /// Its latest run. A run is listed before it acknowledges anything, so a store that does not
+    /// know this one is out of date. The first release lists none.
+    pub run: Option<RunId>,
 }
 
 /// What a roster tells one replica to do.
@@ -65,7 +71,7 @@ impl Roster {
 
     /// A replica never goes back to an epoch before the last one in its log's `history`.
     pub fn duty(&self, store: StoreId, run: RunId, history: &History) -> Duty {
-        if !self.has_had_election() || self.epoch < history.epoch() {
+        if !self.has_had_election() || self.epoch < history.epoch() || !self.lists(store, run) {
             Duty::Wait
         } else if self.master != store {
             Duty::Follow(self.master)
@@ -74,6 +80,21 @@ impl Roster {
         } else {
             Duty::Wait
         }
+    }
+
+    pub fn lists(&self, store: StoreId, run: RunId) -> bool {
+        let replica = self.replicas.get(&store);
+        replica.is_some_and(|replica| replica.run.is_none_or(|listed| listed == run))
+    }
+
+    /// How far the log of this epoch's master, with its `history` and `end`, agrees with those of
+    /// the masters that it has missed.
+    pub fn shared_end(&self, history: &History, end: LogOffset) -> LogOffset {
+        let missed = self
+            .epoch_starts
+            .iter()
+            .filter(|(epoch, _)| history.epoch() < **epoch && **epoch < self.epoch);
+        missed.map(|(_, start)| *start).fold(end, LogOffset::min)
     }
 
     /// The client address of a store, or none if another store has replaced it there.

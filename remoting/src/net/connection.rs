@@ -12,11 +12,11 @@ use std::time::Duration;
 
 use retrorocket_service::warn_throttled;
 use tokio::io::AsyncWrite;
-use tokio::net::TcpStream;
 use tokio::time::{Instant, Sleep};
 
 use super::budget::{Budget, Charge};
 use super::handler::{Handler, Replies};
+use super::network::Socket;
 use super::peer::Peer;
 use crate::frame::{self, Frame, FrameError};
 
@@ -59,7 +59,7 @@ enum Leftover {
 }
 
 pub(super) struct Connection {
-    stream: TcpStream,
+    stream: Socket,
     peer: Peer,
     handler: Box<dyn Handler>,
     input: Vec<u8>,
@@ -79,14 +79,12 @@ pub(super) struct Connection {
 
 impl Connection {
     pub(super) fn new(
-        stream: TcpStream,
+        stream: Socket,
         peer: Peer,
         handler: Box<dyn Handler>,
         budget: Arc<Budget>,
         idle_limit: Duration,
     ) -> Self {
-        // This fails only on a socket that is already broken, which the first read reports.
-        _ = stream.set_nodelay(true);
         Self {
             stream,
             peer,
@@ -206,7 +204,9 @@ impl Connection {
             return Ok(false);
         }
         // No buffer is made for a peer that has nothing to say.
-        if self.stream.poll_read_ready(cx)?.is_pending() {
+        if let Socket::Left(tcp) = &self.stream
+            && tcp.poll_read_ready(cx)?.is_pending()
+        {
             return Ok(false);
         }
         let room = if is_rationed {

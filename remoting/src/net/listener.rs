@@ -1,12 +1,10 @@
 //! Accepting connections, and owning their tasks. A panic in one closes only that connection.
 
-use std::io;
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::net::SocketAddr;
 use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
 use retrorocket_service::warn_throttled;
-use tokio::net::{TcpListener, TcpSocket, TcpStream};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 use tracing::Instrument;
@@ -14,14 +12,13 @@ use tracing::Instrument;
 use super::budget::Budget;
 use super::connection::Connection;
 use super::handler::Handler;
+use super::network::{Listener, Socket};
 use super::peer::Peer;
 
 /// Bounds the buffers of all of a server's connections together.
 const BUFFER_BUDGET_BYTES: usize = 128 << 20;
 /// Bounds the requests that a server has queued for one client.
 const OUTBOX_BYTES: usize = 256 << 10;
-const ACCEPT_BACKLOG: u32 = 4096;
-const ACCEPT_RETRY_PAUSE: Duration = Duration::from_millis(100);
 /// Stands for no idle limit. A much longer time would overflow an `Instant`.
 const NEVER: Duration = Duration::from_secs(u32::MAX as u64);
 
@@ -36,54 +33,6 @@ pub struct Limits {
     pub affordable_connections: usize,
     /// Zero means that an idle connection is never closed.
     pub idle: Duration,
-}
-
-/// Listens on one address, or on all if none is given. The error names the address.
-pub fn bind(address: Option<IpAddr>, port: u16) -> io::Result<TcpListener> {
-    // Like Java, serve both families where the host has both.
-    if address.is_none()
-        && let Ok(listener) = listen_on(Ipv6Addr::UNSPECIFIED.into(), port)
-    {
-        return Ok(listener);
-    }
-    let ip = address.unwrap_or(Ipv4Addr::UNSPECIFIED.into());
-    listen_on(ip, port).map_err(|error| {
-        io::Error::new(
-            error.kind(),
-            format!("cannot listen on {ip}:{port}: {error}"),
-        )
-    })
-}
-
-fn listen_on(ip: IpAddr, port: u16) -> io::Result<TcpListener> {
-    let socket = if ip.is_ipv4() {
-        TcpSocket::new_v4()?
-    } else {
-        TcpSocket::new_v6()?
-    };
-    if ip == Ipv6Addr::UNSPECIFIED {
-        socket2::SockRef::from(&socket).set_only_v6(false)?;
-    }
-    socket.set_reuseaddr(true)?;
-    socket.bind(SocketAddr::new(ip, port))?;
-    socket.listen(ACCEPT_BACKLOG)
-}
-
-/// The next connection, and its peer's address with IPv4 in its plain form. A failure, such as
-/// running out of descriptors, is logged and waited out.
-pub async fn accept(listener: &TcpListener) -> (TcpStream, SocketAddr) {
-    loop {
-        match listener.accept().await {
-            Ok((stream, peer)) => {
-                return (
-                    stream,
-                    SocketAddr::new(peer.ip().to_canonical(), peer.port()),
-                );
-            }
-            Err(error) => warn_throttled!(%error, "cannot accept a connection"),
-        }
-        tokio::time::sleep(ACCEPT_RETRY_PAUSE).await;
-    }
 }
 
 /// Makes the handler of a new connection, or none to drop the connection.
@@ -120,7 +69,7 @@ impl Server {
     /// `open` makes each connection's handler, or none to drop the connection.
     pub fn serve<H: Handler, F: Fn(&Peer) -> Option<H> + Send + Sync + 'static>(
         &self,
-        listener: TcpListener,
+        listener: Listener,
         open: F,
     ) -> impl Future<Output = ()> + Send + use<H, F> {
         let open: Box<Open> = Box::new(move |peer| Some(Box::new(open(peer)?)));
@@ -128,10 +77,10 @@ impl Server {
             .track_future(self.clone().accept_all(listener, open))
     }
 
-    async fn accept_all(self, listener: TcpListener, open: Box<Open>) {
+    async fn accept_all(self, mut listener: Listener, open: Box<Open>) {
         while let Some((stream, address)) = self
             .stop_accepting
-            .run_until_cancelled(accept(&listener))
+            .run_until_cancelled(listener.accept())
             .await
         {
             if !self.has_room_for(address) {
@@ -164,7 +113,7 @@ impl Server {
         true
     }
 
-    fn start(&self, stream: TcpStream, peer: Peer, handler: Box<dyn Handler>) {
+    fn start(&self, stream: Socket, peer: Peer, handler: Box<dyn Handler>) {
         // The span has the highest level, so that it names the peer whichever level is logged.
         let span = tracing::error_span!("connection", peer = %peer.address());
         let connection = Connection::new(

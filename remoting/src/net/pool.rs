@@ -7,13 +7,13 @@ use std::time::Duration;
 
 use futures_util::future::BoxFuture;
 use parking_lot::Mutex;
-use tokio::net::TcpStream;
 use tokio::sync::OnceCell;
 use tracing::Instrument;
 
 use super::budget::Budget;
 use super::connection::Connection;
 use super::handler::{Handler, NoRequests};
+use super::network::Network;
 use super::peer::{CallError, Peer};
 use crate::typed::Request;
 
@@ -45,6 +45,7 @@ pub struct Pool {
     attempts: Mutex<HashMap<String, Arc<Attempt>>>,
     open: Box<Open>,
     budget: Arc<Budget>,
+    network: Network,
 }
 
 impl Default for Pool {
@@ -60,7 +61,15 @@ impl Pool {
             attempts: Mutex::default(),
             open: Box::new(move |peer| Box::new(open(peer))),
             budget: Budget::new(usize::MAX),
+            network: Network::default(),
         }
+    }
+
+    /// A pool on a network that may be simulated, whose servers send no requests back.
+    pub fn on(network: &Network) -> Self {
+        let mut pool = Self::default();
+        pool.network = network.clone();
+        pool
     }
 
     /// The connection to `address`, if one is open.
@@ -133,8 +142,9 @@ impl Pool {
                 "an address is written host:port",
             ));
         }
-        let stream = tokio::time::timeout(CONNECT_TIMEOUT, TcpStream::connect(address)).await??;
-        let peer = Peer::new(stream.peer_addr()?, OUTBOX_BYTES);
+        let (stream, address) =
+            tokio::time::timeout(CONNECT_TIMEOUT, self.network.connect(address)).await??;
+        let peer = Peer::new(address, OUTBOX_BYTES);
         let handler = (self.open)(&peer);
         let connection = Connection::new(
             stream,

@@ -51,6 +51,8 @@ messages! {
     } + Vec<u8> => 9006 -> Vec<u8>;
     /// Between controllers.
     CallRaft {} + Vec<u8> => 9007 -> Vec<u8>;
+    /// From an operator. Command and outcome are JSON.
+    CommandControllers {} + Vec<u8> => 9011 -> Vec<u8>;
 
     GetRoute { topic: String = "topic" } => 105 -> Route;
     GetClusterInfo {} => 106 -> ClusterInfo;

@@ -31,6 +31,8 @@ bitflags::bitflags! {
         const OURS = 8;
         /// The default depends on the host, so the description states it.
         const DETECTED = 16;
+        /// It governs messages, so under failover all replicas of a broker name should agree on it.
+        const SHARED = 32;
     }
 }
 
@@ -138,6 +140,9 @@ fn reference_row(key: &str, flags: Flags, default: &str, meaning: &str) -> Strin
     let mut notes = Vec::new();
     if flags.contains(Flags::LIVE) {
         notes.push("live");
+    }
+    if flags.contains(Flags::SHARED) {
+        notes.push("shared");
     }
     if flags.contains(Flags::OURS) {
         notes.push("new");

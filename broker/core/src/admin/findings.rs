@@ -7,13 +7,14 @@ use retrorocket_store::Store;
 use crate::consume::Reader;
 use crate::role::Role;
 use crate::settings::BrokerSettings;
-use crate::state::{FilterClasses, FilterServers, Members};
+use crate::state::{CUTS_LAST, Cuts, FilterClasses, FilterServers, Members};
 
 const MAX_ABOUT_CLIENTS: usize = 200;
 
 pub struct Findings {
     pub(crate) store: Arc<Store>,
     pub(crate) reader: Arc<Reader>,
+    pub(crate) cuts: Arc<Cuts>,
     pub(crate) members: Arc<Members>,
     pub(crate) filter_classes: Arc<FilterClasses>,
     pub(crate) filter_servers: Arc<FilterServers>,
@@ -30,10 +31,22 @@ impl Findings {
                 .map(String::from),
         );
 
+        findings.extend(self.about_loss().filter(|_| role.is_leader()));
         let mut about_clients = self.about_filter_classes(settings);
         about_clients.extend(self.members.findings());
         findings.extend(about_clients.into_iter().take(MAX_ABOUT_CLIENTS));
         findings
+    }
+
+    fn about_loss(&self) -> Option<String> {
+        let age = self.cuts.age()?;
+        Some(format!(
+            "{} s ago a master was elected that may lack messages. What another replica still had \
+             is in its retrorocket/dropped/. For {} s more, consumers that connect are sent back \
+             and repeat messages",
+            age.as_secs(),
+            CUTS_LAST.saturating_sub(age).as_secs()
+        ))
     }
 
     /// Only the classes of groups that are online hold up anything.

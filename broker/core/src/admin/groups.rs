@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use crate::state::{FilterClasses, Groups, Offsets};
 use crate::stats::Stats;
-use crate::table::CatalogError;
+use crate::table::{CatalogError, Table};
 
 /// What becomes of a deleted group's offsets.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -28,6 +28,7 @@ impl GroupAdmin {
         self.filter_classes.forget_group(group);
         if offsets == OffsetsOnDelete::Delete {
             self.offsets.forget_group(group);
+            self.offsets.save().map_err(CatalogError::Unsaved)?;
         }
         Ok(())
     }

@@ -10,7 +10,8 @@ use retrorocket_store::Store;
 
 use crate::role::Role;
 use crate::settings::BrokerSettings;
-use crate::state::{Deletions, Tables, TopicError, Topics};
+use crate::state::{Deletions, QueueStarts, Tables, TopicError, Topics};
+use crate::table::Table;
 
 #[derive(Debug, thiserror::Error)]
 pub enum DeleteError {
@@ -25,6 +26,7 @@ pub struct TopicAdmin {
     pub(crate) store: Arc<Store>,
     pub(crate) topics: Arc<Topics>,
     pub(crate) deletions: Arc<Deletions>,
+    pub(crate) queue_starts: Arc<QueueStarts>,
     pub(crate) tables: Arc<Tables>,
 }
 
@@ -59,6 +61,8 @@ impl TopicAdmin {
     /// A slave's log is its master's, so only the master can delete from it.
     fn delete_messages(&self, role: &Role, topic: &str) -> io::Result<()> {
         if let Some(term) = role.term() {
+            // A deletion drops expired tombstones, which may be all that holds a queue's start.
+            self.queue_starts.save()?;
             self.deletions.delete(term.epoch(), topic)?;
             tracing::info!(topic, "a topic was deleted");
         }

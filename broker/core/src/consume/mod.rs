@@ -2,6 +2,7 @@
 
 mod class_read;
 mod cold;
+mod corrections;
 mod held;
 mod lookup;
 mod membership;
@@ -14,6 +15,8 @@ mod reader;
 mod selector;
 
 pub(crate) use cold::DiskReaders;
+pub(crate) use corrections::Corrections;
+pub use corrections::QueueReader;
 pub use lookup::{Boundary, Lookup};
 pub use membership::{HeartbeatError, Membership};
 pub use positions::{CommitError, NewGroupStart, Positions};

@@ -7,7 +7,8 @@ use retrorocket_message::names::NameError;
 use retrorocket_service::tasks::blocking;
 use retrorocket_store::Store;
 
-use crate::role::{QueueReader, Role};
+use super::corrections::{Corrections, QueueReader};
+use crate::role::Role;
 use crate::settings::BrokerSettings;
 use crate::state::{Groups, Offsets, OffsetsFull, Topics};
 
@@ -34,6 +35,7 @@ pub struct Positions {
     pub(crate) topics: Arc<Topics>,
     pub(crate) groups: Arc<Groups>,
     pub(crate) offsets: Arc<Offsets>,
+    pub(crate) corrections: Arc<Corrections>,
 }
 
 impl Positions {
@@ -58,7 +60,11 @@ impl Positions {
         }
         match role.term() {
             Some(term) => {
-                let offset = offset.map(|offset| term.correct(reader, offset).unwrap_or(offset));
+                let offset = offset.map(|offset| {
+                    self.corrections
+                        .correct(term, reader, offset)
+                        .unwrap_or(offset)
+                });
                 self.offsets.set(topic, group, queue_id, offset)?;
             }
             None => self
@@ -82,10 +88,11 @@ impl Positions {
             queue_id,
             ..
         } = reader;
-        if let Some(term) = role.term() {
-            term.mark_informed(reader);
-        }
         let committed = self.offsets.get(topic, group, queue_id);
+        // A new group has read nothing that could have been lost, and may start where it likes.
+        if let Some(term) = role.term().filter(|_| committed.is_none()) {
+            self.corrections.believe(term, reader);
+        }
         if committed.is_some() || if_new == NewGroupStart::Undecided {
             return committed;
         }

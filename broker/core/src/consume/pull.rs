@@ -10,8 +10,8 @@ use retrorocket_message::tags::TagFilter;
 use retrorocket_message::{QueueId, QueueOffset};
 use retrorocket_store::{Queue, ReadError};
 
+use super::corrections::QueueReader;
 use crate::link::ConnectionId;
-use crate::role::QueueReader;
 use crate::state::{GroupError, OffsetsFull};
 
 #[derive(Clone, Copy)]

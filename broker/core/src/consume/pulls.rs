@@ -424,21 +424,45 @@ mod tests {
     }
 
     #[tokio::test]
-    async fn after_a_lossy_election_a_consumer_is_sent_back_to_the_cut_once() {
+    async fn a_consumer_is_sent_back_to_a_cut_until_it_obeys_whoever_is_master() {
         let core = TestCore::follower("");
         core.elect(Promotion::Election);
         core.send("kept").unwrap();
         core.terms.follow(Follower::Replica { id: None });
-        let elected = core.elect(Promotion::LossyElection);
+        core.elect_with_loss();
         core.send("new").unwrap();
         core.send("newer").unwrap();
-        elected.acknowledge_all();
+        let core = core.restart();
+        core.elect(Promotion::Election).acknowledge_all();
 
         let mut consumer = Consumer::new(&core);
-        let reply = consumer.pull(from(2)).unwrap().unwrap();
-        assert_eq!(reply.status, PullStatus::Moved(OutOfRange::PastEnd));
-        assert_eq!(reply.next_offset.get(), 1);
+        for _ in 0..2 {
+            let reply = consumer.pull(from(2)).unwrap().unwrap();
+            assert_eq!(reply.status, PullStatus::Moved(OutOfRange::PastEnd));
+            assert_eq!(reply.next_offset.get(), 1);
+        }
+        assert_eq!(status(consumer.pull(from(1))), Some(PullStatus::Found));
         assert_eq!(status(consumer.pull(from(2))), Some(PullStatus::Found));
+    }
+
+    #[tokio::test]
+    async fn a_cut_ends_after_ten_minutes_with_a_master() {
+        let core = TestCore::follower("");
+        core.elect_with_loss();
+        core.send("new").unwrap();
+        core.send("newer").unwrap();
+        core.terms.follow(Follower::Replica { id: None });
+        core.time.advance(Duration::from_secs(3600));
+        core.maintenance.sweep();
+        core.elect(Promotion::Election).acknowledge_all();
+
+        let mut consumer = Consumer::new(&core);
+        let sent_back = PullStatus::Moved(OutOfRange::PastEnd);
+        for (seconds, expected) in [(599, sent_back), (1, PullStatus::Found)] {
+            core.time.advance(Duration::from_secs(seconds));
+            core.maintenance.sweep();
+            assert_eq!(status(consumer.pull(from(1))), Some(expected));
+        }
     }
 
     #[tokio::test]

@@ -14,6 +14,7 @@ use retrorocket_store::{Found, ReadError, ReadLimits, ReadMode, ReadStatus, Stor
 
 use super::class_read::ClassRead;
 use super::cold::DiskReaders;
+use super::corrections::Corrections;
 use super::moved_event;
 use super::pull::{
     AcceptError, OutOfRange, Pull, PullError, PullReply, PullRequest, PullStatus, Selector,
@@ -48,6 +49,7 @@ pub struct Reader {
     pub(crate) topics: Arc<Topics>,
     pub(crate) groups: Arc<Groups>,
     pub(crate) offsets: Arc<Offsets>,
+    pub(crate) corrections: Arc<Corrections>,
     pub(crate) filter_classes: Arc<FilterClasses>,
     pub(crate) selectors: Selectors,
     pub(crate) stats: Arc<Stats>,
@@ -110,7 +112,7 @@ impl Reader {
             max_bytes: request.max_bytes,
             deadline: now + hold,
         };
-        if request.commit.is_some() && role.is_leader() && correction(role, &pull).is_none() {
+        if request.commit.is_some() && role.is_leader() && self.correction(role, &pull).is_none() {
             // A pull that is refused for its subscription commits nothing.
             self.selectors.tag_filter(&pull)?;
             self.offsets
@@ -193,7 +195,7 @@ impl Reader {
             }
             Err(error) => return Err(self.note_failure(error)),
         };
-        if let Some(next) = correction(role, pull) {
+        if let Some(next) = self.correction(role, pull) {
             records.clear();
             found = Found {
                 status: ReadStatus::PastEnd,
@@ -201,6 +203,8 @@ impl Reader {
                 next,
                 ..found
             };
+        } else if let Some(term) = role.term() {
+            self.corrections.believe(term, pull.queue_reader());
         }
         match found.status {
             ReadStatus::AtEnd if may_wait => return Ok(Attempt::AwaitMessage(found.range.end)),
@@ -209,17 +213,16 @@ impl Reader {
         }
 
         let reply = reply_to(role, settings, pull, &found);
-        if let Some(term) = role.term() {
-            term.mark_informed(pull.queue_reader());
-            if let PullStatus::Moved(_) = reply.status {
-                moved_event::store(
-                    &self.appender,
-                    term,
-                    &settings.name,
-                    pull,
-                    reply.next_offset,
-                );
-            }
+        if let Some(term) = role.term()
+            && let PullStatus::Moved(_) = reply.status
+        {
+            moved_event::store(
+                &self.appender,
+                term,
+                &settings.name,
+                pull,
+                reply.next_offset,
+            );
         }
         let counts = Counts::one_call(found.count, records.len());
         self.stats
@@ -265,6 +268,13 @@ impl Reader {
         Ok(self.store.read(queue, from, &tags, limits, mode, records)?)
     }
 
+    /// Where a consumer is sent back to after a lossy election.
+    #[inline]
+    fn correction(&self, role: &Role, pull: &Pull) -> Option<QueueOffset> {
+        self.corrections
+            .correct(role.term()?, pull.queue_reader(), pull.offset?)
+    }
+
     /// Tells the operator of a failure that is the broker's and not the consumer's.
     #[cold]
     fn note_failure(&self, error: PullError) -> PullError {
@@ -276,12 +286,6 @@ impl Reader {
         }
         error
     }
-}
-
-/// Where a consumer is sent back to after a lossy election.
-#[inline]
-fn correction(role: &Role, pull: &Pull) -> Option<QueueOffset> {
-    role.term()?.correct(pull.queue_reader(), pull.offset?)
 }
 
 /// A follower may lag, so by default it does not move its consumers' offsets.

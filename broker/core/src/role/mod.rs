@@ -3,15 +3,12 @@
 //! This is the only part of the core that knows the modes: a lone master, a master with slaves, and
 //! failover. The other parts ask it what they may do.
 
-mod corrections;
 mod current;
 mod in_sync;
 mod slaves;
 mod term;
 mod value;
 
-pub(crate) use corrections::Corrections;
-pub use corrections::QueueReader;
 pub use current::{Admission, CurrentRole, Routing};
 pub use in_sync::InSync;
 pub use slaves::Slaves;

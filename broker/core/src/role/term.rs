@@ -6,12 +6,11 @@ use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 use retrorocket_failover::{Position, Verdict};
-use retrorocket_message::{Epoch, LogOffset, QueueOffset};
+use retrorocket_message::{Epoch, LogOffset};
 use retrorocket_service::tasks::{Task, abort_all};
 use retrorocket_service::wake::{Alarm, Watch};
 use retrorocket_store::{FlushPolicy, Store};
 
-use super::corrections::{Corrections, QueueReader};
 use super::in_sync::InSync;
 use super::slaves::Slaves;
 use crate::settings::BrokerSettings;
@@ -91,18 +90,16 @@ pub struct Term {
     epoch: Epoch,
     quorum: Quorum,
     store: Arc<Store>,
-    corrections: Option<Corrections>,
     /// The work that only a master does, such as delivering delayed messages.
     duties: Mutex<Vec<Task>>,
 }
 
 impl Term {
-    pub(crate) fn new(quorum: Quorum, store: Arc<Store>, corrections: Option<Corrections>) -> Self {
+    pub(crate) fn new(quorum: Quorum, store: Arc<Store>) -> Self {
         Self {
             epoch: quorum.epoch(),
             quorum,
             store,
-            corrections,
             duties: Mutex::default(),
         }
     }
@@ -147,26 +144,6 @@ impl Term {
         match &self.quorum {
             Quorum::InSync(in_sync) => in_sync.history().epoch_at(log_offset) != epoch,
             Quorum::Alone | Quorum::AnySlave(_) => false,
-        }
-    }
-
-    /// The offset that should stand in place of a consumer's own, after a lossy election.
-    #[inline]
-    pub(crate) fn correct(
-        &self,
-        reader: QueueReader<'_>,
-        offset: QueueOffset,
-    ) -> Option<QueueOffset> {
-        self.corrections
-            .as_ref()?
-            .correct(reader, offset, self.now())
-    }
-
-    /// The reader has been told an offset by this master.
-    #[inline]
-    pub(crate) fn mark_informed(&self, reader: QueueReader<'_>) {
-        if let Some(corrections) = &self.corrections {
-            corrections.mark_informed(reader, self.now());
         }
     }
 

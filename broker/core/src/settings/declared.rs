@@ -40,7 +40,7 @@ settings! {
         /// servers.
         "enableControllerMode" [OURS] has_failover: bool = "false";
         /// 4 read, 2 write. It masks every topic's permission in the routes.
-        "brokerPermission" [LIVE] permission: Bounded<0, 15> = "6";
+        "brokerPermission" [LIVE SHARED] permission: Bounded<0, 15> = "6";
         /// The client port. Replication uses the next, and later clients the one two below.
         "listenPort" [] port: u16 = "10911";
         /// Always `listenPort` + 1.
@@ -62,11 +62,11 @@ settings! {
         "fetchNamesrvAddrByAddressServer" [IMPORTANT] use_address_server: bool = "false";
 
         /// The most queues that an auto-created topic gets.
-        "defaultTopicQueueNums" [] template_queues: Bounded<1, 16_384> = "8";
+        "defaultTopicQueueNums" [SHARED] template_queues: Bounded<1, 16_384> = "8";
         /// Create a topic on its first send.
-        "autoCreateTopicEnable" [IMPORTANT] auto_create_topics: bool = "true";
+        "autoCreateTopicEnable" [IMPORTANT SHARED] auto_create_topics: bool = "true";
         /// Create a consumer group on first use.
-        "autoCreateSubscriptionGroup" [IMPORTANT LIVE] auto_create_groups: bool = "true";
+        "autoCreateSubscriptionGroup" [IMPORTANT LIVE SHARED] auto_create_groups: bool = "true";
         /// The topic named after the cluster is usable.
         "clusterTopicEnable" [] cluster_topic: bool = "true";
         /// The topic named after the broker is usable.
@@ -74,46 +74,46 @@ settings! {
         /// Provide `RMQ_SYS_TRACE_TOPIC` for later clients.
         "traceTopicEnable" [OURS] trace_topic: bool = "false";
         /// The largest record, in bytes, that a send may make.
-        "maxMessageSize" [LIVE] max_message_bytes: Bounded<128, INT_MAX> = "524288";
+        "maxMessageSize" [LIVE SHARED] max_message_bytes: Bounded<128, INT_MAX> = "524288";
         /// Delays from level 1, each a number with `s`, `m`, `h` or `d`.
-        "messageDelayLevel" [] delay_levels: DelayLevels =
+        "messageDelayLevel" [SHARED] delay_levels: DelayLevels =
             "1s 5s 10s 30s 1m 2m 3m 4m 5m 6m 7m 8m 9m 10m 20m 30m 1h 2h";
         /// Refuse transactional sends.
-        "rejectTransactionMessage" [IMPORTANT LIVE] reject_transactions: bool = "false";
+        "rejectTransactionMessage" [IMPORTANT LIVE SHARED] reject_transactions: bool = "false";
         /// Ask producers about undecided transactions.
-        "transactionCheckEnable" [OURS LIVE] check_transactions: bool = "true";
+        "transactionCheckEnable" [OURS LIVE SHARED] check_transactions: bool = "true";
         /// Milliseconds before the first check.
-        "transactionTimeOut" [OURS LIVE] first_check_after: Duration = "6000";
+        "transactionTimeOut" [OURS LIVE SHARED] first_check_after: Duration = "6000";
         /// Milliseconds between checks.
-        "transactionCheckInterval" [OURS LIVE] check_interval: Duration = "10000";
+        "transactionCheckInterval" [OURS LIVE SHARED] check_interval: Duration = "10000";
         /// Checks before a transaction is left to an operator.
-        "transactionCheckMax" [OURS LIVE] max_checks: u32 = "4320";
+        "transactionCheckMax" [OURS LIVE SHARED] max_checks: u32 = "4320";
 
         /// Above 0, the broker runs [filter classes](filters.md) itself.
-        "filterServerNums" [LIVE] filter_servers: u32 = "0";
+        "filterServerNums" [LIVE SHARED] filter_servers: u32 = "0";
         /// Hold an empty pull as long as the client asks.
-        "longPollingEnable" [LIVE] long_polling: bool = "true";
+        "longPollingEnable" [LIVE SHARED] long_polling: bool = "true";
         /// Milliseconds to hold it otherwise.
-        "shortPollingTimeMills" [LIVE] short_polling_time: Duration = "1000";
+        "shortPollingTimeMills" [LIVE SHARED] short_polling_time: Duration = "1000";
         /// Tell a group when its members change.
-        "notifyConsumerIdsChangedEnable" [LIVE] notify_members: bool = "true";
+        "notifyConsumerIdsChangedEnable" [LIVE SHARED] notify_members: bool = "true";
         /// A slave may answer "offset moved".
-        "offsetCheckInSlave" [LIVE] slave_checks_offsets: bool = "false";
+        "offsetCheckInSlave" [LIVE SHARED] slave_checks_offsets: bool = "false";
         /// Bytes in a pull reply. One message always goes.
-        "maxTransferBytesOnMessageInMemory" [IMPORTANT LIVE] pull_bytes: u32 = "262144";
+        "maxTransferBytesOnMessageInMemory" [IMPORTANT LIVE SHARED] pull_bytes: u32 = "262144";
         /// Messages in a pull reply.
-        "maxTransferCountOnMessageInMemory" [IMPORTANT LIVE] pull_messages: u32 = "32";
+        "maxTransferCountOnMessageInMemory" [IMPORTANT LIVE SHARED] pull_messages: u32 = "32";
         /// Bytes in a reply of old messages, or of any that come from disk.
-        "maxTransferBytesOnMessageInDisk" [IMPORTANT LIVE] old_pull_bytes: u32 = "65536";
+        "maxTransferBytesOnMessageInDisk" [IMPORTANT LIVE SHARED] old_pull_bytes: u32 = "65536";
         /// Messages in a reply of old messages.
-        "maxTransferCountOnMessageInDisk" [IMPORTANT LIVE] old_pull_messages: u32 = "8";
+        "maxTransferCountOnMessageInDisk" [IMPORTANT LIVE SHARED] old_pull_messages: u32 = "8";
         /// A message is old when it lies this percentage of the host's memory behind the log's end.
         "accessMessageInMemoryMaxRatio" [IMPORTANT LIVE] old_after_percent: u32 = "40";
         /// While messages arrive, reading backlogs from disk may take this percentage of the cores'
         /// time. Four times the bytes that arrive are read on top of that.
         "coldReadCpuPercent" [OURS LIVE] cold_read_cpu_percent: Bounded<1, 100> = "5";
         /// Results of a lookup by key.
-        "maxMsgsNumBatch" [LIVE] key_results: u32 = "64";
+        "maxMsgsNumBatch" [LIVE SHARED] key_results: u32 = "64";
         /// Milliseconds between saves of consumer offsets.
         "flushConsumerOffsetInterval" [] offset_save_interval: Duration = "5000";
         /// Milliseconds between saves of delay progress.
@@ -134,9 +134,9 @@ settings! {
         /// Entries of an index file. It must match the store.
         "maxIndexNum" [] index_entries: Bounded<2, 100_000_000> = "20000000";
         /// `ASYNC_FLUSH` or `SYNC_FLUSH`.
-        "flushDiskType" [IMPORTANT] flush: FlushType = "ASYNC_FLUSH";
+        "flushDiskType" [IMPORTANT SHARED] flush: FlushType = "ASYNC_FLUSH";
         /// Milliseconds that a send waits for the disk and the slave.
-        "syncFlushTimeout" [LIVE] durability_timeout: Duration = "5000";
+        "syncFlushTimeout" [LIVE SHARED] durability_timeout: Duration = "5000";
         /// The most milliseconds between syncs of the log.
         "flushIntervalCommitLog" [IMPORTANT LIVE] sync_interval: Duration = "1000";
         /// Sync on that timer only.
@@ -146,9 +146,9 @@ settings! {
         /// Milliseconds between writes of the queues.
         "flushIntervalConsumeQueue" [LIVE] drain_interval: Duration = "1000";
         /// Hours to keep a log file, consumed or not.
-        "fileReservedTime" [IMPORTANT LIVE] keep_hours: u32 = "72";
+        "fileReservedTime" [IMPORTANT LIVE SHARED] keep_hours: u32 = "72";
         /// Local hours at which expired files go, joined by `;`.
-        "deleteWhen" [IMPORTANT LIVE] delete_hours: Hours = "04";
+        "deleteWhen" [IMPORTANT LIVE SHARED] delete_hours: Hours = "04";
         /// Milliseconds between retention passes.
         "cleanResourceInterval" [] retention_interval: Duration = "10000";
         /// Above this percentage of the volume, expired files go at any hour. From 10 to 95.

@@ -1,7 +1,8 @@
 //! The settings in effect, and changing them while the broker runs.
 
+use std::collections::BTreeMap;
 use std::io;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use arc_swap::ArcSwap;
@@ -34,7 +35,19 @@ pub enum UpdateError {
     OutOfRange(OutOfRange),
     #[error("nothing was changed: {0}")]
     Unsaved(io::Error),
+    #[error("the change is in effect, but a restart may take it from the other replicas: {0}")]
+    Unshared(io::Error),
 }
+
+/// The settings as they would be after an update.
+struct Changed {
+    settings: BrokerSettings,
+    /// Each key of the update, with its new value.
+    changes: Vec<(&'static str, String)>,
+}
+
+/// It is given the new settings before another change can begin.
+type OnChange = dyn Fn(&BrokerSettings) + Send + Sync;
 
 pub struct LiveSettings {
     current: ArcSwap<BrokerSettings>,
@@ -43,10 +56,16 @@ pub struct LiveSettings {
     /// This counts the changes. The lock is held across one.
     version: Mutex<DataVersion>,
     clock: Clock,
+    on_change: Box<OnChange>,
 }
 
 impl LiveSettings {
-    pub(crate) fn new(settings: BrokerSettings, file: Option<PathBuf>, clock: Clock) -> Self {
+    pub(crate) fn new(
+        settings: BrokerSettings,
+        file: Option<PathBuf>,
+        clock: Clock,
+        on_change: Box<OnChange>,
+    ) -> Self {
         let version = DataVersion {
             counter: 0,
             time: clock.wall_time(),
@@ -56,6 +75,7 @@ impl LiveSettings {
             file,
             version: Mutex::new(version),
             clock,
+            on_change,
         }
     }
 
@@ -69,19 +89,30 @@ impl LiveSettings {
     }
 
     /// Applies all of the `key=value` lines or none, and edits just those lines of the broker's
-    /// file. `on_change` is given the new settings before another change can begin.
-    pub(crate) fn update(
-        &self,
-        text: &[u8],
-        on_change: impl FnOnce(&BrokerSettings),
-    ) -> Result<(), UpdateError> {
+    /// file. Returns each key with its new value.
+    pub(crate) fn update(&self, text: &[u8]) -> Result<Vec<(&'static str, String)>, UpdateError> {
+        let mut version = self.version.lock();
+        let Changed { settings, changes } = self.changed_by(text)?;
+        self.edit_file(&changes).map_err(UpdateError::Unsaved)?;
+        for (key, value) in &changes {
+            tracing::info!(key, value, "a setting was changed");
+        }
+        self.replace(settings, &mut version);
+        Ok(changes)
+    }
+
+    /// Says why an update would refuse these lines, and changes nothing.
+    pub fn check(&self, text: &[u8]) -> Result<(), UpdateError> {
+        self.changed_by(text).map(drop)
+    }
+
+    fn changed_by(&self, text: &[u8]) -> Result<Changed, UpdateError> {
         let lines = file::parse(text)?;
         let mut declarations = Vec::new();
         for line in &lines {
             declarations.push(live_declaration(&line.key)?);
         }
 
-        let mut version = self.version.lock();
         let mut settings = BrokerSettings::clone(&self.get());
         settings.apply(&lines)?;
         if let Some(clamped) = settings.clamp().into_iter().next() {
@@ -90,20 +121,66 @@ impl LiveSettings {
         let value_of = |declaration: &&Declaration<BrokerSettings>| {
             (declaration.key, (declaration.get)(&settings))
         };
-        let changes: Vec<_> = declarations.iter().map(value_of).collect();
-        if let Some(path) = &self.file {
-            edit_file(path, &changes).map_err(UpdateError::Unsaved)?;
-        }
+        let changes = declarations.iter().map(value_of).collect();
+        Ok(Changed { settings, changes })
+    }
 
-        for (key, value) in &changes {
-            tracing::info!(key, value, "a setting was changed");
+    /// Puts a value that holds for the broker name into effect. Returns the value that it replaced,
+    /// if that was another. A key or a value that only a later release knows changes nothing.
+    pub(crate) fn adopt(&self, key: &str, value: &str) -> Option<String> {
+        let declaration = live_declaration(key)
+            .ok()
+            .filter(|declared| declared.flags.contains(Flags::SHARED))?;
+        let mut version = self.version.lock();
+        let mut settings = BrokerSettings::clone(&self.get());
+        let before = (declaration.get)(&settings);
+        (declaration.set)(&mut settings, value).ok()?;
+        if (declaration.get)(&settings) == before {
+            return None;
         }
+        self.replace(settings, &mut version);
+        Some(before)
+    }
+
+    fn replace(&self, settings: BrokerSettings, version: &mut DataVersion) {
         *version = version.next(self.clock.wall_time());
         let settings = Arc::new(settings);
         self.current.store(settings.clone());
-        on_change(&settings);
-        Ok(())
+        (self.on_change)(&settings);
     }
+
+    pub(crate) fn edit_file(&self, changes: &[(&str, String)]) -> io::Result<()> {
+        let Some(path) = &self.file else {
+            return Ok(());
+        };
+        let old = std::fs::read(path).map_err(at_path(path))?;
+        let new = file::edit(&old, changes).map_err(io::Error::other)?;
+        Disk::default().replace(path, &new, Backup::None)
+    }
+
+    /// The value of each setting that all replicas of a broker name should agree on, by its key.
+    pub fn shared_values(&self) -> BTreeMap<String, String> {
+        let settings = self.get();
+        let shared = BrokerSettings::DECLARATIONS
+            .iter()
+            .filter(|declared| declared.flags.contains(Flags::SHARED));
+        shared
+            .map(|declared| (declared.key.into(), (declared.get)(&settings)))
+            .collect()
+    }
+}
+
+/// Splits `key=value` lines into those that hold for the whole broker name, and the others.
+pub fn split_shared(text: &[u8]) -> Result<(String, String), UpdateError> {
+    let mut shared = String::new();
+    let mut own = String::new();
+    for line in file::parse(text)? {
+        let is_shared = live_declaration(&line.key)?.flags.contains(Flags::SHARED);
+        let part = if is_shared { &mut shared } else { &mut own };
+        part.push_str(&file::format_line(&line.key, &line.value));
+        part.push('\n');
+    }
+    Ok((shared, own))
 }
 
 fn live_declaration(key: &str) -> Result<&'static Declaration<BrokerSettings>, UpdateError> {
@@ -119,24 +196,19 @@ fn live_declaration(key: &str) -> Result<&'static Declaration<BrokerSettings>, U
     Ok(declaration)
 }
 
-fn edit_file(path: &Path, changes: &[(&str, String)]) -> io::Result<()> {
-    let old = std::fs::read(path).map_err(at_path(path))?;
-    let new = file::edit(&old, changes).map_err(io::Error::other)?;
-    Disk::default().replace(path, &new, Backup::None)
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
 
     #[test]
     fn one_bad_line_keeps_the_others_from_applying() {
-        let live = LiveSettings::new(BrokerSettings::default(), None, Clock::default());
-        let update = |text: &str| {
-            live.update(text.as_bytes(), |_| {})
-                .unwrap_err()
-                .to_string()
-        };
+        let live = LiveSettings::new(
+            BrokerSettings::default(),
+            None,
+            Clock::default(),
+            Box::new(|_| {}),
+        );
+        let update = |text: &str| live.update(text.as_bytes()).unwrap_err().to_string();
         assert_eq!(
             update("maxMessageSize=2000\ndeleteWen=04"),
             "deleteWen is not a setting; did you mean deleteWhen?"

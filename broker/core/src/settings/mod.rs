@@ -6,5 +6,5 @@ mod resolve;
 mod values;
 
 pub use declared::BrokerSettings;
-pub use live::{LiveSettings, UpdateError};
+pub use live::{LiveSettings, UpdateError, split_shared};
 pub use values::{BrokerRole, FlushType};

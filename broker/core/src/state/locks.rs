@@ -24,7 +24,7 @@ struct Key {
     queue: MessageQueue,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(PartialEq, Serialize, Deserialize)]
 struct Lease {
     owner: String,
     /// Only the master sees renewals, so a lock that was copied from it has no end here.
@@ -47,6 +47,8 @@ struct State {
     /// No lease ends before this. The owner may have renewed it with the former master a moment
     /// before this one was elected.
     earliest_end: Option<Instant>,
+    /// No lock is given before this, since a lossy election has left the owners unknown.
+    refuses_until: Option<Instant>,
 }
 
 impl State {
@@ -59,13 +61,20 @@ impl State {
 
     /// Returns whether `client_id` now owns the lock.
     fn acquire(&mut self, key: Key, client_id: &str, now: Instant) -> bool {
+        if self.refuses_until.is_some_and(|until| now <= until) {
+            return false;
+        }
         let ends = Some(now + LEASE);
         if let Some(lease) = self
             .leases
             .get_mut_untracked(&key)
             .filter(|lease| lease.owner == client_id)
         {
-            lease.ends = ends;
+            let is_first_renewal_here = lease.ends.replace(now + LEASE).is_none();
+            if is_first_renewal_here {
+                // The former master may have told only this replica of the lock.
+                self.leases.change(&key);
+            }
             return true;
         }
         let is_free = match self.leases.get(&key) {
@@ -102,15 +111,11 @@ impl Locks {
         } in saved
         {
             let left = LEASE.saturating_sub(clock.wall_time().duration_since(renewed));
-            if !left.is_zero() {
-                state.leases.load(
-                    Key { group, queue }.into(),
-                    Lease {
-                        owner,
-                        ends: Some(clock.now() + left),
-                    },
-                );
-            }
+            // Even a lease that seems over is kept, since an election starts it anew.
+            let ends = Some(clock.now() + left);
+            state
+                .leases
+                .load(Key { group, queue }.into(), Lease { owner, ends });
         }
         Self {
             state: Mutex::new(state),
@@ -183,6 +188,12 @@ impl Locks {
         }
     }
 
+    /// Gives no lock until one lease has passed since a lossy election, which was `age` ago.
+    pub(crate) fn refuse_after_loss(&self, age: Duration) {
+        self.state.lock().refuses_until =
+            LEASE.checked_sub(age).map(|left| self.clock.now() + left);
+    }
+
     /// Frees the memory of leases that have ended.
     pub(crate) fn expire(&self) {
         let now = self.clock.now();
@@ -240,7 +251,7 @@ mod tests {
     use retrorocket_service::clock::FakeClock;
 
     use super::*;
-    use crate::testing::{GROUP, replicate};
+    use crate::testing::{GROUP, TestCore, replicate};
 
     const MOMENT: Duration = Duration::from_millis(1);
 
@@ -300,6 +311,22 @@ mod tests {
         assert!(!gets_lock(&locks, "rival"));
         time.advance(LEASE / 2 + MOMENT);
         assert!(gets_lock(&locks, "rival"));
+    }
+
+    #[test]
+    fn after_a_lossy_election_nobody_gets_a_lock_for_one_lease_even_from_the_next_master() {
+        let core = TestCore::follower("");
+        core.elect_with_loss();
+        assert!(!gets_lock(&core.state.locks, "b"));
+        core.time.advance(LEASE / 2);
+        core.maintenance.sweep();
+
+        let core = core.restart();
+        core.elect(Promotion::Election);
+        core.time.advance(LEASE / 2);
+        assert!(!gets_lock(&core.state.locks, "b"));
+        core.time.advance(Duration::from_secs(1));
+        assert!(gets_lock(&core.state.locks, "b"));
     }
 
     #[test]

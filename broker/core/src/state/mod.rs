@@ -1,6 +1,7 @@
 //! What a broker knows beside its log. Each table owns its lock and its file, and none imports
 //! another.
 
+mod cuts;
 mod delay_progress;
 mod deletions;
 mod filter_classes;
@@ -10,9 +11,13 @@ mod groups;
 mod locks;
 mod members;
 mod offsets;
+mod queue_starts;
+mod shared_settings;
 mod tables;
 mod topics;
 
+pub(crate) use cuts::CUTS_LAST;
+pub use cuts::Cuts;
 pub use delay_progress::DelayProgress;
 pub use deletions::Deletions;
 pub(crate) use filter_classes::FilterClass;
@@ -24,6 +29,9 @@ pub use locks::Locks;
 pub(crate) use locks::SavedLock;
 pub use members::{ConsumerGroup, Member, Members, TooManyMemberships};
 pub(crate) use members::{Departure, Kind};
+pub(crate) use offsets::fold_offset_journal;
 pub use offsets::{Commit, Offsets, OffsetsFull};
+pub use queue_starts::QueueStarts;
+pub use shared_settings::SharedSettings;
 pub use tables::Tables;
 pub use topics::{AutoCreate, MAX_QUEUES, TopicError, Topics, built_in_topics};

@@ -36,6 +36,15 @@ impl Tables {
         result
     }
 
+    /// Every table is tried, and the first error is returned.
+    pub(crate) fn close(&self) -> io::Result<()> {
+        let mut result = Ok(());
+        for table in self.iter() {
+            result = result.and(table.close());
+        }
+        result
+    }
+
     /// Removes what belongs to a deleted topic, and saves the tables that had any of it.
     pub fn forget_topic(&self, topic: &str) -> io::Result<()> {
         let mut result = Ok(());

@@ -3,6 +3,8 @@
 use std::io;
 use std::time::Duration;
 
+use retrorocket_message::LogOffset;
+
 use super::page::{Cursor, Page, PageLimits};
 use crate::settings::BrokerSettings;
 
@@ -26,7 +28,10 @@ pub enum Promotion {
     Start,
     Election,
     /// It was elected, and may lack messages that had only one copy.
-    LossyElection,
+    LossyElection {
+        /// Up to here, every log that consumers have read agrees with this one.
+        shared_end: LogOffset,
+    },
 }
 
 /// A table of state beside the log. Replication, saving and deletions loop over all of them.
@@ -47,6 +52,12 @@ pub trait Table: Send + Sync {
 
     /// Writes what has changed to the table's file.
     fn save(&self) -> io::Result<()>;
+
+    /// Like [`save`](Self::save), but leaves nothing in a file that only we read if Java has one
+    /// for it.
+    fn close(&self) -> io::Result<()> {
+        self.save()
+    }
 
     /// How often [`save`](Self::save) is called while the broker runs.
     fn save_interval(&self, _settings: &BrokerSettings) -> Duration {

@@ -35,6 +35,14 @@ impl Cursor {
         self.copying == Copying::Done
     }
 
+    /// The cursor of someone who has the table as it was at this one.
+    pub fn with_copy(self) -> Self {
+        Self {
+            copying: Copying::Done,
+            ..self
+        }
+    }
+
     /// A number that changes whenever the table does, and does not repeat after a restart.
     pub fn revision(self) -> i64 {
         self.incarnation.wrapping_add(self.version) as i64
@@ -87,6 +95,10 @@ impl Page {
         self.lines.is_empty() && !self.head.starts_copy && !self.head.ends_copy
     }
 
+    pub(crate) fn starts_copy(&self) -> bool {
+        self.head.starts_copy
+    }
+
     pub fn has_latest_change(&self) -> bool {
         self.head.has_latest_change
     }
@@ -94,6 +106,10 @@ impl Page {
     /// Whether a follower that applies it has every change that was made before it.
     pub fn is_up_to_date(&self) -> bool {
         self.head.has_latest_change && !self.head.next.has_gap
+    }
+
+    pub(crate) fn lines(&self) -> &[u8] {
+        &self.lines
     }
 
     pub fn encode(&self, out: &mut Vec<u8>) {

@@ -243,7 +243,7 @@ impl<K: Clone + Eq + Hash + Serialize, V: Serialize> Tracked<K, V> {
     }
 }
 
-impl<K: Clone + Eq + Hash + DeserializeOwned, V: DeserializeOwned> Tracked<K, V> {
+impl<K: Clone + Eq + Hash + DeserializeOwned, V: DeserializeOwned + PartialEq> Tracked<K, V> {
     /// Applies a master's page to a table that needs nothing more done.
     pub(crate) fn apply(&mut self, page: &Page) -> io::Result<()> {
         let changes = Change::all_in(page)?;
@@ -252,6 +252,7 @@ impl<K: Clone + Eq + Hash + DeserializeOwned, V: DeserializeOwned> Tracked<K, V>
         }
         for Change { key, value } in changes {
             match value {
+                Some(value) if self.get(&key) == Some(&value) => None,
                 Some(value) => self.insert(key, value),
                 None => self.remove(&key),
             };

@@ -8,6 +8,7 @@ use retrorocket_core::role::{Role, Term};
 use retrorocket_core::settings::BrokerSettings;
 use retrorocket_message::consumer::Language;
 use retrorocket_message::{MessageQueue, QueueId};
+use retrorocket_remoting::net::Network;
 
 use super::link::RemotingLink;
 use crate::replication::Replication;
@@ -16,6 +17,7 @@ use crate::replication::Replication;
 pub(crate) struct Call {
     pub(super) core: Arc<Core>,
     pub(super) replication: Arc<Replication>,
+    pub(super) network: Network,
     pub(super) role: Arc<Role>,
     pub(super) settings: Arc<BrokerSettings>,
     pub(super) link: Arc<RemotingLink>,

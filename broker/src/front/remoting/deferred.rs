@@ -7,6 +7,7 @@ use futures_util::future::BoxFuture;
 use retrorocket_core::role::{Admission, Durability, Wait, Written};
 use retrorocket_remoting::frame::ReplyTo;
 use retrorocket_remoting::net::{Peer, Replies};
+use retrorocket_service::tasks::on_thread;
 use tokio::task::JoinSet;
 use tokio_util::task::TaskTracker;
 use tracing::{Instrument, Span};
@@ -117,17 +118,16 @@ async fn run(started: Started, call: &Arc<Call>) -> Answer {
         Started::Blocking(job) => {
             let call = call.clone();
             let span = Span::current();
-            let joined = tokio::task::spawn_blocking(move || span.in_scope(|| job(&call))).await;
-            joined.expect("a handler does not panic")
+            on_thread(move || span.in_scope(|| job(&call))).await
         }
     }
 }
 
-fn begin_wait(call: &Call, written: Option<Written>) -> Option<Wait> {
+pub(super) fn begin_wait(call: &Call, written: Option<Written>) -> Option<Wait> {
     call.role.term()?.begin_wait(written?, &call.settings)
 }
 
-async fn confirm(call: &Call, wait: Option<Wait>) -> Result<(), Refused> {
+pub(super) async fn confirm(call: &Call, wait: Option<Wait>) -> Result<(), Refused> {
     let Some(wait) = wait else {
         return Ok(());
     };

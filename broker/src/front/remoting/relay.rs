@@ -13,10 +13,9 @@ use std::time::Duration;
 use futures_util::future::BoxFuture;
 use retrorocket_core::role::{CurrentRole, Routing};
 use retrorocket_remoting::frame::{self, Frame};
-use retrorocket_remoting::net::Replies;
+use retrorocket_remoting::net::{Network, Replies, Socket};
 use retrorocket_service::wake::{Alarm, Watch};
 use tokio::io::AsyncWrite;
-use tokio::net::TcpStream;
 use tokio_util::io::poll_read_buf;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
@@ -66,11 +65,12 @@ impl Relay {
     pub(super) fn poll(
         &mut self,
         role: &CurrentRole,
+        network: &Network,
         cx: &mut Context<'_>,
         out: &mut Replies,
     ) -> io::Result<()> {
         if self.has_waiting() {
-            self.route_waiting(role, cx);
+            self.route_waiting(role, network, cx);
         }
         let Some(upstream) = &mut self.upstream else {
             return Ok(());
@@ -85,7 +85,7 @@ impl Relay {
         Ok(())
     }
 
-    fn route_waiting(&mut self, role: &CurrentRole, cx: &mut Context<'_>) {
+    fn route_waiting(&mut self, role: &CurrentRole, network: &Network, cx: &mut Context<'_>) {
         self.routing_watch.arm(role.on_change(), cx);
         match role.routing() {
             Routing::Local => cx.waker().wake_by_ref(),
@@ -93,36 +93,37 @@ impl Relay {
             Routing::Relayed { to, .. } => {
                 // An open connection stays even if the master has changed again, to keep the
                 // requests in order. Its broker then relays too.
-                let upstream = self.upstream.get_or_insert_with(|| Upstream::connect(to));
+                let upstream = self
+                    .upstream
+                    .get_or_insert_with(|| Upstream::connect(network.clone(), to));
                 upstream.unsent.append(&mut self.waiting);
             }
         }
     }
 }
 
-enum Socket {
-    Connecting(BoxFuture<'static, io::Result<TcpStream>>),
-    Open(TcpStream),
+enum Link {
+    Connecting(BoxFuture<'static, io::Result<Socket>>),
+    Open(Socket),
 }
 
 /// The connection to the new master.
 struct Upstream {
-    socket: Socket,
+    link: Link,
     unsent: Vec<u8>,
     /// What has been read, and is not yet a whole frame.
     received: Vec<u8>,
 }
 
 impl Upstream {
-    fn connect(address: Arc<str>) -> Self {
+    fn connect(network: Network, address: Arc<str>) -> Self {
         let connect = async move {
-            let socket =
-                tokio::time::timeout(CONNECT_TIMEOUT, TcpStream::connect(&*address)).await??;
-            socket.set_nodelay(true)?;
+            let (socket, _) =
+                tokio::time::timeout(CONNECT_TIMEOUT, network.connect(&address)).await??;
             Ok(socket)
         };
         Self {
-            socket: Socket::Connecting(Box::pin(connect)),
+            link: Link::Connecting(Box::pin(connect)),
             unsent: Vec::new(),
             received: Vec::new(),
         }
@@ -131,11 +132,11 @@ impl Upstream {
     /// Passes frames both ways. This is ready only with an error.
     fn poll(&mut self, cx: &mut Context<'_>, out: &mut Replies) -> Poll<io::Result<()>> {
         let socket = loop {
-            match &mut self.socket {
-                Socket::Connecting(connecting) => {
-                    self.socket = Socket::Open(ready!(connecting.as_mut().poll(cx))?)
+            match &mut self.link {
+                Link::Connecting(connecting) => {
+                    self.link = Link::Open(ready!(connecting.as_mut().poll(cx))?)
                 }
-                Socket::Open(socket) => break socket,
+                Link::Open(socket) => break socket,
             }
         };
         while !self.unsent.is_empty()

@@ -86,7 +86,7 @@ fn rows() -> Vec<Row> {
         Row::new::<ListOpenTransactions>    (Administer, Any,         SHORT,  blocking(transactions::list_open)),
         Row::new::<DecideTransaction>       (Administer, Leader { refusal: SYSTEM_ERROR }, SHORT, blocking(transactions::decide)),
         Row::new::<GetSettings>             (Administer, Any,         SHORT,  blocking(settings::get)),
-        Row::new::<UpdateSettings>          (Administer, Any,         SHORT,  blocking(settings::update)),
+        Row::new::<UpdateSettings>          (Administer, Any,         SHORT,  awaited(settings::update)),
         Row::new::<GetStats>                (Administer, Any,         SHORT,  blocking(status::stats)),
         Row::new::<GetFindings>             (Administer, Any,         SHORT,  blocking(status::findings)),
         Row::new::<HandOver>                (Administer, Any,         SHORT,  awaited(failover::hand_over)),

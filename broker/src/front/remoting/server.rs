@@ -4,10 +4,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use retrorocket_core::Core;
-use retrorocket_remoting::net::{Limits, Server};
+use retrorocket_remoting::net::{Limits, Listener, Network, Server};
 use retrorocket_service::host::affordable_connections;
 use retrorocket_service::tasks::Task;
-use tokio::net::TcpListener;
 use tokio_util::task::TaskTracker;
 
 use super::session::{Session, Shared};
@@ -23,7 +22,8 @@ impl RemotingFront {
     pub(crate) fn start(
         core: Arc<Core>,
         replication: Arc<Replication>,
-        listeners: Vec<TcpListener>,
+        network: Network,
+        listeners: Vec<Listener>,
     ) -> Self {
         let settings = core.settings.get();
         let supervisor = core.store.config().supervisor.clone();
@@ -33,7 +33,12 @@ impl RemotingFront {
             idle: Duration::from_secs(settings.idle_seconds.into()),
         });
         let deferred_work = TaskTracker::new();
-        let shared = Arc::new(Shared::new(core, replication, deferred_work.clone()));
+        let shared = Arc::new(Shared::new(
+            core,
+            replication,
+            network,
+            deferred_work.clone(),
+        ));
 
         let mut accepting = Vec::new();
         for listener in listeners {

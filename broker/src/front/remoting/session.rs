@@ -10,7 +10,7 @@ use retrorocket_core::role::{Admission, Role, Routing};
 use retrorocket_core::settings::BrokerSettings;
 use retrorocket_remoting::code;
 use retrorocket_remoting::frame::{self, Frame};
-use retrorocket_remoting::net::{Handler, Peer, Replies};
+use retrorocket_remoting::net::{Handler, Network, Peer, Replies};
 use retrorocket_service::access::{Access, Needs};
 use retrorocket_service::warn_throttled;
 use tokio_util::task::TaskTracker;
@@ -30,6 +30,7 @@ use crate::replication::Replication;
 pub(super) struct Shared {
     core: Arc<Core>,
     replication: Arc<Replication>,
+    network: Network,
     deferred_work: TaskTracker,
     credentials_warning: Once,
 }
@@ -38,11 +39,13 @@ impl Shared {
     pub(super) fn new(
         core: Arc<Core>,
         replication: Arc<Replication>,
+        network: Network,
         deferred_work: TaskTracker,
     ) -> Self {
         Self {
             core,
             replication,
+            network,
             deferred_work,
             credentials_warning: Once::new(),
         }
@@ -175,6 +178,7 @@ impl Session {
         let call = Arc::new(Call {
             core: core.clone(),
             replication: self.shared.replication.clone(),
+            network: self.shared.network.clone(),
             role: core.role.get(),
             settings: core.settings.get(),
             link: self.link.clone(),
@@ -239,7 +243,7 @@ impl Handler for Session {
             None => core.settings.get(),
         };
         self.sends.poll(cx, out);
-        if let Err(error) = self.relay.poll(&core.role, cx, out) {
+        if let Err(error) = self.relay.poll(&core.role, &self.shared.network, cx, out) {
             warn_throttled!(%error, "cannot relay to the new master");
             self.link.close();
         }

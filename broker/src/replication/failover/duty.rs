@@ -4,26 +4,32 @@
 use std::convert::Infallible;
 use std::io;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use retrorocket_core::Terms;
 use retrorocket_core::role::{CurrentRole, Follower, InSync, Quorum, Routing, Term};
 use retrorocket_core::state::Tables;
 use retrorocket_core::table::Promotion;
-use retrorocket_failover::{Duty, Leadership, Replica, Roster};
+use retrorocket_failover::{Duty, Leadership, Replica, Roster, Vacancy};
+use retrorocket_message::Epoch;
+use retrorocket_service::clock::monotonic_now;
 use retrorocket_service::tasks::{Failure, blocking};
+use retrorocket_service::wake::wait_until;
 use retrorocket_store::Store;
 use tokio::sync::watch;
 
 use super::follow::MasterFollower;
+use super::handover::Handovers;
 use super::local_replica::{Leading, LocalReplica};
-use super::routing;
+use super::{reach, routing};
 use crate::replication::health::Health;
 
 const RETRY_PAUSE: Duration = Duration::from_millis(50);
 /// A follower often hears of an election before the new master does, so this many attempts may fail
 /// before that counts as trouble.
 const QUIET_ATTEMPTS: u32 = 2;
+/// How often a master whose log is damaged tries to hand over.
+const DAMAGE_HANDOVER_INTERVAL: Duration = Duration::from_secs(5);
 
 pub(super) struct Duties {
     pub(super) replica: Arc<LocalReplica>,
@@ -34,23 +40,41 @@ pub(super) struct Duties {
     pub(super) tables: Arc<Tables>,
     pub(super) health: Arc<Health>,
     pub(super) follower: MasterFollower,
+    pub(super) handovers: Arc<Handovers>,
 }
 
 impl Duties {
     /// This ends only after it has reported a failure.
     pub(super) async fn obey_for_ever(self: Arc<Self>) {
+        let Err(error) = self.obey().await;
+        let failure = Failure::Storage(format!("cannot take this replica's role: {error}"));
+        self.store.config().supervisor.fail(failure);
+    }
+
+    async fn obey(&self) -> io::Result<Infallible> {
         let mut rosters = self.replica.watch_roster();
         loop {
+            if self.replica.advice().is_copy {
+                tracing::warn!(
+                    "this store is a restored backup or a clone, so it takes a new id and catches \
+                     up as a new replica"
+                );
+                self.replica.identity.take_new_id()?;
+                self.replica.report_now();
+            }
             let roster = rosters.borrow_and_update().clone();
-            match self.replica.duty_in(&roster) {
-                Duty::Lead => match blocking(|| self.promote(&roster)) {
-                    Ok(term) => self.lead(&term, &roster, &mut rosters).await,
-                    Err(error) => {
-                        let failure =
-                            Failure::Storage(format!("cannot become the master: {error}"));
-                        return self.store.config().supervisor.fail(failure);
-                    }
-                },
+            let duty = self.replica.duty_in(&roster);
+            if duty != Duty::Wait
+                && let Err(error) = self.replica.identity.mark_listed()
+            {
+                // A full disk must not keep a replica from serving what it has.
+                tracing::warn!(%error, "cannot note that the controllers know this run");
+            }
+            match duty {
+                Duty::Lead => {
+                    let term = blocking(|| self.promote(&roster))?;
+                    self.lead(&term, &roster, &mut rosters).await;
+                }
                 Duty::Follow(master) => {
                     self.follow(&roster, roster.replicas.get(&master), &mut rosters)
                         .await
@@ -63,38 +87,56 @@ impl Duties {
     fn promote(&self, roster: &Roster) -> io::Result<Arc<Term>> {
         let identity = &self.replica.identity;
         let start = self.store.log().end();
+        let promotion = self.promotion_by(roster);
         identity.save_history(identity.history().with_epoch(roster.epoch, start))?;
         identity.mark_clean();
 
         // The cursors are taken first, since the promotion itself changes tables.
         let cursors = self.tables.iter().map(|table| table.cursor()).collect();
-        let leadership = Leadership::new(roster, start, Instant::now());
+        let leadership = Leadership::new(roster, start, monotonic_now());
         let in_sync = Arc::new(InSync::new(
             leadership,
             identity.history(),
             self.store.clone(),
         ));
-        let promotion = if roster.is_lossy {
-            Promotion::LossyElection
-        } else {
-            Promotion::Election
-        };
         let term = self
             .terms
             .lead(Quorum::InSync(in_sync.clone()), promotion)?;
         self.replica.begin_leading(Leading { in_sync, cursors });
 
         self.health.clear_trouble();
+        self.replica.set_differing_settings(Vec::new());
         self.role.change_routing(|_| Routing::Local);
         tracing::info!(epoch = %roster.epoch, from = %start, "this broker is the master");
+        if roster.is_lossy {
+            tracing::warn!(
+                "this master may lack messages: no replica that was known to have all of them was \
+                 left"
+            );
+        }
         Ok(term)
+    }
+
+    fn promotion_by(&self, roster: &Roster) -> Promotion {
+        let history = self.replica.identity.history();
+        if roster.is_lossy {
+            let shared_end = roster.shared_end(&history, self.store.log().end());
+            Promotion::LossyElection { shared_end }
+        } else if history.epoch() == Epoch::ZERO {
+            Promotion::Start
+        } else {
+            Promotion::Election
+        }
     }
 
     /// Returns once the epoch is over.
     async fn lead(&self, term: &Arc<Term>, roster: &Roster, rosters: &mut watch::Receiver<Roster>) {
         self.terms.start_duties(term);
-        // The only error is a dropped sender, and the replica holds that.
-        _ = rosters.wait_for(|next| next.epoch != roster.epoch).await;
+        tokio::select! {
+            biased;
+            _ = async { rosters.wait_for(|next| next.epoch != roster.epoch).await.is_ok() } => {}
+            never = self.give_way_when_damaged() => match never {},
+        }
 
         self.role.change_routing(routing::after_epoch);
         self.replica.end_leading();
@@ -103,7 +145,22 @@ impl Duties {
         term.stop_duties().await;
     }
 
-    /// Returns once there is another epoch, or this replica or its master has moved.
+    /// A damaged replica refills as a follower, while another serves the message.
+    async fn give_way_when_damaged(&self) -> Infallible {
+        let damage = self.store.damage();
+        loop {
+            let offset = wait_until(damage.on_found(), || damage.first()).await;
+            if offset >= self.store.log().start() && self.replica.roster().in_sync.len() >= 2 {
+                tracing::warn!(%offset, "the log is damaged, so this master hands over");
+                if let Err(error) = self.handovers.hand_over(None).await {
+                    tracing::warn!(%error, "cannot hand over");
+                }
+            }
+            tokio::time::sleep(DAMAGE_HANDOVER_INTERVAL).await;
+        }
+    }
+
+    /// Returns once there is another epoch, or this replica or its master has moved or changed.
     async fn follow(
         &self,
         roster: &Roster,
@@ -111,22 +168,31 @@ impl Duties {
         rosters: &mut watch::Receiver<Roster>,
     ) {
         self.terms.follow(self.follower_in(roster));
-        let stores = [self.replica.identity.store_id, roster.master];
+        let stores = [self.replica.identity.store_id(), roster.master];
         let is_news = |next: &Roster| {
             next.epoch != roster.epoch
                 || stores
                     .iter()
                     .any(|store| next.replicas.get(store) != roster.replicas.get(store))
         };
+        self.replica.hear_master();
+        let watch_master = reach::watch_for_ever(&self.replica, &self.follower.network, roster);
         tokio::select! {
-            _ = async { rosters.wait_for(is_news).await.is_ok() } => self.health.end_following(),
-            never = self.follow_for_ever(roster, master) => match never {},
+            biased;
+            _ = async { rosters.wait_for(is_news).await.is_ok() } => {}
+            () = self.follow_in_this_run(roster, master) => {}
+            never = watch_master, if master.is_some() => match never {},
         }
+        self.health.end_following();
+        self.replica.hear_master();
     }
 
-    async fn follow_for_ever(&self, roster: &Roster, master: Option<&Replica>) -> Infallible {
+    /// Returns once this replica has begun another run, or has to.
+    async fn follow_in_this_run(&self, roster: &Roster, master: Option<&Replica>) {
+        let identity = &self.replica.identity;
+        let run = identity.standing().run;
         let mut attempts: u32 = 0;
-        loop {
+        while identity.standing().run == run && !self.replica.advice().is_copy {
             let trouble = match master {
                 Some(master) => {
                     let Err(error) = self.follower.follow(roster.epoch, master).await;
@@ -140,14 +206,36 @@ impl Duties {
             self.health.end_following();
             attempts = attempts.saturating_add(1);
             if attempts > QUIET_ATTEMPTS {
-                self.health.set_trouble(trouble);
+                let vacancy = self.replica.advice().vacancy;
+                self.health
+                    .set_trouble(vacancy.map_or(trouble, |vacancy| self.explain(&vacancy)));
             }
             tokio::time::sleep(RETRY_PAUSE).await;
         }
     }
 
+    /// Says what a person has to decide.
+    fn explain(&self, vacancy: &Vacancy) -> String {
+        let name = &self.broker_name;
+        let address = self.follower.settings.get().address();
+        let force = format!("`mqadmin electMaster -b {name} -a {address} --force`");
+        match vacancy {
+            Vacancy::WaitsFor(absent) => format!(
+                "{name} has no master, since only {} may hold every message. Start that, or \
+                 accept the loss with {force}",
+                absent.join(" or ")
+            ),
+            Vacancy::NoMemberLeft => format!(
+                "{name} has no master, since every replica that was in sync has been restored \
+                 from a backup, emptied or forgotten. Choose the one with the most messages; for \
+                 this one, whose log ends at {}, run {force}",
+                self.store.log().end()
+            ),
+        }
+    }
+
     fn follower_in(&self, roster: &Roster) -> Follower {
-        let own = roster.replicas.get(&self.replica.identity.store_id);
+        let own = roster.replicas.get(&self.replica.identity.store_id());
         Follower::Replica {
             id: own.map(|replica| replica.id),
         }

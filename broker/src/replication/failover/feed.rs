@@ -4,7 +4,7 @@ use std::io;
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::task::Poll;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use retrorocket_core::role::{InSync, Slaves};
 use retrorocket_core::settings::LiveSettings;
@@ -12,13 +12,15 @@ use retrorocket_core::state::Tables;
 use retrorocket_core::table::TableFeed;
 use retrorocket_failover::{Link, Position};
 use retrorocket_message::LogOffset;
+use retrorocket_remoting::net::Socket;
+use retrorocket_service::clock::monotonic_now;
+use retrorocket_service::tasks::blocking;
 use retrorocket_service::wake::Watch;
 use retrorocket_service::warn_throttled;
-use retrorocket_store::{Log, Store};
-use tokio::net::TcpStream;
+use retrorocket_store::{FlushPolicy, Log, Store};
 
 use super::local_replica::LocalReplica;
-use super::stream::{Stream, StreamError, Update, Welcome};
+use super::stream::{Offer, Stream, StreamError, Update};
 use crate::replication::log_frames;
 
 const HEARTBEAT: Duration = Duration::from_millis(500);
@@ -27,7 +29,7 @@ const VISIBILITY_DELAY: Duration = Duration::from_millis(10);
 
 #[derive(Debug, thiserror::Error)]
 enum FeedError {
-    #[error("its log ends at {0}, outside this one; empty its store to make it follow again")]
+    #[error("its log ends at {0}, outside this one")]
     OutsideLog(LogOffset),
     #[error("it reports log offset {0}, which it was never sent")]
     NeverSent(LogOffset),
@@ -46,15 +48,17 @@ pub(super) struct Feeds {
 }
 
 impl Feeds {
-    pub(super) async fn serve(&self, socket: TcpStream, address: SocketAddr) {
+    pub(super) async fn serve(&self, socket: Socket, address: SocketAddr) {
         if let Err(error) = self.try_serve(socket, address).await {
             warn_throttled!(%error, "not replicating to a follower");
         }
     }
 
-    async fn try_serve(&self, socket: TcpStream, address: SocketAddr) -> Result<(), FeedError> {
+    async fn try_serve(&self, socket: Socket, address: SocketAddr) -> Result<(), FeedError> {
         let (mut stream, hello) = Stream::accept(socket).await?;
-        let is_other_store = hello.store != self.replica.identity.store_id;
+        // A clone has its original's id but not its run, so the two never count as two copies.
+        let is_other_store = hello.store != self.replica.identity.store_id()
+            && self.replica.roster().lists(hello.store, hello.run);
         let leading = self
             .replica
             .leading()
@@ -62,10 +66,10 @@ impl Feeds {
         let link = leading.as_ref().and_then(|leading| {
             leading
                 .in_sync
-                .update(|leadership| leadership.connect(hello.store, Instant::now()))
+                .update(|leadership| leadership.connect(hello.store, monotonic_now()))
         });
         let Some((leading, link)) = leading.zip(link) else {
-            return Ok(stream.send_json(&Welcome { history: None }).await?);
+            return Ok(stream.welcome(None).await?);
         };
 
         let log = self.store.log();
@@ -77,14 +81,14 @@ impl Feeds {
             link,
             address,
             stream,
-            tables: TableFeed::new(log, tables, Instant::now()),
+            tables: TableFeed::new(log, tables, monotonic_now()),
             followers_end: LogOffset::ZERO,
             sent_end: LogOffset::ZERO,
             sent_visible_end: LogOffset::ZERO,
             goal: LogOffset::ZERO,
             reported_version: None,
         };
-        let result = feed.run().await;
+        let result = feed.run(hello.suspect).await;
         leading
             .in_sync
             .update(|leadership| leadership.disconnect(link));
@@ -115,12 +119,22 @@ struct Feed<'a> {
 
 impl Feed<'_> {
     /// Returns once the epoch is over, or the follower has connected anew.
-    async fn run(&mut self) -> Result<(), FeedError> {
-        self.stream
-            .send_json(&Welcome {
-                history: Some(self.in_sync.history().clone()),
-            })
-            .await?;
+    async fn run(&mut self, suspect: Option<LogOffset>) -> Result<(), FeedError> {
+        let store = &self.feeds.store;
+        if let Some(offset) = suspect {
+            blocking(|| store.check_record_at(offset))?;
+        }
+        let offer = Offer {
+            history: self.in_sync.history().clone(),
+            log_start: self.log.start(),
+            is_damaged: store
+                .damage()
+                .first()
+                .is_some_and(|first| first >= self.log.start()),
+            needs_sync: store.config().flush == FlushPolicy::BeforeVisible,
+            settings: self.feeds.settings.shared_values(),
+        };
+        self.stream.welcome(Some(offer)).await?;
         let first_end = self.stream.receive_log_end().await?;
         let is_empty = first_end == LogOffset::ZERO;
         if !is_empty && !(self.log.start()..=self.log.end()).contains(&first_end) {
@@ -157,7 +171,7 @@ impl Feed<'_> {
             log_end: self.followers_end,
             serial: self.tables.sent_serial(),
         };
-        let now = Instant::now();
+        let now = monotonic_now();
         let mut proposed_version = None;
         let required_end = self.in_sync.update(|leadership| {
             // A member has its tables from before, and must not be blamed while the copy is under
@@ -229,7 +243,7 @@ impl Feed<'_> {
         let safe_end = self.sent_visible_end.min(self.followers_end);
         let pages = self
             .tables
-            .next_pages(self.in_sync.serial(), safe_end, Instant::now());
+            .next_pages(self.in_sync.serial(), safe_end, monotonic_now());
 
         let mut frames = Vec::new();
         if !self.tables.holds_up_log() {

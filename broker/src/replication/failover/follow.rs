@@ -1,44 +1,45 @@
 //! The follower's end of the stream.
 
+use std::collections::BTreeMap;
 use std::convert::Infallible;
 use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
+use parking_lot::Mutex;
 use retrorocket_core::State;
 use retrorocket_core::role::CurrentRole;
+use retrorocket_core::settings::LiveSettings;
 use retrorocket_core::table::TablePage;
-use retrorocket_failover::{History, Replica};
-use retrorocket_message::Epoch;
-use retrorocket_message::record::OVERHEAD_BYTES;
-use retrorocket_remoting::net::Pool;
+use retrorocket_failover::Replica;
+use retrorocket_message::{Epoch, LogOffset};
+use retrorocket_remoting::net::{Network, Pool};
 use retrorocket_service::tasks::blocking;
 use retrorocket_service::warn_throttled;
-use retrorocket_store::Store;
-use tokio::net::TcpStream;
+use retrorocket_store::{CopyError, FlushPolicy, Store};
 use tokio::sync::SetOnce;
 
 use super::local_replica::LocalReplica;
+use super::realign::{RealignError, Realigner};
 use super::routing;
-use super::stream::{Hello, Stream, StreamError, Welcome};
+use super::stream::{Hello, Offer, Stream, StreamError, Update};
 use crate::replication::commits;
 use crate::replication::health::Health;
 use crate::replication::log_frames::FrameHead;
 use crate::replication::log_receiver::{LogReceiver, ReceiveError};
 
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
 const COMMIT_REPORT_INTERVAL: Duration = Duration::from_millis(300);
 
 #[derive(Debug, thiserror::Error)]
 pub(super) enum FollowError {
     #[error("it does not lead epoch {0}")]
     NotLeading(Epoch),
-    #[error(
-        "this store holds messages from before failover was on, which the master lacks. Nothing \
-         was changed here. Make this the master with `mqadmin electMaster --force`, or empty its \
-         store"
-    )]
-    UnsharedPast,
+    #[error("this log is damaged at offset {0}")]
+    Damaged(LogOffset),
+    #[error("it has other bytes at log offset {0}")]
+    Disputed(LogOffset),
+    #[error(transparent)]
+    Realign(#[from] RealignError),
     #[error(transparent)]
     Stream(#[from] StreamError),
     #[error(transparent)]
@@ -51,8 +52,13 @@ pub(super) struct MasterFollower {
     pub(super) replica: Arc<LocalReplica>,
     pub(super) store: Arc<Store>,
     pub(super) role: Arc<CurrentRole>,
+    pub(super) settings: Arc<LiveSettings>,
     pub(super) state: State,
     pub(super) health: Arc<Health>,
+    pub(super) network: Network,
+    pub(super) realigner: Realigner,
+    /// A record that the last master seemed to have wrong. The next greeting has it checked.
+    pub(super) suspect: Mutex<Option<LogOffset>>,
 }
 
 impl MasterFollower {
@@ -61,79 +67,72 @@ impl MasterFollower {
         epoch: Epoch,
         master: &Replica,
     ) -> Result<Infallible, FollowError> {
-        let connected =
-            tokio::time::timeout(CONNECT_TIMEOUT, TcpStream::connect(&master.stream_address)).await;
-        let socket = connected.map_err(|_| StreamError::Silent)??;
-        let hello = Hello {
-            store: self.replica.identity.store_id,
+        let hello = Hello::new(
+            self.replica.identity.standing(),
             epoch,
-        };
-        let (stream, Welcome { history }) = Stream::greet(socket, &hello).await?;
-        let masters_history = history.ok_or(FollowError::NotLeading(epoch))?;
+            *self.suspect.lock(),
+        );
+        let (stream, welcome) =
+            Stream::greet(&self.network, &master.stream_address, &hello).await?;
+        self.replica.hear_master();
+        let offer = welcome.offer.ok_or(FollowError::NotLeading(epoch))?;
         self.role
             .change_routing(|routing| routing::toward(&master.address, routing));
-        blocking(|| self.truncate_to_shared(&masters_history))?;
+        let realigned = blocking(|| self.realigner.realign(&offer));
+        // The time that this replica's own disk took is no silence of the master's.
+        self.replica.hear_master();
+        realigned?;
+        *self.suspect.lock() = None;
 
         // The commits go beside the copying, since a master that is handing over answers them only
         // after this follower has answered it.
         let has_all_tables = SetOnce::new();
-        tokio::select! {
-            result = self.copy(stream, master, &masters_history, &has_all_tables) => result,
+        let Err(error) = tokio::select! {
+            result = self.copy(stream, master, &offer, &has_all_tables) => result,
             never = self.report_commits(&master.address, &has_all_tables) => match never {},
-        }
+        };
+        Err(self.note_suspect(epoch, error))
     }
 
-    /// Drops the end of this log, as far as the master does not have it.
-    fn truncate_to_shared(&self, masters: &History) -> Result<(), FollowError> {
-        let identity = &self.replica.identity;
-        let end = self.store.log().end();
-        let shared_end = identity
-            .history()
-            .shared_end(end, masters)
-            .ok_or(FollowError::UnsharedPast)?;
-        let dropped_bytes = end.distance_from(shared_end);
-        if dropped_bytes > 0 {
-            // Any of the dropped records may have been the delivery of a delayed message.
-            self.state
-                .delay_progress
-                .rewind(dropped_bytes / OVERHEAD_BYTES as u64)?;
-            let copy = self.store.truncate(shared_end)?;
-            self.state.offsets.clamp_to_queues()?;
-            self.state.delay_progress.clamp_to_queues()?;
-            tracing::warn!(
-                bytes = dropped_bytes,
-                copy = %copy.display(),
-                "cut the end of the log, which the master does not have"
-            );
+    fn note_suspect(&self, epoch: Epoch, error: FollowError) -> FollowError {
+        match error {
+            FollowError::Receive(ReceiveError::OtherHistory(record)) => {
+                *self.suspect.lock() = Some(record);
+                *self.realigner.disputed.lock() = Some((epoch, record));
+                FollowError::Disputed(record)
+            }
+            FollowError::Receive(ReceiveError::Store(CopyError::Flawed { offset, .. })) => {
+                *self.suspect.lock() = Some(offset);
+                error
+            }
+            _ => error,
         }
-        Ok(identity.save_history(masters.up_to(shared_end))?)
     }
 
     async fn copy(
         &self,
         mut stream: Stream,
         master: &Replica,
-        masters_history: &History,
+        offer: &Offer,
         has_all_tables: &SetOnce<()>,
     ) -> Result<Infallible, FollowError> {
         let identity = &self.replica.identity;
         let log = self.store.log();
-        let epoch = masters_history.epoch();
         let mut receiver = LogReceiver::new(&self.store)?;
         let mut unapplied = Vec::new();
         loop {
+            self.replica.hear_master();
             stream.send_log_end(receiver.report()).await?;
-            let update = stream.receive_update().await?;
+            let mut update = stream.receive_update().await?;
             // An empty log starts where the master's does, in the epoch that is there.
             if log.is_empty()
                 && let Some((head, _)) = FrameHead::split(&update.log_frames)
             {
-                identity.save_history(masters_history.up_to(head.offset))?;
+                identity.save_history(offer.history.up_to(head.offset))?;
             }
             receiver.receive(&update.log_frames)?;
-
             // Nothing else is taken from a master before it has shown that it has this log.
-            unapplied.extend(update.pages);
+            unapplied.append(&mut update.pages);
             if !receiver.is_confirmed() {
                 continue;
             }
@@ -143,25 +142,68 @@ impl MasterFollower {
             }
             receiver.store_whole_records()?;
             if self.health.begin_following() {
-                tracing::info!(master = master.address, %epoch, "following");
+                tracing::info!(
+                    master = master.address,
+                    epoch = %offer.history.epoch(),
+                    "following"
+                );
             }
-            if identity.history().epoch() < epoch {
-                identity.save_history(masters_history.up_to(log.end()))?;
-            }
-            log.show_up_to(update.visible_end);
+            self.finish_update(&update, offer, has_all_tables)?;
+        }
+    }
 
-            if update.has_all_tables {
-                // The next report may make this replica a member, and so a candidate. If all
-                // crashed then, it could be elected with the tables that its disk had long ago.
-                let is_first_such_update = has_all_tables.set(()).is_ok();
-                if is_first_such_update && !self.replica.is_clean_member() {
-                    blocking(|| self.state.tables.save())?;
-                }
-                if log.end() >= update.required_end && identity.mark_clean() {
-                    self.replica.report_now();
-                }
+    /// Does all that the next report to the master vouches for.
+    fn finish_update(
+        &self,
+        update: &Update,
+        offer: &Offer,
+        has_all_tables: &SetOnce<()>,
+    ) -> Result<(), FollowError> {
+        let identity = &self.replica.identity;
+        let log = self.store.log();
+        if identity.history().epoch() < offer.history.epoch() {
+            identity.save_history(offer.history.up_to(log.end()))?;
+        }
+        let must_sync = offer.needs_sync || self.store.config().flush == FlushPolicy::BeforeVisible;
+        if must_sync && log.synced_end() < log.end() {
+            blocking(|| self.store.sync())?;
+        }
+        log.show_up_to(update.visible_end);
+        if let Some(offset) = self.realigner.mendable_damage(offer.log_start)? {
+            return Err(FollowError::Damaged(offset));
+        }
+        if !update.has_all_tables {
+            return Ok(());
+        }
+        if has_all_tables.set(()).is_ok() {
+            self.compare_settings(&offer.settings);
+            // The next report may make this replica a member, and so a candidate. If all crashed
+            // then, it could be elected with the tables that its disk had long ago.
+            if !self.replica.is_clean_member() {
+                blocking(|| self.state.tables.save())?;
             }
         }
+        if log.end() >= update.required_end && identity.mark_clean() {
+            self.replica.report_now();
+        }
+        Ok(())
+    }
+
+    fn compare_settings(&self, masters: &BTreeMap<String, String>) {
+        let mut differences = Vec::new();
+        for (key, value) in self.settings.shared_values() {
+            if let Some(masters_value) = masters.get(&key).filter(|masters| **masters != value) {
+                tracing::warn!(
+                    key,
+                    here = value,
+                    master = masters_value,
+                    "a setting differs from the master's, so a failover would change it; make the \
+                     brokers' files agree"
+                );
+                differences.push((key, value));
+            }
+        }
+        self.replica.set_differing_settings(differences);
     }
 
     fn apply(&self, pages: Vec<TablePage>) -> io::Result<()> {
@@ -176,9 +218,13 @@ impl MasterFollower {
 
     async fn report_commits(&self, master: &str, has_all_tables: &SetOnce<()>) -> Infallible {
         has_all_tables.wait().await;
-        let pool = Pool::default();
+        let pool = Pool::on(&self.network);
+        let State { offsets, cuts, .. } = &self.state;
         loop {
-            if let Err(error) = commits::report(&self.state.offsets, &pool, master).await {
+            if cuts.are_in_force() {
+                offsets.lower_unreported(|topic, queue_id| cuts.of_queue(topic, queue_id));
+            }
+            if let Err(error) = commits::report(offsets, &pool, master).await {
                 warn_throttled!(
                     master,
                     %error,

@@ -1,12 +1,13 @@
 //! Changing the master on purpose: for an operator, and before a stop.
 
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use retrorocket_core::role::{CurrentRole, Durability, InSync, Routing, Term, Written};
 use retrorocket_core::settings::LiveSettings;
 use retrorocket_failover::{Position, Proposal, Roster, RosterChange};
 use retrorocket_message::{Epoch, StoreId};
+use retrorocket_service::clock::monotonic_now;
 use tokio::time::{sleep, timeout};
 
 use super::local_replica::LocalReplica;
@@ -54,7 +55,7 @@ impl Handovers {
             .term()
             .zip(self.replica.leading())
             .ok_or(HandoverError::NotMaster)?;
-        let own = self.replica.identity.store_id;
+        let own = self.replica.identity.store_id();
         match wanted {
             Some(store) if store == own => return Ok(()),
             Some(store) if !roster.in_sync.contains(&store) => {
@@ -105,12 +106,12 @@ impl Handovers {
         in_sync: &InSync,
         wanted: Option<StoreId>,
     ) -> Result<(), HandoverError> {
-        let started = Instant::now();
+        let started = monotonic_now();
         let Ok(Some(successor)) = timeout(MAX_PAUSE / 2, self.drain(term, in_sync, wanted)).await
         else {
             return Err(HandoverError::SlowReplicas);
         };
-        let time_left = MAX_PAUSE.saturating_sub(started.elapsed());
+        let time_left = MAX_PAUSE.saturating_sub(monotonic_now() - started);
         self.propose_election(
             in_sync.epoch(),
             RosterChange::HandOver(successor),
@@ -188,7 +189,7 @@ impl Handovers {
                 // The new master waits for this replica until it has connected.
                 Routing::Paused { .. } => true,
                 Routing::Relayed { until, .. } => {
-                    has_clients() && Instant::now() + RELAY_TIME < until + ROUTE_REFRESH
+                    has_clients() && monotonic_now() + RELAY_TIME < until + ROUTE_REFRESH
                 }
                 Routing::Local => false,
             };

@@ -3,6 +3,7 @@
 //! - `reports` tells the controllers about this replica, and learns the roster from them.
 //! - `duty` does what the roster says: it leads, follows or waits.
 //! - `feed` and `follow` are the two ends of the `stream`.
+//! - `realign` cuts or empties a follower's log, and `reach` finds out who is cut off.
 //! - `handover` changes the master on purpose.
 //!
 //! Locks nest in this order: the roster, the leadership, and then the store's.
@@ -13,6 +14,8 @@ mod follow;
 mod handover;
 mod identity;
 mod local_replica;
+mod reach;
+mod realign;
 mod reports;
 mod routing;
 mod stream;
@@ -23,8 +26,8 @@ use std::sync::Arc;
 
 use retrorocket_core::Core;
 use retrorocket_failover::Roster;
+use retrorocket_remoting::net::{Network, Socket};
 use retrorocket_service::tasks::{Supervisor, Task};
-use tokio::net::TcpStream;
 
 use self::duty::Duties;
 use self::feed::Feeds;
@@ -34,6 +37,7 @@ use self::handover::Handovers;
 use self::identity::Identity;
 pub(super) use self::identity::forget_history;
 use self::local_replica::LocalReplica;
+use self::realign::Realigner;
 use self::reports::Reporter;
 use super::health::Health;
 
@@ -43,27 +47,42 @@ pub(super) struct Failover {
     reporter: Arc<Reporter>,
     duties: Arc<Duties>,
     feeds: Feeds,
-    pub(super) handovers: Handovers,
+    pub(super) handovers: Arc<Handovers>,
 }
 
 impl Failover {
     /// The broker follows nobody until a controller has answered.
-    pub(super) fn open(core: &Core, health: Arc<Health>) -> io::Result<Self> {
+    pub(super) fn open(core: &Core, network: &Network, health: Arc<Health>) -> io::Result<Self> {
         // The end of the log may yet be cut, so nothing is shown until a master vouches for it.
         core.store.log().hide_all();
         let replica = Arc::new(LocalReplica::new(Identity::open(core.store.clone())?));
         let reporter = Reporter {
             replica: replica.clone(),
             store: core.store.clone(),
+            network: network.clone(),
             settings: core.settings.get(),
         };
         let follower = MasterFollower {
             replica: replica.clone(),
             store: core.store.clone(),
             role: core.role.clone(),
+            settings: core.settings.clone(),
             state: core.state.clone(),
             health: health.clone(),
+            network: network.clone(),
+            realigner: Realigner {
+                replica: replica.clone(),
+                store: core.store.clone(),
+                state: core.state.clone(),
+                disputed: Default::default(),
+            },
+            suspect: Default::default(),
         };
+        let handovers = Arc::new(Handovers {
+            replica: replica.clone(),
+            settings: core.settings.clone(),
+            role: core.role.clone(),
+        });
         let duties = Duties {
             replica: replica.clone(),
             store: core.store.clone(),
@@ -73,6 +92,7 @@ impl Failover {
             tables: core.state.tables.clone(),
             health: health.clone(),
             follower,
+            handovers: handovers.clone(),
         };
         let feeds = Feeds {
             replica: replica.clone(),
@@ -80,11 +100,6 @@ impl Failover {
             settings: core.settings.clone(),
             slaves: core.slaves.clone(),
             tables: core.state.tables.clone(),
-        };
-        let handovers = Handovers {
-            replica: replica.clone(),
-            settings: core.settings.clone(),
-            role: core.role.clone(),
         };
         Ok(Self {
             replica,
@@ -106,12 +121,37 @@ impl Failover {
         tasks
     }
 
-    pub(super) async fn feed(&self, socket: TcpStream, address: SocketAddr) {
+    pub(super) async fn feed(&self, socket: Socket, address: SocketAddr) {
         self.feeds.serve(socket, address).await;
     }
 
     pub(super) fn roster(&self) -> Roster {
         self.replica.roster()
+    }
+
+    /// The client address of the master, if that is another replica.
+    pub(super) fn other_master(&self) -> Option<String> {
+        let roster = self.roster();
+        let is_other =
+            roster.has_had_election() && roster.master != self.replica.identity.store_id();
+        roster
+            .address_of(roster.master)
+            .filter(|_| is_other)
+            .map(String::from)
+    }
+
+    /// A finding for each shared setting that differs from the master's.
+    pub(super) fn differing_settings(&self) -> Vec<String> {
+        let now = self.feeds.settings.shared_values();
+        let mut differing = self.replica.differing_settings();
+        differing.retain(|(key, value)| now.get(key) == Some(value));
+        let describe = |(key, value)| {
+            format!(
+                "{key} is {value} here but not on the master, so a failover would change it; make \
+                 the brokers' files agree"
+            )
+        };
+        differing.into_iter().map(describe).collect()
     }
 
     pub(super) fn unreadiness(&self) -> Option<&'static str> {

@@ -6,9 +6,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use retrorocket_core::settings::{BrokerRole, BrokerSettings};
-use retrorocket_failover::{Report, Roster};
+use retrorocket_failover::{Addendum, Report, Roster};
+use retrorocket_message::LogOffset;
 use retrorocket_remoting::code::NOT_SUPPORTED;
-use retrorocket_remoting::net::{CallError, Pool};
+use retrorocket_remoting::net::{CallError, Network, Pool};
 use retrorocket_remoting::requests::ReportReplica;
 use retrorocket_store::Store;
 use tokio::time::sleep;
@@ -46,13 +47,14 @@ impl From<CallError> for ReportError {
 pub(super) struct Reporter {
     pub(super) replica: Arc<LocalReplica>,
     pub(super) store: Arc<Store>,
+    pub(super) network: Network,
     /// Nothing that is reported can change while the broker runs.
     pub(super) settings: Arc<BrokerSettings>,
 }
 
 impl Reporter {
     pub(super) async fn report_for_ever(self: Arc<Self>, controller: String) -> Infallible {
-        let pool = Pool::default();
+        let pool = Pool::on(&self.network);
         let mut report_due = self.replica.watch_report_due();
         let mut known_version = NO_VERSION;
         let mut last_error = String::new();
@@ -89,28 +91,51 @@ impl Reporter {
         controller: &str,
         known_version: i64,
     ) -> Result<Roster, ReportError> {
+        let report = self.report();
         let request = ReportReplica {
             name: self.settings.name.clone(),
             known_version,
-            body: serde_json::to_vec(&self.report())?,
+            body: serde_json::to_vec(&report)?,
         };
         let reply = pool.call_or_hang_up(controller, &request, TIMEOUT).await?;
-        Ok(serde_json::from_slice(&reply)?)
+        let roster = serde_json::from_slice(&reply)?;
+        if let Addendum {
+            advice: Some(advice),
+        } = serde_json::from_slice(&reply)?
+        {
+            self.replica.take_advice(report.run, &roster, advice);
+        }
+        Ok(roster)
     }
 
     fn report(&self) -> Report {
         let identity = &self.replica.identity;
+        let standing = identity.standing();
+        let roster = self.replica.roster();
+        // In a comparison of logs, a damaged one counts only as far as it is whole.
+        let damage = self.store.damage().first().filter(|_| !standing.is_clean);
+        let log_end = damage.unwrap_or(LogOffset::MAX).min(self.store.log().end());
+        let leading = self
+            .replica
+            .leading()
+            .filter(|leading| leading.in_sync.epoch() == roster.epoch);
         Report {
-            store: identity.store_id,
-            run: identity.run,
+            store: standing.store,
+            run: standing.run,
+            earlier_runs: Some(identity.earlier_runs()),
             address: self.settings.address(),
             stream_address: self.settings.replication_address(),
             may_be_first_master: self.settings.role != BrokerRole::Slave,
-            roster_version: self.replica.roster().version,
+            roster_epoch: roster.epoch,
+            roster_version: roster.version,
             proposal: self.replica.proposal(),
-            is_clean: identity.is_clean(),
-            log_epoch: identity.history().epoch(),
-            log_end: self.store.log().end(),
+            is_clean: standing.is_clean,
+            log_epoch: identity
+                .history()
+                .epoch_at(damage.unwrap_or(LogOffset::MAX)),
+            log_end,
+            leads: leading.map(|_| roster.in_sync),
+            reaches_instead: self.replica.reached_instead(),
         }
     }
 }

@@ -10,26 +10,37 @@
 //!
 //! After the greeting, each part has four bytes of length before it. Since the two take turns, a
 //! follower's report says that it has applied the whole update before it.
+//!
+//! The greeting ends in the latest version that the follower speaks. The master answers with the
+//! lower of that and its own, and both then speak that one. So a later release can be rolled out
+//! one replica at a time, as long as it still speaks this version. Fields and tables that a replica
+//! does not know are ignored, and need no new version.
 
+use std::collections::BTreeMap;
 use std::io;
 use std::time::Duration;
 
 use bytes::{Buf, Bytes, BytesMut};
 use futures_util::{SinkExt, StreamExt};
 use retrorocket_core::table::{Page, TablePage};
-use retrorocket_failover::History;
+use retrorocket_failover::{History, RunId};
 use retrorocket_message::{Epoch, LogOffset, StoreId};
+use retrorocket_remoting::net::{Network, Socket};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
-use tokio::net::TcpStream;
-use tokio::net::tcp::{OwnedReadHalf, OwnedWriteHalf};
+use tokio::io::{AsyncReadExt, AsyncWriteExt, ReadHalf, WriteHalf};
 use tokio::time::timeout;
 use tokio_util::codec::{FramedRead, FramedWrite, LengthDelimitedCodec};
 
-/// The greeting stands where the original's stream has a log offset, and no log is that long. Its
-/// last byte is the version of this stream.
-const GREETING: [u8; 8] = *b"\x7FRetro\x00\x02";
+use super::identity::Standing;
+
+/// The greeting stands where the original's stream has a log offset, and no log is that long. One
+/// byte of version follows.
+const GREETING: [u8; 7] = *b"\x7FRetro\x00";
+const VERSION: u8 = 2;
+/// The first release sent whole tables, and could not negotiate.
+const OLDEST_VERSION: u8 = 2;
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
 const MAX_MASTERS_PART_BYTES: usize = 64 << 20;
 const MAX_FOLLOWERS_PART_BYTES: usize = 1024;
 /// A master sends an update twice a second, even if it is empty.
@@ -40,15 +51,15 @@ pub(super) enum StreamError {
     #[error("it does not have enableControllerMode=true, as this broker does")]
     NoFailover,
     #[error(
-        "it speaks version {0} of the failover stream, and this broker version {own}; give both \
-         the same release",
-        own = GREETING[7]
+        "it speaks version {0} of the failover stream, and this broker needs {OLDEST_VERSION} at \
+         least; upgrade it"
     )]
     OtherVersion(u8),
     #[error("it closed the connection")]
     Closed,
     #[error(
-        "it hung up at the greeting; it runs another release, or its log says why it refuses this broker"
+        "it hung up at the greeting; it runs another release, or its log says why it refuses this \
+         broker"
     )]
     Refused,
     #[error("it is silent")]
@@ -64,14 +75,43 @@ pub(super) enum StreamError {
 #[derive(Serialize, Deserialize)]
 pub(super) struct Hello {
     pub(super) store: StoreId,
+    pub(super) run: RunId,
     /// The epoch that the follower takes this master to lead.
     pub(super) epoch: Epoch,
+    /// The master is asked to check the record at this offset, which the follower could not take.
+    pub(super) suspect: Option<LogOffset>,
+}
+
+impl Hello {
+    pub(super) fn new(standing: Standing, epoch: Epoch, suspect: Option<LogOffset>) -> Self {
+        Self {
+            store: standing.store,
+            run: standing.run,
+            epoch,
+            suspect,
+        }
+    }
 }
 
 #[derive(Serialize, Deserialize)]
 pub(super) struct Welcome {
-    /// This is none from a broker that does not lead that epoch.
-    pub(super) history: Option<History>,
+    version: u8,
+    /// This is none from a broker that does not lead that epoch, or does not know that run.
+    pub(super) offer: Option<Offer>,
+}
+
+/// What a master tells a follower about itself.
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(super) struct Offer {
+    pub(super) history: History,
+    pub(super) log_start: LogOffset,
+    /// Its log could not refill another.
+    pub(super) is_damaged: bool,
+    /// It answers a send only after a sync, so a follower must sync before it reports.
+    pub(super) needs_sync: bool,
+    /// The settings that all replicas should agree on.
+    pub(super) settings: BTreeMap<String, String>,
 }
 
 pub(super) struct Update {
@@ -97,68 +137,84 @@ struct UpdateHead {
 }
 
 pub(super) struct Stream {
-    reader: FramedRead<OwnedReadHalf, LengthDelimitedCodec>,
-    writer: FramedWrite<OwnedWriteHalf, LengthDelimitedCodec>,
+    reader: FramedRead<ReadHalf<Socket>, LengthDelimitedCodec>,
+    writer: FramedWrite<WriteHalf<Socket>, LengthDelimitedCodec>,
+    /// The version that this end offers, or has agreed to.
+    version: u8,
 }
 
 impl Stream {
     /// Opens the follower's end.
     pub(super) async fn greet(
-        socket: TcpStream,
+        network: &Network,
+        address: &str,
         hello: &Hello,
     ) -> Result<(Self, Welcome), StreamError> {
-        match Self::try_greet(socket, hello).await {
+        let connected = timeout(CONNECT_TIMEOUT, network.connect(address)).await;
+        let (socket, _) = connected.map_err(|_| StreamError::Silent)??;
+        match Self::exchange_greetings(socket, hello).await {
             Err(StreamError::Closed | StreamError::Io(_)) => Err(StreamError::Refused),
             result => result,
         }
     }
 
-    async fn try_greet(
-        mut socket: TcpStream,
+    async fn exchange_greetings(
+        mut socket: Socket,
         hello: &Hello,
     ) -> Result<(Self, Welcome), StreamError> {
-        socket.set_nodelay(true)?;
-        patiently(socket.write_all(&GREETING)).await?;
+        patiently(socket.write_all(&[&GREETING[..], &[VERSION]].concat())).await?;
         let mut stream = Self::new(socket, MAX_MASTERS_PART_BYTES);
         stream.send_json(hello).await?;
-        let welcome = stream.receive_json().await?;
+        let welcome: Welcome = stream.receive_json().await?;
+        stream.agree_on(welcome.version)?;
         Ok((stream, welcome))
     }
 
-    /// Opens the master's end.
-    pub(super) async fn accept(mut socket: TcpStream) -> Result<(Self, Hello), StreamError> {
-        socket.set_nodelay(true)?;
-        let mut greeting = [0; GREETING.len()];
+    /// Opens the master's end. The follower then waits to be [welcomed](Self::welcome).
+    pub(super) async fn accept(mut socket: Socket) -> Result<(Self, Hello), StreamError> {
+        let mut greeting = [0; GREETING.len() + 1];
         patiently(socket.read_exact(&mut greeting)).await?;
         let [name @ .., version] = greeting;
-        if !GREETING.starts_with(&name) {
+        if name != GREETING {
             return Err(StreamError::NoFailover);
         }
-        if greeting != GREETING {
-            return Err(StreamError::OtherVersion(version));
-        }
         let mut stream = Self::new(socket, MAX_FOLLOWERS_PART_BYTES);
+        stream.agree_on(version)?;
         let hello = stream.receive_json().await?;
         Ok((stream, hello))
     }
 
-    fn new(socket: TcpStream, max_received_bytes: usize) -> Self {
+    fn agree_on(&mut self, peers_version: u8) -> Result<(), StreamError> {
+        if peers_version < OLDEST_VERSION {
+            return Err(StreamError::OtherVersion(peers_version));
+        }
+        self.version = self.version.min(peers_version);
+        Ok(())
+    }
+
+    pub(super) async fn welcome(&mut self, offer: Option<Offer>) -> Result<(), StreamError> {
+        let version = self.version;
+        self.send_json(&Welcome { version, offer }).await
+    }
+
+    fn new(socket: Socket, max_received_bytes: usize) -> Self {
         let codec = |max_bytes| {
             LengthDelimitedCodec::builder()
                 .max_frame_length(max_bytes)
                 .new_codec()
         };
-        let (reader, writer) = socket.into_split();
+        let (reader, writer) = tokio::io::split(socket);
         let mut writer = FramedWrite::new(writer, codec(MAX_MASTERS_PART_BYTES));
         // The parts of an update leave in one write.
         writer.set_backpressure_boundary(MAX_MASTERS_PART_BYTES);
         Self {
             reader: FramedRead::new(reader, codec(max_received_bytes)),
             writer,
+            version: VERSION,
         }
     }
 
-    pub(super) async fn send_json(&mut self, value: &impl Serialize) -> Result<(), StreamError> {
+    async fn send_json(&mut self, value: &impl Serialize) -> Result<(), StreamError> {
         let part = Bytes::from(serde_json::to_vec(value)?);
         patiently(self.writer.send(part)).await
     }

@@ -11,12 +11,12 @@ use parking_lot::Mutex;
 use retrorocket_core::role::Slaves;
 use retrorocket_core::settings::LiveSettings;
 use retrorocket_message::LogOffset;
+use retrorocket_remoting::net::Socket;
 use retrorocket_service::wake::wait_until;
 use retrorocket_service::warn_throttled;
 use retrorocket_store::Store;
 use tokio::io::{AsyncReadExt, AsyncWriteExt, BufReader};
-use tokio::net::TcpStream;
-use tokio::net::tcp::{ReadHalf, WriteHalf};
+use tokio::io::{ReadHalf, WriteHalf};
 use tokio::time::timeout;
 
 use crate::replication::health::Health;
@@ -52,7 +52,7 @@ pub(super) struct Feeds {
 }
 
 impl Feeds {
-    pub(super) async fn serve(&self, socket: TcpStream, address: SocketAddr) {
+    pub(super) async fn serve(&self, socket: Socket, address: SocketAddr) {
         let Err(error) = self.feed(socket, address).await;
         let was_following = self.slaves.disconnect(address);
         match error {
@@ -65,13 +65,8 @@ impl Feeds {
         }
     }
 
-    async fn feed(
-        &self,
-        mut socket: TcpStream,
-        address: SocketAddr,
-    ) -> Result<Infallible, FeedError> {
-        socket.set_nodelay(true)?;
-        let (reader, writer) = socket.split();
+    async fn feed(&self, socket: Socket, address: SocketAddr) -> Result<Infallible, FeedError> {
+        let (reader, writer) = tokio::io::split(socket);
         let mut reader = BufReader::with_capacity(REPORT_BUFFER_BYTES, reader);
         let first_report = self.next_report(&mut reader).await?;
         let start = self.starting_point(first_report)?;
@@ -87,7 +82,7 @@ impl Feeds {
         }
     }
 
-    async fn next_report(&self, reader: &mut BufReader<ReadHalf<'_>>) -> io::Result<LogOffset> {
+    async fn next_report(&self, reader: &mut BufReader<ReadHalf<Socket>>) -> io::Result<LogOffset> {
         let report = timeout(self.settings.get().replication_timeout, reader.read_u64()).await??;
         Ok(LogOffset::new(report))
     }
@@ -118,7 +113,7 @@ impl Feeds {
 
     async fn take_reports(
         &self,
-        mut reader: BufReader<ReadHalf<'_>>,
+        mut reader: BufReader<ReadHalf<Socket>>,
         address: SocketAddr,
         start: LogOffset,
         sent_end: &Mutex<LogOffset>,
@@ -139,7 +134,7 @@ impl Feeds {
 
     async fn send_log(
         &self,
-        mut writer: WriteHalf<'_>,
+        mut writer: WriteHalf<Socket>,
         sent_end: &Mutex<LogOffset>,
     ) -> Result<Infallible, FeedError> {
         let log = self.store.log();

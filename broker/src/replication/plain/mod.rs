@@ -14,8 +14,8 @@ use retrorocket_core::role::{CurrentRole, Follower, Quorum};
 use retrorocket_core::settings::BrokerRole;
 use retrorocket_core::table::Promotion;
 use retrorocket_core::{Core, Terms};
+use retrorocket_remoting::net::Socket;
 use retrorocket_service::tasks::{Supervisor, Task};
-use tokio::net::TcpStream;
 
 use self::feed::Feeds;
 use self::follow::LogFollower;
@@ -95,7 +95,7 @@ impl Plain {
         ]
     }
 
-    pub(super) async fn feed(&self, socket: TcpStream, address: SocketAddr) {
+    pub(super) async fn feed(&self, socket: Socket, address: SocketAddr) {
         self.feeds.serve(socket, address).await;
     }
 }

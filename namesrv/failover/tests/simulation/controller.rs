@@ -38,7 +38,8 @@ impl Controller {
 
     pub(crate) fn receive(&mut self, report: Report, now: Instant) {
         let connection = connection_of(report.run);
-        self.elector.receive(report, connection, now);
+        let roster = self.roster().clone();
+        self.elector.receive(report, connection, &roster, now);
     }
 
     pub(crate) fn disconnect(&mut self, run: RunId) {

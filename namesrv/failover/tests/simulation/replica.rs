@@ -56,6 +56,10 @@ impl Replica {
             None => None,
         };
         Report {
+            earlier_runs: None,
+            roster_epoch: self.roster.epoch,
+            leads: None,
+            reaches_instead: None,
             store: self.disk.store,
             run: self.run,
             address: host.to_string(),

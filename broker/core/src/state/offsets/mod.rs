@@ -4,6 +4,7 @@
 //! the master's offset for as long as the commit is further, until the master has been told.
 
 mod entries;
+mod files;
 
 use std::collections::BTreeMap;
 use std::io;
@@ -20,6 +21,8 @@ use retrorocket_store::{Config, Store};
 
 pub use self::entries::OffsetsFull;
 use self::entries::{ByQueue, Entries, Key, KeyRef};
+use self::files::Journal;
+pub(crate) use self::files::fold_journal as fold_offset_journal;
 use crate::settings::BrokerSettings;
 use crate::table::{Change, Cursor, Page, PageLimits, Promotion, Table, Timing};
 
@@ -49,8 +52,9 @@ fn entries_of(table: &OffsetTable) -> impl Iterator<Item = (Key, ByQueue)> {
     })
 }
 
-fn path(config: &Config) -> PathBuf {
-    config.java_path("consumerOffset.json")
+fn to_wire(queues: ByQueue) -> BTreeMap<i32, i64> {
+    let to_wire = |(id, offset): (QueueId, QueueOffset)| (id.to_wire(), offset.to_wire());
+    queues.into_iter().map(to_wire).collect()
 }
 
 /// The file has the form of Java's, and only its keys count.
@@ -61,6 +65,7 @@ fn unreported_path(config: &Config) -> PathBuf {
 /// What the files hold.
 struct Saved {
     cursor: Cursor,
+    journal: Option<Journal>,
     unreported: OffsetTable,
 }
 
@@ -73,7 +78,7 @@ pub struct Offsets {
 
 impl Offsets {
     pub(crate) fn read_file(config: &Config) -> io::Result<OffsetTable> {
-        Ok(load_java_json(&path(config))?.unwrap_or_default())
+        files::read(config)
     }
 
     pub(crate) fn load(store: Arc<Store>) -> io::Result<Self> {
@@ -88,7 +93,8 @@ impl Offsets {
                 .insert(key, queues.into_keys().map(|id| (id, None)).collect());
         }
         let saved = Saved {
-            cursor: state.offsets.cursor(),
+            cursor: state.offsets.cursor().with_copy(),
+            journal: None,
             unreported,
         };
         Ok(Self {
@@ -190,10 +196,7 @@ impl Offsets {
     pub fn java_table(&self) -> OffsetTable {
         let mut table = OffsetTable::default();
         self.visit_all(|key, queues| {
-            let queues = queues
-                .into_iter()
-                .map(|(id, offset)| (id.to_wire(), offset.to_wire()));
-            table.offset_table.insert(key.joined(), queues.collect());
+            table.offset_table.insert(key.joined(), to_wire(queues));
         });
         table
     }
@@ -275,6 +278,55 @@ impl Offsets {
         if has_clamped { self.save() } else { Ok(()) }
     }
 
+    /// The changes since a cursor, and the cursor after them. Returns none if the table no longer
+    /// lists them all.
+    fn lines_since(&self, mut cursor: Cursor) -> Option<(Vec<u8>, Cursor)> {
+        let mut lines = Vec::new();
+        loop {
+            let page = self.changes_since(cursor, PageLimits::DEFAULT);
+            if page.starts_copy() {
+                return None;
+            }
+            lines.extend_from_slice(page.lines());
+            cursor = page.next();
+            if page.has_latest_change() {
+                return Some((lines, cursor));
+            }
+        }
+    }
+
+    fn write_whole(&self, saved: &mut Saved) -> io::Result<()> {
+        let cursor = self.cursor().with_copy();
+        let table = self.java_table();
+        self.sync_retries()?;
+        saved.journal = files::write_whole(self.store.config(), &table)?;
+        saved.cursor = cursor;
+        Ok(())
+    }
+
+    /// An offset may have passed a message because its retry was stored, so the log must be safe
+    /// before the offset is saved.
+    fn sync_retries(&self) -> io::Result<()> {
+        self.store.sync()
+    }
+
+    /// After a lossy election, a commit that was made here may stem from the log that was lost. It
+    /// is lowered to what `cut_of` gives for its queue.
+    pub fn lower_unreported(&self, cut_of: impl Fn(&str, QueueId) -> Option<QueueOffset>) {
+        let mut state = self.state.lock();
+        for (key, queues) in state.unreported.clone() {
+            for (queue_id, masters) in queues {
+                let limit =
+                    cut_of(&key.topic, queue_id).map(|cut| cut.max(masters.unwrap_or_default()));
+                if let Some(limit) = limit
+                    && state.get(key.as_ref(), queue_id) > Some(limit)
+                {
+                    state.set(key.as_ref(), queue_id, limit);
+                }
+            }
+        }
+    }
+
     fn unreported_table(&self) -> OffsetTable {
         let mut table = OffsetTable::default();
         for (key, queues) in &self.state.lock().unreported {
@@ -307,8 +359,11 @@ impl Table for Offsets {
     fn apply(&self, page: &Page) -> io::Result<()> {
         let changes = Change::<Key, ByQueue>::all_in(page)?;
         let mut state = self.state.lock();
+        let absent = state.offsets.follow_copy(page, &changes);
+        let has_removals =
+            !absent.is_empty() || changes.iter().any(|change| change.value.is_none());
         // The master may never have heard of these, so commits that were made here stay.
-        for key in state.offsets.follow_copy(page, &changes) {
+        for key in absent {
             state.adopt(&key, ByQueue::new());
         }
         for Change { key, value } in changes {
@@ -317,7 +372,9 @@ impl Table for Offsets {
                 None => state.remove(&key),
             }
         }
-        Ok(())
+        drop(state);
+        // The master saves a removal before it answers, so that no crash brings the offsets back.
+        if has_removals { self.save() } else { Ok(()) }
     }
 
     fn save_interval(&self, settings: &BrokerSettings) -> Duration {
@@ -334,14 +391,29 @@ impl Table for Offsets {
                 .save_java_json(&unreported_path(config), &unreported)?;
             saved.unreported = unreported;
         }
-        let cursor = self.cursor();
-        if cursor != saved.cursor {
-            let table = self.java_table();
-            // An offset may have passed a message because its retry was stored, so the retry must
-            // be safe first.
-            self.store.sync()?;
-            config.disk.save_java_json(&path(config), &table)?;
+        if self.cursor().with_copy() == saved.cursor {
+            return Ok(());
+        }
+        // After an error the journal is not put back, so the next save writes the whole table.
+        if let Some(mut journal) = saved
+            .journal
+            .take()
+            .filter(|journal| journal.has_room(config))
+            && let Some((lines, cursor)) = self.lines_since(saved.cursor)
+        {
+            self.sync_retries()?;
+            journal.append(config, &lines)?;
+            saved.journal = Some(journal);
             saved.cursor = cursor;
+            return Ok(());
+        }
+        self.write_whole(&mut saved)
+    }
+
+    fn close(&self) -> io::Result<()> {
+        self.save()?;
+        if files::has_journal(self.store.config()) {
+            self.write_whole(&mut self.saved.lock())?;
         }
         Ok(())
     }
@@ -361,14 +433,24 @@ impl Table for Offsets {
         }
     }
 
-    fn on_promotion(&self, _: Promotion) -> io::Result<()> {
-        self.clamp_to_queues()
+    /// A clean replica took each offset only after the log below it, so only those that were
+    /// committed here can lie too far on. That keeps a handover short, however large the table is.
+    fn on_promotion(&self, promotion: Promotion) -> io::Result<()> {
+        if promotion != Promotion::Election {
+            return self.clamp_to_queues();
+        }
+        self.lower_unreported(|topic, queue_id| {
+            Some(self.store.queues().range(topic, queue_id).end)
+        });
+        self.state.lock().unreported.clear();
+        Ok(())
     }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::admin::OffsetsOnDelete;
     use crate::testing::{GROUP, QUEUE, TOPIC, TestCore, replicate};
 
     fn commit(offsets: &Offsets, offset: u64) {
@@ -398,6 +480,63 @@ mod tests {
         master.state.offsets.forget_group(GROUP);
         replicate(&*master.state.offsets, &*follower.state.offsets);
         assert_eq!(committed(&follower.state.offsets), None);
+    }
+
+    fn committed_on_disk(core: &TestCore) -> Option<i64> {
+        let table = Offsets::read_file(core.store.config()).unwrap();
+        let queues = table.offset_table.get(&format!("{TOPIC}@{GROUP}"))?;
+        queues.get(&0).copied()
+    }
+
+    #[test]
+    fn a_removal_is_on_disk_at_once_on_master_and_follower() {
+        let master = TestCore::master("");
+        let follower = TestCore::follower("");
+        commit(&master.state.offsets, 5);
+        replicate(&*master.state.offsets, &*follower.state.offsets);
+        for core in [&master, &follower] {
+            core.state.offsets.save().unwrap();
+            assert_eq!(committed_on_disk(core), Some(5));
+        }
+        master
+            .admin
+            .groups
+            .delete(GROUP, OffsetsOnDelete::Delete)
+            .unwrap();
+        replicate(&*master.state.offsets, &*follower.state.offsets);
+        assert_eq!(committed_on_disk(&master), None);
+        assert_eq!(committed_on_disk(&follower), None);
+    }
+
+    #[test]
+    fn a_large_table_saves_only_its_changes_until_the_stop_and_yields_to_javas_file() {
+        let core = TestCore::master("");
+        let offsets = &core.state.offsets;
+        for number in 0..20_000 {
+            offsets
+                .set(
+                    TOPIC,
+                    &format!("idle{number}"),
+                    QUEUE,
+                    Some(QueueOffset::ZERO),
+                )
+                .unwrap();
+        }
+        offsets.save().unwrap();
+        let javas_path = core.store.config().java_path("consumerOffset.json");
+        let javas_file = std::fs::read(&javas_path).unwrap();
+
+        commit(offsets, 7);
+        offsets.save().unwrap();
+        assert_eq!(std::fs::read(&javas_path).unwrap(), javas_file);
+        assert_eq!(committed_on_disk(&core), Some(7));
+
+        std::fs::write(&javas_path, r#"{"offsetTable":{}}"#).unwrap();
+        assert_eq!(committed_on_disk(&core), None);
+
+        offsets.close().unwrap();
+        assert!(!files::has_journal(core.store.config()));
+        assert_eq!(committed_on_disk(&core), Some(7));
     }
 
     #[test]

@@ -2,7 +2,7 @@
 
 use retrorocket_core::admin::TopicChoice;
 use retrorocket_core::consume::NewGroupStart;
-use retrorocket_core::role::QueueReader;
+use retrorocket_core::consume::QueueReader;
 use retrorocket_message::{QueueId, QueueOffset};
 use retrorocket_remoting::bodies::CorrectionOffsets;
 use retrorocket_remoting::code;

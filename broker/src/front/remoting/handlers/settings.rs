@@ -1,12 +1,22 @@
 //! Reading and changing settings while the broker runs.
 
-use retrorocket_core::settings::{BrokerSettings, UpdateError};
+use std::sync::Arc;
+use std::time::Duration;
+
+use retrorocket_core::role::Written;
+use retrorocket_core::settings::{BrokerSettings, UpdateError, split_shared};
 use retrorocket_remoting::code;
+use retrorocket_remoting::net::Pool;
 use retrorocket_remoting::requests::{GetSettings, SettingsText, UpdateSettings};
 use retrorocket_service::settings::{Flags, Settings};
+use retrorocket_service::tasks::blocking;
 
 use crate::front::remoting::call::Call;
+use crate::front::remoting::deferred::{begin_wait, confirm};
 use crate::front::remoting::refused::Refused;
+
+/// A tool waits 3 s for its answer.
+const PASS_ON_TIMEOUT: Duration = Duration::from_millis(2500);
 
 pub(crate) fn get(call: &Call, _: GetSettings) -> Result<SettingsText, Refused> {
     // Under failover the file's role and id are not those in effect.
@@ -28,15 +38,51 @@ pub(crate) fn get(call: &Call, _: GetSettings) -> Result<SettingsText, Refused> 
     })
 }
 
-pub(crate) fn update(call: &Call, request: UpdateSettings) -> Result<(), Refused> {
-    call.core
-        .admin
-        .settings
-        .update(&request.body)
-        .map_err(|error| match error {
-            UpdateError::UnknownKey { .. } | UpdateError::NotLive(_) => {
-                Refused::new(code::NO_PERMISSION, error)
-            }
-            _ => Refused::system(error),
-        })
+/// Under failover, a follower passes the settings that hold for the whole broker name on to its
+/// master, and gets them back from there.
+pub(crate) async fn update(call: Arc<Call>, request: UpdateSettings) -> Result<(), Refused> {
+    call.core.settings.check(&request.body).map_err(refusal)?;
+    let (shared, own) = split_shared(&request.body).map_err(refusal)?;
+    if shared.is_empty() {
+        return apply(&call, &request.body);
+    }
+    if call.role.owns_tables() {
+        apply(&call, &request.body)?;
+        return confirm(&call, begin_wait(&call, Some(Written::Tables))).await;
+    }
+    pass_on(&call, shared).await?;
+    if own.is_empty() {
+        Ok(())
+    } else {
+        apply(&call, own.as_bytes())
+    }
+}
+
+fn apply(call: &Call, text: &[u8]) -> Result<(), Refused> {
+    blocking(|| call.core.admin.settings.update(text)).map_err(refusal)
+}
+
+async fn pass_on(call: &Call, text: String) -> Result<(), Refused> {
+    let master = call.replication.other_master().ok_or_else(|| {
+        Refused::system(
+            "this setting holds for the whole broker name, which has no master just now",
+        )
+    })?;
+    let request = UpdateSettings { body: text.into() };
+    let pool = Pool::on(&call.network);
+    let passed_on = pool.call(&master, &request, PASS_ON_TIMEOUT).await;
+    passed_on.map_err(|error| {
+        Refused::system(format_args!(
+            "this setting holds for the whole broker name, and its master {master} failed: {error}"
+        ))
+    })
+}
+
+fn refusal(error: UpdateError) -> Refused {
+    match error {
+        UpdateError::UnknownKey { .. } | UpdateError::NotLive(_) => {
+            Refused::new(code::NO_PERMISSION, error)
+        }
+        _ => Refused::system(error),
+    }
 }

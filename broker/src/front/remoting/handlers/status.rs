@@ -194,7 +194,7 @@ fn to_window(name: &str, rate: Rate) -> StatsWindow {
 }
 
 pub(crate) fn findings(call: &Call, _: GetFindings) -> Result<Findings, Refused> {
-    let mut findings = Vec::from_iter(call.replication.trouble());
+    let mut findings = call.replication.findings();
     for finding in call.core.admin.findings.list(&call.role, &call.settings) {
         // A finding quotes what clients have sent, so it is cut to the length of a remark.
         findings.push(Refusal::system(finding).remark);

@@ -4,11 +4,16 @@
 use std::hash::BuildHasher;
 
 use retrorocket_core::table::{Cursor, PageLimits, Table};
+use retrorocket_remoting::bodies::OffsetTable;
 use retrorocket_remoting::bodies::{DataVersion, DelayOffsets};
 use retrorocket_remoting::requests::*;
+use retrorocket_service::warn_throttled;
 
 use crate::front::remoting::call::Call;
 use crate::front::remoting::refused::Refused;
+
+/// A 3.2.6 peer closes its connection at a longer frame.
+const JAVA_FRAME_BYTES: usize = 8 << 20;
 
 pub(crate) fn changes(call: &Call, request: GetTableChanges) -> Result<Vec<u8>, Refused> {
     let cursor: Cursor = serde_json::from_slice(&request.body)
@@ -45,10 +50,33 @@ pub(crate) fn groups(call: &Call, request: GetGroups) -> Result<Groups, Refused>
 pub(crate) fn offsets(call: &Call, request: GetAllOffsets) -> Result<AllOffsets, Refused> {
     let offsets = &call.core.state.offsets;
     let revision = Some(offsets.cursor().revision());
-    Ok(AllOffsets {
-        revision,
-        body: (revision != request.known).then(|| offsets.java_table()),
-    })
+    let body = (revision != request.known).then(|| offsets.java_table());
+    if let Some(bytes) = body
+        .as_ref()
+        .map(json_bytes)
+        .filter(|bytes| *bytes > JAVA_FRAME_BYTES)
+    {
+        warn_throttled!(
+            bytes,
+            limit = JAVA_FRAME_BYTES,
+            "the consumer offsets are too many for a Java slave, which stops copying them; \
+             replace that slave, or delete unused groups with their offsets"
+        );
+    }
+    Ok(AllOffsets { revision, body })
+}
+
+/// How long the table is in Java's JSON, to within a few bytes.
+fn json_bytes(table: &OffsetTable) -> usize {
+    let digits = |number: i64| number.checked_ilog10().unwrap_or(0) as usize + 1;
+    let mut bytes = 0;
+    for (key, queues) in &table.offset_table {
+        bytes += key.len() + r#""":{}"#.len();
+        for (id, offset) in queues {
+            bytes += digits((*id).into()) + digits(*offset) + ":,".len();
+        }
+    }
+    bytes
 }
 
 pub(crate) fn tombstones(call: &Call, request: GetTombstones) -> Result<AllTombstones, Refused> {
