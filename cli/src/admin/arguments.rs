@@ -396,6 +396,35 @@ pub(super) struct ElectMaster {
 }
 
 #[derive(Args)]
+pub(super) struct ForgetBroker {
+    /// The broker's name
+    #[arg(short, long = "brokerName")]
+    pub(super) broker_name: String,
+    /// The replica, as host:port; by default the whole broker name
+    #[arg(short, long)]
+    pub(super) address: Option<String>,
+    /// Forget the replica even if an election waits for it. Messages that only it has are lost
+    #[arg(long, requires = "address")]
+    pub(super) force: bool,
+}
+
+#[derive(Args)]
+pub(super) struct ControllerName {
+    /// The controller's name, as in its controllerDLegerSelfId
+    #[arg(short = 'i', long = "id")]
+    pub(super) name: String,
+}
+
+#[derive(Args)]
+pub(super) struct AddController {
+    #[command(flatten)]
+    pub(super) controller: ControllerName,
+    /// Its name server's address, as host:port
+    #[arg(short, long)]
+    pub(super) address: String,
+}
+
+#[derive(Args)]
 pub(super) struct CheckMsg {
     /// The log's folder
     #[arg(short = 'p', long = "cStorePath")]

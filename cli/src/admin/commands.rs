@@ -89,6 +89,15 @@ pub(super) enum Command {
     GetSyncStateSet(arguments::GetSyncStateSet),
     /// Under automatic failover, hand a master over to another replica
     ElectMaster(arguments::ElectMaster),
+    /// Under automatic failover, drop a stopped replica, or a whole broker name, from the
+    /// controllers
+    ForgetBroker(arguments::ForgetBroker),
+    /// Under automatic failover, show the controllers and their leader
+    ListControllers,
+    /// Under automatic failover, make a running name server with an empty folder a controller
+    AddController(arguments::AddController),
+    /// Under automatic failover, take a controller out of the quorum
+    RemoveController(arguments::ControllerName),
     /// Check a stopped broker's queues against its log; `retrorocket store check` takes the
     /// broker's file instead
     CheckMsg(arguments::CheckMsg),
@@ -146,6 +155,12 @@ impl Command {
             Self::SettleTransaction(args) => Box::pin(transactions::end(cluster, out, args)),
             Self::GetSyncStateSet(args) => Box::pin(failover::sync_states(cluster, out, args)),
             Self::ElectMaster(args) => Box::pin(failover::elect_master(cluster, out, args)),
+            Self::ForgetBroker(args) => Box::pin(failover::forget(cluster, out, args)),
+            Self::ListControllers => Box::pin(failover::list_controllers(cluster, out)),
+            Self::AddController(args) => Box::pin(failover::add_controller(cluster, out, args)),
+            Self::RemoveController(args) => {
+                Box::pin(failover::remove_controller(cluster, out, args))
+            }
             Self::CheckMsg(args) => Box::pin(async { brokers::check_store(out, args) }),
         }
     }

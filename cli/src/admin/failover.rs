@@ -3,9 +3,10 @@
 use std::io;
 
 use anyhow::{Result, ensure};
+use retrorocket_controller::{Command, ControllerState};
 use serde_json::{Value, json};
 
-use super::arguments::{ElectMaster, GetSyncStateSet};
+use super::arguments::{AddController, ControllerName, ElectMaster, ForgetBroker, GetSyncStateSet};
 use crate::cluster::Cluster;
 use crate::cluster::failover::{Role, Successor, SyncState};
 use crate::output::Output;
@@ -90,4 +91,73 @@ pub(super) async fn elect_master(
     let master = successor.address().unwrap_or("another replica");
     writeln!(out, "The master of {} is now {master}.", args.broker_name)?;
     Ok(())
+}
+
+pub(super) async fn forget(cluster: &Cluster, out: &Output<'_>, args: ForgetBroker) -> Result<()> {
+    let broker_name = args.broker_name;
+    let forgotten = args.address.clone().unwrap_or_else(|| broker_name.clone());
+    let command = match args.address {
+        Some(address) => Command::ForgetReplica {
+            broker_name,
+            address,
+            accepts_loss: args.force,
+        },
+        None => Command::ForgetBroker { broker_name },
+    };
+    cluster.command_controllers(&command).await?;
+    writeln!(out, "The controllers have forgotten {forgotten}.")?;
+    Ok(())
+}
+
+pub(super) async fn list_controllers(cluster: &Cluster, out: &Output<'_>) -> Result<()> {
+    print_controllers(
+        out,
+        &cluster
+            .command_controllers(&Command::ListControllers)
+            .await?,
+    )
+}
+
+pub(super) async fn add_controller(
+    cluster: &Cluster,
+    out: &Output<'_>,
+    args: AddController,
+) -> Result<()> {
+    let command = Command::AddController {
+        name: args.controller.name,
+        address: args.address,
+    };
+    print_controllers(out, &cluster.command_controllers(&command).await?)
+}
+
+pub(super) async fn remove_controller(
+    cluster: &Cluster,
+    out: &Output<'_>,
+    args: ControllerName,
+) -> Result<()> {
+    let command = Command::RemoveController { name: args.name };
+    print_controllers(out, &cluster.command_controllers(&command).await?)
+}
+
+fn print_controllers(out: &Output<'_>, controllers: &[ControllerState]) -> Result<()> {
+    writeln!(
+        out,
+        "{:<12}  {:<22}  {:<8}  #Answers",
+        "#Id", "#Addr", "#Role"
+    )?;
+    for controller in controllers {
+        let role = if controller.is_leader {
+            "leader"
+        } else if controller.votes {
+            "voter"
+        } else {
+            "joining"
+        };
+        writeln!(
+            out,
+            "{:<12}  {:<22}  {role:<8}  {}",
+            controller.name, controller.address, controller.answers
+        )?;
+    }
+    out.json(&controllers)
 }

@@ -60,8 +60,8 @@ impl Invocation {
             Output::Text
         };
         single_threaded_runtime()?.block_on(async {
-            let builder = Client::builder().name_servers(name_servers);
-            let cluster = Cluster::new(builder.connect_later()?);
+            let builder = Client::builder().name_servers(&name_servers);
+            let cluster = Cluster::new(builder.connect_later()?, &name_servers);
             self.command.run(&cluster, &out).await
         })
     }

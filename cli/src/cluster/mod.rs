@@ -10,6 +10,7 @@
 
 pub(crate) mod brokers;
 pub(crate) mod browse;
+mod controllers;
 pub(crate) mod dead_letters;
 pub(crate) mod doctor;
 pub(crate) mod failover;
@@ -29,13 +30,16 @@ use retrorocket_client::admin::Admin;
 pub(crate) struct Cluster {
     client: Client,
     admin: Admin,
+    /// As `host:port` joined by `;`.
+    name_servers: String,
 }
 
 impl Cluster {
-    pub(crate) fn new(client: Client) -> Self {
+    pub(crate) fn new(client: Client, name_servers: &str) -> Self {
         Self {
             admin: client.admin(),
             client,
+            name_servers: name_servers.into(),
         }
     }
 }
