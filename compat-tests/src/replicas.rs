@@ -55,20 +55,24 @@ impl Replicas {
         let peers = peers.join(";");
         let mut name_servers = Vec::new();
         for port in ports {
-            let folder = controller_folder_name(&format!("127.0.0.1:{port}"));
-            let settings = format!(
-                "enableControllerInNamesrv=true\n\
-                 controllerDLegerPeers={peers}\n\
-                 controllerDLegerSelfId=n{port}\n\
-                 controllerStorePath={folder}"
-            );
-            name_servers.push(site.name_server_on(port, Kind::Ours, &settings));
+            name_servers.push(start_controller(site, port, &peers));
         }
         // A controller that is stopped before this would count as emptied.
         for name_server in &name_servers {
             name_server.process.wait_for_log("is a full member");
         }
         Self::new(name_servers, Vec::new())
+    }
+
+    /// Starts one more name server, whose controller is not yet a member. Returns its name.
+    pub fn start_new_controller(&mut self, site: &Site) -> String {
+        let port = site.port();
+        self.name_server_list += &format!(";127.0.0.1:{port}");
+        let peer = |address: &str| format!("{}-{address}", address.replace("127.0.0.1:", "n"));
+        let peers: Vec<String> = self.name_server_list.split(';').map(peer).collect();
+        self.name_servers
+            .push(start_controller(site, port, &peers.join(";")));
+        format!("n{port}")
     }
 
     /// The folder in which the name server at `index` keeps its controller's state.
@@ -120,4 +124,15 @@ impl Replicas {
             });
         }
     }
+}
+
+fn start_controller(site: &Site, port: u16, peers: &str) -> NameServer {
+    let folder = controller_folder_name(&format!("127.0.0.1:{port}"));
+    let settings = format!(
+        "enableControllerInNamesrv=true\n\
+         controllerDLegerPeers={peers}\n\
+         controllerDLegerSelfId=n{port}\n\
+         controllerStorePath={folder}"
+    );
+    site.name_server_on(port, Kind::Ours, &settings)
 }

@@ -91,6 +91,80 @@ fn an_emptied_controller_does_not_help_a_stale_replica_to_win() {
     });
 }
 
+#[test]
+fn a_running_cluster_changes_its_only_controller_for_another() {
+    let site = Site::default();
+    let mut replicas = Replicas::start(&site, 1, 2, "");
+    let old_name = replicas.name_servers[0].address.replace("127.0.0.1:", "n");
+    let master = replicas.await_in_sync(2);
+    let mut wire = replicas.brokers[master].wire();
+    wire.await_send_ok();
+    wire.send("T", "", "kept").ok();
+
+    let name = replicas.start_new_controller(&site);
+    let list = replicas.name_server_list.clone();
+    let add = format!(
+        "addController -i {name} -a {}",
+        replicas.name_servers[1].address
+    );
+    site.run_admin(&list, &add)
+        .assert_failed(1, "add that to its namesrvAddr");
+    drop(wire);
+    for broker in &mut replicas.brokers {
+        broker.process.kill();
+        broker.add_settings(&format!("namesrvAddr={list}"));
+        broker.restart(&site, Kind::Ours);
+    }
+    replicas.await_in_sync(2);
+    site.retry_admin(&list, &add);
+    assert_eq!(
+        site.admin(&list, "listControllers").matches("true").count(),
+        2
+    );
+
+    site.admin(&list, &format!("removeController -i {old_name}"));
+    replicas.name_servers.remove(0).process.kill();
+    site.retry_admin(&list, "listControllers");
+    let remove_last = format!("removeController -i {name}");
+    site.run_admin(&list, &remove_last)
+        .assert_failed(1, "too few controllers");
+
+    // The new controller alone now elects.
+    let old = replicas.await_in_sync(2);
+    replicas.brokers[old].process.kill();
+    let new = replicas.await_master_other_than(old);
+    assert_eq!(
+        replicas.brokers[new].wire().await_message("T", 0).bodies(),
+        ["kept"]
+    );
+}
+
+#[test]
+fn a_stopped_replica_and_then_its_broker_name_can_be_forgotten() {
+    let site = Site::default();
+    let mut replicas = Replicas::start(&site, 1, 2, "");
+    let list = replicas.name_server_list.clone();
+    let master = replicas.await_in_sync(2);
+    let gone = replicas.brokers[1 - master].address.clone();
+    let forget_replica = format!("forgetBroker -b broker-a -a {gone}");
+    site.run_admin(&list, &forget_replica)
+        .assert_failed(1, "is running; stop it first");
+
+    replicas.brokers[1 - master].process.kill();
+    site.retry_admin(&list, &forget_replica);
+    wait_until("the replica is no longer shown", || {
+        !site.admin(&list, "getSyncStateSet").contains(&gone)
+    });
+
+    let forget_name = "forgetBroker -b broker-a";
+    site.run_admin(&list, forget_name)
+        .assert_failed(1, "is running; stop it first");
+    replicas.brokers[master].process.kill();
+    site.retry_admin(&list, forget_name);
+    site.run_admin(&list, forget_name)
+        .assert_failed(1, "know no broker named broker-a");
+}
+
 /// Starts a name server whose controller has a full disk. The disk is mounted in a namespace of the
 /// name server's own, which needs no privilege and ends with the process.
 fn start_on_full_disk(site: &Site, port: u16) -> Process {

@@ -18,6 +18,7 @@ mod groups;
 mod launchers;
 mod messages;
 mod peers;
+mod refill;
 mod released;
 mod replication;
 mod topics;

@@ -1,0 +1,169 @@
+//! Replicas under failover whose stores were restored, moved, cloned, repaired or set differently.
+
+use std::fs;
+use std::path::Path;
+use std::process::Command;
+
+use retrorocket_compat_tests::response::MESSAGE_ILLEGAL;
+use retrorocket_compat_tests::{Kind, Output, Replicas, Site, wait_until};
+
+fn copy_folder(from: &Path, to: &Path) {
+    if to.exists() {
+        fs::remove_dir_all(to).unwrap();
+    }
+    Output::of(Command::new("cp").arg("-a").arg(from).arg(to)).ok();
+}
+
+fn send(replicas: &Replicas, count: usize, body: &str) {
+    let mut wire = replicas.brokers[replicas.await_in_sync(count)].wire();
+    wire.await_send_ok();
+    wire.send("T", "", body).ok();
+}
+
+/// The follower stops first, so that nobody is elected on the way.
+fn stop_both(replicas: &mut Replicas) {
+    let master = replicas.await_in_sync(2);
+    replicas.brokers[1 - master].process.stop();
+    replicas.await_in_sync(1);
+    replicas.brokers[master].process.stop();
+}
+
+fn hand_over(site: &Site, replicas: &Replicas, to: usize) {
+    let command = format!(
+        "electMaster -b broker-a -a {}",
+        replicas.brokers[to].address
+    );
+    site.retry_admin(&replicas.name_server_list, &command);
+    wait_until("the handover", || replicas.await_in_sync(2) == to);
+}
+
+fn doctor(site: &Site, replicas: &Replicas) -> String {
+    site.run_admin(&replicas.name_server_list, "doctor").stdout
+}
+
+#[test]
+fn moved_stores_go_on_by_themselves_but_old_backups_need_a_decision() {
+    let site = Site::default();
+    let mut replicas = Replicas::start(&site, 1, 2, "");
+    send(&replicas, 2, "in the backup");
+    stop_both(&mut replicas);
+    let restore_both = |replicas: &mut Replicas| {
+        for broker in &mut replicas.brokers {
+            copy_folder(&broker.root.with_extension("backup"), &broker.root);
+            broker.restart(&site, Kind::Ours);
+        }
+    };
+    for broker in &replicas.brokers {
+        fs::rename(&broker.root, broker.root.with_extension("backup")).unwrap();
+    }
+    restore_both(&mut replicas);
+    send(&replicas, 2, "after the backup");
+    stop_both(&mut replicas);
+
+    restore_both(&mut replicas);
+    let force = format!(
+        "electMaster -b broker-a -a {} --force",
+        replicas.brokers[0].address
+    );
+    wait_until("the cause and the command", || {
+        let findings = doctor(&site, &replicas);
+        findings.contains("restored from a backup") && findings.contains(&force)
+    });
+    site.retry_admin(&replicas.name_server_list, &force);
+    let mut wire = replicas.brokers[replicas.await_in_sync(2)].wire();
+    assert_eq!(wire.await_message("T", 0).bodies(), ["in the backup"]);
+}
+
+#[test]
+fn a_clone_becomes_a_replica_of_its_own() {
+    let site = Site::default();
+    let mut replicas = Replicas::start(&site, 1, 2, "");
+    let master = replicas.await_in_sync(2);
+    let clone = 1 - master;
+    send(&replicas, 2, "first");
+    replicas.brokers[clone].process.kill();
+    replicas.await_in_sync(1);
+    let epoch = replicas.brokers[master].wire().status("failoverEpoch");
+
+    // The master is frozen so that none of its files changes under the copy.
+    replicas.brokers[master]
+        .process
+        .signal(rustix::process::Signal::STOP);
+    copy_folder(
+        &replicas.brokers[master].root,
+        &replicas.brokers[clone].root,
+    );
+    replicas.brokers[master]
+        .process
+        .signal(rustix::process::Signal::CONT);
+    replicas.brokers[clone].restart(&site, Kind::Ours);
+    replicas.brokers[clone]
+        .process
+        .wait_for_log("takes a new id");
+    assert_eq!(replicas.await_in_sync(2), master);
+    assert_eq!(
+        replicas.brokers[master].wire().status("failoverEpoch"),
+        epoch
+    );
+}
+
+#[test]
+fn a_repaired_follower_gets_the_dropped_message_back() {
+    let site = Site::default();
+    let mut replicas = Replicas::start(&site, 1, 2, "");
+    let bodies = ["before", "damaged", "after"];
+    for body in bodies {
+        send(&replicas, 2, body);
+    }
+    let index = 1 - replicas.await_in_sync(2);
+    let follower = &mut replicas.brokers[index];
+    follower.process.stop();
+    let path = follower.root.join("commitlog/00000000000000000000");
+    let mut log = fs::read(&path).unwrap();
+    let at = log
+        .windows(7)
+        .position(|bytes| bytes == b"damaged")
+        .unwrap();
+    log[at] ^= 1;
+    fs::write(path, log).unwrap();
+    Output::of(
+        site.retrorocket(&["store", "repair", "-c"])
+            .arg(&follower.file),
+    )
+    .ok();
+
+    follower.restart(&site, Kind::Ours);
+    follower.process.wait_for_log("refilling from the master");
+    hand_over(&site, &replicas, index);
+    wait_until("all three messages", || {
+        replicas.brokers[index].wire().read_all("T") == bodies
+    });
+}
+
+#[test]
+fn a_shared_setting_holds_whichever_replica_is_told_and_a_file_that_differs_is_named() {
+    let site = Site::default();
+    let mut replicas = Replicas::start(&site, 1, 2, "");
+    let follower = 1 - replicas.await_in_sync(2);
+    send(&replicas, 2, "first");
+    replicas.brokers[follower]
+        .wire()
+        .update_settings("maxMessageSize=1000")
+        .ok();
+    replicas.brokers[follower].process.stop();
+    replicas.brokers[follower].add_settings("maxMessageSize=5000\nfileReservedTime=1");
+    replicas.brokers[follower].restart(&site, Kind::Ours);
+    replicas.brokers[follower]
+        .process
+        .wait_for_log("file disagrees with a setting");
+    wait_until("a finding", || {
+        doctor(&site, &replicas).contains("fileReservedTime is 1 here")
+    });
+
+    for master in [follower, 1 - follower] {
+        hand_over(&site, &replicas, master);
+        let mut wire = replicas.brokers[master].wire();
+        wire.send("T", "", &"x".repeat(2000))
+            .assert_code(MESSAGE_ILLEGAL);
+    }
+}
