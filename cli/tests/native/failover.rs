@@ -279,21 +279,22 @@ fn losing_the_only_copy_sends_consumers_back_to_the_cut() {
         send_when_ready(&mut wire, "new");
     }
 
-    // The consumer is sent back to the cut, and only once.
+    // Neither the consumer's commit nor its pull is believed until it has gone back to the cut.
     wire.commit("readers", "T", read_to);
+    assert_eq!(wire.committed("readers", "T"), cut);
     let moved = wire.pull("T", read_to);
     moved.assert_code(PULL_OFFSET_MOVED);
     assert_eq!(moved.number("nextBeginOffset"), cut);
+    wire.pull("T", cut).ok();
     assert_eq!(wire.pull("T", read_to).ok().bodies(), ["new"]);
 
-    // Every other member is sent back too, unless it has asked this master where to start.
+    // Another member is sent back too, but no further than the group has committed since.
     let mut other_member = replicas.brokers[new].wire();
-    let mut newcomer = replicas.brokers[new].wire();
-    assert_eq!(newcomer.committed("readers", "T"), cut);
     other_member
         .pull("T", read_to)
         .assert_code(PULL_OFFSET_MOVED);
-    newcomer.pull("T", read_to).ok();
+    wire.commit("readers", "T", read_to);
+    other_member.pull("T", read_to).ok();
 }
 
 #[test]

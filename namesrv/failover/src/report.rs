@@ -135,6 +135,9 @@ mod tests {
             r#""wish":[3,{"inSync":[5,6]}]}"#
         );
         let report: Report = serde_json::from_str(released).unwrap();
-        assert_eq!(serde_json::to_string(&report).unwrap(), released);
+        // The first release ignores the fields that have been added after its own.
+        let released_fields = released.strip_suffix('}').unwrap();
+        let written = serde_json::to_string(&report).unwrap();
+        assert_eq!(written[..released_fields.len()], *released_fields);
     }
 }
