@@ -115,6 +115,9 @@ fn run_until_whole(world: &mut World) -> bool {
         if now - troubled_at < CALM_TIME {
             return false;
         }
+        if !world.finish(operator::controllers_can_decide(world.link())) {
+            return false;
+        }
         for id in REPLICAS {
             world.host(id).volume.lock().revive();
             world.host(id).is_power_failing = false;
@@ -157,6 +160,11 @@ fn follow_advice(world: &mut World, findings: &[(HostId, String)]) {
 
 /// Ends the history, and returns a summary that differs whenever the history does.
 pub(crate) fn conclude(world: &mut World) -> String {
+    // After a lossy election no lock is given for a minute.
+    let has_granted_lock = world.run_until(HEALING_TIME * 2, |world| {
+        world.ledger.lock().lock_grants > 0
+    });
+    assert!(has_granted_lock, "a healthy cluster gave no lock");
     world.ledger.lock().is_winding_down = true;
     let has_wound_down = world.run_until(HEALING_TIME, |world| {
         world.ledger.lock().busy_applications == 0
@@ -194,10 +202,7 @@ pub(crate) fn conclude(world: &mut World) -> String {
         .iter()
         .filter(|message| message.fate != Fate::Unknown)
         .count();
-    assert!(
-        confirmed > 100 && ledger.lock_grants > 0,
-        "the history has judged too little"
-    );
+    assert!(confirmed > 100, "the history has judged too little");
     format!(
         "{:?}, {confirmed} messages confirmed, {} judged, {} locks granted, digest {:x}",
         ledger.now,

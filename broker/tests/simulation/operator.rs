@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use retrorocket_controller::{Command, Outcome};
 use retrorocket_message::record::Record;
 use retrorocket_remoting::code::{PULL_NOT_FOUND, QUERY_NOT_FOUND, SUCCESS};
 use retrorocket_remoting::net::CallError;
@@ -11,7 +12,7 @@ use crate::applications::{CONSUMED, REBORN, number_of, offset_request, put_topic
 use crate::ledger::{Queue, Survivor};
 use crate::link::{self, Link, PROBES, pause_for, pull_request};
 use crate::network::HostId;
-use crate::servers::{REPLICAS, replica_address};
+use crate::servers::{CONTROLLERS, REPLICAS, controller_address, replica_address};
 
 const TIMEOUT: Duration = Duration::from_secs(6);
 
@@ -53,6 +54,36 @@ pub(crate) async fn findings(link: Link) -> Vec<(HostId, String)> {
     all
 }
 
+/// Whether a controller leads a majority, which `doctor` also asks.
+pub(crate) async fn controllers_can_decide(link: Link) -> bool {
+    let request = CommandControllers {
+        body: serde_json::to_vec(&Command::ListControllers).unwrap(),
+    };
+    for host in CONTROLLERS {
+        let address = controller_address(host).to_string();
+        if let Ok(reply) = link.pool.call_or_hang_up(&address, &request, TIMEOUT).await
+            && let Outcome::Done(_) = serde_json::from_slice(&reply).unwrap()
+        {
+            return true;
+        }
+    }
+    false
+}
+
+/// A message has expired once any replica has deleted it.
+async fn first_unexpired(link: &Link, queue: Queue) -> Result<i64, CallError> {
+    let request = GetMinOffset {
+        topic: queue.topic.into(),
+        queue_id: queue.id,
+    };
+    let mut first = 0;
+    for host in REPLICAS {
+        let address = replica_address(host).to_string();
+        first = first.max(link.pool.call(&address, &request, TIMEOUT).await?.offset);
+    }
+    Ok(first)
+}
+
 /// What one replica would serve as the master.
 pub(crate) struct Inventory {
     pub(crate) consumed: Vec<Survivor>,
@@ -65,7 +96,7 @@ pub(crate) async fn take_inventory(link: Link, host: HostId) -> Result<Inventory
     let peer = link.pool.peer(&replica_address(host).to_string()).await?;
     let read = async |queue: Queue| -> Result<Vec<Survivor>, CallError> {
         let mut survivors = Vec::new();
-        let mut offset = 0;
+        let mut offset = first_unexpired(&link, queue).await?;
         loop {
             let request = pull_request("TOOLS_CONSUMER", queue, offset, PullFlags::empty());
             let (code, pulled) = link::call(&peer, &request).await?;

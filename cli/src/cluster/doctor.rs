@@ -11,6 +11,7 @@ use anyhow::Result;
 use futures_util::future::join_all;
 use retrorocket_client::Error;
 use retrorocket_client::admin::{Broker, BrokerAdmin};
+use retrorocket_controller::{Command, ControllerState};
 use retrorocket_remoting::bodies::MASTER_ID;
 
 use super::Cluster;
@@ -24,6 +25,9 @@ const SLAVE_STALL_TIME: Duration = Duration::from_secs(2);
 
 pub(crate) enum Finding {
     NoBroker,
+    /// The text says why no controller could be asked.
+    NoElections(String),
+    SilentController(ControllerState),
     NoMaster {
         broker_name: String,
     },
@@ -62,6 +66,17 @@ impl fmt::Display for Finding {
         match self {
             Self::NoBroker => out.write_str(
                 "no broker is registered; give each the name server with -n or namesrvAddr",
+            ),
+            Self::NoElections(cause) => write!(
+                out,
+                "no master can be elected, since {cause}. Start a majority of the name servers. \
+                 If most have lost their controllerStorePath, empty it on all of them and restart \
+                 them while all replicas run"
+            ),
+            Self::SilentController(ControllerState { name, address, .. }) => write!(
+                out,
+                "the controller {name} at {address} does not answer; start it, or run \
+                 `mqadmin removeController -i {name}`"
             ),
             Self::NoMaster { broker_name } => write!(
                 out,
@@ -120,7 +135,32 @@ impl Cluster {
             return Ok(vec![Finding::NoBroker]);
         }
         let examinations = brokers.iter().map(|broker| self.examine_broker(broker));
-        Ok(join_all(examinations).await.into_iter().flatten().collect())
+        let mut findings: Vec<Finding> =
+            join_all(examinations).await.into_iter().flatten().collect();
+        if self.has_failover(&brokers).await {
+            findings.extend(self.examine_controllers().await);
+        }
+        Ok(findings)
+    }
+
+    async fn has_failover(&self, brokers: &[Broker]) -> bool {
+        let addresses = brokers.iter().flat_map(|broker| broker.addresses.values());
+        let statuses = join_all(addresses.map(|address| self.server_status(address))).await;
+        statuses
+            .iter()
+            .flatten()
+            .any(|status| status.failover().is_some())
+    }
+
+    async fn examine_controllers(&self) -> Vec<Finding> {
+        match self.command_controllers(&Command::ListControllers).await {
+            Ok(controllers) => controllers
+                .into_iter()
+                .filter(|controller| !controller.answers)
+                .map(Finding::SilentController)
+                .collect(),
+            Err(error) => vec![Finding::NoElections(error.to_string())],
+        }
     }
 
     async fn examine_broker(&self, broker: &Broker) -> Vec<Finding> {

@@ -82,6 +82,10 @@ fn an_emptied_controller_does_not_help_a_stale_replica_to_win() {
         .wire()
         .send("T", "", "too early");
     too_early.assert_code(response::SERVICE_NOT_AVAILABLE);
+    wait_until("doctor to name the cause", || {
+        let examined = site.run_admin(&replicas.name_server_list, "doctor");
+        examined.stdout.contains("no master can be elected")
+    });
 
     replicas.name_servers[intact_controller].restart(&site, Kind::Ours);
     replicas.brokers[first_master].restart(&site, Kind::Ours);

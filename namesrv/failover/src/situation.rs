@@ -81,6 +81,10 @@ impl<'a> Situation<'a> {
     }
 
     pub(crate) fn vacancy(&self) -> Option<Vacancy> {
+        // Until every living replica can have reported, advice to accept a loss would be rash.
+        if !self.has_listened_long_enough {
+            return None;
+        }
         if !self.roster.has_had_election() || !self.is_master_gone() || self.decide().is_some() {
             return None;
         }
