@@ -57,9 +57,12 @@ impl Replicas {
         for port in ports {
             name_servers.push(start_controller(site, port, &peers));
         }
-        // A controller that is stopped before this would count as emptied.
-        for name_server in &name_servers {
-            name_server.process.wait_for_log("is a full member");
+        // A controller that is stopped before this would count as emptied. The first release has no
+        // such state.
+        if site.program.is_none() {
+            for name_server in &name_servers {
+                name_server.process.wait_for_log("is a full member");
+            }
         }
         Self::new(name_servers, Vec::new())
     }

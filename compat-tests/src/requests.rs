@@ -271,14 +271,18 @@ impl Wire {
         answer.ok().json::<ConsumerIds>().consumer_id_list
     }
 
-    #[track_caller]
-    pub fn commit(&mut self, group: &str, topic: &str, offset: i64) {
-        let fields = json!({
+    pub fn commit_fields(group: &str, topic: &str, queue_id: i32, offset: i64) -> Value {
+        json!({
             "consumerGroup": group,
             "topic": topic,
-            "queueId": 0,
+            "queueId": queue_id,
             "commitOffset": offset,
-        });
+        })
+    }
+
+    #[track_caller]
+    pub fn commit(&mut self, group: &str, topic: &str, offset: i64) {
+        let fields = Self::commit_fields(group, topic, 0, offset);
         self.call(request::UPDATE_CONSUMER_OFFSET, fields, b"").ok();
     }
 
@@ -308,8 +312,8 @@ fn lock_body(client: &str, group: &str, topic: &str) -> Value {
 
 /// Administering a broker.
 impl Wire {
-    pub fn put_topic(&mut self, topic: &str, queues: i32, extra: Value) -> Answer {
-        let fields = json!({
+    pub fn topic_fields(topic: &str, queues: i32) -> Value {
+        json!({
             "topic": topic,
             "defaultTopic": "TBW102",
             "readQueueNums": queues,
@@ -318,8 +322,12 @@ impl Wire {
             "topicFilterType": "SINGLE_TAG",
             "topicSysFlag": 0,
             "order": false,
-        });
-        self.call(request::UPDATE_AND_CREATE_TOPIC, merged(fields, extra), b"")
+        })
+    }
+
+    pub fn put_topic(&mut self, topic: &str, queues: i32, extra: Value) -> Answer {
+        let fields = merged(Self::topic_fields(topic, queues), extra);
+        self.call(request::UPDATE_AND_CREATE_TOPIC, fields, b"")
     }
 
     #[track_caller]

@@ -57,7 +57,7 @@ impl Role {
 pub struct Site {
     folder: tempfile::TempDir,
     /// The `retrorocket` to run, if not the one that was built with this test.
-    program: Option<PathBuf>,
+    pub program: Option<PathBuf>,
     /// The JVM options of servers.
     pub server_options: Vec<String>,
     port_locks: Mutex<Vec<File>>,

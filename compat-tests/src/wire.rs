@@ -89,6 +89,23 @@ impl Wire {
         self.answer_to(opaque)
     }
 
+    /// Sends many requests without a body and waits until all have succeeded, faster than one by
+    /// one.
+    #[track_caller]
+    pub fn call_for_each(&mut self, code: i32, requests: impl IntoIterator<Item = Value>) {
+        const IN_FLIGHT: usize = 16;
+        let mut requests = requests.into_iter().peekable();
+        while requests.peek().is_some() {
+            let mut opaques = Vec::new();
+            for fields in requests.by_ref().take(IN_FLIGHT) {
+                opaques.push(self.start_call(code, fields, b""));
+            }
+            for opaque in opaques {
+                self.answer_to(opaque).ok();
+            }
+        }
+    }
+
     /// Calls with a JSON body and no fields.
     pub fn call_with_json(&mut self, code: i32, body: Value) -> Answer {
         self.call(code, Value::Null, body.to_string().as_bytes())

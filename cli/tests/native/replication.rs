@@ -12,9 +12,10 @@ use retrorocket_compat_tests::response::{
     TOPIC_NOT_EXIST,
 };
 use retrorocket_compat_tests::{
-    Broker, Kind, NameServer, PATIENCE, SLAVE, Site, pull_flag, wait_until,
+    Broker, Kind, NameServer, PATIENCE, SLAVE, Site, Wire, pull_flag, request, wait_until,
 };
 use rustix::process::Signal;
+use serde_json::{Value, json};
 
 const SMALL_FILES: &str = "mapedFileSizeCommitLog=4096";
 const PART_HEADER_BYTES: usize = 12;
@@ -223,4 +224,32 @@ fn a_frozen_master_leaves_the_routes_and_returns() {
     master.process.signal(Signal::CONT);
     name_server.await_route("Probe", &["broker-a:0", "broker-a:1"]);
     assert!(master.wire().runtime_info().is_some());
+}
+
+#[test]
+fn a_slave_copies_more_offsets_than_fit_in_a_frame() {
+    const LARGEST_FRAME_BYTES: usize = 16 << 20;
+    let site = Site::default();
+    let (name_server, master) = site.single(Kind::Ours, "");
+    let mut wire = master.wire();
+    let topic = "T".repeat(127);
+    wire.send(&topic, "", "x").ok();
+    let group = |number: usize| format!("{number:0>240}");
+    let count = LARGEST_FRAME_BYTES / (topic.len() + group(0).len());
+    let commits = (0..count).map(|number| Wire::commit_fields(&group(number), &topic, 0, 1));
+    wire.call_for_each(request::UPDATE_CONSUMER_OFFSET, commits);
+
+    let slave = site.broker(Kind::Ours, &name_server.address, SLAVE);
+    let mut slaves_wire = slave.wire();
+    for number in [0, count - 1] {
+        wait_until("an offset", || {
+            let fields = json!({"consumerGroup": group(number), "topic": topic, "queueId": 0});
+            let answer = slaves_wire.call(request::QUERY_CONSUMER_OFFSET, fields, b"");
+            answer.is_ok() && answer.number("offset") == 1
+        });
+    }
+
+    // A Java slave asks for the whole table.
+    wire.start_call(request::GET_ALL_CONSUMER_OFFSET, Value::Null, b"");
+    master.process.wait_for_log("too many for a Java slave");
 }

@@ -88,7 +88,7 @@ pub(crate) fn filter(trial: &mut Trial<'_>) {
     trial.add("Messages through a filter class", Unit::PerSecond, rates);
 }
 
-fn add_replica(trial: &Trial<'_>, replicas: &mut Replicas) {
+pub(crate) fn add_replica(trial: &Trial<'_>, replicas: &mut Replicas) {
     let list = &replicas.name_server_list;
     let broker = trial
         .site

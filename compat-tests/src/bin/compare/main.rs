@@ -4,6 +4,7 @@
 mod cold;
 mod features;
 mod growth;
+mod large_tables;
 mod parts;
 mod table;
 mod trial;
@@ -58,7 +59,7 @@ impl Part {
     }
 }
 
-const PARTS: [Part; 13] = [
+const PARTS: [Part; 14] = [
     Part::new("load", ALL_SERVERS, parts::load),
     Part::new("cold", ALL_SERVERS, cold::reads),
     Part::new("sync", ALL_SERVERS, parts::sync_flush),
@@ -70,6 +71,7 @@ const PARTS: [Part; 13] = [
     Part::new("scale", OURS_ONLY, growth::scale),
     Part::new("filter", OURS_AND_JAVA, features::filter),
     Part::new("failover", OURS_ONLY, features::failover),
+    Part::new("tables", OURS_ONLY, large_tables::compare),
     Part::new("metrics", OURS_ONLY, features::metrics),
     Part::new("operations", OURS_AND_JAVA, features::operations),
 ];
