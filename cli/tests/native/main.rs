@@ -23,3 +23,4 @@ mod released;
 mod replication;
 mod topics;
 mod transactions;
+mod upgrade;
