@@ -190,6 +190,9 @@ fn raft_config() -> Config {
         election_timeout_min: 800,
         election_timeout_max: 1400,
         enable_pre_vote: Some(true),
+        // A leader that was restored from a backup would otherwise go on in its old term, and give
+        // new entries the ids of those that it has forgotten.
+        enable_leader_restore: Some(false),
         snapshot_policy: SnapshotPolicy::LogsSinceLast(500),
         // Without this a leader panics when a controller returns with an empty disk. It is safe
         // only because the gate keeps that controller to the promises that it has forgotten.
