@@ -1,11 +1,14 @@
 //! Replicas under failover whose stores were restored, moved, cloned, repaired or set differently.
 
 use std::fs;
+use std::os::unix::fs::FileExt;
 use std::path::Path;
 use std::process::Command;
 
-use retrorocket_compat_tests::response::MESSAGE_ILLEGAL;
-use retrorocket_compat_tests::{Kind, Output, Replicas, Site, wait_until};
+use retrorocket_compat_tests::response::{MESSAGE_ILLEGAL, SYSTEM_ERROR};
+use retrorocket_compat_tests::{
+    FIRST_FILE, Kind, Output, RECORD_BODY_START, Replicas, Site, assert_lacks, wait_until,
+};
 
 fn copy_folder(from: &Path, to: &Path) {
     if to.exists() {
@@ -138,6 +141,41 @@ fn a_repaired_follower_gets_the_dropped_message_back() {
     wait_until("all three messages", || {
         replicas.brokers[index].wire().read_all("T") == bodies
     });
+}
+
+#[test]
+fn a_damaged_master_hands_over_and_is_a_sound_master_again_later() {
+    let site = Site::default();
+    let mut replicas = Replicas::start(&site, 1, 2, "");
+    send(&replicas, 2, "before");
+    let first = replicas.await_in_sync(2);
+    let mut wire = replicas.brokers[first].wire();
+    let damaged = wire.send("T", "", "damaged").ok().log_offset();
+    wire.send("T", "", "after").ok();
+    let path = replicas.brokers[first]
+        .root
+        .join("commitlog")
+        .join(FIRST_FILE);
+    let log = fs::File::options().write(true).open(path).unwrap();
+    log.write_all_at(b"D", damaged as u64 + RECORD_BODY_START as u64)
+        .unwrap();
+
+    wire.pull("T", 1).assert_refused(SYSTEM_ERROR, "is damaged");
+    let second = replicas.await_master_other_than(first);
+    replicas.brokers[first]
+        .process
+        .wait_for_log("refilling from the master");
+    hand_over(&site, &replicas, first);
+
+    // The set changes only if the controller hears this master's proposals.
+    replicas.brokers[second].process.kill();
+    assert_eq!(replicas.await_in_sync(1), first);
+    assert_eq!(
+        replicas.brokers[first].wire().read_all("T"),
+        ["before", "damaged", "after"]
+    );
+    let examined = site.run_admin(&replicas.name_server_list, "doctor");
+    assert_lacks(&examined.stdout, "damaged");
 }
 
 #[test]

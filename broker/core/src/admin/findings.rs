@@ -24,7 +24,7 @@ impl Findings {
     pub fn list(&self, role: &Role, settings: &BrokerSettings) -> Vec<String> {
         let mut findings = Vec::new();
         findings.extend(self.store.log().refusal());
-        findings.extend(self.reader.damage.lock().clone());
+        findings.extend(self.about_damage(role));
         findings.extend(
             role.term()
                 .and_then(|term| term.finding())
@@ -36,6 +36,19 @@ impl Findings {
         about_clients.extend(self.members.findings());
         findings.extend(about_clients.into_iter().take(MAX_ABOUT_CLIENTS));
         findings
+    }
+
+    /// A follower also counts a repair as damage, which needs no remedy from an operator.
+    fn about_damage(&self, role: &Role) -> Option<String> {
+        let offset = self.store.damage().first()?;
+        let seen_by_pull = self.reader.damage.lock().clone();
+        if seen_by_pull.is_some() || !role.is_leader() || offset < self.store.log().start() {
+            return seen_by_pull;
+        }
+        Some(format!(
+            "the log is damaged at offset {offset}, so no replica can copy past that. Stop this \
+             broker and run `retrorocket store repair`"
+        ))
     }
 
     fn about_loss(&self) -> Option<String> {

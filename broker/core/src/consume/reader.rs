@@ -55,7 +55,7 @@ pub struct Reader {
     pub(crate) stats: Arc<Stats>,
     pub(crate) disk_readers: DiskReaders,
     pub(crate) held_count: AtomicUsize,
-    /// The last damage that a pull ran into. Only a repair, with the broker stopped, ends it.
+    /// The last damage that a pull ran into. It counts for as long as the store knows of damage.
     pub(crate) damage: Mutex<Option<String>>,
 }
 

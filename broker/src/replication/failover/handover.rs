@@ -43,6 +43,16 @@ pub(crate) struct Handovers {
     pub(super) role: Arc<CurrentRole>,
 }
 
+/// Withdraws an election's proposal even if the wait for it is cancelled. One that stayed would
+/// hide every later proposal of this replica.
+struct WithdrawOnDrop<'a>(&'a LocalReplica);
+
+impl Drop for WithdrawOnDrop<'_> {
+    fn drop(&mut self) {
+        self.0.set_urgent_proposal(None);
+    }
+}
+
 impl Handovers {
     /// Pauses writes, lets the successor get all of them, and asks the controller to elect it.
     pub(crate) async fn hand_over(&self, to_address: Option<&str>) -> Result<(), HandoverError> {
@@ -168,9 +178,10 @@ impl Handovers {
                 _ = rosters.changed().await;
             }
         };
-        let result = timeout(limit, elected).await;
-        self.replica.set_urgent_proposal(None);
-        result.map_err(|_| HandoverError::SlowController)
+        let _withdrawal = WithdrawOnDrop(&self.replica);
+        timeout(limit, elected)
+            .await
+            .map_err(|_| HandoverError::SlowController)
     }
 
     /// Hands over, and relays until every client has asked for routes again or has gone.
