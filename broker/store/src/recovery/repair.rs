@@ -38,6 +38,10 @@ pub fn repair(config: Config, progress: Progress<'_>) -> io::Result<Report> {
             .damage
             .note_repair(starts.fold(report.log.end, LogOffset::min))?;
     }
+    if is_checkpoint_tied_to(&store, &report.damaged)? {
+        // With that record patched, the checkpoint would pass for another log's.
+        store.checkpoints.rewind_to(report.log.start)?;
+    }
     for damaged in &report.damaged {
         let copy = store.log.keep_copy(damaged.clone())?;
         tracing::warn!(
@@ -62,6 +66,17 @@ pub fn repair(config: Config, progress: Progress<'_>) -> io::Result<Report> {
     recover(&store, trust)?;
     store.close()?;
     Ok(report)
+}
+
+fn is_checkpoint_tied_to(store: &Store, damaged: &[Range<LogOffset>]) -> io::Result<bool> {
+    let last_record = store
+        .checkpoints
+        .load()?
+        .and_then(|checkpoint| checkpoint.last_record);
+    Ok(
+        last_record
+            .is_some_and(|last| damaged.iter().any(|range| range.contains(&last.log_offset))),
+    )
 }
 
 /// Erases what lies past `log`, and takes back every claim that the log was longer.

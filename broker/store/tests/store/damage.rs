@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 
 use retrorocket_message::record::{self, Draft, Record};
 use retrorocket_message::{LogOffset, QueueId, QueueOffset, UnixMillis};
+use retrorocket_service::clock::FakeClock;
 use retrorocket_store::*;
 
 use crate::support::*;
@@ -156,6 +157,35 @@ fn damage_is_refused_and_repair_drops_only_that_record() {
             .collect();
         assert_eq!(read_all(&open(config(root)), first_queue("A")), expected);
     }
+}
+
+#[test]
+fn repairing_the_checkpoints_last_record_keeps_transactions_open() {
+    let folder = scratch();
+    let root = folder.path();
+    let time = FakeClock::default();
+    let store = open(Config {
+        clock: time.clock(),
+        ..config(root)
+    });
+    let prepared = prepare(&store, "A", "undecided");
+    let last = store.log().end();
+    send(&store, "A", "damaged").unwrap();
+    store.checkpoint().unwrap();
+    time.advance(std::time::Duration::from_secs(1));
+    send(&store, "A", "after").unwrap();
+    store.sync().unwrap();
+    drop(store);
+    flip(
+        &log_file(root, 0),
+        last.get() + record::HEADER_BYTES as u64 + 1,
+        1,
+    );
+
+    repair_quietly(config(root)).unwrap();
+    let store = open(config(root));
+    assert_eq!(store.transactions().open(LogOffset::ZERO, 9), [prepared]);
+    assert_eq!(bodies(&store, "A"), ["after"]);
 }
 
 #[test]
