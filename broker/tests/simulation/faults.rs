@@ -431,21 +431,23 @@ impl Episode<'_> {
 
     /// A controller's backup is promised to do no harm only while the other two are running.
     fn restore_controller(&mut self) {
-        let controller = self.world.random.choice(CONTROLLERS).unwrap();
-        self.kill(controller);
-        let host = self.world.host(controller);
-        replace_folder(&host.backup_folder(), Some(&host.folder));
-        self.start(controller);
-        let replica = self.any_replica();
-        self.kill(replica);
-        judge::heal(self.world);
         let restored = if self.world.ledger.lock().is_beyond_promise {
             CONTROLLERS.to_vec()
         } else {
-            vec![controller]
+            vec![self.world.random.choice(CONTROLLERS).unwrap()]
         };
-        for host in restored {
-            self.restore_host(host);
+        for &controller in &restored {
+            self.kill(controller);
+            let host = self.world.host(controller);
+            replace_folder(&host.backup_folder(), Some(&host.folder));
+            self.start(controller);
         }
+        let replica = self.any_replica();
+        self.kill(replica);
+        judge::heal(self.world);
+        for controller in restored {
+            self.restore_host(controller);
+        }
+        judge::await_new_roster(self.world);
     }
 }

@@ -126,6 +126,15 @@ fn run_until_whole(world: &mut World) -> bool {
     })
 }
 
+/// Controllers that have lost the roster listen for 5 s, and then hold an election. Until then the
+/// cluster only seems whole.
+pub(crate) fn await_new_roster(world: &mut World) {
+    for id in CONTROLLERS {
+        world.start(id);
+    }
+    world.run_for(Duration::from_secs(8));
+}
+
 /// Does what the findings, or the controllers' log, tell a person to do.
 fn follow_advice(world: &mut World, findings: &[(HostId, String)]) {
     let advised = |command: &str| {
@@ -150,6 +159,7 @@ fn follow_advice(world: &mut World, findings: &[(HostId, String)]) {
             world.kill(id);
             crate::disk::replace_folder(&world.host(id).folder, None);
         }
+        await_new_roster(world);
     }
     if !run_until_whole(world) {
         let next = world.finish(operator::findings(world.link()));
