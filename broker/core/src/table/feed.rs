@@ -6,10 +6,22 @@ use retrorocket_message::LogOffset;
 use retrorocket_store::Log;
 
 use super::interface::{Table, Timing};
-use super::page::{Cursor, Page, PageLimits};
+use super::page::{Copying, Cursor, Page, PageLimits};
 
 /// How often tables that trail the log are looked at, unless someone waits for them.
 const PROGRESS_INTERVAL: Duration = Duration::from_millis(300);
+
+/// A gentle copy takes one small page in this time, which sends hardly notice.
+pub const GENTLE_COPY_INTERVAL: Duration = Duration::from_millis(10);
+const GENTLE_COPY_BYTES: usize = 16 << 10;
+
+/// How fast whole tables are copied.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum CopyPace {
+    Full,
+    /// The follower has the tables from the former master, so nothing waits for the copy.
+    Gentle,
+}
 
 pub struct TablePage {
     pub table: String,
@@ -37,12 +49,23 @@ struct TableState<'a> {
 }
 
 impl TableState<'_> {
-    fn is_behind(&self) -> bool {
-        self.has_more_changes || !self.cursor.has_copy()
+    /// Whether there is something to send that must not wait.
+    fn is_behind(&self, pace: CopyPace) -> bool {
+        self.has_more_changes || self.copies_at_full_pace(pace)
     }
 
-    fn make_page(&mut self, serial: u64, log: &Log) {
-        let page = self.table.changes_since(self.cursor, PageLimits::DEFAULT);
+    fn copies_at_full_pace(&self, pace: CopyPace) -> bool {
+        // The first page is all that a small table has.
+        let is_urgent = self.cursor.has_gap || self.cursor.copying == Copying::NotStarted;
+        !self.cursor.has_copy() && (pace == CopyPace::Full || is_urgent)
+    }
+
+    fn make_page(&mut self, serial: u64, copy_bytes: usize, log: &Log) {
+        let limits = PageLimits {
+            copy_bytes,
+            ..PageLimits::DEFAULT
+        };
+        let page = self.table.changes_since(self.cursor, limits);
         let needs_log = self.table.timing() == Timing::AfterLog && !page.is_empty();
         let log_end = if needs_log {
             log.end()
@@ -88,12 +111,15 @@ pub struct TableFeed<'a> {
     log: &'a Log,
     tables: Vec<TableState<'a>>,
     progress_due: Instant,
+    pace: CopyPace,
+    gentle_copy_due: Instant,
 }
 
 impl<'a> TableFeed<'a> {
     pub fn new(
         log: &'a Log,
         tables: impl Iterator<Item = (&'a dyn Table, Cursor)>,
+        pace: CopyPace,
         now: Instant,
     ) -> Self {
         let state_of = |(table, cursor)| TableState {
@@ -107,6 +133,8 @@ impl<'a> TableFeed<'a> {
             log,
             tables: tables.map(state_of).collect(),
             progress_due: now,
+            pace,
+            gentle_copy_due: now,
         }
     }
 
@@ -139,7 +167,7 @@ impl<'a> TableFeed<'a> {
     pub fn has_news(&self, serial: u64, safe_end: LogOffset) -> bool {
         self.tables.iter().any(|state| match state.held {
             Some(_) => state.can_release(safe_end),
-            None => state.is_behind() || state.serial < serial,
+            None => state.is_behind(self.pace) || state.serial < serial,
         })
     }
 
@@ -152,9 +180,20 @@ impl<'a> TableFeed<'a> {
         let mut pages = Vec::new();
         for state in &mut self.tables {
             state.release(safe_end, &mut pages);
+            if state.held.is_some() {
+                continue;
+            }
+            let copy_bytes = if state.copies_at_full_pace(self.pace) {
+                PageLimits::DEFAULT.copy_bytes
+            } else if !state.cursor.has_copy() && now >= self.gentle_copy_due {
+                self.gentle_copy_due = now + GENTLE_COPY_INTERVAL;
+                GENTLE_COPY_BYTES
+            } else {
+                0
+            };
             let is_due = state.table.timing() == Timing::WithLog || is_progress_due;
-            if state.held.is_none() && (is_due || state.is_behind() || state.serial < serial) {
-                state.make_page(serial, self.log);
+            if is_due || copy_bytes > 0 || state.has_more_changes || state.serial < serial {
+                state.make_page(serial, copy_bytes, self.log);
                 state.release(safe_end, &mut pages);
             }
         }
@@ -172,12 +211,16 @@ mod tests {
     use crate::testing::{GROUP, TOPIC, TestCore};
 
     fn feed_of(core: &TestCore) -> TableFeed<'_> {
+        paced_feed_of(core, CopyPace::Full)
+    }
+
+    fn paced_feed_of(core: &TestCore, pace: CopyPace) -> TableFeed<'_> {
         let tables = core
             .state
             .tables
             .iter()
             .map(|table| (table, table.cursor()));
-        TableFeed::new(core.store.log(), tables, core.time.clock().now())
+        TableFeed::new(core.store.log(), tables, pace, core.time.clock().now())
     }
 
     /// The tables of the next update's pages.
@@ -258,5 +301,19 @@ mod tests {
         }
         assert!(!feed.holds_up_log());
         assert_eq!(feed.sent_serial(), 1);
+    }
+
+    #[test]
+    fn a_gentle_copy_takes_one_page_in_each_interval_and_ends() {
+        let core = TestCore::master("");
+        lock_many_queues(&core);
+        let mut feed = paced_feed_of(&core, CopyPace::Gentle);
+        next_tables(&core, &mut feed, 1, LogOffset::ZERO);
+        while !feed.has_sent_all_tables() {
+            core.time.advance(GENTLE_COPY_INTERVAL);
+            assert_eq!(next_tables(&core, &mut feed, 1, LogOffset::ZERO), ["locks"]);
+            assert!(!feed.has_news(1, LogOffset::ZERO));
+            assert!(next_tables(&core, &mut feed, 1, LogOffset::ZERO).is_empty());
+        }
     }
 }

@@ -12,7 +12,7 @@ mod tracked;
 
 pub use catalog::CatalogError;
 pub(crate) use catalog::{Catalog, CatalogEntry};
-pub use feed::{TableFeed, TablePage};
+pub use feed::{CopyPace, GENTLE_COPY_INTERVAL, TableFeed, TablePage};
 pub use interface::{Promotion, Table, Timing};
 pub use page::{Cursor, Page, PageLimits};
 pub(crate) use tracked::{Change, Tracked};

@@ -49,7 +49,8 @@ impl Cursor {
     }
 }
 
-/// About how many bytes a page may take. It always takes at least one change and one entry.
+/// About how many bytes a page may take. It always takes at least one change, and unless
+/// `copy_bytes` is 0, one entry.
 #[derive(Clone, Copy)]
 pub struct PageLimits {
     pub change_bytes: usize,

@@ -227,6 +227,7 @@ impl<K: Clone + Eq + Hash + Serialize, V: Serialize> Tracked<K, V> {
     fn copy_some(&self, copying: Copying, max_bytes: usize, lines: &mut Vec<u8>) -> Copying {
         let mut left = match copying {
             Copying::NotStarted => usize::MAX,
+            Copying::Left(_) if max_bytes == 0 => return copying,
             Copying::Left(left) => left,
             Copying::Done => return Copying::Done,
         };

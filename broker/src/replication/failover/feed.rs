@@ -9,7 +9,7 @@ use std::time::Duration;
 use retrorocket_core::role::{InSync, Slaves};
 use retrorocket_core::settings::LiveSettings;
 use retrorocket_core::state::Tables;
-use retrorocket_core::table::TableFeed;
+use retrorocket_core::table::{CopyPace, GENTLE_COPY_INTERVAL, TableFeed};
 use retrorocket_failover::{Link, Position};
 use retrorocket_message::LogOffset;
 use retrorocket_remoting::net::Socket;
@@ -72,6 +72,12 @@ impl Feeds {
             return Ok(stream.welcome(None).await?);
         };
 
+        let is_member = self.replica.roster().in_sync.contains(&hello.store);
+        let pace = if is_member && hello.is_clean {
+            CopyPace::Gentle
+        } else {
+            CopyPace::Full
+        };
         let log = self.store.log();
         let tables = self.tables.iter().zip(leading.cursors.iter().copied());
         let mut feed = Feed {
@@ -81,7 +87,7 @@ impl Feeds {
             link,
             address,
             stream,
-            tables: TableFeed::new(log, tables, monotonic_now()),
+            tables: TableFeed::new(log, tables, pace, monotonic_now()),
             followers_end: LogOffset::ZERO,
             sent_end: LogOffset::ZERO,
             sent_visible_end: LogOffset::ZERO,
@@ -225,6 +231,8 @@ impl Feed<'_> {
         });
         let patience = if self.sent_visible_end < *sent_end {
             VISIBILITY_DELAY
+        } else if !tables.has_sent_all_tables() {
+            GENTLE_COPY_INTERVAL
         } else {
             HEARTBEAT
         };

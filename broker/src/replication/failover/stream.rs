@@ -76,6 +76,7 @@ pub(super) enum StreamError {
 pub(super) struct Hello {
     pub(super) store: StoreId,
     pub(super) run: RunId,
+    pub(super) is_clean: bool,
     /// The epoch that the follower takes this master to lead.
     pub(super) epoch: Epoch,
     /// The master is asked to check the record at this offset, which the follower could not take.
@@ -87,6 +88,7 @@ impl Hello {
         Self {
             store: standing.store,
             run: standing.run,
+            is_clean: standing.is_clean,
             epoch,
             suspect,
         }
