@@ -214,3 +214,42 @@ fn a_controller_that_cannot_write_says_why_and_exits() {
     assert_eq!(name_server.wait().code(), Some(exit_status::IO_ERROR));
     assert_contains(&name_server.stderr(), "No space left");
 }
+
+#[test]
+fn an_emptied_host_with_the_only_controller_gives_way_to_the_replica_that_has_the_messages() {
+    let site = Site::default();
+    let mut replicas = Replicas::start(&site, 1, 2, "");
+    let emptied = replicas.await_in_sync(2);
+    let intact = 1 - emptied;
+    let mut wire = replicas.brokers[emptied].wire();
+    wire.await_send_ok();
+    wire.send("T", "", "kept").ok();
+    replicas.name_servers[0].process.kill();
+    for broker in &mut replicas.brokers {
+        broker.process.kill();
+    }
+    fs::remove_dir_all(&replicas.brokers[emptied].root).unwrap();
+    fs::remove_dir_all(replicas.controller_folder(&site, 0)).unwrap();
+
+    replicas.name_servers[0].restart(&site, Kind::Ours);
+    replicas.brokers[emptied].restart(&site, Kind::Ours);
+    assert_eq!(replicas.await_in_sync(1), emptied);
+    let alone = replicas.brokers[emptied]
+        .wire()
+        .send("T", "", &"x".repeat(2000));
+    alone.assert_code(response::SLAVE_NOT_AVAILABLE);
+    replicas.brokers[intact].restart(&site, Kind::Ours);
+    assert_eq!(replicas.await_in_sync(2), intact);
+    for broker in &replicas.brokers {
+        assert_eq!(broker.wire().await_message("T", 0).bodies(), ["kept"]);
+    }
+}
+
+#[test]
+fn any_one_name_server_leads_a_command_to_the_leading_controller() {
+    let site = Site::default();
+    let replicas = Replicas::controllers(&site, 3);
+    for name_server in &replicas.name_servers {
+        site.retry_admin(&name_server.address, "listControllers");
+    }
+}

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
 
-use retrorocket_message::{Epoch, StoreId};
+use retrorocket_message::{Epoch, LogOffset, StoreId};
 
 use crate::report::{Report, RosterChange, Vacancy};
 use crate::roster::{Replica, Roster};
@@ -73,6 +73,9 @@ impl<'a> Situation<'a> {
 
     /// The next roster, apart from its version.
     pub(crate) fn decide(&self) -> Option<Roster> {
+        if self.survivors().next().is_some() {
+            return self.elect_survivor();
+        }
         self.catch_up_with_replicas()
             .or_else(|| self.list_replica())
             .or_else(|| self.replace_cut_off_master())
@@ -114,6 +117,45 @@ impl<'a> Situation<'a> {
     pub(crate) fn master(&self) -> Option<&Report> {
         let report = self.alive.get(&self.roster.master)?;
         (Some(report.run) == self.roster.master_run).then_some(report)
+    }
+
+    /// The replicas that have outlived both the controllers' disks and the first master's.
+    ///
+    /// An empty replica that reports first to empty controllers passes for a new cluster's master.
+    /// As long as that has been alone it has confirmed nothing, so it must not cut what others hold.
+    fn survivors(&self) -> impl Iterator<Item = &Report> {
+        let roster = self.roster;
+        let began_empty = roster.epoch_starts.get(&Epoch::ZERO.next()) == Some(&LogOffset::ZERO);
+        let has_been_alone = roster.in_sync.len() < 2 && roster.eligible.is_empty();
+        let masters_runs = self
+            .alive
+            .get(&roster.master)
+            .and_then(|master| master.earlier_runs.as_ref());
+        let is_copy_of_master = move |report: &Report| {
+            let runs = report.earlier_runs.iter().flatten();
+            masters_runs.is_none_or(|masters| runs.clone().any(|run| masters.contains(run)))
+        };
+        self.alive.values().copied().filter(move |report| {
+            began_empty
+                && has_been_alone
+                && report.log_epoch != Epoch::ZERO
+                && !roster.replicas.contains_key(&report.store)
+                && !is_copy_of_master(report)
+        })
+    }
+
+    /// All survivors get time to report, since any of them may have the longest log.
+    fn elect_survivor(&self) -> Option<Roster> {
+        let has_waited =
+            |report: &Report| self.now - self.received[&report.store].proposed_at >= REPORT_TIMEOUT;
+        if !self.survivors().any(has_waited) {
+            return None;
+        }
+        let winner = longest_log(self.survivors())?;
+        Some(Roster {
+            replicas: self.with_listed(winner)?.replicas,
+            ..self.elect(winner)
+        })
     }
 
     /// A replica that knows a later roster shows that the controllers have lost theirs. Nothing

@@ -102,12 +102,14 @@ impl From<io::Error> for ReadError {
 }
 
 impl Store {
-    /// Takes note of damage if what is said to start at `offset` is not a whole record.
+    /// Takes note of any damage up to the record at `offset`, in that record's file. The offset may
+    /// stem from another log, so a record need not start there.
     pub fn check_record_at(&self, offset: LogOffset) -> io::Result<()> {
         if (self.log.start()..self.log.end()).contains(&offset) {
-            let end = self.log.files().scan(offset..offset + 1, &mut |_| Ok(()))?;
+            let files = self.log.files();
+            let end = files.scan(files.file_start(offset)..offset + 1, &mut |_| Ok(()))?;
             if end.flaw.is_some() {
-                self.damage.note(offset);
+                self.damage.note(end.offset);
             }
         }
         Ok(())
