@@ -1,13 +1,17 @@
 //! Automatic failover: the state of a broker's replicas, and moving its master.
 
 use std::collections::BTreeSet;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use retrorocket_client::admin::Broker;
 
 use super::Cluster;
-use super::status::FailoverView;
-use super::survey::BrokerStatus;
+use super::status::{FailoverView, ServerStatus};
+use super::survey::{BrokerStatus, ServerAnswer};
+
+const PROMOTION_TIMEOUT: Duration = Duration::from_secs(10);
+const PROMOTION_POLL: Duration = Duration::from_millis(5);
 
 /// A broker's replicas, as the server with the latest epoch sees them.
 pub(crate) struct SyncState {
@@ -106,7 +110,8 @@ impl Cluster {
                 broker.addresses.values().any(|known| known == address),
                 "{address} is not a replica of {name}"
             );
-            return Ok(self.admin.at(address).take_over().await?);
+            self.admin.at(address).take_over().await?;
+            return self.await_promotion(&broker).await;
         }
         let master = broker.master().with_context(|| {
             format!(
@@ -114,7 +119,32 @@ impl Cluster {
                  with --force, a replica takes over and the rest is lost"
             )
         })?;
-        Ok(self.admin.at(master).hand_over(successor.address()).await?)
+        self.admin.at(master).hand_over(successor.address()).await?;
+        self.await_promotion(&broker).await
+    }
+
+    /// The replica that was elected hears of it a moment after the one that asked.
+    async fn await_promotion(&self, broker: &Broker) -> Result<()> {
+        let deadline = Instant::now() + PROMOTION_TIMEOUT;
+        loop {
+            let status = self.broker_status(broker.clone()).await;
+            let master = latest_view(&status).map(|view| view.master);
+            let leads = |server: &ServerAnswer| {
+                Some(&*server.address) == master
+                    && server
+                        .status
+                        .as_ref()
+                        .is_ok_and(ServerStatus::has_taken_over)
+            };
+            if status.servers.iter().any(leads) {
+                return Ok(());
+            }
+            ensure!(
+                Instant::now() < deadline,
+                "a master was elected, but has not taken over; see `mqadmin doctor`"
+            );
+            tokio::time::sleep(PROMOTION_POLL).await;
+        }
     }
 }
 

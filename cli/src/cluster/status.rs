@@ -90,6 +90,11 @@ impl ServerStatus {
         })
     }
 
+    /// Whether a replica that was elected takes writes by now. The first release does not say.
+    pub(crate) fn has_taken_over(&self) -> bool {
+        self.text("failoverLeads") != "false"
+    }
+
     fn text(&self, key: &str) -> &str {
         self.table.get(key).map_or("", String::as_str)
     }

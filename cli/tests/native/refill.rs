@@ -5,7 +5,7 @@ use std::os::unix::fs::FileExt;
 use std::path::Path;
 use std::process::Command;
 
-use retrorocket_compat_tests::response::{MESSAGE_ILLEGAL, SYSTEM_ERROR};
+use retrorocket_compat_tests::response::{MESSAGE_ILLEGAL, SERVICE_NOT_AVAILABLE, SYSTEM_ERROR};
 use retrorocket_compat_tests::{
     FIRST_FILE, Kind, Output, RECORD_BODY_START, Replicas, Site, assert_lacks, wait_until,
 };
@@ -37,6 +37,10 @@ fn hand_over(site: &Site, replicas: &Replicas, to: usize) {
         replicas.brokers[to].address
     );
     site.retry_admin(&replicas.name_server_list, &command);
+    assert_ne!(
+        replicas.brokers[to].wire().send("Probe", "", "x").code,
+        SERVICE_NOT_AVAILABLE
+    );
     wait_until("the handover", || replicas.await_in_sync(2) == to);
 }
 
@@ -204,4 +208,26 @@ fn a_shared_setting_holds_whichever_replica_is_told_and_a_file_that_differs_is_n
         wire.send("T", "", &"x".repeat(2000))
             .assert_code(MESSAGE_ILLEGAL);
     }
+}
+
+#[test]
+fn a_replica_whose_log_alone_is_from_a_backup_catches_up() {
+    let site = Site::default();
+    let mut replicas = Replicas::start(&site, 1, 2, "cleanResourceInterval=100");
+    send(&replicas, 2, "old");
+    let follower = 1 - replicas.await_in_sync(2);
+    let log = replicas.brokers[follower].root.join("commitlog");
+    let backup = site.path().join("backup");
+    copy_folder(&log, &backup);
+    send(&replicas, 2, "new");
+    replicas.brokers[follower].process.stop();
+    replicas.await_in_sync(1);
+    copy_folder(&backup, &log);
+
+    replicas.brokers[follower].restart(&site, Kind::Ours);
+    hand_over(&site, &replicas, follower);
+    assert_eq!(
+        replicas.brokers[follower].wire().read_all("T"),
+        ["old", "new"]
+    );
 }

@@ -133,6 +133,7 @@ impl Feed<'_> {
         let offer = Offer {
             history: self.in_sync.history().clone(),
             log_start: self.log.start(),
+            log_end: self.log.end(),
             is_damaged: store
                 .damage()
                 .first()

@@ -16,9 +16,9 @@ use super::stream::Offer;
 #[derive(Debug, thiserror::Error)]
 pub(super) enum RealignError {
     #[error(
-        "this store holds messages from before failover was on, which the master lacks. Nothing \
-         was changed here. Make this the master with `mqadmin electMaster --force`, or empty its \
-         store"
+        "this store's messages were not written under failover, and the master does not have them. \
+         Nothing was changed here. To follow the master, move this store away. Only if its messages \
+         matter more than the master's, which are then lost, run `mqadmin electMaster --force`"
     )]
     UnsharedPast,
     #[error(
@@ -57,10 +57,9 @@ impl Realigner {
     pub(super) fn realign(&self, offer: &Offer) -> Result<(), RealignError> {
         let identity = &self.replica.identity;
         let log = self.store.log();
-        let shared_end = identity
-            .history()
-            .shared_end(log.end(), &offer.history)
-            .ok_or(RealignError::UnsharedPast)?;
+        let Some(shared_end) = identity.history().shared_end(log.end(), &offer.history) else {
+            return self.allow_if_possibly_shared(offer);
+        };
         match self.reason_to_refill(offer, shared_end)? {
             Some(reason) => self.refill(offer, reason, shared_end)?,
             None if shared_end < log.end() => self.cut(shared_end)?,
@@ -71,6 +70,16 @@ impl Realigner {
             self.refill(offer, reason, log.end())?;
         }
         Ok(identity.save_history(offer.history.up_to(log.end()))?)
+    }
+
+    /// A log whose epochs are unknown, as after only the log was restored, may still be a part of
+    /// the master's. Its last record then matches, which is checked before anything is taken.
+    fn allow_if_possibly_shared(&self, offer: &Offer) -> Result<(), RealignError> {
+        let end = self.store.log().end();
+        if end > offer.log_end || self.reason_to_refill(offer, end)?.is_some() {
+            return Err(RealignError::UnsharedPast);
+        }
+        Ok(())
     }
 
     /// The first damage in this log that a master whose log starts at `masters_start` can mend.
@@ -128,11 +137,7 @@ impl Realigner {
         if offer.is_damaged {
             return Err(RealignError::MasterDamaged);
         }
-        if identity.standing().is_clean {
-            identity.begin_unclean_run()?;
-            self.replica.report_now();
-            return Err(RealignError::NotYetAnnounced);
-        }
+        self.announce_refill()?;
         tracing::warn!(cause = %reason, "refilling from the master");
         let log = self.store.log();
         // A cut copies what it drops, so beyond one file it is cheaper to keep the files whole.
@@ -148,24 +153,33 @@ impl Realigner {
         Ok(())
     }
 
-    fn cut(&self, offset: LogOffset) -> io::Result<()> {
+    /// Fails until no election counts on what this replica holds.
+    fn announce_refill(&self) -> Result<(), RealignError> {
+        let identity = &self.replica.identity;
+        if identity.standing().is_clean {
+            identity.begin_unclean_run()?;
+            self.replica.report_now();
+            return Err(RealignError::NotYetAnnounced);
+        }
+        Ok(())
+    }
+
+    fn cut(&self, offset: LogOffset) -> Result<(), RealignError> {
         let bytes = self.store.log().end().distance_from(offset);
         // Any of the dropped records may have been the delivery of a delayed message.
         self.state
             .delay_progress
             .rewind(bytes / OVERHEAD_BYTES as u64)?;
         let copy = match self.store.truncate(offset) {
-            // The damage may be in a queue's entry, which then points at no record.
-            Err(error)
-                if error.kind() == io::ErrorKind::InvalidData
-                    && !self.replica.identity.standing().is_clean =>
-            {
-                return self.clear();
+            // No record starts there. A queue's entry is damaged, or the logs only seem related.
+            Err(error) if error.kind() == io::ErrorKind::InvalidData => {
+                self.announce_refill()?;
+                return Ok(self.clear()?);
             }
             result => result?,
         };
         tracing::warn!(bytes, copy = %copy.display(), "cut the end of the log, and kept a copy");
-        self.fit_tables()
+        Ok(self.fit_tables()?)
     }
 
     fn clear(&self) -> io::Result<()> {

@@ -108,6 +108,7 @@ pub(super) struct Welcome {
 pub(super) struct Offer {
     pub(super) history: History,
     pub(super) log_start: LogOffset,
+    pub(super) log_end: LogOffset,
     /// Its log could not refill another.
     pub(super) is_damaged: bool,
     /// It answers a send only after a sync, so a follower must sync before it reports.

@@ -29,6 +29,7 @@ pub(crate) fn runtime_info(call: &Call, _: GetRuntimeInfo) -> Result<KvTable, Re
     info.add_traffic(&call.core.stats);
     if let Some(roster) = call.replication.roster() {
         info.add_roster(&roster);
+        info.put("failoverLeads", call.role.is_leader());
     }
     Ok(info.0)
 }
