@@ -52,8 +52,22 @@ impl Corrections {
         reader: QueueReader<'_>,
         offset: QueueOffset,
     ) -> Option<QueueOffset> {
+        if !self.cuts.are_in_force() || self.believes(term, reader) {
+            return None;
+        }
+        self.limit_below(reader, offset)
+    }
+
+    /// Whether the offset may stem from the log that was lost. A follower leaves such a reader to
+    /// the master.
+    #[inline]
+    pub(super) fn doubts(&self, reader: QueueReader<'_>, offset: QueueOffset) -> bool {
+        self.cuts.are_in_force() && self.limit_below(reader, offset).is_some()
+    }
+
+    fn limit_below(&self, reader: QueueReader<'_>, offset: QueueOffset) -> Option<QueueOffset> {
         // Tools ask for the very offset that an operator has named.
-        if !self.cuts.are_in_force() || reader.group == TOOLS_GROUP || self.believes(term, reader) {
+        if reader.group == TOOLS_GROUP {
             return None;
         }
         let cut = self.cuts.of_queue(reader.topic, reader.queue_id);

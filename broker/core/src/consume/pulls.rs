@@ -481,4 +481,19 @@ mod tests {
             Some(Err(PullError::GroupOffline))
         ));
     }
+
+    #[tokio::test]
+    async fn a_follower_leaves_a_consumer_that_is_past_a_cut_to_the_master() {
+        let core = TestCore::follower("");
+        let elected = core.elect_with_loss();
+        core.send("new").unwrap();
+        core.send("newer").unwrap();
+        elected.acknowledge_all();
+        core.terms.follow(Follower::Replica { id: None });
+
+        let mut consumer = Consumer::new(&core);
+        let turned_away = PullStatus::NotHere(OutOfRange::PastEnd);
+        assert_eq!(status(consumer.pull(from(1))), Some(turned_away));
+        assert_eq!(status(consumer.pull(from(0))), Some(PullStatus::Found));
+    }
 }

@@ -268,11 +268,17 @@ impl Reader {
         Ok(self.store.read(queue, from, &tags, limits, mode, records)?)
     }
 
-    /// Where a consumer is sent back to after a lossy election.
+    /// Where a consumer is sent back to after a lossy election. A follower only turns it away.
     #[inline]
     fn correction(&self, role: &Role, pull: &Pull) -> Option<QueueOffset> {
-        self.corrections
-            .correct(role.term()?, pull.queue_reader(), pull.offset?)
+        let offset = pull.offset?;
+        match role.term() {
+            Some(term) => self.corrections.correct(term, pull.queue_reader(), offset),
+            None => self
+                .corrections
+                .doubts(pull.queue_reader(), offset)
+                .then_some(offset),
+        }
     }
 
     /// Tells the operator of a failure that is the broker's and not the consumer's.
