@@ -96,6 +96,7 @@ pub(super) async fn elect_master(
 pub(super) async fn forget(cluster: &Cluster, out: &Output<'_>, args: ForgetBroker) -> Result<()> {
     let broker_name = args.broker_name;
     let forgotten = args.address.clone().unwrap_or_else(|| broker_name.clone());
+    let is_whole_name = args.address.is_none();
     let command = match args.address {
         Some(address) => Command::ForgetReplica {
             broker_name,
@@ -106,6 +107,12 @@ pub(super) async fn forget(cluster: &Cluster, out: &Output<'_>, args: ForgetBrok
     };
     cluster.command_controllers(&command).await?;
     writeln!(out, "The controllers have forgotten {forgotten}.")?;
+    if is_whole_name {
+        writeln!(
+            out,
+            "If its stores are ever started under failover again, start the last master first, or a stale one may be elected."
+        )?;
+    }
     Ok(())
 }
 

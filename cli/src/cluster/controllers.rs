@@ -20,18 +20,22 @@ impl Cluster {
         &self,
         command: &Command,
     ) -> Result<Vec<ControllerState>> {
-        let NameServers(addresses) =
+        let NameServers(mut addresses) =
             NameServers::parse(&self.name_servers).map_err(|cause| anyhow!(cause))?;
         let request = CommandControllers {
             body: serde_json::to_vec(command)?,
         };
         let pool = Pool::default();
         let mut failures = Vec::new();
-        for address in addresses {
+        while let Some(address) = addresses.get(failures.len()).cloned() {
             let failure = match pool.call(&address, &request, TIMEOUT).await {
                 Ok(reply) => match serde_json::from_slice(&reply)? {
                     Outcome::Done(controllers) => return Ok(controllers),
-                    Outcome::NotLeader => "it does not lead a majority".into(),
+                    Outcome::NotLeader(mut others) => {
+                        others.retain(|other| !addresses.contains(other));
+                        addresses.extend(others);
+                        "it does not lead a majority".into()
+                    }
                 },
                 Err(CallError::Refused(refusal)) if refusal.code == NOT_SUPPORTED => {
                     "it runs no controller, or an older one".into()

@@ -30,6 +30,7 @@ pub(crate) enum Finding {
     SilentController(ControllerState),
     NoMaster {
         broker_name: String,
+        has_failover: bool,
     },
     Server {
         broker_name: String,
@@ -78,7 +79,14 @@ impl fmt::Display for Finding {
                 "the controller {name} at {address} does not answer; start it, or run \
                  `mqadmin removeController -i {name}`"
             ),
-            Self::NoMaster { broker_name } => write!(
+            Self::NoMaster {
+                broker_name,
+                has_failover: true,
+            } => write!(
+                out,
+                "{broker_name}: no master is elected, so it takes no sends"
+            ),
+            Self::NoMaster { broker_name, .. } => write!(
                 out,
                 "{broker_name}: it has no master, so it takes no sends; \
                  start it, or promote a slave"
@@ -168,6 +176,7 @@ impl Cluster {
         if broker.master().is_none() {
             findings.push(Finding::NoMaster {
                 broker_name: broker.name.clone(),
+                has_failover: self.has_failover(std::slice::from_ref(broker)).await,
             });
         }
         // The master has the lowest id, so the end of its log is known before any slave is asked.
@@ -223,7 +232,15 @@ impl Cluster {
             None => examine_groups(&server).await,
         };
         match more {
-            Ok(more) => faults.extend(more),
+            Ok(more) => {
+                // A replica that names its own trouble needs no guess at it.
+                if more.iter().any(|fault| matches!(fault, Fault::Reported(_)))
+                    && status.failover().is_some()
+                {
+                    faults.retain(|fault| !matches!(fault, Fault::NotReplicating { .. }));
+                }
+                faults.extend(more);
+            }
             Err(error) => faults.push(Fault::CannotExamine(error)),
         }
         faults

@@ -38,8 +38,8 @@ pub enum Command {
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum Outcome {
-    /// Nothing was done, and another controller should be asked.
-    NotLeader,
+    /// Nothing was done. These are the addresses of all controllers, of which another may lead.
+    NotLeader(Vec<String>),
     /// These are the controllers now.
     Done(Vec<ControllerState>),
 }
@@ -69,7 +69,9 @@ pub(crate) enum CommandError {
     Silent(String),
     #[error("the controller at {0} has another name in controllerDLegerSelfId")]
     OtherName(String),
-    #[error("the controller at {0} belongs to another cluster; empty its controllerStorePath")]
+    #[error(
+        "the controller at {0} has been a member before, here or elsewhere; empty its controllerStorePath"
+    )]
     Foreign(String),
     #[error(
         "the replica at {replica} does not report to {controller}; add that to its namesrvAddr \
@@ -103,7 +105,10 @@ impl Commands {
             .await
             .is_err()
         {
-            return Ok(Outcome::NotLeader);
+            let members = self.node.members().into_iter();
+            return Ok(Outcome::NotLeader(
+                members.map(|member| member.address).collect(),
+            ));
         }
         let done = tokio::time::timeout(COMMAND_TIMEOUT, self.carry_out(command)).await;
         done.map_err(unconfirmed)??;

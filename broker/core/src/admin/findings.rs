@@ -54,9 +54,10 @@ impl Findings {
     fn about_loss(&self) -> Option<String> {
         let age = self.cuts.age()?;
         Some(format!(
-            "{} s ago a master was elected that may lack messages. What another replica still had \
-             is in its retrorocket/dropped/. For {} s more, consumers that connect are sent back \
-             and repeat messages",
+            "{} s ago a master was elected that may lack messages, since no replica was known to have \
+             all of them. A replica that had more has logged \"cut the end of the log\" or \"emptied \
+             the log\", and keeps them in retrorocket/dropped/. If none did, and no disk or power \
+             was lost, nothing is missing. For {} s more, consumers that connect may repeat messages",
             age.as_secs(),
             CUTS_LAST.saturating_sub(age).as_secs()
         ))
