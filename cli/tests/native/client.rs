@@ -4,7 +4,9 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use retrorocket_client::{Client, Consumer, Delivery, Durability, ErrorKind, Message, Position};
-use retrorocket_compat_tests::{Kind, PATIENCE, Replicas, SLAVE, Site};
+use retrorocket_compat_tests::{
+    Broker, Kind, NameServer, PATIENCE, Replicas, SLAVE, Site, wait_until,
+};
 use rustix::process::Signal;
 
 async fn next_delivery(consumer: &mut Consumer) -> Delivery {
@@ -129,4 +131,44 @@ async fn the_first_send_after_a_failover_finds_the_new_master() {
     let receipt = producer.send(Message::new("T", "after")).await.unwrap();
     assert_eq!(receipt.offset, 1);
     consume_until(&mut consumer, "after").await;
+}
+
+/// Starts a consumer that has acknowledged a message, whose commit the broker has but never saves.
+async fn consumer_with_unsaved_commit(site: &Site) -> (NameServer, Broker, Consumer) {
+    let (name_server, broker) = site.single(Kind::Ours, "flushConsumerOffsetInterval=3600000");
+    let mut wire = broker.wire();
+    wire.create_topic("T", 1);
+    wire.send("T", "", "only").ok();
+    name_server.await_route("T", &["broker-a:0"]);
+    let client = Client::connect(&name_server.address).await.unwrap();
+    let builder = client.consumer("g").subscribe("T", "*");
+    let mut consumer = builder.start_from(Position::First).start().await.unwrap();
+    consume_until(&mut consumer, "only").await;
+    wait_until("the commit", || wire.committed("g", "T") == 1);
+    (name_server, broker, consumer)
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_commit_that_a_crash_has_lost_is_repeated() {
+    let site = Site::default();
+    let (_name_server, mut broker, _consumer) = consumer_with_unsaved_commit(&site).await;
+    broker.process.kill();
+    broker.restart(&site, Kind::Ours);
+    wait_until("the commit", || broker.wire().committed("g", "T") == 1);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_drain_succeeds_only_if_the_broker_has_the_offset() {
+    for is_restarted in [true, false] {
+        let site = Site::default();
+        let (_name_server, mut broker, consumer) = consumer_with_unsaved_commit(&site).await;
+        broker.process.kill();
+        if is_restarted {
+            broker.restart(&site, Kind::Ours);
+            consumer.drain().await.unwrap();
+            assert_eq!(broker.wire().committed("g", "T"), 1);
+        } else {
+            consumer.drain().await.unwrap_err();
+        }
+    }
 }

@@ -36,6 +36,8 @@ pub(super) struct Coordinator {
     heartbeats: Heartbeats,
     /// A released worker stays here until its task has ended, so that no queue ever has two.
     workers: BTreeMap<MessageQueue, WorkerHandle>,
+    /// The queues whose last commit failed, until a later one succeeds.
+    unsaved: BTreeMap<MessageQueue, Error>,
     /// The queues that existed at the start. Only these begin at the configured position.
     initial_queues: BTreeSet<MessageQueue>,
     /// There is no such time while the last rebalance has failed for some topic.
@@ -44,7 +46,7 @@ pub(super) struct Coordinator {
 
 struct WorkerHandle {
     release: CancellationToken,
-    task: JoinHandle<Result<(), Error>>,
+    task: JoinHandle<Option<Result<(), Error>>>,
 }
 
 /// Resolves once a new worker has made its first attempt to fix its starting offset.
@@ -65,6 +67,7 @@ impl Coordinator {
             stop,
             heartbeats,
             workers: BTreeMap::new(),
+            unsaved: BTreeMap::new(),
             initial_queues: BTreeSet::new(),
             balanced_at: None,
         }
@@ -105,9 +108,14 @@ impl Coordinator {
 
             // The queue of a worker that has ended may need a new one: it may have been allocated
             // to this member again, or its offset may have been reset.
-            let workers_before = self.workers.len();
-            self.workers.retain(|_, worker| !worker.task.is_finished());
-            let has_worker_ended = self.workers.len() < workers_before;
+            let ended: Vec<_> = self
+                .workers
+                .extract_if(.., |_, worker| worker.task.is_finished())
+                .collect();
+            let has_worker_ended = !ended.is_empty();
+            for (queue, worker) in ended {
+                self.join_worker(queue, worker).await;
+            }
 
             let is_due = self
                 .balanced_at
@@ -120,13 +128,27 @@ impl Coordinator {
     }
 
     async fn wait_for_workers(&mut self) -> Result<(), Error> {
-        let tasks = self.workers.values_mut().map(|worker| &mut worker.task);
-        for joined in join_all(tasks).await {
-            if let Ok(Err(error)) = joined {
-                return Err(error);
-            }
+        for (queue, worker) in std::mem::take(&mut self.workers) {
+            self.join_worker(queue, worker).await;
         }
-        Ok(())
+        self.unsaved
+            .pop_first()
+            .map_or(Ok(()), |(_, error)| Err(error))
+    }
+
+    async fn join_worker(&mut self, queue: MessageQueue, worker: WorkerHandle) {
+        let last_commit = worker.task.await.unwrap_or_else(|cause| {
+            let cause = format!("the reader of a queue was abandoned: {cause}");
+            Some(Err(Error::new(ErrorKind::Connection, cause)))
+        });
+        match last_commit {
+            Some(Ok(())) => _ = self.unsaved.remove(&queue),
+            Some(Err(error)) => {
+                self.shared.report(error.clone());
+                self.unsaved.insert(queue, error);
+            }
+            None => {}
+        }
     }
 
     /// A failure is ignored, since a broker also drops a member whose connection closes.

@@ -20,13 +20,15 @@ use super::delivery::{Delivery, Outcome, Verdict};
 use super::options::Options;
 use super::unacked::Unacked;
 use crate::decode::Decoded;
-use crate::error::Error;
+use crate::error::{Error, ErrorKind};
 use crate::remote_queue::{Batch, LockAnswer, SendBackTo};
 
 /// How long the broker may keep a pull while there is nothing to read.
 const PULL_HOLD: Duration = Duration::from_secs(15);
 /// How often the offset is committed, the lock is checked and the state is published.
 const TICK: Duration = Duration::from_secs(1);
+/// A broker that crashes forgets its last commits, so even an unchanged offset is committed again.
+const RECOMMIT_INTERVAL: Duration = Duration::from_secs(5);
 const FAILED_PULL_PAUSE: Duration = Duration::from_secs(1);
 /// A slave that lags answers at once, with nothing. This pause keeps that from being a busy loop.
 const EMPTY_PULL_PAUSE: Duration = Duration::from_millis(50);
@@ -61,6 +63,7 @@ pub(super) struct Reader<'a> {
     corrected_offset: Option<u64>,
 
     committed_offset: u64,
+    committed_at: Instant,
     is_committing: bool,
 
     /// The lock's age counts from the request, since the broker may have granted it at once.
@@ -123,6 +126,7 @@ impl<'a> Reader<'a> {
             is_pulling: false,
             corrected_offset: None,
             committed_offset: offset,
+            committed_at: Instant::now(),
             is_committing: false,
             lock_requested_at,
             is_lock_lost: false,
@@ -158,10 +162,7 @@ impl<'a> Reader<'a> {
         }
         self.operations.clear();
 
-        let last_commit = match self.offset_to_commit() {
-            Some(offset) => self.assignment.commit(offset).await,
-            None => Ok(()),
-        };
+        let last_commit = self.commit_last().await;
         Exit {
             last_commit,
             corrected_offset: self.corrected_offset,
@@ -200,7 +201,7 @@ impl<'a> Reader<'a> {
         if self.holds_lock() {
             self.check_lock_age();
         }
-        self.commit_if_advanced();
+        self.commit_if_due();
         self.publish_state();
     }
 
@@ -339,22 +340,33 @@ impl<'a> Reader<'a> {
         self.unacked.lowest_offset().unwrap_or(self.next_offset)
     }
 
-    /// Nothing is committed after the lock is lost, since the queue may have a new owner.
-    fn offset_to_commit(&self) -> Option<u64> {
+    /// A queue that is only being handed on may have a new owner already, whom a repeated commit
+    /// would set back.
+    async fn commit_last(&mut self) -> Result<(), Error> {
         let offset = self.committable_offset();
-        if self.is_lock_lost || offset == self.committed_offset {
-            return None;
+        let has_advanced = offset != self.committed_offset;
+        if self.is_lock_lost && has_advanced {
+            let cause = "a queue's lock was lost before its offset was committed";
+            return Err(Error::new(ErrorKind::Timeout, cause));
         }
-        Some(offset)
+        let must_repeat = self.assignment.consumer_stop.is_cancelled() && !self.is_lock_lost;
+        if has_advanced || must_repeat {
+            self.assignment.commit(offset).await?;
+        }
+        Ok(())
     }
 
-    fn commit_if_advanced(&mut self) {
-        if self.is_committing {
+    /// Nothing is committed after the lock is lost, since the queue may have a new owner.
+    fn commit_if_due(&mut self) {
+        let offset = self.committable_offset();
+        let must_repeat = self.committed_at.elapsed() >= RECOMMIT_INTERVAL && !self.is_stopping();
+        if self.is_committing
+            || self.is_lock_lost
+            || (offset == self.committed_offset && !must_repeat)
+        {
             return;
         }
-        let Some(offset) = self.offset_to_commit() else {
-            return;
-        };
+        self.committed_at = Instant::now();
         self.is_committing = true;
         self.activity.committed_millis = UnixMillis::now().get();
         let assignment = self.assignment;

@@ -16,7 +16,7 @@ use crate::remote_queue::LockAnswer;
 /// The pause after a failure to start, and while another member has the lock.
 const START_RETRY_PAUSE: Duration = Duration::from_secs(1);
 
-/// Reads the queue until it is released. An error is that of the last commit.
+/// Reads the queue until it is released. Returns how the last commit went, unless nothing was read.
 ///
 /// `forced_offset` overrides the stored offset. `first_attempt_signal` is dropped after the first
 /// attempt to fix the starting offset, whether that succeeds or not.
@@ -24,14 +24,14 @@ pub(super) async fn run(
     assignment: Assignment,
     mut forced_offset: Option<u64>,
     first_attempt_signal: oneshot::Sender<()>,
-) -> Result<(), Error> {
+) -> Option<Result<(), Error>> {
     let shared = &assignment.shared;
     let queue = shared
         .client
         .project
         .unqualify_queue(&assignment.remote.queue);
     let mut first_attempt_signal = Some(first_attempt_signal);
-    let mut last_commit = Ok(());
+    let mut last_commit = None;
     while !assignment.release.is_cancelled() {
         let reader = start_reader(&assignment, forced_offset).await;
         drop(first_attempt_signal.take());
@@ -45,7 +45,7 @@ pub(super) async fn run(
 
         shared.emit(Event::Assigned(queue.clone()));
         let exit = reader.run().await;
-        last_commit = exit.last_commit;
+        last_commit = Some(exit.last_commit);
         forced_offset = exit.corrected_offset;
         shared.queue_states.lock().remove(&assignment.remote.queue);
         shared.emit(Event::Released(queue.clone()));
