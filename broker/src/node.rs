@@ -162,7 +162,10 @@ impl RunningBroker {
 
         // Then the broker stores nothing more, and its followers get the whole log.
         core.role.begin_stop();
-        let clients_saved = blocking(|| core.maintenance.save_clients());
+        let clients_saved = blocking(|| {
+            core.store.make_room_to_stop();
+            core.maintenance.save_clients()
+        });
         stop_duties(&core).await;
         abort_all(periodic_tasks).await;
         if front.has_clients() {
@@ -194,7 +197,11 @@ async fn stop_duties(core: &Core) {
 fn start_periodic_tasks(core: &Core) -> Vec<Task> {
     let supervisor = &core.store.config().supervisor;
     let settings = core.settings.get();
-    let mut tasks = vec![supervisor.spawn("sweep", sweep_for_ever(core.maintenance.clone()))];
+    let notices = core.consume.membership.clone().notify_for_ever();
+    let mut tasks = vec![
+        supervisor.spawn("sweep", sweep_for_ever(core.maintenance.clone())),
+        supervisor.spawn("notifying of groups", notices),
+    ];
     for table in core.state.tables.shared() {
         let interval = table.save_interval(&settings).max(MIN_SAVE_INTERVAL);
         tasks.push(supervisor.spawn("saving of a table", save_for_ever(table, interval)));

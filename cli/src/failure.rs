@@ -2,13 +2,15 @@
 
 use std::{fmt, io};
 
+use retrorocket_service::tasks;
+
 /// The exit statuses that scripts can tell apart.
 pub(crate) mod status {
     /// Any failure that has no status of its own.
     pub(crate) const GENERAL: u8 = 1;
     /// A duty of a server has panicked, which is a defect of this program.
     pub(crate) const INTERNAL_ERROR: u8 = 70;
-    /// A write to disk failed, so the server can no longer promise that data is safe.
+    /// A write to disk failed, while the server ran or as it stopped.
     pub(crate) const WRITES_UNTRUSTED: u8 = 74;
     /// The original's status for bad settings or a store that cannot be loaded.
     pub(crate) const CANNOT_LOAD: u8 = 253;
@@ -30,6 +32,20 @@ impl Failure {
             status,
             cause: cause.into(),
         }
+    }
+
+    /// The failure of a server that was running.
+    pub(crate) fn of_server(failure: tasks::Failure) -> Self {
+        let (status, reason) = match failure {
+            tasks::Failure::Storage(_) => {
+                (status::WRITES_UNTRUSTED, "writes can no longer be trusted")
+            }
+            tasks::Failure::Panic { .. } => (status::INTERNAL_ERROR, "of an internal error"),
+        };
+        Self::new(
+            status,
+            anyhow::anyhow!("exiting, because {reason}: {failure}"),
+        )
     }
 
     pub(crate) fn is_broken_pipe(&self) -> bool {
@@ -57,5 +73,23 @@ impl fmt::Display for Failure {
             }
         }
         out.write_str(&text)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_failed_sync_and_a_panic_exit_with_their_documented_statuses() {
+        let sync = Failure::of_server(tasks::Failure::Storage("a sync failed".into()));
+        assert_eq!(sync.status, 74);
+        let panic = Failure::of_server(tasks::Failure::from_panic("sweep", &"a defect"));
+        assert_eq!(panic.status, 70);
+        assert!(
+            panic
+                .to_string()
+                .ends_with("the sweep ended unexpectedly: a defect")
+        );
     }
 }

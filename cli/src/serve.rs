@@ -18,9 +18,8 @@ use retrorocket_service::settings::file::{self, Line};
 use retrorocket_service::settings::{
     Diagnostic, Flags, NameServers, SettingValue, Settings, in_home, java_property,
 };
-use retrorocket_service::tasks;
+use retrorocket_service::tasks::{self, Supervisor};
 use tokio::net::TcpListener;
-use tokio::runtime::Runtime;
 
 use crate::failure::{Failure, status};
 use crate::http::{self, Monitors};
@@ -143,7 +142,8 @@ impl Options {
             tracing::warn!("{warning}");
         }
         process::raise_open_file_limit();
-        let result = Runtime::new()?.block_on(server);
+        process::bound_allocator();
+        let result = process::server_runtime()?.block_on(server);
         if let Err(failure) = &result {
             tracing::error!(target: logging::FILE_ONLY, "{:#}", failure.cause);
         }
@@ -173,6 +173,12 @@ fn parse_name_servers(list: &str) -> Result<NameServers, Failure> {
 
 fn cannot_load(cause: impl Into<anyhow::Error>) -> Failure {
     Failure::new(status::CANNOT_LOAD, cause)
+}
+
+fn stop_failure(error: io::Error) -> Failure {
+    let cause = anyhow::Error::new(error)
+        .context("the stop was not clean, so the next start recovers the store");
+    Failure::new(status::WRITES_UNTRUSTED, cause)
 }
 
 fn start_failure(error: io::Error) -> Failure {
@@ -209,7 +215,7 @@ async fn run_name_server(settings: NameServerSettings) -> Result<(), Failure> {
         controller: controller.clone(),
         ..Monitors::default()
     };
-    serve_http(listener, settings.allow_lists(), monitors.routes());
+    let http = serve_http(listener, settings.allow_lists(), monitors.routes());
     let port = server.address().port();
     let _pid_file = PidFile::create(ServerKind::Namesrv, settings.bind_address, port);
     announce(NAME_SERVER_BOOT_LINE);
@@ -223,7 +229,7 @@ async fn run_name_server(settings: NameServerSettings) -> Result<(), Failure> {
             None => server.failure().await,
         }
     };
-    wait_for_stop_signal(failure, stop_signals).await;
+    wait_for_stop_signal(failure, &http, stop_signals).await;
     // The controller stops first, or it would take the closing connections for dead masters.
     if let Some(controller) = controller {
         controller.stop().await;
@@ -302,30 +308,29 @@ async fn run_broker(settings: BrokerSettings, file: Option<PathBuf>) -> Result<(
         broker: Some(broker.monitor()),
         ..Monitors::default()
     };
-    serve_http(listener, settings.allow_lists(), monitors.routes());
+    let http = serve_http(listener, settings.allow_lists(), monitors.routes());
     let _pid_file = PidFile::create(ServerKind::Broker, settings.bind_address, settings.port);
     announce_broker(&settings);
 
-    wait_for_stop_signal(broker.failure(), stop_signals).await;
-    Ok(broker.stop().await?)
+    wait_for_stop_signal(broker.failure(), &http, stop_signals).await;
+    broker.stop().await.map_err(stop_failure)
 }
 
 /// Exits at once if a server fails first. A broker's store is then not marked as stopped cleanly,
 /// so the next start recovers it.
 async fn wait_for_stop_signal(
     failure: impl Future<Output = tasks::Failure>,
+    http: &Supervisor,
     stop_signals: StopSignals,
 ) {
     let failure = tokio::select! {
         () = stop_signals.wait() => return,
+        failure = http.wait_for_failure() => failure,
         failure = failure => failure,
     };
-    let (status, reason) = match failure {
-        tasks::Failure::Storage(_) => (status::WRITES_UNTRUSTED, "writes can no longer be trusted"),
-        tasks::Failure::Panic { .. } => (status::INTERNAL_ERROR, "of an internal error"),
-    };
-    tracing::error!("exiting, because {reason}: {failure}");
-    std::process::exit(status.into())
+    let failure = Failure::of_server(failure);
+    tracing::error!("{failure}");
+    std::process::exit(failure.status.into())
 }
 
 /// The store is not the original's `~/store`, so that a trial never opens a Java broker's data.
@@ -395,11 +400,11 @@ async fn run_standalone(
             Err(cause) => tracing::warn!("the console is off: {cause}"),
         }
     }
-    serve_http(listener, settings.allow_lists(), router);
+    let http = serve_http(listener, settings.allow_lists(), router);
     announce_broker(&settings);
 
-    wait_for_stop_signal(server.failure(), stop_signals).await;
-    Ok(server.stop().await?)
+    wait_for_stop_signal(server.failure(), &http, stop_signals).await;
+    server.stop().await.map_err(stop_failure)
 }
 
 /// Takes any free port if the default one is in use, so that a second standalone server needs
@@ -427,10 +432,18 @@ fn bind_http(address: Option<IpAddr>, port: Option<u16>) -> Result<Option<TcpLis
 }
 
 /// The HTTP task ends only with the runtime, so that `/readyz` answers while the server stops.
-fn serve_http(listener: Option<TcpListener>, allow_lists: AllowLists, router: Router) {
+fn serve_http(
+    listener: Option<TcpListener>,
+    allow_lists: AllowLists,
+    router: Router,
+) -> Supervisor {
+    let supervisor = Supervisor::default();
     if let Some(listener) = listener {
-        tokio::spawn(http::serve(listener, allow_lists, router));
+        supervisor
+            .spawn("HTTP server", http::serve(listener, allow_lists, router))
+            .detach();
     }
+    supervisor
 }
 
 /// Writes a boot line to the log file, and to stdout, where start scripts wait for it.

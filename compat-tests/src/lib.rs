@@ -7,6 +7,7 @@
 mod answer;
 mod assertions;
 mod codes;
+mod crowd;
 mod driver;
 pub mod http;
 mod paths;
@@ -16,6 +17,7 @@ mod requests;
 mod servers;
 mod site;
 mod tools;
+mod volume;
 mod wait;
 mod wire;
 
@@ -25,6 +27,7 @@ pub use codes::{
     DEAD_LETTER_LEVEL, RECORD_BODY_START, exit_status, frame_flag, message_flag, permission,
     pull_flag, request, response, send_field, version,
 };
+pub use crowd::{Crowd, Served};
 pub use driver::{Driver, Event};
 pub use paths::{FIRST_FILE, binary, repository};
 pub use process::{Output, Process, raise_open_file_limit};
@@ -33,5 +36,6 @@ pub use requests::merged;
 pub use servers::{Broker, NameServer, SLAVE};
 pub use site::{BOOT_LINE, Kind, Site};
 pub use tools::Service;
+pub use volume::Volume;
 pub use wait::{PATIENCE, wait_for, wait_until};
 pub use wire::Wire;

@@ -162,7 +162,7 @@ impl Process {
     }
 
     /// Whether the process has exited, and all its output has been read.
-    fn has_ended(&mut self) -> bool {
+    pub(crate) fn has_ended(&mut self) -> bool {
         let has_exited = self.child.try_wait().unwrap().is_some();
         has_exited && self.readers.iter().all(JoinHandle::is_finished)
     }

@@ -297,6 +297,12 @@ impl Wire {
         self.call_with_json(request::LOCK_BATCH_MQ, lock_body(client, group, topic))
     }
 
+    /// The body with which the client `owner` locks or unlocks the first queues of the topic `T`.
+    pub fn locks_body(group: &str, queues: i32) -> Value {
+        let queue = |id| json!({"topic": "T", "brokerName": "broker-a", "queueId": id});
+        json!({"clientId": "owner", "consumerGroup": group, "mqSet": Vec::from_iter((0..queues).map(queue))})
+    }
+
     pub fn unlock(&mut self, client: &str, group: &str, topic: &str) -> Answer {
         self.call_with_json(request::UNLOCK_BATCH_MQ, lock_body(client, group, topic))
     }

@@ -6,8 +6,9 @@
 use std::fs;
 use std::path::PathBuf;
 
+use crate::paths::binary;
 use crate::process::Process;
-use crate::site::{Kind, Role, Site};
+use crate::site::{BOOT_LINE, Kind, Role, Site};
 use crate::wire::Wire;
 
 /// The settings that make a broker the first slave of its broker name.
@@ -139,6 +140,26 @@ impl Broker {
     /// Does what [`Self::restart`] does, but returns before the broker serves.
     pub fn restart_without_waiting(&mut self, site: &Site, kind: Kind) {
         self.process = site.spawn_server(kind, Role::Broker, &self.file);
+    }
+
+    /// Stops our broker, and starts it through a command such as `nohup`, which runs its arguments.
+    pub fn restart_through(&mut self, site: &Site, wrapper: &[&str]) {
+        if !self.process.has_ended() {
+            self.process.stop();
+        }
+        let mut command = site.command(wrapper[0]);
+        command
+            .args(&wrapper[1..])
+            .arg(binary())
+            .args(["broker", "-c"])
+            .arg(&self.file);
+        self.process = Process::spawn("broker", &mut command);
+        self.process.wait_for_lines(BOOT_LINE, 1);
+    }
+
+    /// Restarts our broker so that an allocation beyond this much memory ends it.
+    pub fn restart_with_memory(&mut self, site: &Site, mebibytes: u64) {
+        self.restart_through(site, &["prlimit", &format!("--data={}", mebibytes << 20)]);
     }
 
     /// Appends to the settings file, for the next start.

@@ -11,7 +11,9 @@ use retrorocket_remoting::bodies::{
     BrokerData, ClusterInfo, DataVersion, MASTER_ID, QueueData, Route, TopicList, TopicTable,
 };
 use retrorocket_remoting::requests::{RegisterBroker, Registered};
-use retrorocket_service::warn_throttled;
+use retrorocket_service::relation::Relation;
+use retrorocket_service::resources::shrink_if_sparse;
+use retrorocket_service::{info_throttled, warn_throttled};
 
 /// How long a Java broker's registration lasts. Our brokers ask for less.
 const MAX_LEASE: Duration = Duration::from_secs(120);
@@ -49,6 +51,7 @@ pub(crate) struct RouteTable<C> {
     /// By topic, and then by broker.
     topics: HashMap<String, BTreeMap<String, QueueData>>,
     route_count: usize,
+    topics_by_broker: Relation<String, String>,
     brokers: BTreeMap<String, BrokerData>,
     /// By address.
     servers: HashMap<String, Server<C>>,
@@ -59,6 +62,7 @@ impl<C> Default for RouteTable<C> {
         Self {
             topics: HashMap::new(),
             route_count: 0,
+            topics_by_broker: Relation::default(),
             brokers: BTreeMap::new(),
             servers: HashMap::new(),
         }
@@ -179,7 +183,7 @@ impl<C> RouteTable<C> {
             }
             self.vacate(&previous);
         }
-        tracing::info!(address, broker, id, "a server has registered");
+        info_throttled!(address, broker, id, "a server has registered");
         None
     }
 
@@ -194,9 +198,10 @@ impl<C> RouteTable<C> {
                 topic_syn_flag: config.topic_sys_flag,
                 topic_sys_flag: config.topic_sys_flag,
             };
-            let by_broker = self.topics.entry(topic).or_default();
+            let by_broker = self.topics.entry(topic.clone()).or_default();
             if by_broker.insert(broker.into(), queues).is_none() {
                 self.route_count += 1;
+                self.topics_by_broker.insert(&broker.into(), &topic);
             }
         }
     }
@@ -261,7 +266,7 @@ impl<C> RouteTable<C> {
             .collect();
         let mut connections = Vec::new();
         for (address, server) in removed {
-            tracing::info!(
+            info_throttled!(
                 address,
                 broker = server.broker,
                 id = server.id,
@@ -285,12 +290,23 @@ impl<C> RouteTable<C> {
             return;
         }
         self.brokers.remove(&server.broker);
-        self.topics.retain(|_, by_broker| {
-            if by_broker.remove(&server.broker).is_some() {
-                self.route_count -= 1;
-            }
-            !by_broker.is_empty()
-        });
+        for topic in self.topics_by_broker.take(&server.broker) {
+            self.remove_route(&topic, &server.broker);
+        }
+    }
+
+    fn remove_route(&mut self, topic: &str, broker: &str) {
+        self.topics_by_broker.remove(broker, topic);
+        let Some(by_broker) = self.topics.get_mut(topic) else {
+            return;
+        };
+        if by_broker.remove(broker).is_some() {
+            self.route_count -= 1;
+        }
+        if by_broker.is_empty() {
+            self.topics.remove(topic);
+            shrink_if_sparse(&mut self.topics);
+        }
     }
 
     pub(crate) fn route(&self, topic: &str) -> Option<Route> {
@@ -350,14 +366,13 @@ impl<C> RouteTable<C> {
 
     /// Deletes a topic's routes in one cluster, or in all.
     pub(crate) fn delete_topic(&mut self, topic: &str, cluster: Option<&str>) {
-        let Some(mut by_broker) = self.topics.remove(topic) else {
-            return;
-        };
-        let before = by_broker.len();
-        by_broker.retain(|broker, _| cluster.is_some_and(|cluster| !self.is_in(broker, cluster)));
-        self.route_count -= before - by_broker.len();
-        if !by_broker.is_empty() {
-            self.topics.insert(topic.into(), by_broker);
+        let listed = self.topics.get(topic).into_iter().flat_map(BTreeMap::keys);
+        let brokers: Vec<String> = listed
+            .filter(|broker| cluster.is_none_or(|cluster| self.is_in(broker, cluster)))
+            .cloned()
+            .collect();
+        for broker in brokers {
+            self.remove_route(topic, &broker);
         }
     }
 

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use retrorocket_remoting::net::{Handler, Limits, Network, Peer, Server};
 use retrorocket_service::clock::monotonic_now;
-use retrorocket_service::host::affordable_connections;
+use retrorocket_service::resources::{affordable_connections, memory_bytes};
 use retrorocket_service::tasks::{Failure, Supervisor, Task};
 
 use crate::handlers::Tables;
@@ -46,6 +46,7 @@ impl NameServer {
         let server = Server::new(Limits {
             connections: settings.max_connections as usize,
             affordable_connections: affordable_connections(0),
+            memory_bytes: memory_bytes(),
             idle: Duration::from_secs(settings.idle_seconds.into()),
         });
 

@@ -7,10 +7,15 @@ use retrorocket_remoting::code::{self, Refusal};
 use retrorocket_remoting::frame::Frame;
 use retrorocket_remoting::net::{Handler, Peer, Replies};
 use retrorocket_service::access::{Access, Needs};
+use retrorocket_service::budget::Share;
+use retrorocket_service::tasks::blocking;
 
 use crate::handlers::{Call, Tables};
 use crate::requests::{self, Runs};
 use crate::settings::NameServerSettings;
+
+/// A longer request takes milliseconds to decode, so it leaves the async workers.
+const MAX_INLINE_BYTES: usize = 64 << 10;
 
 /// The most that a connection's requests have shown it to be.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -75,12 +80,28 @@ impl Session {
                     peer: &self.peer,
                     is_one_way: frame.is_one_way(),
                 };
-                serve(&call, frame, out);
+                if needs != Needs::LookUp && needs != Needs::Replicate {
+                    refuse_if_overdrawn(out)?;
+                }
+                if frame.bytes.len() > MAX_INLINE_BYTES {
+                    blocking(|| serve(&call, frame, out));
+                } else {
+                    serve(&call, frame, out);
+                }
             }
             Runs::InController => self.controller.request(frame, out),
         }
         Ok(())
     }
+}
+
+/// A tool's reply may list every topic, and is built before its length is known.
+fn refuse_if_overdrawn(out: &Replies) -> Result<(), Refusal> {
+    if out.budget().is_overdrawn(Share::SmallReplies) {
+        let cause = "unread replies have used up the name server's memory for them; ask again";
+        return Err(Refusal::new(code::SYSTEM_BUSY, cause));
+    }
+    Ok(())
 }
 
 impl Handler for Session {

@@ -14,6 +14,7 @@ use retrorocket_remoting::requests::GetRoute;
 const LIMITS: Limits = Limits {
     connections: 2,
     affordable_connections: usize::MAX,
+    memory_bytes: u64::MAX,
     idle: Duration::ZERO,
 };
 /// A reply of this length leaves a connection no room for another.

@@ -50,7 +50,7 @@ pub fn load_json<T: DeserializeOwned>(path: &Path) -> io::Result<Option<T>> {
 
 /// Reads a JSON file that Java may have written, or its backup if it is missing or damaged.
 pub fn load_java_json<T: DeserializeOwned>(path: &Path) -> io::Result<Option<T>> {
-    load(path, retrorocket_fastjson::from_slice)
+    load(path, retrorocket_fastjson::from_file_content)
 }
 
 /// Damage is never taken for an empty file.

@@ -1,9 +1,10 @@
 //! What both servers need in order to run, whatever they serve: settings, the access policy,
-//! metrics, the clock, files and the supervision of tasks.
+//! metrics, the memory budget, the clock, files and the supervision of tasks.
 //!
 //! This crate is internal: its API may change in any release.
 #![doc(hidden)]
 
+pub mod budget;
 pub mod disk;
 pub mod files;
 pub mod host;
@@ -15,6 +16,10 @@ pub mod access;
 pub mod clock;
 #[cfg(feature = "server")]
 pub mod metrics;
+#[cfg(feature = "server")]
+pub mod relation;
+#[cfg(feature = "server")]
+pub mod resources;
 #[cfg(feature = "server")]
 pub mod settings;
 #[cfg(feature = "server")]

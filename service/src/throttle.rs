@@ -40,15 +40,25 @@ impl Throttle {
     }
 }
 
-/// `tracing::warn!`, a few times in ten seconds at each call site.
+/// Writes a line of this level a few times in ten seconds at each call site.
 #[macro_export]
-macro_rules! warn_throttled {
-    ($($message:tt)*) => {{
+macro_rules! log_throttled {
+    ($level:ident, $($message:tt)*) => {{
         static THROTTLE: $crate::throttle::Throttle = $crate::throttle::Throttle::new();
         if let Some(dropped) = THROTTLE.admit(std::time::Instant::now()) {
-            tracing::warn!(similar_lines_dropped = (dropped > 0).then_some(dropped), $($message)*);
+            tracing::$level!(similar_lines_dropped = (dropped > 0).then_some(dropped), $($message)*);
         }
     }};
+}
+
+#[macro_export]
+macro_rules! warn_throttled {
+    ($($message:tt)*) => { $crate::log_throttled!(warn, $($message)*) };
+}
+
+#[macro_export]
+macro_rules! info_throttled {
+    ($($message:tt)*) => { $crate::log_throttled!(info, $($message)*) };
 }
 
 #[cfg(test)]

@@ -17,6 +17,7 @@ use crate::stats::Stats;
 pub struct Maintenance {
     pub(crate) store: Arc<Store>,
     pub(crate) tables: Arc<Tables>,
+    pub(crate) topics: Arc<Topics>,
     pub(crate) role: Arc<CurrentRole>,
     pub(crate) cuts: Arc<Cuts>,
     pub(crate) corrections: Arc<Corrections>,
@@ -39,6 +40,9 @@ impl Maintenance {
             self.cuts.grow_older();
         }
         self.corrections.expire();
+        self.store
+            .queues()
+            .retire(|topic| self.topics.get(topic).is_none());
     }
 
     /// Saves the groups' members and locks. Call this while the clients are still connected.

@@ -21,7 +21,7 @@ use retrorocket_store::{AppendError, Config, ReadLimits, ReadMode, Store, Tuning
 use tempfile::TempDir;
 
 use crate::link::{ClientLink, ConnectionId, OffsetReset, Unreachable};
-use crate::produce::{NewMessage, Receipt, SendError, SendReplies, Sends};
+use crate::produce::{Effort, NewMessage, Receipt, SendError, SendReplies, Sends};
 use crate::role::{Durability, InSync, Quorum, Term};
 use crate::settings::{BrokerRole, BrokerSettings};
 use crate::state::{AutoCreate, Member};
@@ -335,7 +335,7 @@ impl TestCore {
         let settings = self.settings.get();
         let mut sends = self.sends();
         let mut outcomes = Outcomes::default();
-        sends.stage(&self.term(), &settings, &message, Some(0))?;
+        sends.stage(&self.term(), &settings, &message, Effort::Long, Some(0))?;
         sends.store_run(&settings, &mut outcomes);
         Ok(outcomes
             .last_receipt
@@ -405,6 +405,7 @@ impl TestCore {
             .membership
             .heartbeat(&member, vec![data], &[])
             .unwrap();
+        self.consume.membership.send_notices();
         link
     }
 }

@@ -258,6 +258,7 @@ impl Shared {
             stats: self.stats.clone(),
             disk_readers: DiskReaders::new()?,
             held_count: Default::default(),
+            held_bytes: Default::default(),
             damage: Default::default(),
         };
         let membership = Membership {
@@ -269,6 +270,8 @@ impl Shared {
             grace: state.grace.clone(),
             filter_servers: state.filter_servers.clone(),
             filter_classes: state.filter_classes.clone(),
+            changed_groups: Default::default(),
+            on_change: Default::default(),
         };
         let positions = Positions {
             store: self.store.clone(),
@@ -374,6 +377,7 @@ impl Shared {
     fn maintenance(&self, consume: &Consume) -> Maintenance {
         Maintenance {
             store: self.store.clone(),
+            topics: self.state.topics.clone(),
             tables: self.state.tables.clone(),
             locks: self.state.locks.clone(),
             role: self.role.clone(),

@@ -308,7 +308,7 @@ impl Series<'_> {
             );
         }
 
-        // Nothing checks a producer group's name, and a label must stay short.
+        // Only the length of a producer group's name is checked, and a label must stay plain.
         let mut producer_groups = members.producer_group_names();
         producer_groups.retain(|group| names::check_group(group).is_ok());
         for group in producer_groups.iter().take(MAX_OF_EACH) {

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use retrorocket_remoting::net::{CallError, Pool};
 use retrorocket_remoting::requests::{KeepAlive, Registered};
+use retrorocket_service::tasks::blocking;
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::task_tracker::TaskTrackerToken;
@@ -77,7 +78,9 @@ impl NameServerLink {
         let mut is_news = true;
         loop {
             changes.mark_unchanged();
-            let Some(exchange) = self.registrar.register(&self.address, &peer, TIMEOUT) else {
+            let Some(exchange) =
+                blocking(|| self.registrar.register(&self.address, &peer, TIMEOUT))
+            else {
                 self.first_try = None;
                 _ = changes.changed().await;
                 continue;

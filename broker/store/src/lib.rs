@@ -5,7 +5,7 @@
 //! checkpoint says how far they are safe. Each part owns its fields and locks. [`Store`] only puts
 //! their steps in order, with one file in `operations/` for each kind of work.
 //!
-//! Locks nest in this order: a deletion's fence; checkpointing or the search for transactions; the
+//! Locks nest in this order: a deletion's fence; a deletion or a pass of retention; checkpointing or the search for transactions; the
 //! index's files; draining the queues; syncing the log; the log's writer; open transactions or
 //! tombstones; the backlogs of queues and index; the table of queues; a queue's files; a queue's
 //! state.
@@ -15,6 +15,7 @@
 
 mod batch;
 mod checkpoints;
+mod clock_steps;
 mod config;
 mod damage;
 mod fences;
@@ -29,6 +30,7 @@ mod queues;
 mod recovery;
 mod segments;
 mod signal;
+mod space;
 mod store;
 mod tombstones;
 mod transactions;
@@ -44,9 +46,9 @@ pub use log::{Flaw, Log};
 pub use operations::append::{AppendError, StageError};
 pub use operations::copy::CopyError;
 pub use operations::read::{Found, ReadError, ReadLimits, ReadStatus};
-pub use operations::retention::{Usage, Volumes};
 pub use queues::{Queue, Queues, folder_name};
 pub use recovery::{Report, check, dump, repair};
+pub use space::{Usage, Volumes};
 pub use store::{Store, open_file_limit};
 pub use tombstones::Tombstones;
 pub use transactions::Transactions;

@@ -1,4 +1,4 @@
-//! Read-only file maps: the project's only `unsafe`.
+//! Read-only file maps, which cannot be made without `unsafe`.
 #![allow(unsafe_code)]
 
 use std::fs::File;

@@ -9,9 +9,10 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use lru::LruCache;
-use parking_lot::Mutex;
+use parking_lot::{Mutex, RwLock};
 use retrorocket_service::disk::Disk;
 use retrorocket_service::files::at_path;
+use retrorocket_service::tasks::blocking;
 
 use crate::file::{self, StoreFile};
 use crate::health::unusable;
@@ -34,6 +35,7 @@ pub(crate) struct SegmentKind {
     size_setting: &'static str,
     open: Mutex<LruCache<FileKey, Arc<StoreFile>, foldhash::fast::RandomState>>,
     open_limit: NonZeroUsize,
+    removing: RwLock<()>,
     next_folder_id: AtomicU64,
 }
 
@@ -51,6 +53,7 @@ impl SegmentKind {
             // A bounded cache would allocate all of its room at once.
             open: Mutex::new(LruCache::unbounded_with_hasher(Default::default())),
             open_limit: NonZeroUsize::new(open_limit).unwrap_or(NonZeroUsize::MIN),
+            removing: RwLock::default(),
             next_folder_id: AtomicU64::new(0),
         })
     }
@@ -171,13 +174,18 @@ impl Segments {
     /// The file that holds `position`. A reader's handle stays valid when the file is deleted.
     pub(crate) fn open(&self, position: u64) -> io::Result<Arc<StoreFile>> {
         let key = self.key(position);
-        let mut open = self.kind.open.lock();
-        if let Some(file) = open.get(&key) {
+        if let Some(file) = self.kind.open.lock().get(&key) {
             return Ok(file.clone());
         }
-        // The file is opened under the lock, or one that is being removed could be cached again.
-        let file = Arc::new(StoreFile::open(&self.kind.disk, &self.path(position))?);
-        open.put(key, file.clone());
+        blocking(|| self.open_and_cache(key))
+    }
+
+    fn open_and_cache(&self, key: FileKey) -> io::Result<Arc<StoreFile>> {
+        // No removal may come between opening a file and caching it.
+        let _no_removal = self.kind.removing.read();
+        let file = Arc::new(StoreFile::open(&self.kind.disk, &self.path(key.start))?);
+        let mut open = self.kind.open.lock();
+        let replaced = open.put(key, file.clone());
         let evicted = if open.len() > self.kind.open_limit.get() {
             open.pop_lru()
         } else {
@@ -185,6 +193,7 @@ impl Segments {
         };
         // Unmapping a file takes a while, so it is closed after the lock is released.
         drop(open);
+        drop(replaced);
         drop(evicted);
         Ok(file)
     }
@@ -197,9 +206,11 @@ impl Segments {
     }
 
     pub(crate) fn remove(&self, position: u64) -> io::Result<()> {
+        let removing = self.kind.removing.write();
         self.kind.disk.remove(&self.path(position))?;
         // Closing a deleted file frees its blocks, so it is closed after the lock is released.
         let cached = self.kind.open.lock().pop(&self.key(position));
+        drop(removing);
         drop(cached);
         Ok(())
     }

@@ -4,8 +4,10 @@ use std::io;
 use std::sync::atomic::AtomicBool;
 
 use arc_swap::ArcSwap;
+use parking_lot::Mutex;
 
 use crate::checkpoints::Checkpoints;
+use crate::clock_steps::ClockSteps;
 use crate::config::{Config, Tuning};
 use crate::damage::Damage;
 use crate::fences::Fences;
@@ -15,6 +17,7 @@ use crate::lock::Lock;
 use crate::log::{self, Log};
 use crate::queues::{self, Queues};
 use crate::signal::Signals;
+use crate::space::Space;
 use crate::tombstones::Tombstones;
 use crate::transactions::Transactions;
 
@@ -38,6 +41,13 @@ pub struct Store {
     pub(crate) signals: Signals,
     /// The last attempt to write queues and index failed, so what it took is still in memory.
     pub(crate) drain_failed: AtomicBool,
+    /// The last attempt to make a checkpoint failed.
+    pub(crate) checkpoint_failed: AtomicBool,
+    pub(crate) space: Space,
+    /// The lock is held for a whole pass of retention.
+    pub(crate) clock_steps: Mutex<ClockSteps>,
+    /// This is held while a topic is deleted, so that the epoch cannot end meanwhile.
+    pub(crate) deleting: Mutex<()>,
     /// A tool that only reads takes no lock.
     _lock: Option<Lock>,
 }
@@ -58,6 +68,10 @@ impl Store {
             health: Health::new(&config.supervisor),
             signals: Signals::default(),
             drain_failed: AtomicBool::new(false),
+            checkpoint_failed: AtomicBool::new(false),
+            space: Space::new(&config),
+            clock_steps: ClockSteps::new(&config.clock).into(),
+            deleting: Mutex::default(),
             _lock: lock,
             config,
         })

@@ -1,32 +1,64 @@
 //! Topic deletions. A deleted topic's records stay in the log, so a synced tombstone hides them
-//! from every reader and every rebuild. Changes are made under the log's writer.
+//! from every reader and every rebuild.
+//!
+//! Rewriting their file takes longer the more there are. So among many, a new one is a line in a
+//! journal, which is folded into the file now and then, and at a stop.
 
 use std::io;
 use std::path::PathBuf;
 
-use parking_lot::RwLock;
+use parking_lot::{Mutex, RwLock};
 use retrorocket_message::config::{Tombstone, TombstoneTable};
 use retrorocket_message::{LogOffset, QueueId, QueueOffset};
 use retrorocket_service::disk::Disk;
-use retrorocket_service::files::load_json;
+use retrorocket_service::files::{self, load_json};
 
 use crate::config::Config;
+use crate::file::StoreFile;
+
+/// A file with up to this many tombstones is simply rewritten.
+const SMALL_TABLE: usize = 64;
+
+#[derive(Default)]
+struct Journal {
+    /// This is none while the next change has to rewrite the file.
+    file: Option<StoreFile>,
+    length: u64,
+    lines: usize,
+    /// Where the log started when expired tombstones were last dropped.
+    log_start: LogOffset,
+}
 
 pub struct Tombstones {
     table: RwLock<TombstoneTable>,
+    /// The lock is held across a change.
+    journal: Mutex<Journal>,
     path: PathBuf,
+    journal_path: PathBuf,
     disk: Disk,
 }
 
 impl Tombstones {
     pub(crate) fn load(config: &Config) -> io::Result<Self> {
         let path = config.side_path("tombstones.json");
-        let table = load_json(&path)?.unwrap_or_default();
+        let journal_path = config.side_path("tombstones.journal");
+        let mut table: TombstoneTable = load_json(&path)?.unwrap_or_default();
+        let journal = files::read(&journal_path)?.unwrap_or_default();
+        // A line that cannot be read is a torn last one, which was never acknowledged.
+        let lines =
+            serde_json::Deserializer::from_slice(&journal).into_iter::<(String, Tombstone)>();
+        table.topics.extend(lines.map_while(Result::ok));
         Ok(Self {
             table: RwLock::new(table),
+            journal: Mutex::default(),
             path,
+            journal_path,
             disk: config.disk.clone(),
         })
+    }
+
+    pub fn count(&self) -> usize {
+        self.table.read().topics.len()
     }
 
     /// Whether a topic's record at `log_offset` was deleted.
@@ -66,10 +98,40 @@ impl Tombstones {
         tombstone: &Tombstone,
         log_start: LogOffset,
     ) -> io::Result<()> {
+        let mut journal = self.journal.lock();
+        // After a failure the journal is not put back, since its end may be torn.
+        if let Some(file) = journal.file.take()
+            && journal.log_start == log_start
+            && journal.lines < 2 * self.count()
+        {
+            let mut line = serde_json::to_vec(&(topic, tombstone))?;
+            line.push(b'\n');
+            file.write(journal.length, &line)?;
+            file.sync()?;
+            journal.file = Some(file);
+            journal.length += line.len() as u64;
+            journal.lines += 1;
+            self.table
+                .write()
+                .topics
+                .insert(topic.into(), tombstone.clone());
+            return Ok(());
+        }
         let mut table = self.table();
         table.topics.retain(|_, old| old.log_offset > log_start);
         table.topics.insert(topic.into(), tombstone.clone());
-        self.replace(table)
+        self.save(&mut journal, table)?;
+        if self.count() > SMALL_TABLE {
+            let file = StoreFile::create(&self.disk, &self.journal_path, 0)?;
+            self.disk.sync(files::folder_of(&self.journal_path))?;
+            *journal = Journal {
+                file: Some(file),
+                length: 0,
+                lines: 0,
+                log_start,
+            };
+        }
+        Ok(())
     }
 
     /// A tombstone that lies past the log's end would hide what is stored next.
@@ -78,11 +140,30 @@ impl Tombstones {
         for tombstone in table.topics.values_mut() {
             tombstone.log_offset = tombstone.log_offset.min(log_end);
         }
+        if table == *self.table.read() {
+            return Ok(());
+        }
         self.replace(table)
     }
 
-    /// The table is on disk before it takes effect.
     pub(crate) fn replace(&self, table: TombstoneTable) -> io::Result<()> {
+        self.save(&mut self.journal.lock(), table)
+    }
+
+    pub(crate) fn fold_journal(&self) -> io::Result<()> {
+        let mut journal = self.journal.lock();
+        self.save(&mut journal, self.table())
+    }
+
+    /// The table is on disk before it takes effect.
+    fn save(&self, journal: &mut Journal, table: TombstoneTable) -> io::Result<()> {
+        journal.file = None;
+        if self.journal_path.exists() {
+            // The journal's lines must never be read over a table that is newer than they are.
+            self.disk.save_json(&self.path, &*self.table.read())?;
+            self.disk.remove(&self.journal_path)?;
+            self.disk.sync(files::folder_of(&self.journal_path))?;
+        }
         if table != *self.table.read() {
             self.disk.save_json(&self.path, &table)?;
             *self.table.write() = table;

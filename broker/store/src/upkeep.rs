@@ -9,6 +9,7 @@ use std::sync::atomic::Ordering::{Acquire, Release};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
+use retrorocket_message::LogOffset;
 use retrorocket_service::tasks::Failure;
 use retrorocket_service::warn_throttled;
 
@@ -20,6 +21,9 @@ const CHECKPOINT_BYTES: u64 = 256 << 20;
 const CHECKPOINT_INTERVAL: Duration = Duration::from_secs(10);
 /// The least time between background syncs, which would otherwise run back to back under load.
 const SYNC_PAUSE: Duration = Duration::from_millis(50);
+
+/// The least time between rounds of housekeeping, which every failed write asks for.
+const HOUSEKEEPING_PAUSE: Duration = Duration::from_millis(10);
 
 /// Dropping this stops the threads and waits for them.
 pub struct Upkeep {
@@ -41,6 +45,7 @@ impl Upkeep {
         let mut housekeeping = Housekeeping {
             last_checkpoint: Instant::now(),
             last_retention: Instant::now(),
+            log_end: store.log.end(),
         };
         upkeep.spawn("log-sync", Box::new(sync_log))?;
         upkeep.spawn("queue-writer", Box::new(write_queues))?;
@@ -110,6 +115,8 @@ fn write_queues(store: &Store) -> io::Result<()> {
 struct Housekeeping {
     last_checkpoint: Instant,
     last_retention: Instant,
+    /// Where the log ended at the last round.
+    log_end: LogOffset,
 }
 
 impl Housekeeping {
@@ -119,20 +126,26 @@ impl Housekeeping {
         let checkpoint_interval = retention_interval.min(CHECKPOINT_INTERVAL);
         store.signals.housekeeping.wait(checkpoint_interval);
 
-        let mut result = Ok(());
-        let unsaved = store
-            .log
-            .end()
-            .distance_from(store.checkpoints.last_offset());
-        let is_time = self.last_checkpoint.elapsed() >= checkpoint_interval;
+        store.log.forget_cached_before(self.log_end);
+        self.log_end = store.log.end();
+        let mut result = store.space.tend_reserve();
+        result = store.check_space().and(result);
+        let is_urgent = store.is_forced_to_delete().unwrap_or(false);
+        let unsaved = self.log_end.distance_from(store.checkpoints.last_offset());
+        let is_time = is_urgent || self.last_checkpoint.elapsed() >= checkpoint_interval;
         if unsaved >= CHECKPOINT_BYTES || (unsaved > 0 && is_time) {
             self.last_checkpoint = Instant::now();
-            result = store.checkpoint();
+            result = store.checkpoint().and(result);
         }
-        if self.last_retention.elapsed() >= retention_interval {
+        if is_urgent || self.last_retention.elapsed() >= retention_interval {
             self.last_retention = Instant::now();
+            // A checkpoint that failed may not have got as far as syncing the log.
+            result = store.sync().and(result);
             result = store.delete_expired().and(result);
+            result = store.space.tend_reserve().and(result);
+            result = store.check_space().and(result);
         }
-        store.check_space().and(result)
+        thread::sleep(HOUSEKEEPING_PAUSE);
+        result
     }
 }

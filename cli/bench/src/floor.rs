@@ -40,6 +40,7 @@ pub(crate) fn serve(address: &str) -> Result<()> {
         let server = Server::new(Limits {
             connections: 50_000,
             affordable_connections: usize::MAX,
+            memory_bytes: u64::MAX,
             idle: Duration::ZERO,
         });
         let listener = net::bind(Some(address.ip()), address.port())?;

@@ -2,7 +2,7 @@
 
 use std::net::TcpStream;
 
-use retrorocket_compat_tests::{BOOT_LINE, FIRST_FILE, Kind, Process, Site, binary, wait_until};
+use retrorocket_compat_tests::{FIRST_FILE, Kind, Site, wait_until};
 use rustix::process::{Pid, Resource, getrlimit, prlimit};
 
 #[test]
@@ -10,15 +10,7 @@ fn idle_connections_leave_the_store_its_descriptors() {
     let site = Site::default();
     let settings = "flushDiskType=SYNC_FLUSH\nmapedFileSizeCommitLog=4096";
     let mut broker = site.broker(Kind::Ours, "", settings);
-    broker.process.stop();
-    let mut command = site.command("sh");
-    command
-        .args(["-c", r#"ulimit -n 512 && exec "$1" broker -c "$2""#, "sh"])
-        .arg(binary())
-        .arg(&broker.file);
-    broker.process = Process::spawn("broker", &mut command);
-    broker.process.wait_for_lines(BOOT_LINE, 1);
-
+    broker.restart_through(&site, &["prlimit", "--nofile=512"]);
     let mut wire = broker.wire();
     wire.create_topic("T", 1);
     let mut idle_connections = Vec::new();

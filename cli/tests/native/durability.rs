@@ -9,8 +9,8 @@ use std::sync::Mutex;
 use retrorocket_compat_tests::exit_status::{CANNOT_LOAD, CANNOT_START, FAILURE};
 use retrorocket_compat_tests::response::SERVICE_NOT_AVAILABLE;
 use retrorocket_compat_tests::{
-    BOOT_LINE, Broker, FIRST_FILE, Kind, Output, Process, RECORD_BODY_START, Site, Wire,
-    assert_contains, binary, wait_until,
+    Broker, FIRST_FILE, Kind, Output, RECORD_BODY_START, Site, Volume, Wire, assert_contains,
+    wait_until,
 };
 use serde_json::Value;
 
@@ -73,25 +73,12 @@ fn a_kill_under_load_loses_nothing_acknowledged_with_sync_flush() {
     check_kills_under_load("SYNC_FLUSH");
 }
 
-/// Restarts the broker on an empty disk of 8 MiB. The disk is mounted in a namespace of the
-/// broker's own, which needs no privilege and ends with the process.
-fn restart_on_small_disk(site: &Site, broker: &mut Broker) {
-    broker.process.kill();
-    let script = r#"mount -t tmpfs -o size=8m small "$1" && exec "$2" broker -c "$3""#;
-    let mut command = site.command("unshare");
-    command
-        .args(["--map-root-user", "--mount", "sh", "-c", script, "sh"])
-        .args([&broker.root, &binary(), &broker.file]);
-    broker.process = Process::spawn("broker in a mount namespace", &mut command);
-    broker.process.wait_for_lines(BOOT_LINE, 1);
-}
-
 #[test]
 fn a_full_disk_refuses_sends_serves_reads_and_recovers() {
     let site = Site::default();
-    let mut broker = site.broker(Kind::Ours, "", "cleanResourceInterval=100");
-    restart_on_small_disk(&site, &mut broker);
-    let filler = broker.process.path_inside(&broker.root.join("filler"));
+    let volume = Volume::mount(&site, "size=8m");
+    let broker = volume.broker(&site, "cleanResourceInterval=100");
+    let filler = volume.path.join("filler");
     fs::write(&filler, vec![1; 5 << 20]).unwrap();
 
     let mut wire = broker.wire();

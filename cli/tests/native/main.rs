@@ -4,6 +4,7 @@
 
 mod access;
 mod admin;
+mod bad_days;
 mod client;
 #[cfg(target_os = "linux")]
 mod cold;
@@ -16,6 +17,7 @@ mod failover;
 mod filters;
 mod groups;
 mod launchers;
+mod memory;
 mod messages;
 mod peers;
 mod refill;

@@ -168,3 +168,21 @@ fn held_pulls_are_limited() {
     first_answer.assert_refused(SYSTEM_BUSY, "too many held pulls");
     assert_unharmed(&broker);
 }
+
+#[test]
+fn making_many_topics_writes_few_lines() {
+    const TOPICS: usize = 300;
+    let site = Site::default();
+    let mut broker = site.broker(Kind::Ours, "", "");
+    let topics = (0..TOPICS).map(|number| Wire::topic_fields(&format!("T{number}"), 1));
+    broker
+        .wire()
+        .call_for_each(request::UPDATE_AND_CREATE_TOPIC, topics);
+    broker.process.stop();
+    let lines = broker
+        .process
+        .stderr()
+        .matches("a topic was created")
+        .count();
+    assert!((1..TOPICS / 4).contains(&lines), "{lines} lines");
+}

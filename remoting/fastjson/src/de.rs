@@ -10,9 +10,18 @@ use super::lexer::Lexer;
 const MAX_ITEMS: usize = 2_000_000;
 
 pub fn from_slice<T: DeserializeOwned>(input: &[u8]) -> Result<T, JsonError> {
+    read(input, MAX_ITEMS)
+}
+
+/// Reads one of the server's own files, which may be as large as Java has let it grow.
+pub fn from_file_content<T: DeserializeOwned>(input: &[u8]) -> Result<T, JsonError> {
+    read(input, usize::MAX)
+}
+
+fn read<T: DeserializeOwned>(input: &[u8], max_items: usize) -> Result<T, JsonError> {
     let mut reader = Reader {
         lexer: Lexer::new(input),
-        items: 0,
+        items_left: max_items,
     };
     let value = T::deserialize(&mut reader)?;
     reader.lexer.finish()?;
@@ -21,7 +30,7 @@ pub fn from_slice<T: DeserializeOwned>(input: &[u8]) -> Result<T, JsonError> {
 
 struct Reader<'a> {
     lexer: Lexer<'a>,
-    items: usize,
+    items_left: usize,
 }
 
 impl<'a> Reader<'a> {
@@ -161,12 +170,12 @@ impl<'de> de::SeqAccess<'de> for Items<'_, 'de> {
         if self.done {
             return Ok(None);
         }
-        self.reader.items += 1;
-        if self.reader.items > MAX_ITEMS {
+        if self.reader.items_left == 0 {
             return Err(JsonError::custom(format_args!(
                 "more than {MAX_ITEMS} items"
             )));
         }
+        self.reader.items_left -= 1;
         seed.deserialize(&mut *self.reader).map(Some)
     }
 }

@@ -9,7 +9,7 @@ mod error;
 pub mod lexer;
 mod ser;
 
-pub use de::from_slice;
+pub use de::{from_file_content, from_slice};
 pub use error::JsonError;
 pub use lexer::Text;
 pub use ser::{object_keys, to_vec, write};

@@ -13,8 +13,10 @@ pub const MAX_INFLATED_BYTES: u64 = 64 << 20;
 /// The level that the Java client uses.
 const ZLIB_LEVEL: u32 = 5;
 
-pub fn compress(mut body: &[u8]) -> Vec<u8> {
-    to_zlib(&mut body).expect("writing to memory cannot fail")
+pub fn compress(body: &[u8]) -> Vec<u8> {
+    let mut encoder = zlib_encoder();
+    let compressed = encoder.write_all(body).and_then(|()| encoder.finish());
+    compressed.expect("writing to memory cannot fail")
 }
 
 /// Writes the original body to `out`, by the codec that `flags` name.
@@ -28,13 +30,25 @@ pub fn inflate(flags: RecordFlags, body: &[u8], out: &mut dyn Write) -> io::Resu
     Ok(())
 }
 
+/// Whether a body is sound zlib that inflates to no more than `max_bytes`. The work is in
+/// proportion to that, which the other codecs do not promise.
+pub fn is_short_zlib(flags: RecordFlags, body: &[u8], max_bytes: u64) -> bool {
+    is_zlib(flags)
+        && io::copy(
+            &mut ZlibDecoder::new(body).take(max_bytes + 1),
+            &mut io::sink(),
+        )
+        .is_ok_and(|length| length <= max_bytes)
+}
+
 /// Checks a compressed body, and returns its zlib form if it has another.
 pub fn normalise(flags: RecordFlags, body: &[u8]) -> io::Result<Option<Vec<u8>>> {
-    inflate(flags, body, &mut io::sink())?;
     if is_zlib(flags) {
-        return Ok(None);
+        return inflate(flags, body, &mut io::sink()).map(|()| None);
     }
-    to_zlib(&mut decoder(flags, body)?).map(Some)
+    let mut encoder = zlib_encoder();
+    inflate(flags, body, &mut encoder)?;
+    encoder.finish().map(Some)
 }
 
 fn is_zlib(flags: RecordFlags) -> bool {
@@ -56,10 +70,8 @@ fn decoder(flags: RecordFlags, body: &[u8]) -> io::Result<Box<dyn Read + '_>> {
     }
 }
 
-fn to_zlib(plain: &mut dyn Read) -> io::Result<Vec<u8>> {
-    let mut encoder = ZlibEncoder::new(Vec::new(), flate2::Compression::new(ZLIB_LEVEL));
-    io::copy(plain, &mut encoder)?;
-    encoder.finish()
+fn zlib_encoder() -> ZlibEncoder<Vec<u8>> {
+    ZlibEncoder::new(Vec::new(), flate2::Compression::new(ZLIB_LEVEL))
 }
 
 #[cfg(test)]

@@ -95,6 +95,19 @@ pub fn check_group(name: &str) -> Result<(), NameError> {
     check("group", name, MAX_GROUP_BYTES)
 }
 
+/// No file or table is named after a producer group, so only its length is limited.
+#[inline]
+pub fn check_producer_group(name: &[u8]) -> Result<(), NameError> {
+    if name.len() > MAX_GROUP_BYTES {
+        return Err(NameError::Length {
+            kind: "producer group",
+            length: name.len(),
+            limit: MAX_GROUP_BYTES,
+        });
+    }
+    Ok(())
+}
+
 fn check(kind: &'static str, name: &str, limit: usize) -> Result<(), NameError> {
     if !(1..=limit).contains(&name.len()) {
         return Err(NameError::Length {

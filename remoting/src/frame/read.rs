@@ -6,6 +6,11 @@ use retrorocket_fastjson::{JsonError, Text};
 use retrorocket_message::consumer::Language;
 
 const MAX_FIELDS: usize = 128;
+/// A frame starts with its own length and its header's.
+const LENGTHS_BYTES: usize = 8;
+/// What declares more than these is taken for another protocol, and not for a frame.
+const MAX_SKIPPED_BYTES: usize = 256 << 20;
+const MAX_SKIPPED_HEAD_BYTES: usize = 128 << 10;
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 pub enum FrameError {
@@ -20,6 +25,55 @@ pub enum FrameError {
     Header(&'static str),
     #[error("bad frame header: {0}")]
     Json(#[from] JsonError),
+}
+
+/// What a buffer starts with.
+pub enum Front<'a> {
+    Whole(&'a [u8]),
+    /// The buffer must be at least this long before more can be said.
+    Partial {
+        needed: usize,
+    },
+    /// A frame beyond the limit. `head` is all of it but its body, which is enough to refuse it.
+    TooLong {
+        head: &'a [u8],
+        length: usize,
+    },
+}
+
+#[inline]
+pub fn front(buffer: &[u8]) -> Result<Front<'_>, FrameError> {
+    match length(buffer) {
+        Ok(Some(needed)) => Ok(buffer
+            .get(..needed)
+            .map_or(Front::Partial { needed }, Front::Whole)),
+        Ok(None) => Ok(Front::Partial {
+            needed: LENGTHS_BYTES,
+        }),
+        Err(FrameError::Length(declared)) => head_of_long_frame(buffer, declared),
+        Err(error) => Err(error),
+    }
+}
+
+#[cold]
+fn head_of_long_frame(buffer: &[u8], declared: u32) -> Result<Front<'_>, FrameError> {
+    let length = (declared as usize).saturating_add(4);
+    if !(MAX_FRAME_BYTES..=MAX_SKIPPED_BYTES).contains(&length) {
+        return Err(FrameError::Length(declared));
+    }
+    let Some(&[.., high, middle, low]) = buffer.first_chunk::<LENGTHS_BYTES>() else {
+        return Ok(Front::Partial {
+            needed: LENGTHS_BYTES,
+        });
+    };
+    let needed = LENGTHS_BYTES + u32::from_be_bytes([0, high, middle, low]) as usize;
+    if needed > MAX_SKIPPED_HEAD_BYTES {
+        return Err(FrameError::Length(declared));
+    }
+    Ok(match buffer.get(..needed) {
+        Some(head) => Front::TooLong { head, length },
+        None => Front::Partial { needed },
+    })
 }
 
 /// Takes the bytes of the frame that `input` starts with, if all of them are there.

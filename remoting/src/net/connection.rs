@@ -1,36 +1,33 @@
 //! One connection's task: take every whole frame, handle them in order, and write all replies in
 //! one call.
 //!
-//! Buffers grow with the bytes that arrive, never with a declared length, and are freed when the
-//! peer is quiet.
+//! Its memory comes out of the server's budget. It is closed for that memory only if its own peer
+//! has stalled while others need it.
 
 use std::io;
 use std::pin::Pin;
-use std::sync::Arc;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
+use retrorocket_service::budget::Budget;
 use retrorocket_service::warn_throttled;
-use tokio::io::AsyncWrite;
 use tokio::time::{Instant, Sleep};
 
-use super::budget::{Budget, Charge};
-use super::handler::{Handler, Replies};
+use super::handler::{Handler, PutOff};
+use super::input::{Input, MAX_READ_BYTES};
 use super::network::Socket;
-use super::peer::Peer;
-use crate::frame::{self, Frame, FrameError};
+use super::peer::{CallError, Peer};
+use super::progress::CHECK_INTERVAL;
+use super::replies::Replies;
+use crate::code::Refusal;
+use crate::frame::{self, Frame, FrameError, Front, MAX_FRAME_BYTES};
 
-const MIN_READ_BYTES: usize = 4 << 10;
-const MAX_READ_BYTES: usize = 128 << 10;
-const WRITE_BYTES: usize = 256 << 10;
-/// What a connection may still buffer while its server as a whole is over budget.
-const RATION_BYTES: usize = 8 << 10;
 /// A peer that always has more to ask keeps a worker for this long at a time.
 const TIME_SLICE: Duration = Duration::from_micros(100);
+/// A run of requests is cut short after this long. The clock is read only once for several.
+const MAX_RUN_TIME: Duration = Duration::from_millis(2);
+const REQUESTS_BETWEEN_LOOKS: usize = 16;
 const TICK: Duration = Duration::from_secs(1);
-/// While the server is over budget, a connection that sits on more than its ration for this many
-/// ticks is closed.
-const STALL_TICKS: u32 = 3;
 
 /// Has the task polled again once its worker has looked at the other sockets. A plain wake would
 /// come before them.
@@ -46,35 +43,36 @@ enum Ending {
     Io(#[from] io::Error),
     #[error(transparent)]
     Frame(#[from] FrameError),
-    #[error("it stalled on {0} buffered bytes while the server was short of buffers")]
-    Stalled(usize),
+    #[error("the peer stalled within a frame while others waited for memory")]
+    StalledSending,
+    #[error("the peer stopped reading its replies while others waited for memory")]
+    StalledReading,
 }
 
 /// What is left in the input buffer after a run of requests.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Leftover {
     NoWholeFrame,
-    /// A request has to wait until the replies have room and the handler is no longer saturated.
-    BlockedRequest,
+    /// A request has to wait for room, for the handler, or for the next run.
+    Request,
 }
 
 pub(super) struct Connection {
     stream: Socket,
     peer: Peer,
     handler: Box<dyn Handler>,
-    input: Vec<u8>,
+    input: Input,
     input_ended: bool,
-    /// The size of the next read, which follows the traffic.
-    read_bytes: usize,
     out: Replies,
-    charge: Charge,
     idle_limit: Duration,
     timer: Pin<Box<Sleep>>,
     /// The timer is set to the idle limit, and not to the next tick.
     is_idle: bool,
     /// Bytes were read or written since the last tick.
     moved_bytes: bool,
-    stalled_ticks: u32,
+    quiet_ticks: u32,
+    /// This runs only while reserved memory is held until the peer sends or reads.
+    check_timer: Option<Pin<Box<Sleep>>>,
 }
 
 impl Connection {
@@ -82,27 +80,22 @@ impl Connection {
         stream: Socket,
         peer: Peer,
         handler: Box<dyn Handler>,
-        budget: Arc<Budget>,
+        budget: Budget,
         idle_limit: Duration,
     ) -> Self {
         Self {
             stream,
             peer,
             handler,
-            input: Vec::new(),
+            input: Input::new(budget.clone()),
             input_ended: false,
-            read_bytes: MIN_READ_BYTES,
-            out: Replies {
-                bytes: Vec::new(),
-                written: 0,
-                limit: WRITE_BYTES,
-            },
-            charge: Charge::new(budget),
+            out: Replies::new(budget),
             idle_limit,
             timer: Box::pin(tokio::time::sleep(TICK)),
             is_idle: false,
             moved_bytes: false,
-            stalled_ticks: 0,
+            quiet_ticks: 0,
+            check_timer: None,
         }
     }
 
@@ -112,7 +105,7 @@ impl Connection {
             Err(ending) => Poll::Ready(ending),
         })
         .await;
-        if let Ending::Frame(_) | Ending::Stalled(_) = ending {
+        if !matches!(ending, Ending::Closed | Ending::Io(_)) {
             warn_throttled!(cause = %ending, "closed the connection");
         }
     }
@@ -122,32 +115,25 @@ impl Connection {
         self.peer.register(cx.waker());
         let started = Instant::now();
         loop {
-            let is_rationed = self.charge.is_over_budget();
-            self.out.limit = if is_rationed {
-                RATION_BYTES
-            } else {
-                WRITE_BYTES
-            };
             // A bad frame ends the connection only after the replies that are ready have been
             // written. A request that still waits, as for the disk, gets no answer.
-            let leftover = self.handle_frames();
+            let leftover = self.handle_frames(started);
             self.handler.poll(cx, &mut self.out);
-            if !self.peer.take_outbox(&mut self.out) {
-                return Err(Ending::Closed);
-            }
+            let queued_bytes = self.peer.take_outbox(&mut self.out).ok_or(Ending::Closed)?;
             let was_full = !self.out.has_room();
-            self.write(cx)?;
+            self.moved_bytes |= self.out.write(&mut self.stream, cx)?;
+            self.return_scarce_memory();
+            self.out.account(queued_bytes);
 
-            let is_blocked = leftover? == Leftover::BlockedRequest;
-            let can_go_on = was_full || (is_blocked && !self.handler.is_saturated());
-            if can_go_on && self.out.has_room() {
+            let has_request = leftover? == Leftover::Request;
+            if (was_full && self.out.has_room()) || (has_request && self.can_take_request()) {
                 yield_to_other_sockets(cx);
                 break;
             }
-            if self.input_ended && !is_blocked && self.out.is_empty() {
+            if self.input_ended && !has_request && self.out.is_empty() {
                 return Err(Ending::Closed);
             }
-            if is_blocked || self.input_ended || !self.read(cx, is_rationed)? {
+            if has_request || !self.read(cx)? {
                 break;
             }
             if started.elapsed() > TIME_SLICE {
@@ -156,76 +142,80 @@ impl Connection {
             }
         }
         self.poll_timer(cx)?;
-        self.update_charge();
-        Ok(())
+        self.poll_check_timer(cx)
     }
 
-    fn handle_frames(&mut self) -> Result<Leftover, FrameError> {
-        let mut rest = &self.input[..];
+    fn can_take_request(&mut self) -> bool {
+        can_take_request(&*self.handler, &mut self.out)
+    }
+
+    fn handle_frames(&mut self, started: Instant) -> Result<Leftover, FrameError> {
         let mut taken = 0;
-        let mut leftover = Leftover::NoWholeFrame;
-        while let Some(bytes) = frame::take_frame(&mut rest)? {
+        let mut count: usize = 0;
+        let leftover = loop {
+            let rest = self.input.bytes().get(taken..).unwrap_or_default();
+            let bytes = match frame::front(rest)? {
+                Front::Whole(bytes) => bytes,
+                Front::Partial { .. } => break Leftover::NoWholeFrame,
+                Front::TooLong { .. } if !self.out.has_room() => break Leftover::Request,
+                Front::TooLong { head, length } => {
+                    refuse_length(&Frame::parse(head)?, length, &self.peer, &mut self.out);
+                    taken += length;
+                    continue;
+                }
+            };
             let frame = Frame::parse(bytes)?;
             // Responses are always taken, or both ends could wait for each other.
             if frame.is_response() {
-                self.peer.complete(&frame);
-            } else if self.out.has_room() && !self.handler.is_saturated() {
-                self.handler.request(&frame, &mut self.out);
+                self.peer.complete(frame.opaque, Ok(&frame));
             } else {
-                leftover = Leftover::BlockedRequest;
-                break;
+                count += 1;
+                let is_time_up = count.is_multiple_of(REQUESTS_BETWEEN_LOOKS)
+                    && started.elapsed() > MAX_RUN_TIME;
+                if is_time_up || !can_take_request(&*self.handler, &mut self.out) {
+                    break Leftover::Request;
+                }
+                self.handler.request(&frame, &mut self.out);
+                if self.handler.put_off().is_some() {
+                    break Leftover::Request;
+                }
             }
             taken += bytes.len();
-        }
+        };
         if taken > 0 {
-            self.input.drain(..taken);
-            self.stalled_ticks = 0;
+            self.input.consume(taken);
         }
         Ok(leftover)
     }
 
-    fn write(&mut self, cx: &mut Context<'_>) -> io::Result<()> {
-        while self.out.written < self.out.len() {
-            let unwritten = &self.out.bytes[self.out.written..];
-            let Poll::Ready(count) = Pin::new(&mut self.stream).poll_write(cx, unwritten)? else {
-                return Ok(());
-            };
-            self.out.written += count;
-            self.moved_bytes = true;
-        }
-        self.out.clear();
-        self.out.written = 0;
-        Ok(())
-    }
-
     /// Returns whether anything new arrived, the end of the stream included.
-    fn read(&mut self, cx: &mut Context<'_>, is_rationed: bool) -> io::Result<bool> {
-        if is_rationed && self.input.len() >= RATION_BYTES {
+    fn read(&mut self, cx: &mut Context<'_>) -> io::Result<bool> {
+        // While the handler holds a large frame, that still takes the memory reserved for it.
+        if self.input_ended || self.handler.kept_bytes() > MAX_READ_BYTES {
             return Ok(false);
         }
-        // No buffer is made for a peer that has nothing to say.
-        if let Socket::Left(tcp) = &self.stream
-            && tcp.poll_read_ready(cx)?.is_pending()
-        {
-            return Ok(false);
-        }
-        let room = if is_rationed {
-            RATION_BYTES - self.input.len()
-        } else {
-            self.read_bytes
-        };
-        self.input.reserve(room);
-        let read = tokio_util::io::poll_read_buf(Pin::new(&mut self.stream), cx, &mut self.input);
-        let Poll::Ready(count) = read? else {
+        let Poll::Ready(count) = self.input.poll_read(&mut self.stream, cx)? else {
+            if self.input.must_shrink() {
+                self.input.shrink(self.handler.kept_bytes());
+            }
             return Ok(false);
         };
-        if count >= self.read_bytes {
-            self.read_bytes = MAX_READ_BYTES.min(self.read_bytes * 4);
-            self.update_charge();
-        }
         self.input_ended = count == 0;
         self.moved_bytes = true;
         Ok(true)
+    }
+
+    /// The handler's buffers are about as large as the connection's, so they go with those.
+    #[inline]
+    fn return_scarce_memory(&mut self) {
+        if self.input.must_shrink() {
+            self.input.shrink(self.handler.kept_bytes());
+            self.handler.shrink();
+        }
+        if self.out.must_shrink() {
+            self.out.shrink();
+            self.handler.shrink();
+        }
     }
 
     /// A busy connection ticks each second. A quiet one sleeps until its idle limit.
@@ -243,37 +233,75 @@ impl Connection {
     }
 
     fn tick(&mut self) -> Result<(), Ending> {
-        let buffered = self.input.len() + self.out.len();
-        let is_over_budget = self.charge.is_over_budget();
-        self.stalled_ticks = if buffered == 0 {
-            0
-        } else {
-            self.stalled_ticks + 1
-        };
-        if self.stalled_ticks > STALL_TICKS && buffered > RATION_BYTES * 2 && is_over_budget {
-            return Err(Ending::Stalled(buffered));
+        if std::mem::take(&mut self.moved_bytes) {
+            self.quiet_ticks = 0;
+            return Ok(());
         }
-
-        let is_quiet = !self.moved_bytes;
-        self.moved_bytes = false;
-        if self.is_idle || (is_quiet && TICK * self.stalled_ticks > self.idle_limit) {
+        self.quiet_ticks += 1;
+        if self.is_idle || TICK * self.quiet_ticks > self.idle_limit {
             return Err(Ending::Closed);
         }
-        if is_quiet || is_over_budget {
-            self.input.shrink_to_fit();
-            self.out.shrink_to_fit();
-            self.read_bytes = MIN_READ_BYTES;
-            self.handler.on_quiet();
+        self.input.shrink(self.handler.kept_bytes());
+        self.handler.shrink();
+        if self.out.is_empty() {
+            self.out.shrink();
+            self.out.account(0);
         }
-        self.is_idle = is_quiet && buffered == 0;
+        self.is_idle = self.input.bytes().is_empty()
+            && self.input.reservation().bytes() == 0
+            && self.out.is_empty();
         if self.is_idle && self.handler.hangs_up_when_quiet() {
             return Err(Ending::Closed);
         }
         Ok(())
     }
 
-    fn update_charge(&mut self) {
-        self.charge.set(self.input.capacity() + self.out.capacity());
+    fn waits_for_reader(&self) -> bool {
+        !self.out.is_empty() && self.out.reserved_bytes() + self.input.reservation().bytes() > 0
+    }
+
+    fn waits_for_sender(&self) -> bool {
+        self.input.waits_for_peer() && self.handler.kept_bytes() <= MAX_READ_BYTES
+    }
+
+    fn poll_check_timer(&mut self, cx: &mut Context<'_>) -> Result<(), Ending> {
+        loop {
+            if self.check_timer.is_none() && (self.waits_for_reader() || self.waits_for_sender()) {
+                self.check_timer = Some(Box::pin(tokio::time::sleep(CHECK_INTERVAL)));
+            }
+            let timer = self.check_timer.as_mut();
+            if timer.is_none_or(|timer| timer.as_mut().poll(cx).is_pending()) {
+                return Ok(());
+            }
+            self.check_timer = None;
+            if self.waits_for_sender() && self.input.has_stalled() {
+                return Err(Ending::StalledSending);
+            }
+            let is_contested = self.out.is_contested() || self.input.reservation().is_contested();
+            if self.waits_for_reader() && self.out.has_stalled() && is_contested {
+                return Err(Ending::StalledReading);
+            }
+        }
+    }
+}
+
+#[inline]
+fn can_take_request(handler: &dyn Handler, out: &mut Replies) -> bool {
+    match handler.put_off() {
+        Some(put_off) => put_off == PutOff::Ready,
+        None => !handler.is_saturated() && out.find_room(),
+    }
+}
+
+/// Only this frame fails. Its body is skipped, and the connection goes on.
+#[cold]
+fn refuse_length(head: &Frame<'_>, length: usize, peer: &Peer, out: &mut Replies) {
+    let cause = format!("the frame is {length} bytes long, and the limit is {MAX_FRAME_BYTES}");
+    warn_throttled!(code = head.code, cause, "skipped a frame");
+    if head.is_response() {
+        peer.complete(head.opaque, Err(CallError::Malformed(cause)));
+    } else {
+        head.reply_to().refuse(out, &Refusal::system(cause));
     }
 }
 

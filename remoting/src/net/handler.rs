@@ -1,16 +1,30 @@
 //! What a connection asks of the code that serves its requests.
 
-use std::ops::{Deref, DerefMut};
 use std::task::Context;
 
+use super::replies::Replies;
 use crate::code::Refusal;
 use crate::frame::Frame;
+
+/// A request that the handler has not taken, since it waits for its turn.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum PutOff {
+    Waiting,
+    /// It is offered again at once, even if the handler is saturated or the replies have no room.
+    Ready,
+}
 
 /// Serves one connection's requests. It is dropped when the connection closes, and must never
 /// block.
 pub trait Handler: Send + 'static {
     /// Handles a request, answering now or from a later [`poll`](Self::poll).
     fn request(&mut self, frame: &Frame<'_>, out: &mut Replies);
+
+    /// Whether the last request was put off. It then stays in the connection's buffer, where its
+    /// memory is counted, and holds up the requests behind it.
+    fn put_off(&self) -> Option<PutOff> {
+        None
+    }
 
     /// Runs after each run of requests, and whenever the waker of `cx` is woken.
     fn poll(&mut self, _cx: &mut Context<'_>, _out: &mut Replies) {}
@@ -20,8 +34,13 @@ pub trait Handler: Send + 'static {
         false
     }
 
-    /// Called when the peer has been quiet for a moment, which is a time to free spare memory.
-    fn on_quiet(&mut self) {}
+    /// How many bytes of requests the handler has copied and still holds.
+    fn kept_bytes(&self) -> usize {
+        0
+    }
+
+    /// Frees spare memory. This is called when the peer is quiet, or the budget is half used.
+    fn shrink(&mut self) {}
 
     /// Whether to close a quiet connection without waiting for the idle limit.
     fn hangs_up_when_quiet(&self) -> bool {
@@ -37,34 +56,5 @@ impl Handler for NoRequests {
         frame
             .reply_to()
             .refuse(out, &Refusal::unsupported(frame.code));
-    }
-}
-
-/// Frames on their way to the peer.
-pub struct Replies {
-    pub(super) bytes: Vec<u8>,
-    /// This many of the bytes have reached the socket.
-    pub(super) written: usize,
-    pub(super) limit: usize,
-}
-
-impl Replies {
-    /// False while the peer has a backlog to read. Large replies must then wait.
-    pub fn has_room(&self) -> bool {
-        self.bytes.len() < self.limit
-    }
-}
-
-impl Deref for Replies {
-    type Target = Vec<u8>;
-
-    fn deref(&self) -> &Vec<u8> {
-        &self.bytes
-    }
-}
-
-impl DerefMut for Replies {
-    fn deref_mut(&mut self) -> &mut Vec<u8> {
-        &mut self.bytes
     }
 }

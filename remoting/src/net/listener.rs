@@ -1,22 +1,32 @@
 //! Accepting connections, and owning their tasks. A panic in one closes only that connection.
 
 use std::net::SocketAddr;
-use std::sync::{Arc, LazyLock};
+use std::sync::LazyLock;
 use std::time::Duration;
 
+use retrorocket_service::budget::Budget;
 use retrorocket_service::warn_throttled;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 use tracing::Instrument;
 
-use super::budget::Budget;
 use super::connection::Connection;
 use super::handler::Handler;
 use super::network::{Listener, Socket};
 use super::peer::Peer;
 
-/// Bounds the buffers of all of a server's connections together.
-const BUFFER_BUDGET_BYTES: usize = 128 << 20;
+/// The budget is a quarter of the process's memory, within these.
+const MIN_BUDGET_BYTES: u64 = 64 << 20;
+const MAX_BUDGET_BYTES: u64 = 256 << 20;
+/// A connection takes up to half of this outside the budget.
+const MEMORY_FOR_EACH_CONNECTION: u64 = 32 << 10;
+/// The kernel keeps no more unsent bytes than this for a peer. It would take megabytes from one
+/// that has stopped reading.
+#[cfg(target_os = "linux")]
+const UNSENT_BYTES: u32 = 256 << 10;
+/// A container is charged for its sockets. With less memory than this, their receive buffers do not
+/// grow.
+const MEMORY_FOR_GROWING_SOCKETS: u64 = 2 << 30;
 /// Bounds the requests that a server has queued for one client.
 const OUTBOX_BYTES: usize = 256 << 10;
 /// Stands for no idle limit. A much longer time would overflow an `Instant`.
@@ -31,6 +41,8 @@ pub struct Limits {
     pub connections: usize,
     /// How many connections the whole process has descriptors for.
     pub affordable_connections: usize,
+    /// How much memory the whole process may use.
+    pub memory_bytes: u64,
     /// Zero means that an idle connection is never closed.
     pub idle: Duration,
 }
@@ -42,7 +54,7 @@ type Open = dyn Fn(&Peer) -> Option<Box<dyn Handler>> + Send + Sync;
 #[derive(Clone)]
 pub struct Server {
     limits: Limits,
-    budget: Arc<Budget>,
+    budget: Budget,
     connections: TaskTracker,
     /// The accept loops, and the tasks that close connections at a stop.
     helpers: TaskTracker,
@@ -55,9 +67,10 @@ impl Server {
         if limits.idle.is_zero() {
             limits.idle = NEVER;
         }
+        let budget_bytes = (limits.memory_bytes / 4).clamp(MIN_BUDGET_BYTES, MAX_BUDGET_BYTES);
         Self {
             limits,
-            budget: Budget::new(BUFFER_BUDGET_BYTES),
+            budget: Budget::new(budget_bytes as usize),
             connections: TaskTracker::new(),
             helpers: TaskTracker::new(),
             stop_accepting: CancellationToken::new(),
@@ -110,10 +123,33 @@ impl Server {
             );
             return false;
         }
+        let limit = self.limits.memory_bytes / MEMORY_FOR_EACH_CONNECTION;
+        if ACCEPTED.len() as u64 >= limit {
+            warn_throttled!(%peer, limit, "refused a connection for want of memory");
+            return false;
+        }
         true
     }
 
+    /// A failure leaves the kernel's defaults, which only take more memory.
+    fn bound_kernel_buffers(&self, stream: &Socket) {
+        let Socket::Left(tcp) = stream else {
+            return;
+        };
+        let socket = socket2::SockRef::from(tcp);
+        #[cfg(target_os = "linux")]
+        {
+            _ = socket.set_tcp_notsent_lowat(UNSENT_BYTES);
+        }
+        if self.limits.memory_bytes < MEMORY_FOR_GROWING_SOCKETS {
+            // The kernel doubles this, so 512 MiB give each socket its usual first 128 KiB.
+            let bytes = (self.limits.memory_bytes / 8192).max(64 << 10);
+            _ = socket.set_recv_buffer_size(bytes as usize);
+        }
+    }
+
     fn start(&self, stream: Socket, peer: Peer, handler: Box<dyn Handler>) {
+        self.bound_kernel_buffers(&stream);
         // The span has the highest level, so that it names the peer whichever level is logged.
         let span = tracing::error_span!("connection", peer = %peer.address());
         let connection = Connection::new(

@@ -13,7 +13,7 @@ use parking_lot::Mutex;
 use tokio::sync::oneshot;
 use tokio_util::sync::CancellationToken;
 
-use super::handler::Replies;
+use super::replies::Replies;
 use crate::code::{self, Refusal};
 use crate::frame::{self, Frame};
 use crate::typed::{Decode, Encode, Request};
@@ -209,6 +209,8 @@ impl Peer {
         calls.last_opaque = opaque;
         let was_empty = calls.outbox.is_empty();
         write(&mut calls.outbox, opaque);
+        // The connection's task counts a long outbox against its server's budget.
+        let must_wake = was_empty || calls.outbox.len() > self.shared.outbox_limit;
         if let Some(on_response) = on_response.take() {
             calls.pending.insert(
                 opaque,
@@ -219,7 +221,7 @@ impl Peer {
             );
         }
         drop(calls);
-        if was_empty {
+        if must_wake {
             self.shared.task.wake();
         }
         Ok(opaque)
@@ -229,20 +231,21 @@ impl Peer {
         self.shared.task.register(waker);
     }
 
-    /// Moves the queued frames to `out`, if it has room. Returns whether the connection stays open.
-    pub(super) fn take_outbox(&self, out: &mut Replies) -> bool {
+    /// Moves the queued frames to `out`, if it has room. Returns how many bytes stay queued, or none
+    /// if the connection is to close.
+    pub(super) fn take_outbox(&self, out: &mut Replies) -> Option<usize> {
         let mut calls = self.shared.calls.lock();
         if out.has_room() && !calls.outbox.is_empty() {
             out.append(&mut calls.outbox);
             calls.outbox.shrink_to(SPARE_OUTBOX_BYTES);
         }
-        !calls.is_closed
+        (!calls.is_closed).then_some(calls.outbox.len())
     }
 
-    pub(super) fn complete(&self, response: &Frame<'_>) {
-        let call = self.shared.calls.lock().pending.remove(&response.opaque);
+    pub(super) fn complete(&self, opaque: i32, response: Result<&Frame<'_>, CallError>) {
+        let call = self.shared.calls.lock().pending.remove(&opaque);
         if let Some(call) = call {
-            (call.on_response)(Ok(response));
+            (call.on_response)(response);
         }
     }
 }

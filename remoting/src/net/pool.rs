@@ -7,10 +7,10 @@ use std::time::Duration;
 
 use futures_util::future::BoxFuture;
 use parking_lot::Mutex;
+use retrorocket_service::budget::Budget;
 use tokio::sync::OnceCell;
 use tracing::Instrument;
 
-use super::budget::Budget;
 use super::connection::Connection;
 use super::handler::{Handler, NoRequests};
 use super::network::Network;
@@ -44,7 +44,7 @@ type Open = dyn Fn(&Peer) -> Box<dyn Handler> + Send + Sync;
 pub struct Pool {
     attempts: Mutex<HashMap<String, Arc<Attempt>>>,
     open: Box<Open>,
-    budget: Arc<Budget>,
+    budget: Budget,
     network: Network,
 }
 
@@ -60,7 +60,7 @@ impl Pool {
         Self {
             attempts: Mutex::default(),
             open: Box::new(move |peer| Box::new(open(peer))),
-            budget: Budget::new(usize::MAX),
+            budget: Budget::unlimited(),
             network: Network::default(),
         }
     }

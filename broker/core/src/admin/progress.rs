@@ -120,12 +120,7 @@ impl Progress {
         GroupName::new(destination)?;
         for topic in self.topics_of(source, choice) {
             let topic = &topic.topic_name;
-            for (queue_id, offset) in self
-                .offsets
-                .groups_of(topic)
-                .remove(source)
-                .unwrap_or_default()
-            {
+            for (queue_id, offset) in self.offsets.of_group(topic, source) {
                 self.offsets
                     .set(topic, destination, queue_id, Some(offset))?;
             }

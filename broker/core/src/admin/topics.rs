@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use retrorocket_message::config::TopicConfig;
 use retrorocket_message::names::{SCHEDULE_TOPIC, TopicName};
+use retrorocket_service::info_throttled;
 use retrorocket_store::Store;
 
 use crate::role::Role;
@@ -64,7 +65,7 @@ impl TopicAdmin {
             // A deletion drops expired tombstones, which may be all that holds a queue's start.
             self.queue_starts.save()?;
             self.deletions.delete(term.epoch(), topic)?;
-            tracing::info!(topic, "a topic was deleted");
+            info_throttled!(topic, "a topic was deleted");
         }
         Ok(())
     }
@@ -96,6 +97,7 @@ impl TopicAdmin {
 mod tests {
     use retrorocket_store::AppendError;
 
+    use crate::produce::Effort;
     use crate::produce::NewMessage;
     use crate::stats::{Event, Window};
     use crate::testing::{Outcomes, TOPIC, TestCore, message};
@@ -104,13 +106,25 @@ mod tests {
         let settings = core.settings.get();
         let mut sends = core.sends();
         sends
-            .stage(&core.term(), &settings, &message(b"early"), Some(1))
+            .stage(
+                &core.term(),
+                &settings,
+                &message(b"early"),
+                Effort::Short,
+                Some(1),
+            )
             .unwrap();
         core.admin.topics.delete(&core.role.get(), topic).unwrap();
         let mut outcomes = Outcomes::default();
         sends.store_run(&settings, &mut outcomes);
         sends
-            .stage(&core.term(), &settings, &message(b"late"), Some(2))
+            .stage(
+                &core.term(),
+                &settings,
+                &message(b"late"),
+                Effort::Short,
+                Some(2),
+            )
             .unwrap();
         sends.store_run(&settings, &mut outcomes);
         outcomes

@@ -1,7 +1,6 @@
 //! Reading through a filter class. A pull that asks for a class is never served without it: a
 //! message that cannot be judged stops its queue.
 
-use parking_lot::Mutex;
 use retrorocket_filter::{Budget, Fault, Filter};
 use retrorocket_message::QueueOffset;
 use retrorocket_message::record::Record;
@@ -17,9 +16,6 @@ const INLINE_BUDGET: Budget = Budget {
     steps: 100_000,
     bytes: 1 << 20,
 };
-
-/// Only one pull at a time has the full budget, which bounds the memory of all filters together.
-static FULL_BUDGET_TURN: Mutex<()> = Mutex::new(());
 
 /// One pull's read.
 pub(super) struct ClassRead<'a> {
@@ -40,13 +36,10 @@ impl ClassRead<'_> {
             .filter
             .as_ref()
             .map_err(|text| PullError::UnsupportedClass(text.clone()))?;
-        let turn = (self.mode == ReadMode::Blocking).then(|| FULL_BUDGET_TURN.lock());
-        let mut budget = if turn.is_some() {
-            Budget::FULL
-        } else {
-            INLINE_BUDGET
+        let mut budget = match self.mode {
+            ReadMode::Cached => INLINE_BUDGET,
+            ReadMode::Blocking => Budget::FULL,
         };
-
         let mut candidates = Vec::new();
         let mut found = self.read_candidates(self.from, &mut candidates)?;
         if found.status != ReadStatus::Found {
@@ -107,7 +100,7 @@ impl ClassRead<'_> {
         )
     }
 
-    /// The first match is served whatever its size.
+    /// The first match has passed the limit on its size as a candidate.
     fn has_room(&self, matches: usize, bytes_with_next: usize) -> bool {
         matches == 0 || (matches < self.limits.messages && bytes_with_next <= self.limits.bytes)
     }

@@ -11,6 +11,7 @@ use tokio_util::task::TaskTracker;
 use tokio_util::task::task_tracker::TaskTrackerToken;
 
 use super::pace::Pace;
+use super::pull::Selector;
 
 const THREADS_PER_CORE: usize = 2;
 /// This leaves a reader a tenth of a contested core. With less, a backlog would not drain on a busy
@@ -18,11 +19,28 @@ const THREADS_PER_CORE: usize = 2;
 #[cfg(target_os = "linux")]
 const NICENESS: i32 = 10;
 
-/// Threads of low priority, which exist only while they are needed.
-pub(crate) struct DiskReaders {
+/// Threads that exist only while they are needed.
+struct Threads {
     /// Only this runtime's pool of blocking threads is used. It is none during the drop.
     runtime: Option<Runtime>,
-    threads: Handle,
+    handle: Handle,
+}
+
+impl Threads {
+    fn of(builder: &mut Builder) -> io::Result<Self> {
+        let runtime = builder.build()?;
+        Ok(Self {
+            handle: runtime.handle().clone(),
+            runtime: Some(runtime),
+        })
+    }
+}
+
+pub(crate) struct DiskReaders {
+    readers: Threads,
+    /// A filter class may run long, and must not take the disk's few threads. Running one at a time
+    /// bounds the memory of all of them.
+    filter: Threads,
     cores: usize,
     pace: Mutex<Pace>,
     reads: TaskTracker,
@@ -31,25 +49,29 @@ pub(crate) struct DiskReaders {
 impl DiskReaders {
     pub(crate) fn new() -> io::Result<Self> {
         let cores = thread::available_parallelism().map_or(1, usize::from);
-        let mut builder = Builder::new_current_thread();
-        builder
+        let mut readers = Builder::new_current_thread();
+        readers
             .thread_name("disk-reader")
             .max_blocking_threads(THREADS_PER_CORE * cores);
         // On other systems this would slow the whole process.
         #[cfg(target_os = "linux")]
-        builder.on_thread_start(|| _ = rustix::process::nice(NICENESS));
-        let runtime = builder.build()?;
+        readers.on_thread_start(|| _ = rustix::process::nice(NICENESS));
+        let mut filter = Builder::new_current_thread();
+        filter.thread_name("filter").max_blocking_threads(1);
         Ok(Self {
-            threads: runtime.handle().clone(),
-            runtime: Some(runtime),
+            readers: Threads::of(&mut readers)?,
+            filter: Threads::of(&mut filter)?,
             cores,
             pace: Mutex::default(),
             reads: TaskTracker::new(),
         })
     }
 
-    pub(super) fn threads(&self) -> &Handle {
-        &self.threads
+    pub(super) fn threads_for(&self, selector: &Selector) -> &Handle {
+        match selector {
+            Selector::Class => &self.filter.handle,
+            _ => &self.readers.handle,
+        }
     }
 
     /// [`finish`](Self::finish) waits until the token is dropped.
@@ -86,7 +108,7 @@ fn thread_cpu_time() -> Duration {
         .unwrap_or_default()
 }
 
-impl Drop for DiskReaders {
+impl Drop for Threads {
     fn drop(&mut self) {
         // A plain drop of the runtime would block, which an async caller may not do.
         if let Some(runtime) = self.runtime.take() {

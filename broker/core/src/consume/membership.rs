@@ -1,21 +1,30 @@
 //! Clients joining and leaving their groups, and the other members hearing of it.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
+use std::convert::Infallible;
 use std::sync::Arc;
+use std::time::Duration;
 
+use event_listener::Event;
+use parking_lot::Mutex;
 use retrorocket_message::consumer::ConsumerData;
+use retrorocket_message::names::{self, NameError};
 use retrorocket_service::tasks::blocking;
+use retrorocket_service::wake::{notify_all, wait_until};
 use retrorocket_service::warn_throttled;
 
 use crate::link::ConnectionId;
 use crate::role::CurrentRole;
 use crate::settings::LiveSettings;
 use crate::state::{
-    Departure, ExpectedMembers, FilterClasses, FilterServerError, FilterServers, Grace, GroupError,
-    Groups, Kind, Member, Members, TooManyMemberships, Topics,
+    Departure, ExpectedMembers, FilterClasses, FilterServerError, FilterServers, Grace,
+    GroupChange, GroupError, Groups, Kind, Member, Members, TooManyMemberships, Topics,
 };
 
 const MAX_CLIENT_ID_BYTES: usize = 255;
+/// Each notice makes a member ask for the list of all. So a large group is told seldom, and the
+/// work does not grow with the square of its size.
+const PAUSE_FOR_EACH_NOTICE: Duration = Duration::from_micros(200);
 
 #[derive(Debug, thiserror::Error)]
 pub enum HeartbeatError {
@@ -23,6 +32,8 @@ pub enum HeartbeatError {
     LongClientId,
     #[error(transparent)]
     Group(GroupError),
+    #[error(transparent)]
+    Name(#[from] NameError),
     #[error(transparent)]
     TooMany(#[from] TooManyMemberships),
 }
@@ -36,6 +47,9 @@ pub struct Membership {
     pub(crate) grace: Arc<Grace>,
     pub(crate) filter_servers: Arc<FilterServers>,
     pub(crate) filter_classes: Arc<FilterClasses>,
+    /// The groups whose members have yet to hear of a change. Many changes make one notice.
+    pub(crate) changed_groups: Mutex<BTreeMap<String, GroupChange>>,
+    pub(crate) on_change: Event,
 }
 
 impl Membership {
@@ -55,12 +69,14 @@ impl Membership {
             result = result.and(self.join_consumers(member.clone(), consumer));
         }
         for group in producer_groups {
-            let joined = self
-                .members
-                .join_producers(Kind::Producer, group, member.clone());
-            result = result.and(joined.map_err(HeartbeatError::from));
+            result = result.and(self.join_producers(member.clone(), group));
         }
         result
+    }
+
+    fn join_producers(&self, member: Member, group: &str) -> Result<(), HeartbeatError> {
+        names::check_producer_group(group.as_bytes())?;
+        Ok(self.members.join_producers(Kind::Producer, group, member)?)
     }
 
     fn join_consumers(&self, member: Member, data: ConsumerData) -> Result<(), HeartbeatError> {
@@ -75,12 +91,12 @@ impl Membership {
                 }
             }
             // As in 3.2.6, the member joins all the same, and its pulls are refused.
-            Err(GroupError::Unknown(_)) => {}
+            Err(GroupError::Unknown(_)) if group.len() <= names::MAX_GROUP_BYTES => {}
+            Err(GroupError::Unknown(_)) => names::check_group(&group)?,
             Err(error) => return Err(HeartbeatError::Group(error)),
         }
-        let must_rebalance = self.members.join_consumers(member, data)?;
-        if must_rebalance {
-            self.notify(&group);
+        if let Some(change) = self.members.join_consumers(member, data)? {
+            self.note_change(&group, change);
         }
         Ok(())
     }
@@ -126,13 +142,44 @@ impl Membership {
     }
 
     fn notify(&self, group: &str) {
+        self.note_change(group, GroupChange::MembersOrTopics);
+    }
+
+    fn note_change(&self, group: &str, change: GroupChange) {
+        let mut changed = self.changed_groups.lock();
+        let known = changed.entry(group.into()).or_insert(change);
+        *known = change.max(*known);
+        drop(changed);
+        notify_all(&self.on_change);
+    }
+
+    pub async fn notify_for_ever(self: Arc<Self>) -> Infallible {
+        loop {
+            let has_changes = || (!self.changed_groups.lock().is_empty()).then_some(());
+            wait_until(&self.on_change, has_changes).await;
+            let notices = blocking(|| self.send_notices());
+            tokio::time::sleep(PAUSE_FOR_EACH_NOTICE * notices).await;
+        }
+    }
+
+    /// Tells the members of each changed group, and returns how many they were.
+    pub(crate) fn send_notices(&self) -> u32 {
+        let changed = std::mem::take(&mut *self.changed_groups.lock());
         // At a stop the members leave one by one, and the rest must not share out their queues.
-        if !self.settings.get().notify_members || self.role.is_stopping() {
-            return;
+        let may_notify = self.settings.get().notify_members && !self.role.is_stopping();
+        let mut notices = 0;
+        for (group, change) in changed {
+            for finding in self.members.findings_of(&group) {
+                warn_throttled!(group, "{finding}");
+            }
+            for member in self.members.consumers(&group) {
+                notices += 1;
+                if may_notify && change == GroupChange::MembersOrTopics {
+                    member.link.notify_members_changed(&group);
+                }
+            }
         }
-        for member in self.members.consumers(group) {
-            member.link.notify_members_changed(group);
-        }
+        notices
     }
 
     /// The ids among which a group shares out its queues. Each is listed once, since an id that is
@@ -203,6 +250,7 @@ mod tests {
         let leaves = core.join("leaves");
         stays.take_notices();
         core.consume.membership.disconnect(leaves.connection());
+        core.consume.membership.send_notices();
         assert_eq!(stays.take_notices(), [Notice::MembersChanged]);
         assert_eq!(ids(&core), ["stays"]);
     }
@@ -234,6 +282,22 @@ mod tests {
         core.time.advance(GRACE);
         core.maintenance.sweep();
         assert_eq!(ids(&core), ["back"]);
+        core.consume.membership.send_notices();
         assert_eq!(back.take_notices(), [Notice::MembersChanged]);
+    }
+
+    #[test]
+    fn many_departures_make_one_notice() {
+        let core = TestCore::master("");
+        let stays = core.join("stays");
+        let leavers: Vec<_> = (0..100)
+            .map(|number| core.join(&format!("leaves{number}")))
+            .collect();
+        stays.take_notices();
+        for leaver in leavers {
+            core.consume.membership.disconnect(leaver.connection());
+        }
+        assert_eq!(core.consume.membership.send_notices(), 1);
+        assert_eq!(stays.take_notices(), [Notice::MembersChanged]);
     }
 }

@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use retrorocket_message::QueueOffset;
 use retrorocket_message::names::NameError;
+use retrorocket_message::{QueueId, QueueOffset};
 use retrorocket_service::tasks::blocking;
 use retrorocket_store::Store;
 
@@ -16,6 +16,8 @@ use crate::state::{Groups, Offsets, OffsetsFull, Topics};
 pub enum CommitError {
     #[error(transparent)]
     Name(#[from] NameError),
+    #[error("the topic has no queue {0}")]
+    NoSuchQueue(QueueId),
     #[error(transparent)]
     Full(#[from] OffsetsFull),
 }
@@ -55,8 +57,15 @@ impl Positions {
         self.groups.check_name(group)?;
         // Consumers go on committing after their topic is deleted, which must not bring its offsets
         // back.
-        if self.topics.get(topic).is_none() {
+        let Some(config) = self.topics.get(topic) else {
             return Ok(());
+        };
+        // A queue that was taken from its topic may still be drained.
+        let is_known = queue_id.to_wire() < config.queue_count()
+            || self.offsets.get(topic, group, queue_id).is_some()
+            || self.store.queues().find(topic, queue_id).is_some();
+        if !is_known {
+            return Err(CommitError::NoSuchQueue(queue_id));
         }
         match role.term() {
             Some(term) => {

@@ -10,28 +10,42 @@ use std::task::{Context, Poll};
 use std::time::Instant;
 
 use event_listener::EventListener;
+use futures_util::future::BoxFuture;
+use retrorocket_message::tags::TagFilter;
+use retrorocket_service::budget::{Reservation, Turn};
+use retrorocket_service::resources::memory_bytes;
 use retrorocket_store::{ReadError, ReadMode};
-use tokio::runtime::Handle;
 use tokio::task::JoinSet;
 
 use super::held::HeldPulls;
 use super::pull::{AcceptError, Pull, PullError, PullReply, PullRequest, Selector};
-use super::reader::{Attempt, Reader};
+use super::reader::{Allowance, Attempt, Reader};
 use crate::link::ConnectionId;
 use crate::role::Role;
 use crate::settings::BrokerSettings;
 
 const MAX_HELD_PER_CONNECTION: usize = 32_768;
 const MAX_HELD_IN_ALL: usize = 500_000;
+/// About what a held pull takes beside its tags. All of them may take an eighth of the memory.
+const HELD_PULL_BYTES: usize = 512;
 /// This many of a connection's cold pulls are read at a time.
 const MAX_COLD_READS: usize = 4;
-/// With this many cold pulls waiting for their turn, the connection should take no more requests.
-const MAX_COLD_WAITING: usize = 256;
+/// With this many pulls waiting for their turn, the connection should take no more requests.
+const MAX_QUEUED: usize = 256;
 
 /// Takes the outcomes of pulls. Each ticket is given back once.
 pub trait PullReplies<Ticket> {
-    /// While this is false, no pull that has waited is served.
+    /// While this is false, no pull that has waited is begun.
     fn has_room(&self) -> bool;
+
+    /// Returns how many bytes of records may be served now, which is `bytes` if those can be spared.
+    fn make_room(&mut self, bytes: usize) -> usize;
+
+    /// Waits in turn for the memory of a reply.
+    fn reserve(&self, bytes: usize) -> BoxFuture<'static, Reservation>;
+
+    /// The next reply is served from this memory.
+    fn keep(&mut self, reservation: Reservation);
     /// `records` is a buffer, which is used again if it is left as it is.
     fn served(&mut self, ticket: Ticket, reply: &PullReply, records: &mut Vec<u8>);
     fn failed(&mut self, ticket: Ticket, error: PullError);
@@ -42,11 +56,19 @@ struct Pending<Ticket> {
     pull: Pull,
 }
 
+/// A pull that waits for the memory of its reply, and if it is cold also for a thread.
+struct Queued<Ticket> {
+    pending: Pending<Ticket>,
+    bytes: usize,
+    mode: ReadMode,
+}
+
 /// What a read on another thread came to.
 struct ColdRead<Ticket> {
-    ticket: Ticket,
-    result: Result<PullReply, PullError>,
+    pending: Pending<Ticket>,
+    result: Result<Attempt, PullError>,
     records: Vec<u8>,
+    reservation: Reservation,
 }
 
 pub struct Pulls<Ticket> {
@@ -54,7 +76,10 @@ pub struct Pulls<Ticket> {
     connection: ConnectionId,
     records: Vec<u8>,
     held: HeldPulls<Pending<Ticket>>,
-    cold_waiting: VecDeque<Pending<Ticket>>,
+    held_bytes: usize,
+    queued: VecDeque<Queued<Ticket>>,
+    /// The wait of the first queued pull.
+    turn: Turn<Reservation>,
     cold_reads: JoinSet<ColdRead<Ticket>>,
 }
 
@@ -65,7 +90,9 @@ impl<Ticket: Send + 'static> Pulls<Ticket> {
             connection,
             records: Vec::new(),
             held: HeldPulls::new(),
-            cold_waiting: VecDeque::new(),
+            held_bytes: 0,
+            queued: VecDeque::new(),
+            turn: Turn::default(),
             cold_reads: JoinSet::new(),
         }
     }
@@ -85,7 +112,8 @@ impl<Ticket: Send + 'static> Pulls<Ticket> {
         let pull = self
             .reader
             .accept(role, settings, self.connection, request, now)?;
-        self.attempt(role, settings, Pending { ticket, pull }, now, replies);
+        let room = replies.make_room(pull.max_bytes.min(settings.pull_bytes as usize));
+        self.attempt(role, settings, Pending { ticket, pull }, room, now, replies);
         Ok(())
     }
 
@@ -94,18 +122,19 @@ impl<Ticket: Send + 'static> Pulls<Ticket> {
         role: &Role,
         settings: &BrokerSettings,
         pending: Pending<Ticket>,
+        room: usize,
         now: Instant,
         replies: &mut impl PullReplies<Ticket>,
     ) {
         let pull = &pending.pull;
-        match self.reader.attempt(
-            role,
-            settings,
-            pull,
-            ReadMode::Cached,
-            now,
-            &mut self.records,
-        ) {
+        let allowance = Allowance {
+            mode: ReadMode::Cached,
+            bytes: room,
+        };
+        match self
+            .reader
+            .attempt(role, settings, pull, allowance, now, &mut self.records)
+        {
             Ok(Attempt::Done(reply)) => replies.served(pending.ticket, &reply, &mut self.records),
             Ok(Attempt::AwaitMessage(queue_end)) => {
                 let listener = pull.queue.listen(queue_end);
@@ -117,9 +146,43 @@ impl<Ticket: Send + 'static> Pulls<Ticket> {
                 let is_unchanged = log.visible_end() == visible_end;
                 self.hold(pending, is_unchanged.then_some(listener), replies);
             }
-            Ok(Attempt::WouldBlock) => self.cold_waiting.push_back(pending),
+            Ok(Attempt::NeedsRoom(bytes)) if replies.make_room(bytes) >= bytes => {
+                self.attempt(role, settings, pending, bytes, now, replies);
+            }
+            Ok(Attempt::NeedsRoom(bytes)) => self.enqueue(pending, bytes, ReadMode::Cached),
+            Ok(Attempt::WouldBlock) => {
+                self.enqueue(
+                    pending,
+                    settings.old_pull_bytes as usize,
+                    ReadMode::Blocking,
+                );
+            }
             Err(error) => replies.failed(pending.ticket, error),
         }
+    }
+
+    /// Attempts a pull that has waited. Without `reserved` bytes, it takes the room that there is.
+    fn attempt_again(
+        &mut self,
+        settings: &BrokerSettings,
+        mut pending: Pending<Ticket>,
+        reserved: Option<usize>,
+        replies: &mut impl PullReplies<Ticket>,
+    ) {
+        if let Err(error) = self.reader.recheck(settings, &mut pending.pull) {
+            return replies.failed(pending.ticket, error);
+        }
+        let room = reserved.unwrap_or_else(|| replies.make_room(settings.pull_bytes as usize));
+        let role = self.reader.role.get();
+        self.attempt(&role, settings, pending, room, self.reader.now(), replies);
+    }
+
+    fn enqueue(&mut self, pending: Pending<Ticket>, bytes: usize, mode: ReadMode) {
+        self.queued.push_back(Queued {
+            pending,
+            bytes,
+            mode,
+        });
     }
 
     fn hold(
@@ -128,17 +191,22 @@ impl<Ticket: Send + 'static> Pulls<Ticket> {
         listener: Option<EventListener>,
         replies: &mut impl PullReplies<Ticket>,
     ) {
-        if self.held.len() >= MAX_HELD_PER_CONNECTION || self.reader.held_count() >= MAX_HELD_IN_ALL
+        let total = MAX_HELD_IN_ALL.min((memory_bytes() / 8) as usize / HELD_PULL_BYTES);
+        if self.held.len() >= MAX_HELD_PER_CONNECTION
+            || self.reader.held_bytes.load(Relaxed) >= total * HELD_PULL_BYTES
         {
             let error = PullError::TooManyHeld {
                 per_connection: MAX_HELD_PER_CONNECTION,
-                total: MAX_HELD_IN_ALL,
+                total,
             };
             return replies.failed(pending.ticket, error);
         }
+        let bytes = held_bytes_of(&pending.pull);
+        self.held_bytes += bytes;
+        self.reader.held_bytes.fetch_add(bytes, Relaxed);
+        self.reader.held_count.fetch_add(1, Relaxed);
         let deadline = pending.pull.deadline;
         self.held.hold(pending, deadline, listener);
-        self.reader.held_count.fetch_add(1, Relaxed);
     }
 
     /// Serves the pulls whose wait is over, and has the task woken when that of another may be.
@@ -149,103 +217,168 @@ impl<Ticket: Send + 'static> Pulls<Ticket> {
         cx: &mut Context<'_>,
         replies: &mut impl PullReplies<Ticket>,
     ) {
-        // Finished reads go first, or the held pulls would always find the cold ones' places taken.
-        self.poll_cold(settings, cx, replies);
-        while self.held.len() > 0 && replies.has_room() && !self.is_saturated() {
-            let now = self.reader.now();
-            let Some(mut pending) = self.held.take_ready(&self.reader.role, now, cx) else {
-                break;
-            };
-            self.reader.held_count.fetch_sub(1, Relaxed);
-            match self.reader.recheck(settings, &mut pending.pull) {
-                Ok(()) => self.attempt(&self.reader.role.get(), settings, pending, now, replies),
-                Err(error) => replies.failed(pending.ticket, error),
+        // Finished reads go first, or the held pulls would always find the queue full.
+        self.poll_queued(settings, cx, replies);
+        loop {
+            self.poll_held(settings, cx, replies);
+            let held_before = self.held.len();
+            self.poll_queued(settings, cx, replies);
+            // A queued pull may be held again, and then needs its deadline watched.
+            if self.held.len() == held_before {
+                return;
             }
         }
-        self.poll_cold(settings, cx, replies);
     }
 
     #[inline]
-    fn poll_cold(
+    fn poll_held(
+        &mut self,
+        settings: &BrokerSettings,
+        cx: &mut Context<'_>,
+        replies: &mut impl PullReplies<Ticket>,
+    ) {
+        while self.held.len() > 0 && replies.has_room() && !self.is_saturated() {
+            let Some(pending) = self
+                .held
+                .take_ready(&self.reader.role, self.reader.now(), cx)
+            else {
+                break;
+            };
+            let bytes = held_bytes_of(&pending.pull);
+            self.held_bytes -= bytes;
+            self.reader.held_bytes.fetch_sub(bytes, Relaxed);
+            self.reader.held_count.fetch_sub(1, Relaxed);
+            self.attempt_again(settings, pending, None, replies);
+        }
+    }
+
+    /// A pull that has its memory is served even if the replies have no room, since only the
+    /// connection can tell that its peer sits on that memory.
+    #[inline]
+    fn poll_queued(
         &mut self,
         settings: &Arc<BrokerSettings>,
         cx: &mut Context<'_>,
         replies: &mut impl PullReplies<Ticket>,
     ) {
-        while replies.has_room() {
-            if self.cold_reads.len() < MAX_COLD_READS
-                && let Some(pending) = self.cold_waiting.pop_front()
+        loop {
+            while !self.cold_reads.is_empty()
+                && let Poll::Ready(Some(joined)) = self.cold_reads.poll_join_next(cx)
             {
-                self.start_cold_read(settings.clone(), pending);
-                continue;
+                // A read that has panicked ends its connection, as it would have on this task.
+                self.finish_cold_read(joined.expect("a read does not panic"), replies);
             }
-            if self.cold_reads.is_empty() {
-                return;
+            if let Some(first) = self.queued.front()
+                && !self.turn.is_waiting()
+                && replies.has_room()
+                && self.cold_reads.len() < MAX_COLD_READS
+            {
+                self.turn.begin(replies.reserve(first.bytes));
             }
-            let Poll::Ready(Some(joined)) = self.cold_reads.poll_join_next(cx) else {
+            let Poll::Ready(Some(reservation)) = self.turn.poll(cx) else {
                 return;
             };
-            // A read that has panicked ends its connection, as it would have on this task.
-            let ColdRead {
-                ticket,
-                result,
-                mut records,
-            } = joined.expect("a read does not panic");
-            match result {
-                Ok(reply) => replies.served(ticket, &reply, &mut records),
-                Err(error) => replies.failed(ticket, error),
+            let first = self
+                .queued
+                .pop_front()
+                .expect("the turn was a queued pull's");
+            if first.mode == ReadMode::Blocking {
+                self.start_cold_read(settings.clone(), first.pending, reservation);
+            } else {
+                replies.keep(reservation);
+                self.attempt_again(settings, first.pending, Some(first.bytes), replies);
             }
         }
     }
 
-    fn start_cold_read(&mut self, settings: Arc<BrokerSettings>, pending: Pending<Ticket>) {
-        let Pending { ticket, pull } = pending;
-        let threads = match pull.selector {
-            // A filter class may run long, and must not take the disk's few threads.
-            Selector::Class => Handle::current(),
-            _ => self.reader.disk_readers.threads().clone(),
-        };
+    fn start_cold_read(
+        &mut self,
+        settings: Arc<BrokerSettings>,
+        mut pending: Pending<Ticket>,
+        reservation: Reservation,
+    ) {
+        let threads = self
+            .reader
+            .disk_readers
+            .threads_for(&pending.pull.selector)
+            .clone();
         let reader = self.reader.clone();
         let running = reader.disk_readers.begin_read();
         let read = move || {
             let mut records = Vec::new();
-            let result = read_cold(&reader, &settings, pull, &mut records);
+            let result = read_cold(
+                &reader,
+                &settings,
+                &mut pending.pull,
+                reservation.bytes(),
+                &mut records,
+            );
             // The store must be free by the time that a stop goes on.
             drop(reader);
             drop(running);
             ColdRead {
-                ticket,
+                pending,
                 result,
                 records,
+                reservation,
             }
         };
         self.cold_reads.spawn_blocking_on(read, &threads);
     }
 
-    #[inline]
-    pub fn is_saturated(&self) -> bool {
-        self.cold_waiting.len() >= MAX_COLD_WAITING
+    fn finish_cold_read(
+        &mut self,
+        mut read: ColdRead<Ticket>,
+        replies: &mut impl PullReplies<Ticket>,
+    ) {
+        match read.result {
+            Ok(Attempt::Done(reply)) => {
+                replies.keep(read.reservation);
+                replies.served(read.pending.ticket, &reply, &mut read.records);
+            }
+            Ok(Attempt::NeedsRoom(bytes)) => self.enqueue(read.pending, bytes, ReadMode::Blocking),
+            Ok(_) => replies.failed(read.pending.ticket, ReadError::WouldBlock.into()),
+            Err(error) => replies.failed(read.pending.ticket, error),
+        }
     }
 
-    /// Frees the buffer of a connection that has gone quiet.
+    #[inline]
+    pub fn is_saturated(&self) -> bool {
+        self.queued.len() >= MAX_QUEUED
+    }
+
+    /// Frees spare memory.
     pub fn shrink(&mut self) {
         self.records = Vec::new();
+        self.queued.shrink_to_fit();
     }
 }
 
 impl<Ticket> Drop for Pulls<Ticket> {
     fn drop(&mut self) {
         self.reader.held_count.fetch_sub(self.held.len(), Relaxed);
+        self.reader.held_bytes.fetch_sub(self.held_bytes, Relaxed);
+    }
+}
+
+fn held_bytes_of(pull: &Pull) -> usize {
+    let Selector::Tags(filter) = &pull.selector else {
+        return HELD_PULL_BYTES;
+    };
+    match &**filter {
+        TagFilter::All => HELD_PULL_BYTES,
+        TagFilter::Only(hashes) => HELD_PULL_BYTES + hashes.capacity() * size_of::<i32>(),
     }
 }
 
 fn read_cold(
     reader: &Reader,
     settings: &BrokerSettings,
-    mut pull: Pull,
+    pull: &mut Pull,
+    room: usize,
     records: &mut Vec<u8>,
-) -> Result<PullReply, PullError> {
-    reader.recheck(settings, &mut pull)?;
+) -> Result<Attempt, PullError> {
+    reader.recheck(settings, pull)?;
     // A thread never waits for a message.
     pull.deadline = reader.now();
     let mut attempt = Ok(Attempt::WouldBlock);
@@ -253,8 +386,11 @@ fn read_cold(
         attempt = reader.attempt(
             &reader.role.get(),
             settings,
-            &pull,
-            ReadMode::Blocking,
+            pull,
+            Allowance {
+                mode: ReadMode::Blocking,
+                bytes: room,
+            },
             reader.now(),
             records,
         );
@@ -269,231 +405,8 @@ fn read_cold(
             read,
         );
     }
-    match attempt? {
-        Attempt::Done(reply) => Ok(reply),
-        _ => Err(ReadError::WouldBlock.into()),
-    }
+    attempt
 }
 
 #[cfg(test)]
-mod tests {
-    use std::task::Waker;
-    use std::time::Duration;
-
-    use retrorocket_message::QueueOffset;
-
-    use super::super::pull::{OutOfRange, PullStatus, Wanted};
-    use super::*;
-    use crate::role::Follower;
-    use crate::table::Promotion;
-    use crate::testing::{GROUP, QUEUE, TOPIC, TestCore};
-
-    const HOLD: Duration = Duration::from_secs(15);
-
-    /// One connection, and the outcomes that it has been given.
-    struct Consumer<'a> {
-        core: &'a TestCore,
-        pulls: Pulls<()>,
-        outcomes: Vec<Result<PullReply, PullError>>,
-    }
-
-    impl PullReplies<()> for Vec<Result<PullReply, PullError>> {
-        fn has_room(&self) -> bool {
-            true
-        }
-
-        fn served(&mut self, (): (), reply: &PullReply, _: &mut Vec<u8>) {
-            self.push(Ok(reply.clone()));
-        }
-
-        fn failed(&mut self, (): (), error: PullError) {
-            self.push(Err(error));
-        }
-    }
-
-    impl<'a> Consumer<'a> {
-        fn new(core: &'a TestCore) -> Self {
-            Self {
-                core,
-                pulls: Pulls::new(core.consume.reader.clone(), ConnectionId(1)),
-                outcomes: Vec::new(),
-            }
-        }
-
-        fn pull(&mut self, request: PullRequest<'_>) -> Option<Result<PullReply, PullError>> {
-            let role = self.core.role.get();
-            self.pulls
-                .accept(
-                    &role,
-                    &self.core.settings.get(),
-                    &request,
-                    (),
-                    &mut self.outcomes,
-                )
-                .unwrap();
-            self.poll()
-        }
-
-        fn poll(&mut self) -> Option<Result<PullReply, PullError>> {
-            let mut cx = Context::from_waker(Waker::noop());
-            self.pulls
-                .poll(&self.core.settings.get(), &mut cx, &mut self.outcomes);
-            self.outcomes.pop()
-        }
-    }
-
-    fn from(offset: u64) -> PullRequest<'static> {
-        PullRequest {
-            group: GROUP,
-            topic: TOPIC,
-            queue_id: Some(QUEUE),
-            offset: Some(QueueOffset::new(offset)),
-            max_messages: 32,
-            max_bytes: usize::MAX,
-            wanted: Wanted::Expression("*"),
-            expression_type: None,
-            hold: Some(HOLD),
-            commit: None,
-        }
-    }
-
-    fn status(outcome: Option<Result<PullReply, PullError>>) -> Option<PullStatus> {
-        outcome.map(|outcome| outcome.unwrap().status)
-    }
-
-    #[tokio::test]
-    async fn a_held_pull_is_served_when_a_message_arrives() {
-        let core = TestCore::master("");
-        let mut consumer = Consumer::new(&core);
-        assert_eq!(status(consumer.pull(from(0))), None);
-        core.send("body").unwrap();
-        assert_eq!(status(consumer.poll()), Some(PullStatus::Found));
-        assert_eq!(core.consume.reader.held_count(), 0);
-    }
-
-    #[tokio::test]
-    async fn a_held_pull_comes_back_empty_at_its_deadline_and_not_before() {
-        let core = TestCore::master("");
-        let mut consumer = Consumer::new(&core);
-        consumer.pull(from(0));
-        core.time.advance(HOLD - Duration::from_millis(1));
-        assert_eq!(status(consumer.poll()), None);
-        core.time.advance(Duration::from_millis(1));
-        assert_eq!(status(consumer.poll()), Some(PullStatus::AtEnd));
-    }
-
-    #[tokio::test]
-    async fn a_stop_ends_held_pulls() {
-        let core = TestCore::master("");
-        let mut consumer = Consumer::new(&core);
-        consumer.pull(from(0));
-        core.role.begin_stop();
-        assert!(matches!(consumer.poll(), Some(Err(PullError::Stopping))));
-    }
-
-    #[tokio::test]
-    async fn a_closed_connection_gives_back_its_held_pulls() {
-        let core = TestCore::master("");
-        let mut consumer = Consumer::new(&core);
-        consumer.pull(from(0));
-        assert_eq!(core.consume.reader.held_count(), 1);
-        drop(consumer);
-        assert_eq!(core.consume.reader.held_count(), 0);
-    }
-
-    #[tokio::test]
-    async fn a_message_is_shown_only_once_the_in_sync_set_has_it() {
-        let core = TestCore::follower("");
-        let elected = core.elect(Promotion::Election);
-        core.send("body").unwrap();
-        let mut consumer = Consumer::new(&core);
-        assert_eq!(status(consumer.pull(from(0))), None);
-        elected.acknowledge_all();
-        assert_eq!(status(consumer.poll()), Some(PullStatus::Found));
-    }
-
-    #[tokio::test]
-    async fn a_follower_never_sends_back_a_consumer_that_is_ahead_of_it() {
-        let core = TestCore::follower("");
-        let mut consumer = Consumer::new(&core);
-        assert_eq!(status(consumer.pull(from(5))), None);
-        core.time.advance(HOLD);
-        let reply = consumer.poll().unwrap().unwrap();
-        assert_eq!(reply.status, PullStatus::NotHere(OutOfRange::PastEnd));
-        assert_eq!(reply.next_offset.get(), 5);
-    }
-
-    #[tokio::test]
-    async fn a_consumer_is_sent_back_to_a_cut_until_it_obeys_whoever_is_master() {
-        let core = TestCore::follower("");
-        core.elect(Promotion::Election);
-        core.send("kept").unwrap();
-        core.terms.follow(Follower::Replica { id: None });
-        core.elect_with_loss();
-        core.send("new").unwrap();
-        core.send("newer").unwrap();
-        let core = core.restart();
-        core.elect(Promotion::Election).acknowledge_all();
-
-        let mut consumer = Consumer::new(&core);
-        for _ in 0..2 {
-            let reply = consumer.pull(from(2)).unwrap().unwrap();
-            assert_eq!(reply.status, PullStatus::Moved(OutOfRange::PastEnd));
-            assert_eq!(reply.next_offset.get(), 1);
-        }
-        assert_eq!(status(consumer.pull(from(1))), Some(PullStatus::Found));
-        assert_eq!(status(consumer.pull(from(2))), Some(PullStatus::Found));
-    }
-
-    #[tokio::test]
-    async fn a_cut_ends_after_ten_minutes_with_a_master() {
-        let core = TestCore::follower("");
-        core.elect_with_loss();
-        core.send("new").unwrap();
-        core.send("newer").unwrap();
-        core.terms.follow(Follower::Replica { id: None });
-        core.time.advance(Duration::from_secs(3600));
-        core.maintenance.sweep();
-        core.elect(Promotion::Election).acknowledge_all();
-
-        let mut consumer = Consumer::new(&core);
-        let sent_back = PullStatus::Moved(OutOfRange::PastEnd);
-        for (seconds, expected) in [(599, sent_back), (1, PullStatus::Found)] {
-            core.time.advance(Duration::from_secs(seconds));
-            core.maintenance.sweep();
-            assert_eq!(status(consumer.pull(from(1))), Some(expected));
-        }
-    }
-
-    #[tokio::test]
-    async fn a_pull_needs_no_heartbeat_only_in_the_grace_after_a_restart() {
-        let core = TestCore::master("").restart();
-        core.send("body").unwrap();
-        let request = PullRequest {
-            wanted: Wanted::Subscription(1),
-            ..from(0)
-        };
-        let mut consumer = Consumer::new(&core);
-        assert_eq!(status(consumer.pull(request)), Some(PullStatus::Found));
-        core.time.advance(Duration::from_secs(35));
-        assert!(matches!(
-            consumer.pull(request),
-            Some(Err(PullError::GroupOffline))
-        ));
-    }
-
-    #[tokio::test]
-    async fn a_follower_leaves_a_consumer_that_is_past_a_cut_to_the_master() {
-        let core = TestCore::follower("");
-        let elected = core.elect_with_loss();
-        core.send("new").unwrap();
-        core.send("newer").unwrap();
-        elected.acknowledge_all();
-        core.terms.follow(Follower::Replica { id: None });
-
-        let mut consumer = Consumer::new(&core);
-        let turned_away = PullStatus::NotHere(OutOfRange::PastEnd);
-        assert_eq!(status(consumer.pull(from(1))), Some(turned_away));
-        assert_eq!(status(consumer.pull(from(0))), Some(PullStatus::Found));
-    }
-}
+mod tests;

@@ -39,6 +39,15 @@ pub(super) enum Attempt {
     AwaitVisible(LogOffset),
     /// The read would wait for the disk, or its filter class needs more time.
     WouldBlock,
+    /// The next message takes this many bytes, which is more than was allowed.
+    NeedsRoom(usize),
+}
+
+/// What one attempt may take.
+#[derive(Clone, Copy)]
+pub(super) struct Allowance {
+    pub(super) mode: ReadMode,
+    pub(super) bytes: usize,
 }
 
 /// What the pulls of all connections share.
@@ -55,6 +64,7 @@ pub struct Reader {
     pub(crate) stats: Arc<Stats>,
     pub(crate) disk_readers: DiskReaders,
     pub(crate) held_count: AtomicUsize,
+    pub(crate) held_bytes: AtomicUsize,
     /// The last damage that a pull ran into. It counts for as long as the store knows of damage.
     pub(crate) damage: Mutex<Option<String>>,
 }
@@ -172,7 +182,7 @@ impl Reader {
         role: &Role,
         settings: &BrokerSettings,
         pull: &Pull,
-        mode: ReadMode,
+        allowance: Allowance,
         now: Instant,
         records: &mut Vec<u8>,
     ) -> Result<Attempt, PullError> {
@@ -188,9 +198,10 @@ impl Reader {
 
         records.clear();
         let visible_end = self.store.log().visible_end();
-        let mut found = match self.read(settings, pull, mode, records) {
+        let mut found = match self.read(settings, pull, allowance, records) {
             Ok(found) => found,
-            Err(PullError::Read(ReadError::WouldBlock)) if mode == ReadMode::Cached => {
+            Err(PullError::Read(ReadError::NoRoom(bytes))) => return Ok(Attempt::NeedsRoom(bytes)),
+            Err(PullError::Read(ReadError::WouldBlock)) if allowance.mode == ReadMode::Cached => {
                 return Ok(Attempt::WouldBlock);
             }
             Err(error) => return Err(self.note_failure(error)),
@@ -234,7 +245,7 @@ impl Reader {
         &self,
         settings: &BrokerSettings,
         pull: &Pull,
-        mode: ReadMode,
+        allowance: Allowance,
         records: &mut Vec<u8>,
     ) -> Result<Found, PullError> {
         let tags = self.selectors.tag_filter(pull)?;
@@ -249,7 +260,8 @@ impl Reader {
                 is_old: false,
             });
         };
-        let limits = read_limits(settings, pull, mode);
+        let mode = allowance.mode;
+        let limits = read_limits(settings, pull, allowance);
         if let Selector::Class = pull.selector {
             let class = self
                 .filter_classes
@@ -301,17 +313,19 @@ fn keeps_offsets(role: &Role, settings: &BrokerSettings) -> bool {
 }
 
 #[inline]
-fn read_limits(settings: &BrokerSettings, pull: &Pull, mode: ReadMode) -> ReadLimits {
-    let bytes = match mode {
+fn read_limits(settings: &BrokerSettings, pull: &Pull, allowance: Allowance) -> ReadLimits {
+    let max_bytes = pull.max_bytes.min(allowance.bytes);
+    let bytes = match allowance.mode {
         ReadMode::Cached => settings.pull_bytes,
         ReadMode::Blocking => settings.old_pull_bytes,
     };
     ReadLimits {
         messages: pull.max_messages.min(settings.pull_messages as usize),
-        bytes: pull.max_bytes.min(bytes as usize),
+        bytes: max_bytes.min(bytes as usize),
+        first_bytes: allowance.bytes,
         old_after_bytes: settings.old_after_bytes(),
         old_messages: pull.max_messages.min(settings.old_pull_messages as usize),
-        old_bytes: pull.max_bytes.min(settings.old_pull_bytes as usize),
+        old_bytes: max_bytes.min(settings.old_pull_bytes as usize),
     }
 }
 

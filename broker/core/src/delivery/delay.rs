@@ -13,13 +13,14 @@ use retrorocket_message::names::SCHEDULE_TOPIC;
 use retrorocket_message::properties::{self, REAL_QUEUE_ID, REAL_TOPIC, RETRY_TOPIC};
 use retrorocket_message::record::{Draft, Record};
 use retrorocket_message::tags::TagFilter;
-use retrorocket_message::{QueueId, QueueOffset};
+use retrorocket_message::{QueueId, QueueOffset, UnixMillis};
 use retrorocket_service::tasks::blocking;
 use retrorocket_service::warn_throttled;
 use retrorocket_store::{
     AppendError, Batch, Queue, ReadError, ReadLimits, ReadMode, ReadStatus, Store, folder_name,
 };
 
+use super::arrivals::Arrivals;
 use crate::produce::{Appender, IllegalMessage};
 use crate::role::Term;
 use crate::state::DelayProgress;
@@ -27,10 +28,15 @@ use crate::stats::Stats;
 
 const RUN_MESSAGES: u64 = 256;
 const RUN_BYTES: usize = 1 << 20;
-/// The longest pause while a message waits, so that a step of the wall clock is noticed.
+/// The longest pause while a message waits, so that the arrival of later ones is noticed.
 const MAX_PAUSE: Duration = Duration::from_secs(1);
 /// The pause while a due message is not yet held by the in-sync set.
 const WITHHELD_PAUSE: Duration = Duration::from_millis(20);
+
+struct Level {
+    queue: Arc<Queue>,
+    arrivals: Arrivals,
+}
 
 /// When a level has to be looked at again.
 enum Next {
@@ -63,11 +69,11 @@ pub(crate) struct DelayedMessages {
 
 impl DelayedMessages {
     pub(crate) async fn deliver_for_ever(self: Arc<Self>, term: Arc<Term>) -> Infallible {
-        let queues = self.level_queues();
+        let mut levels = self.levels();
         loop {
             let mut pause = Duration::MAX;
             let mut arrivals = FuturesUnordered::new();
-            for next in blocking(|| self.deliver_round(&term, &queues)) {
+            for next in blocking(|| self.deliver_round(&term, &mut levels)) {
                 match next {
                     Next::After(wait) => pause = pause.min(wait).min(MAX_PAUSE),
                     Next::OnArrival(listener) => arrivals.push(listener),
@@ -85,20 +91,23 @@ impl DelayedMessages {
     }
 
     /// Levels that have been removed from the setting may still hold messages.
-    fn level_queues(&self) -> Vec<Arc<Queue>> {
+    fn levels(&self) -> Vec<Level> {
         let queues = self.store.queues();
         let mut ids: BTreeSet<QueueId> =
             QueueId::up_to(self.store.config().delay_levels.len() as i32).collect();
         ids.extend(queues.of_topic(SCHEDULE_TOPIC).iter().map(|queue| queue.id));
-        ids.into_iter()
-            .map(|id| queues.get_or_add(SCHEDULE_TOPIC, id))
-            .collect()
+        let delays = &self.store.config().delay_levels;
+        let level_of = |id: QueueId| Level {
+            queue: queues.get_or_add(SCHEDULE_TOPIC, id),
+            arrivals: Arrivals::new(delays.get(id.get() as usize).copied()),
+        };
+        ids.into_iter().map(level_of).collect()
     }
 
-    fn deliver_round(&self, term: &Term, queues: &[Arc<Queue>]) -> Vec<Next> {
+    fn deliver_round(&self, term: &Term, levels: &mut [Level]) -> Vec<Next> {
         let mut nexts = Vec::new();
-        for queue in queues {
-            match self.deliver_due(term, queue) {
+        for level in levels {
+            match self.deliver_due(term, level) {
                 Ok(next) => nexts.push(next),
                 Err(error) => {
                     warn_throttled!(%error, "cannot deliver delayed messages");
@@ -110,9 +119,12 @@ impl DelayedMessages {
     }
 
     /// Delivers a run of one level's due messages.
-    fn deliver_due(&self, term: &Term, queue: &Queue) -> Result<Next, RunError> {
+    fn deliver_due(&self, term: &Term, level: &mut Level) -> Result<Next, RunError> {
+        let Level { queue, arrivals } = level;
+        let clock = &self.store.config().clock;
         let level = queue.id.get() + 1;
         let from = self.progress.next(level).max(queue.range().start);
+        arrivals.look(from, clock, || queue.range().end);
         let due_times = self
             .store
             .due_times(queue, from, RUN_MESSAGES)
@@ -124,18 +136,16 @@ impl DelayedMessages {
             });
         };
 
-        let config = self.store.config();
-        let now = config.clock.wall_time();
-        // A time beyond the level's reach comes from a clock that was wrong, or from a level that
-        // has been shortened since. Such a message goes at once.
-        let reach = config
-            .delay_levels
-            .get(queue.id.get() as usize)
-            .map(|delay| now + *delay);
-        let is_due = |time| time <= now || reach.is_some_and(|reach| time > reach);
-        let due_count = due_times.iter().take_while(|time| is_due(**time)).count();
+        let now = clock.now();
+        let is_due = |(index, time): &(usize, &UnixMillis)| {
+            arrivals
+                .due(from + *index as u64, **time)
+                .is_some_and(|due| due <= now)
+        };
+        let due_count = due_times.iter().enumerate().take_while(is_due).count();
         if due_count == 0 {
-            return Ok(Next::After(first_due.duration_since(now)));
+            let wait = arrivals.due(from, first_due).map(|due| due - now);
+            return Ok(Next::After(wait.unwrap_or(Duration::from_millis(1))));
         }
         match self.deliver(term, queue, from, due_count)? {
             Some(next) => {
@@ -237,7 +247,7 @@ mod tests {
 
     fn deliver(core: &TestCore) {
         let delayed = &core.terms.delayed_messages;
-        delayed.deliver_round(&core.term(), &delayed.level_queues());
+        delayed.deliver_round(&core.term(), &mut delayed.levels());
     }
 
     #[test]
@@ -255,11 +265,35 @@ mod tests {
     }
 
     #[test]
-    fn a_clock_that_is_set_back_holds_no_message_up() {
+    fn a_step_of_the_clock_neither_hastens_a_message_nor_holds_it_up() {
+        for step_millis in [-3_600_000, -3000, 61_000] {
+            let core = with_delayed_message();
+            let delayed = &core.terms.delayed_messages;
+            let mut levels = delayed.levels();
+            delayed.deliver_round(&core.term(), &mut levels);
+            let stepped = core.time.clock().wall_time().get() + step_millis;
+            core.time.set_wall_time(UnixMillis::new(stepped));
+
+            core.time.advance(DELAY - Duration::from_millis(1));
+            delayed.deliver_round(&core.term(), &mut levels);
+            assert!(core.bodies(TOPIC).is_empty(), "{step_millis}");
+            core.time.advance(Duration::from_millis(1));
+            delayed.deliver_round(&core.term(), &mut levels);
+            assert_eq!(core.bodies(TOPIC), ["later"], "{step_millis}");
+        }
+    }
+
+    #[test]
+    fn a_new_master_whose_clock_is_behind_waits_one_delay_at_most() {
         let core = with_delayed_message();
         core.time
             .set_wall_time(core.time.clock().wall_time() - Duration::from_secs(3600));
-        deliver(&core);
+        let delayed = &core.terms.delayed_messages;
+        let mut levels = delayed.levels();
+        delayed.deliver_round(&core.term(), &mut levels);
+        assert!(core.bodies(TOPIC).is_empty());
+        core.time.advance(DELAY);
+        delayed.deliver_round(&core.term(), &mut levels);
         assert_eq!(core.bodies(TOPIC), ["later"]);
     }
 

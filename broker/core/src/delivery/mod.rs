@@ -1,6 +1,7 @@
 //! Messages that reach their consumers later than they were sent: delayed ones, retries and
 //! transactions. Only a master does any of this.
 
+mod arrivals;
 mod check_back;
 mod delay;
 mod retry;

@@ -5,24 +5,28 @@ use std::sync::Arc;
 
 use retrorocket_message::config::{FilterType, TopicConfig};
 use retrorocket_message::flags::{Permission, RecordFlags, TransactionState};
-use retrorocket_message::names::{MAX_TOPIC_BYTES, RETRY_PREFIX, SCHEDULE_TOPIC, TEMPLATE_TOPIC};
+use retrorocket_message::names::{
+    self, MAX_TOPIC_BYTES, RETRY_PREFIX, SCHEDULE_TOPIC, TEMPLATE_TOPIC,
+};
+use retrorocket_message::properties::{self, PRODUCER_GROUP};
 use retrorocket_message::record::{Draft, MAX_PROPERTIES_BYTES, RecordError};
 use retrorocket_message::{LogOffset, QueueId, compression};
-use retrorocket_service::tasks::blocking;
 use retrorocket_store::{Batch, Store, folder_name};
 
 use super::appender::Appender;
 use super::batch_items::BatchItem;
-use super::message::{IllegalMessage, MAX_OPEN_TRANSACTIONS, NewMessage, SendError};
+use super::message::{
+    Effort, IllegalMessage, LongWork, MAX_OPEN_TRANSACTIONS, NewMessage, SendError,
+};
 use super::options::SendOptions;
 use crate::link::ClientLink;
 use crate::role::CurrentRole;
 use crate::settings::BrokerSettings;
-use crate::state::{Groups, Kind, Member, Members, TopicError, Topics};
+use crate::state::{GroupError, Groups, Kind, Member, Members, TopicError, Topics};
 use crate::stats::Stats;
 
-/// Inflating a body may take a thousand times its length, so a longer one leaves the async workers.
-const INFLATE_INLINE_BYTES: usize = 8 << 10;
+/// An async worker inflates no more than this, and stores no longer body.
+const MAX_INLINE_BYTES: usize = 256 << 10;
 
 /// A send that has passed its checks.
 pub(super) struct Accepted {
@@ -56,8 +60,14 @@ impl Intake {
         &self,
         settings: &BrokerSettings,
         message: &NewMessage<'_>,
+        effort: Effort,
         batch: &mut Batch,
     ) -> Result<Accepted, SendError> {
+        if effort == Effort::Short
+            && let Some(work) = self.long_work_of(message)
+        {
+            return Err(SendError::NeedsTurn(work));
+        }
         let options = SendOptions::parse(message.properties)?;
         let topic = self.destination(settings, message)?;
         let queue_id = choose_queue(&topic, message.queue_id)?;
@@ -69,7 +79,10 @@ impl Intake {
             return Err(SendError::TransactionsRejected);
         }
 
-        let transcoded = check_compression(message)?;
+        let transcoded = match effort {
+            Effort::Short => None,
+            Effort::Long => check_compression(message)?,
+        };
         let draft = Draft {
             topic: message.topic.as_bytes(),
             queue_id,
@@ -86,6 +99,10 @@ impl Intake {
 
         let is_prepared = draft.sys_flag.transaction_state() == TransactionState::Prepared;
         let retrying_group = message.topic.strip_prefix(RETRY_PREFIX);
+        if is_prepared {
+            let group = properties::get(message.properties, PRODUCER_GROUP).unwrap_or_default();
+            names::check_producer_group(group).map_err(GroupError::from)?;
+        }
         if message.is_batch {
             let is_compressed = draft.sys_flag.contains(RecordFlags::COMPRESSED);
             if is_prepared
@@ -107,6 +124,30 @@ impl Intake {
             skips_wait: options.skips_wait,
             is_prepared,
         })
+    }
+
+    /// If this returns none for a compressed body, that body has been checked.
+    #[inline]
+    fn long_work_of(&self, message: &NewMessage<'_>) -> Option<LongWork> {
+        let is_long = message.body.len() > MAX_INLINE_BYTES;
+        let is_quick_to_check = || {
+            !is_long
+                && compression::is_short_zlib(
+                    message.sys_flag,
+                    message.body,
+                    MAX_INLINE_BYTES as u64,
+                )
+        };
+        if message.sys_flag.contains(RecordFlags::COMPRESSED) && !is_quick_to_check() {
+            return Some(LongWork::Inflating);
+        }
+        if is_long {
+            return Some(LongWork::Writing);
+        }
+        self.store
+            .log()
+            .is_held_up()
+            .then_some(LongWork::WaitingForDisk)
     }
 
     /// The send's topic, which is created if it is unknown.
@@ -264,13 +305,7 @@ fn check_compression(message: &NewMessage<'_>) -> Result<Option<Vec<u8>>, Illega
     if !message.sys_flag.contains(RecordFlags::COMPRESSED) {
         return Ok(None);
     }
-    let normalise = || compression::normalise(message.sys_flag, message.body);
-    let result = if message.body.len() > INFLATE_INLINE_BYTES {
-        blocking(normalise)
-    } else {
-        normalise()
-    };
-    result.map_err(IllegalMessage::NotCompressed)
+    compression::normalise(message.sys_flag, message.body).map_err(IllegalMessage::NotCompressed)
 }
 
 /// Only the broker decides transactions, and no later version's form of a record is ever written.
@@ -292,7 +327,6 @@ fn stored_flags(message: &NewMessage<'_>, topic: &TopicConfig) -> RecordFlags {
 
 #[cfg(test)]
 mod tests {
-    use retrorocket_message::names;
 
     use super::*;
     use crate::table::Promotion;

@@ -34,6 +34,24 @@ pub struct NewMessage<'a> {
     pub is_batch: bool,
 }
 
+/// How long staging a send may take.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Effort {
+    /// The caller is an async worker.
+    Short,
+    /// The caller may block, and has waited its turn for that.
+    Long,
+}
+
+/// What a send needs that an async worker must not do.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum LongWork {
+    Inflating,
+    Writing,
+    /// The disk is holding up appends.
+    WaitingForDisk,
+}
+
 /// Why a message can never be stored as it is.
 #[derive(Debug, thiserror::Error)]
 pub enum IllegalMessage {
@@ -56,6 +74,9 @@ pub enum IllegalMessage {
 /// Why a send was refused before anything of it was stored.
 #[derive(Debug, thiserror::Error)]
 pub enum SendError {
+    /// The send is to be staged again with [`Effort::Long`].
+    #[error("the send has to wait its turn")]
+    NeedsTurn(LongWork),
     #[error("this broker is stopping")]
     Stopping,
     #[error("the broker takes no messages")]

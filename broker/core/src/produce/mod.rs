@@ -9,5 +9,5 @@ mod sends;
 
 pub(crate) use appender::Appender;
 pub use intake::Intake;
-pub use message::{IllegalMessage, NewMessage, SendError};
+pub use message::{Effort, IllegalMessage, LongWork, NewMessage, SendError};
 pub use sends::{Receipt, SendReplies, Sends};

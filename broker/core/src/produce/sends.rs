@@ -3,6 +3,7 @@
 //!
 //! A ticket is whatever the caller needs in order to answer a send later.
 
+use std::collections::VecDeque;
 use std::ops::Range;
 use std::sync::Arc;
 use std::task::Context;
@@ -14,7 +15,7 @@ use retrorocket_service::wake::Alarm;
 use retrorocket_store::{AppendError, Batch};
 
 use super::intake::{Accepted, Intake};
-use super::message::{NewMessage, SendError};
+use super::message::{Effort, NewMessage, SendError};
 use crate::link::ClientLink;
 use crate::role::{Durability, DurabilityWatch, Term, Wait, Written};
 use crate::settings::BrokerSettings;
@@ -87,7 +88,8 @@ pub struct Sends<Ticket> {
     batch: Batch,
     staged: Vec<Staged<Ticket>>,
 
-    waiting: Vec<WaitingRun<Ticket>>,
+    /// Waits end in this order, the oldest first.
+    waiting: VecDeque<WaitingRun<Ticket>>,
     waiting_messages: usize,
     watch: DurabilityWatch,
     alarm: Alarm,
@@ -102,7 +104,7 @@ impl<Ticket: Copy> Sends<Ticket> {
             preparing_group: Vec::new(),
             term: None,
             staged: Vec::new(),
-            waiting: Vec::new(),
+            waiting: VecDeque::new(),
             waiting_messages: 0,
             watch: DurabilityWatch::default(),
             alarm: Alarm::default(),
@@ -117,6 +119,7 @@ impl<Ticket: Copy> Sends<Ticket> {
         term: &Arc<Term>,
         settings: &BrokerSettings,
         message: &NewMessage<'_>,
+        effort: Effort,
         ticket: Option<Ticket>,
     ) -> Result<(), SendError> {
         if self.staged.is_empty() {
@@ -124,7 +127,10 @@ impl<Ticket: Copy> Sends<Ticket> {
         }
         let first_record = self.batch.len();
         let first_byte = self.batch.byte_length();
-        let accepted = match self.intake.stage(settings, message, &mut self.batch) {
+        let accepted = match self
+            .intake
+            .stage(settings, message, effort, &mut self.batch)
+        {
             Ok(accepted) => accepted,
             Err(error) => {
                 self.batch.truncate(first_record);
@@ -225,7 +231,7 @@ impl<Ticket: Copy> Sends<Ticket> {
         if let Some(wait) = wait
             && !receipts.is_empty()
         {
-            self.waiting.push(WaitingRun {
+            self.waiting.push_back(WaitingRun {
                 term,
                 wait,
                 receipts,
@@ -238,16 +244,15 @@ impl<Ticket: Copy> Sends<Ticket> {
     /// Answers the sends whose wait is over, and has the task woken when that of another may be.
     #[inline]
     pub fn poll(&mut self, cx: &mut Context<'_>, replies: &mut impl SendReplies<Ticket>) {
-        let Some(latest) = self.waiting.last() else {
+        let Some(latest) = self.waiting.back() else {
             return;
         };
         // Any earlier term has ended, so only the latest has replicas to wait for.
         latest.term.watch(&mut self.watch, cx);
         let now = self.now();
-        self.waiting.retain(|run| {
-            let Some(durability) = run.term.durability(&run.wait, now) else {
-                return true;
-            };
+        while let Some(run) = self.waiting.front()
+            && let Some(durability) = run.term.durability(&run.wait, now)
+        {
             for (ticket, receipt) in &run.receipts {
                 replies.stored(*ticket, receipt, durability);
             }
@@ -255,9 +260,9 @@ impl<Ticket: Copy> Sends<Ticket> {
             self.intake
                 .stats
                 .count_durability_wait(now - run.wait.began, run.receipts.len());
-            false
-        });
-        match self.waiting.first() {
+            self.waiting.pop_front();
+        }
+        match self.waiting.front() {
             Some(oldest) => self.alarm.wake_by(oldest.wait.deadline, cx),
             None => self.watch.disarm(),
         }
@@ -279,7 +284,7 @@ impl<Ticket: Copy> Sends<Ticket> {
 #[cfg(test)]
 impl<Ticket> Sends<Ticket> {
     pub(crate) fn first_waiting_receipt(&self) -> Option<Receipt> {
-        let (_, receipt) = self.waiting.first()?.receipts.first()?;
+        let (_, receipt) = self.waiting.front()?.receipts.first()?;
         Some(receipt.clone())
     }
 }
@@ -297,7 +302,13 @@ mod tests {
 
     fn stage(core: &TestCore, sends: &mut Sends<u32>, ticket: u32, message: NewMessage<'_>) {
         sends
-            .stage(&core.term(), &core.settings.get(), &message, Some(ticket))
+            .stage(
+                &core.term(),
+                &core.settings.get(),
+                &message,
+                Effort::Short,
+                Some(ticket),
+            )
             .unwrap();
     }
 
@@ -317,7 +328,13 @@ mod tests {
             queue_id: Some(QueueId::new(99)),
             ..message(b"bad")
         };
-        let refusal = sends.stage(&core.term(), &core.settings.get(), &misdirected, Some(2));
+        let refusal = sends.stage(
+            &core.term(),
+            &core.settings.get(),
+            &misdirected,
+            Effort::Short,
+            Some(2),
+        );
         assert!(matches!(refusal, Err(SendError::NoSuchQueue(_))));
         stage(&core, &mut sends, 3, message(b"second"));
         assert_eq!(store_and_poll(&core, &mut sends).confirmed(), [1, 3]);
@@ -373,5 +390,29 @@ mod tests {
         let outcomes = store_and_poll(&core, &mut sends);
         assert!(matches!(outcomes.not_stored[..], [AppendError::Deposed]));
         assert!(core.store.log().is_empty());
+    }
+
+    #[test]
+    fn a_short_body_that_inflates_far_is_not_inflated_on_an_async_worker() {
+        let core = TestCore::master("");
+        let body = retrorocket_message::compression::compress(&vec![0; 1 << 20]);
+        let compressed = NewMessage {
+            sys_flag: retrorocket_message::flags::RecordFlags::COMPRESSED,
+            ..message(&body)
+        };
+        let stage = |effort| {
+            core.sends().stage(
+                &core.term(),
+                &core.settings.get(),
+                &compressed,
+                effort,
+                Some(1),
+            )
+        };
+        assert!(matches!(
+            stage(Effort::Short),
+            Err(SendError::NeedsTurn(crate::produce::LongWork::Inflating))
+        ));
+        stage(Effort::Long).unwrap();
     }
 }

@@ -2,12 +2,12 @@
 
 use std::net::IpAddr;
 use std::path::PathBuf;
-use std::sync::LazyLock;
 use std::time::Duration;
 
 use retrorocket_message::flags::Permission;
 use retrorocket_service::access::{AllowList, AllowLists};
-use retrorocket_service::host::{guess_local_address, memory_bytes};
+use retrorocket_service::host::guess_local_address;
+use retrorocket_service::resources::memory_bytes;
 use retrorocket_service::settings;
 use retrorocket_service::settings::{
     Bounded, Host, LogFormat, LogLevel, NameServers, default_log_directory, in_home, java_property,
@@ -107,7 +107,8 @@ settings! {
         "maxTransferBytesOnMessageInDisk" [IMPORTANT LIVE SHARED] old_pull_bytes: u32 = "65536";
         /// Messages in a reply of old messages.
         "maxTransferCountOnMessageInDisk" [IMPORTANT LIVE SHARED] old_pull_messages: u32 = "8";
-        /// A message is old when it lies this percentage of the host's memory behind the log's end.
+        /// A message is old when it lies this percentage of the memory behind the log's end. In a
+        /// container, that is the container's memory.
         "accessMessageInMemoryMaxRatio" [IMPORTANT LIVE] old_after_percent: u32 = "40";
         /// While messages arrive, reading backlogs from disk may take this percentage of the cores'
         /// time. Four times the bytes that arrive are read on top of that.
@@ -285,8 +286,7 @@ impl BrokerSettings {
     /// A message is old when it lies this far behind the log's end.
     #[inline]
     pub(crate) fn old_after_bytes(&self) -> u64 {
-        static MEMORY_BYTES: LazyLock<u64> = LazyLock::new(memory_bytes);
-        (*MEMORY_BYTES / 100).saturating_mul(self.old_after_percent.into())
+        (memory_bytes() / 100).saturating_mul(self.old_after_percent.into())
     }
 
     pub fn allow_lists(&self) -> AllowLists {

@@ -95,7 +95,7 @@ impl LiveSettings {
         let Changed { settings, changes } = self.changed_by(text)?;
         self.edit_file(&changes).map_err(UpdateError::Unsaved)?;
         for (key, value) in &changes {
-            tracing::info!(key, value, "a setting was changed");
+            retrorocket_service::info_throttled!(key, value, "a setting was changed");
         }
         self.replace(settings, &mut version);
         Ok(changes)

@@ -36,7 +36,7 @@ impl Deletions {
     pub(crate) fn delete(&self, epoch: Epoch, topic: &str) -> io::Result<()> {
         let result = self.store.delete_topic(epoch, topic);
         // The tombstone may have been saved even if a later step failed.
-        self.mirror_store();
+        self.mirror_topic(topic);
         result
     }
 
@@ -49,13 +49,24 @@ impl Deletions {
         for (topic, tombstone) in tombstones {
             if self.store.copy_tombstone(topic, tombstone)? {
                 (self.forget_elsewhere)(topic);
+                self.mirror_topic(topic);
                 deleted.push(topic);
             }
         }
-        if !deleted.is_empty() {
+        Ok(deleted)
+    }
+
+    fn mirror_topic(&self, topic: &str) {
+        let tombstones = self.store.tombstones();
+        let mut tracked = self.tracked.lock();
+        if let Some(tombstone) = tombstones.get(topic) {
+            tracked.insert(TopicName::existing(topic), tombstone);
+        }
+        let have_some_expired = tracked.len() != tombstones.count();
+        drop(tracked);
+        if have_some_expired {
             self.mirror_store();
         }
-        Ok(deleted)
     }
 
     fn mirror_store(&self) {

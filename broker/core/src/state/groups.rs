@@ -18,6 +18,7 @@ impl CatalogEntry for GroupConfig {
     type JavaTable = GroupTable;
     const FILE_STEM: &str = "subscriptionGroup";
     const JSON_BYTES: usize = 195;
+    const CAPACITY: &str = "33,000 groups";
 
     fn existing_name(name: &str) -> GroupName {
         GroupName::existing(name)

@@ -9,14 +9,25 @@ use std::time::{Duration, Instant};
 use parking_lot::Mutex;
 use retrorocket_message::{MessageQueue, UnixMillis};
 use retrorocket_service::clock::Clock;
+use retrorocket_service::warn_throttled;
 use serde::{Deserialize, Serialize};
 
 use crate::table::{Cursor, Page, PageLimits, Promotion, Table, Timing, Tracked};
 
 const LEASE: Duration = Duration::from_secs(60);
 const MAX_LOCKS: usize = 500_000;
+/// Expiry looks at this many leases at a time, so that locking can go on in between.
+const EXPIRY_LEASES: usize = 4096;
 /// This bounds the names of one lock together.
 const MAX_NAMES_BYTES: usize = 1024;
+
+#[derive(Debug, thiserror::Error)]
+pub enum LockError {
+    #[error("the broker holds {MAX_LOCKS} queue locks, which is the limit")]
+    Full,
+    #[error("the names of a lock may take {MAX_NAMES_BYTES} bytes together")]
+    LongNames,
+}
 
 #[derive(PartialEq, Eq, Hash, Serialize, Deserialize)]
 struct Key {
@@ -60,9 +71,13 @@ impl State {
     }
 
     /// Returns whether `client_id` now owns the lock.
-    fn acquire(&mut self, key: Key, client_id: &str, now: Instant) -> bool {
+    fn acquire(&mut self, key: Key, client_id: &str, now: Instant) -> Result<bool, LockError> {
+        let names = [&key.group, &key.queue.topic, &key.queue.broker_name];
+        if client_id.len() + names.map(String::len).iter().sum::<usize>() > MAX_NAMES_BYTES {
+            return Err(LockError::LongNames);
+        }
         if self.refuses_until.is_some_and(|until| now <= until) {
-            return false;
+            return Ok(false);
         }
         let ends = Some(now + LEASE);
         if let Some(lease) = self
@@ -75,11 +90,12 @@ impl State {
                 // The former master may have told only this replica of the lock.
                 self.leases.change(&key);
             }
-            return true;
+            return Ok(true);
         }
         let is_free = match self.leases.get(&key) {
             Some(lease) => self.has_ended(lease, now),
-            None => self.leases.len() < MAX_LOCKS,
+            None if self.leases.len() >= MAX_LOCKS => return Err(LockError::Full),
+            None => true,
         };
         if is_free {
             self.leases.insert(
@@ -90,7 +106,7 @@ impl State {
                 },
             );
         }
-        is_free
+        Ok(is_free)
     }
 }
 
@@ -141,33 +157,35 @@ impl Locks {
         saved
     }
 
-    /// Takes or renews locks, and returns the queues that the client now owns.
+    /// Takes or renews locks, and returns the queues that the client now owns. A limit fails the
+    /// request only if the client gets nothing, since it would give up its renewed locks too.
     pub fn lock(
         &self,
         group: &str,
         client_id: &str,
         queues: BTreeSet<MessageQueue>,
-    ) -> BTreeSet<MessageQueue> {
+    ) -> Result<BTreeSet<MessageQueue>, LockError> {
         let now = self.clock.now();
-        let mut state = self.state.lock();
         let mut owned = BTreeSet::new();
+        let mut refusal = None;
         for queue in queues {
-            let names_bytes =
-                group.len() + client_id.len() + queue.topic.len() + queue.broker_name.len();
-            if names_bytes <= MAX_NAMES_BYTES
-                && state.acquire(
-                    Key {
-                        group: group.into(),
-                        queue: queue.clone(),
-                    },
-                    client_id,
-                    now,
-                )
-            {
-                owned.insert(queue);
+            let key = Key {
+                group: group.into(),
+                queue: queue.clone(),
+            };
+            match self.state.lock().acquire(key, client_id, now) {
+                Ok(true) => _ = owned.insert(queue),
+                Ok(false) => {}
+                Err(error) => refusal = Some(error),
             }
         }
-        owned
+        if let Some(error) = refusal {
+            warn_throttled!(%error, "refused a queue lock");
+            if owned.is_empty() {
+                return Err(error);
+            }
+        }
+        Ok(owned)
     }
 
     pub fn unlock(&self, group: &str, client_id: &str, queues: BTreeSet<MessageQueue>) {
@@ -197,14 +215,18 @@ impl Locks {
     /// Frees the memory of leases that have ended.
     pub(crate) fn expire(&self) {
         let now = self.clock.now();
-        let mut state = self.state.lock();
-        let ended = state
-            .leases
-            .iter()
-            .filter(|(_, lease)| state.has_ended(lease, now));
-        let keys: Vec<Arc<Key>> = ended.map(|(key, _)| key.clone()).collect();
-        for key in keys {
-            state.leases.remove(&key);
+        let mut left = usize::MAX;
+        while left > 0 {
+            let mut state = self.state.lock();
+            let mut ended = Vec::new();
+            left = state.leases.visit_some(left, EXPIRY_LEASES, |key, lease| {
+                if state.has_ended(lease, now) {
+                    ended.push(key.clone());
+                }
+            });
+            for key in ended {
+                state.leases.remove(&key);
+            }
         }
     }
 }
@@ -262,6 +284,7 @@ mod tests {
     fn gets_lock(locks: &Locks, client_id: &str) -> bool {
         !locks
             .lock(GROUP, client_id, [MessageQueue::default()].into())
+            .unwrap()
             .is_empty()
     }
 

@@ -10,7 +10,7 @@ use parking_lot::Mutex;
 use retrorocket_message::consumer::{Connection, ConsumerData, MessageModel, Subscription};
 use retrorocket_message::tags::TagFilter;
 use retrorocket_service::clock::Clock;
-use retrorocket_service::warn_throttled;
+use retrorocket_service::resources::{memory_bytes, shrink_if_sparse};
 
 use crate::link::{ClientLink, ConnectionId};
 
@@ -18,13 +18,31 @@ use crate::link::{ClientLink, ConnectionId};
 const LEASE: Duration = Duration::from_secs(120);
 /// About how much memory the memberships of one connection may take.
 const MAX_CONNECTION_BYTES: usize = 8 << 20;
-const MAX_TOTAL_BYTES: usize = 512 << 20;
+/// All memberships may take this much, or an eighth of the memory if that is less.
+const MAX_TOTAL_BYTES: u64 = 512 << 20;
 /// About what a membership or a subscription takes beside its names.
 const ENTRY_BYTES: usize = 400;
 
+fn max_total_bytes() -> usize {
+    MAX_TOTAL_BYTES.min(memory_bytes() / 8) as usize
+}
+
 #[derive(Debug, thiserror::Error)]
-#[error("too many groups and subscriptions on this connection, or on the broker")]
+#[error(
+    "too many groups and subscriptions; they may take {MAX_CONNECTION_BYTES} bytes of memory for a \
+     connection and {} in all",
+    max_total_bytes()
+)]
 pub struct TooManyMemberships;
+
+/// What a heartbeat has changed in its group.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum GroupChange {
+    /// A member asks for other tags, which may be a mistake that is worth a warning.
+    Expressions,
+    /// The group has to share out its queues again.
+    MembersOrTopics,
+}
 
 #[derive(Clone)]
 pub struct Member {
@@ -247,7 +265,7 @@ impl State {
         let connection_bytes = connection.bytes + new_bytes - old_bytes;
         let total_bytes = self.bytes + new_bytes - old_bytes;
         if new_bytes > old_bytes
-            && (connection_bytes > MAX_CONNECTION_BYTES || total_bytes > MAX_TOTAL_BYTES)
+            && (connection_bytes > MAX_CONNECTION_BYTES || total_bytes > max_total_bytes())
         {
             return Err(TooManyMemberships);
         }
@@ -264,6 +282,7 @@ impl State {
         let membership = group.memberships.remove(&id)?;
         if group.memberships.is_empty() {
             groups.remove(name);
+            shrink_if_sparse(groups);
         }
         let bytes = membership.bytes(name);
         self.bytes -= bytes;
@@ -294,12 +313,12 @@ impl Members {
         }
     }
 
-    /// Adds or renews a consumer. Returns whether the group has to share out its queues again.
+    /// Adds or renews a consumer.
     pub(crate) fn join_consumers(
         &self,
         member: Member,
         mut data: ConsumerData,
-    ) -> Result<bool, TooManyMemberships> {
+    ) -> Result<Option<GroupChange>, TooManyMemberships> {
         let name = data.group_name.clone();
         let subscriptions = std::mem::take(&mut data.subscription_data_set);
         let asked_for = |given: &Subscription| Asked {
@@ -321,12 +340,12 @@ impl Members {
             .or_default();
         group.data = data;
         let have_topics_changed = group.subscribe(subscriptions);
-        if replaced.as_ref().is_none_or(|old| old.asked != asked) {
-            for finding in group.findings(&name) {
-                warn_throttled!(group = name, "{finding}");
+        Ok(match replaced {
+            Some(old) if !have_topics_changed => {
+                (old.asked != asked).then_some(GroupChange::Expressions)
             }
-        }
-        Ok(have_topics_changed || replaced.is_none())
+            _ => Some(GroupChange::MembersOrTopics),
+        })
     }
 
     pub(crate) fn join_producers(
@@ -357,6 +376,7 @@ impl Members {
     pub(crate) fn disconnect(&self, id: ConnectionId) -> Vec<Departure> {
         let mut state = self.state.lock();
         let connection = state.connections.remove(&id).unwrap_or_default();
+        shrink_if_sparse(&mut state.connections);
         let mut departures = Vec::new();
         for (kind, group) in connection.groups {
             if let Some(member) = state.leave(kind, &group, id)
@@ -454,9 +474,19 @@ impl Members {
 
     /// Any connection that may know about the group's transactions.
     pub(crate) fn any_producer(&self, group: &str) -> Option<Member> {
-        let mut candidates = self.members_of(Kind::Producer, group);
-        candidates.extend(self.members_of(Kind::Preparer, group));
-        fastrand::choice(candidates)
+        let state = self.state.lock();
+        let groups = [Kind::Producer, Kind::Preparer].map(|kind| state.groups(kind).get(group));
+        let memberships =
+            &fastrand::choice(groups.into_iter().flatten().collect::<Vec<_>>())?.memberships;
+        let membership = memberships
+            .values()
+            .nth(fastrand::usize(..memberships.len()))?;
+        Some(membership.member.clone())
+    }
+
+    pub(crate) fn findings_of(&self, name: &str) -> Vec<String> {
+        self.with_group(name, |group| group.findings(name))
+            .unwrap_or_default()
     }
 
     /// What is wrong with any consumer group, a sentence each.

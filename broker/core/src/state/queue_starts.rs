@@ -95,9 +95,9 @@ impl QueueStarts {
             return;
         }
         blocking(|| {
-            for queue in self.store.queues().all() {
-                state.raise((queue.topic.clone(), queue.id), queue.range().start);
-            }
+            self.store.queues().visit_starts(|topic, id, start| {
+                state.raise((topic.clone(), id), start);
+            });
         });
         state.surveyed_at = log_start;
     }

@@ -26,6 +26,7 @@ impl CatalogEntry for TopicConfig {
     type JavaTable = TopicTable;
     const FILE_STEM: &str = "topics";
     const JSON_BYTES: usize = 135;
+    const CAPACITY: &str = "46,000 topics";
 
     fn existing_name(name: &str) -> TopicName {
         TopicName::existing(name)
@@ -253,7 +254,7 @@ impl Topics {
             TopicName::new(name)?;
         }
         if self.catalog.change(name, |known| Some(edit(known)))? {
-            tracing::info!(topic = name, "a topic was created or changed");
+            retrorocket_service::info_throttled!(topic = name, "a topic was created or changed");
         }
         self.events.topic_changed(name);
         self.get(name)

@@ -7,6 +7,8 @@ use parking_lot::Mutex;
 use retrorocket_message::UnixMillis;
 use retrorocket_service::clock::Clock;
 use retrorocket_service::metrics::Histogram;
+use retrorocket_service::relation::Relation;
+use retrorocket_service::resources::shrink_if_sparse;
 
 use super::meter::{Counts, Meter, Rate, Window};
 
@@ -56,6 +58,8 @@ struct State {
     /// In the order of [`Event`].
     events: [EventMeters; 4],
     meter_count: usize,
+    /// The topics in which each group has a meter.
+    topics_by_group: Relation<String, String>,
     latencies: Latencies,
     today: jiff::civil::Date,
     this_morning: Totals,
@@ -86,6 +90,7 @@ impl State {
                 .or_default()
                 .insert(group.into(), meter);
             self.meter_count += 1;
+            self.topics_by_group.insert(&group.into(), &topic.into());
         }
     }
 
@@ -114,6 +119,7 @@ impl Stats {
         let state = State {
             events: std::array::from_fn(meters),
             meter_count: 0,
+            topics_by_group: Relation::default(),
             latencies: Latencies::default(),
             today: clock.local_time().date(),
             this_morning: Totals::default(),
@@ -241,32 +247,31 @@ impl Stats {
     }
 
     pub(crate) fn forget_topic(&self, topic: &str) {
-        let State {
-            events,
-            meter_count,
-            ..
-        } = &mut *self.state.lock();
-        for meters in events {
-            *meter_count -= meters
-                .by_topic
-                .remove(topic)
-                .map_or(0, |groups| groups.len());
+        let state = &mut *self.state.lock();
+        for meters in &mut state.events {
+            for group in meters.by_topic.remove(topic).unwrap_or_default().keys() {
+                state.meter_count -= 1;
+                state.topics_by_group.remove(group, topic);
+            }
+            shrink_if_sparse(&mut meters.by_topic);
         }
     }
 
     pub(crate) fn forget_group(&self, group: &str) {
-        let State {
-            events,
-            meter_count,
-            ..
-        } = &mut *self.state.lock();
-        for event in [Event::Get, Event::SendBack] {
-            events[event as usize].by_topic.retain(|_, groups| {
-                if groups.remove(group).is_some() {
-                    *meter_count -= 1;
+        // The meters of sends are kept under the empty name.
+        if group.is_empty() {
+            return;
+        }
+        let state = &mut *self.state.lock();
+        for topic in state.topics_by_group.take(group) {
+            for meters in &mut state.events {
+                if let Some(groups) = meters.by_topic.get_mut(&topic)
+                    && groups.remove(group).is_some()
+                {
+                    state.meter_count -= 1;
+                    shrink_if_sparse(groups);
                 }
-                !groups.is_empty()
-            });
+            }
         }
     }
 }

@@ -42,6 +42,8 @@ pub(crate) trait CatalogEntry:
     const FILE_STEM: &str;
     /// An entry's JSON is about this long, plus its name twice.
     const JSON_BYTES: usize;
+    /// How many entries fit if their names have twelve bytes, in an operator's words.
+    const CAPACITY: &str;
 
     fn existing_name(name: &str) -> Self::Name;
     fn to_java_table(version: DataVersion, entries: BTreeMap<String, Self>) -> Self::JavaTable;
@@ -56,8 +58,12 @@ pub(crate) trait CatalogEntry:
 /// Why a topic or a group was not changed.
 #[derive(Debug, thiserror::Error)]
 pub enum CatalogError {
-    #[error("{0}.json would exceed {MAX_TABLE_BYTES} bytes or {MAX_QUEUES} queues")]
+    #[error(
+        "the limit is about {0}, or fewer with long names, since a Java 3.2.6 peer can read no larger table"
+    )]
     Full(&'static str),
+    #[error("the limit is {MAX_QUEUES} queues in all topics together")]
+    TooManyQueues,
     #[error("the change could not be saved: {0}")]
     Unsaved(io::Error),
 }
@@ -227,10 +233,11 @@ impl<T: CatalogEntry> Catalog<T> {
             }
             // A table that Java made larger than our limits may still shrink.
             let size = state.size_with(name, entry.as_ref());
-            if size.queues > MAX_QUEUES.max(state.size.queues)
-                || size.bytes > MAX_TABLE_BYTES.max(state.size.bytes)
-            {
-                return Err(CatalogError::Full(T::FILE_STEM));
+            if size.queues > MAX_QUEUES.max(state.size.queues) {
+                return Err(CatalogError::TooManyQueues);
+            }
+            if size.bytes > MAX_TABLE_BYTES.max(state.size.bytes) {
+                return Err(CatalogError::Full(T::CAPACITY));
             }
             drop(state);
             self.commit(&mut journal, vec![(name.into(), entry)])

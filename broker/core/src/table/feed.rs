@@ -238,7 +238,7 @@ mod tests {
         let queues: BTreeSet<_> = (0..20_000)
             .map(|id| MessageQueue::new(TOPIC, "broker-a", id))
             .collect();
-        core.state.locks.lock(GROUP, "owner", queues);
+        core.state.locks.lock(GROUP, "owner", queues).unwrap();
     }
 
     #[test]

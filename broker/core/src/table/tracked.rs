@@ -127,6 +127,9 @@ impl<K: Clone + Eq + Hash, V> Tracked<K, V> {
     pub(crate) fn remove<Q: Equivalent<K> + Hash + ?Sized>(&mut self, key: &Q) -> Option<V> {
         let (key, slot) = self.entries.swap_remove_entry(key)?;
         self.list_change(key, Some(slot.version));
+        if self.entries.len() * 4 < self.entries.capacity() {
+            self.entries.shrink_to(self.entries.len() * 2);
+        }
         Some(slot.value)
     }
 

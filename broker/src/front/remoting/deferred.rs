@@ -5,8 +5,9 @@ use std::task::{Context, Poll};
 
 use futures_util::future::BoxFuture;
 use retrorocket_core::role::{Admission, Durability, Wait, Written};
-use retrorocket_remoting::frame::ReplyTo;
+use retrorocket_remoting::frame::Frame;
 use retrorocket_remoting::net::{Peer, Replies};
+use retrorocket_service::budget::Reservation;
 use retrorocket_service::tasks::on_thread;
 use tokio::task::JoinSet;
 use tokio_util::task::TaskTracker;
@@ -15,9 +16,11 @@ use tracing::{Instrument, Span};
 use super::call::Call;
 use super::refused::Refused;
 use super::row::{Answer, BlockingJob};
+use super::turns::Grant;
 
-/// With this many requests unanswered, no more are read from the connection.
+/// With this many requests or bytes of requests unanswered, no more are read from the connection.
 const MAX_DEFERRED: usize = 16;
+const MAX_DEFERRED_BYTES: usize = 8 << 10;
 
 /// A request whose handler has run, or is ready to.
 pub(super) enum Started {
@@ -27,10 +30,23 @@ pub(super) enum Started {
     Awaited(BoxFuture<'static, Answer>),
 }
 
+/// What a request holds until it is answered.
+pub(super) struct Holds {
+    pub(super) admission: Option<Admission>,
+    pub(super) grant: Grant,
+}
+
+struct Finished {
+    frame: Vec<u8>,
+    reservation: Option<Reservation>,
+    request_bytes: usize,
+}
+
 pub(super) struct Deferred {
     peer: Peer,
-    /// Each task gives the frame that answers its request.
-    tasks: JoinSet<Vec<u8>>,
+    tasks: JoinSet<Finished>,
+    /// How long the requests of those tasks were, together.
+    request_bytes: usize,
     /// The handlers of all connections. A stop waits for them.
     handlers: TaskTracker,
 }
@@ -40,6 +56,7 @@ impl Deferred {
         Self {
             peer,
             tasks: JoinSet::new(),
+            request_bytes: 0,
             handlers,
         }
     }
@@ -49,11 +66,12 @@ impl Deferred {
         &mut self,
         started: Started,
         call: Arc<Call>,
-        admission: Option<Admission>,
+        holds: Holds,
         written: Option<Written>,
-        reply_to: ReplyTo,
+        request: &Frame<'_>,
         out: &mut Replies,
     ) {
+        let reply_to = request.reply_to();
         // Nobody would hear the outcome of a one-way request's wait.
         let written = written.filter(|_| !reply_to.is_one_way());
         let mut wait = None;
@@ -63,10 +81,17 @@ impl Deferred {
                 return out.extend_from_slice(frame);
             }
         }
-
+        let request_bytes = request.bytes.len();
+        self.request_bytes += request_bytes;
         let running = self.handlers.token();
+        let Holds {
+            admission,
+            mut grant,
+        } = holds;
         let finish = async move {
             let answer = run(started, &call).await;
+            let mut reservation = grant.reply.take();
+            drop(grant);
             drop(running);
             let confirmed = match answer {
                 Ok(frame) => confirm(&call, wait.or_else(|| begin_wait(&call, written)))
@@ -75,32 +100,50 @@ impl Deferred {
                 refused => refused,
             };
             drop(admission);
-            confirmed.unwrap_or_else(|Refused(refusal)| {
+            let frame = confirmed.unwrap_or_else(|Refused(refusal)| {
                 let mut frame = Vec::new();
                 reply_to.refuse(&mut frame, &refusal);
                 frame
-            })
+            });
+            if let Some(reservation) = &mut reservation {
+                reservation.resize(frame.len());
+            }
+            Finished {
+                frame,
+                reservation,
+                request_bytes,
+            }
         };
         self.tasks.spawn(finish.in_current_span());
     }
 
+    /// A reply is taken even if the peer has a backlog, since only the connection can tell that
+    /// the peer sits on reserved memory.
     #[inline]
     pub(super) fn poll(&mut self, cx: &mut Context<'_>, out: &mut Replies) {
         while !self.tasks.is_empty()
-            && out.has_room()
             && let Poll::Ready(Some(joined)) = self.tasks.poll_join_next(cx)
         {
-            match joined {
-                Ok(frame) => out.extend_from_slice(&frame),
+            let Ok(finished) = joined else {
                 // The handler has panicked, which ends only this connection.
-                Err(_) => self.peer.close(),
+                return self.peer.close();
+            };
+            self.request_bytes -= finished.request_bytes;
+            if let Some(reservation) = finished.reservation {
+                out.keep(reservation);
             }
+            out.extend_from_slice(&finished.frame);
         }
     }
 
     #[inline]
+    pub(super) fn kept_bytes(&self) -> usize {
+        self.request_bytes
+    }
+
+    #[inline]
     pub(super) fn is_saturated(&self) -> bool {
-        self.tasks.len() >= MAX_DEFERRED
+        self.tasks.len() >= MAX_DEFERRED || self.request_bytes >= MAX_DEFERRED_BYTES
     }
 }
 

@@ -13,6 +13,7 @@ mod routes;
 mod row;
 mod server;
 mod session;
+mod turns;
 
 pub(crate) use link::peer_of;
 pub(crate) use server::RemotingFront;

@@ -55,7 +55,7 @@ impl From<io::Error> for Refused {
 impl From<CatalogError> for Refused {
     fn from(error: CatalogError) -> Self {
         match error {
-            CatalogError::Full(_) => Self::system(error),
+            CatalogError::Full(_) | CatalogError::TooManyQueues => Self::system(error),
             CatalogError::Unsaved(_) => Self::new(code::SERVICE_NOT_AVAILABLE, error),
         }
     }

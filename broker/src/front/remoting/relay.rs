@@ -12,8 +12,9 @@ use std::time::Duration;
 
 use futures_util::future::BoxFuture;
 use retrorocket_core::role::{CurrentRole, Routing};
-use retrorocket_remoting::frame::{self, Frame};
+use retrorocket_remoting::frame::{self, Frame, Front};
 use retrorocket_remoting::net::{Network, Replies, Socket};
+use retrorocket_service::budget::{Reservation, Turn};
 use retrorocket_service::wake::{Alarm, Watch};
 use tokio::io::AsyncWrite;
 use tokio_util::io::poll_read_buf;
@@ -40,12 +41,21 @@ impl Relay {
     }
 
     #[inline]
+    pub(super) fn kept_bytes(&self) -> usize {
+        let upstream = self.upstream.as_ref();
+        self.waiting.len() + upstream.map_or(0, |upstream| upstream.unsent.len())
+    }
+
+    #[inline]
     pub(super) fn is_saturated(&self) -> bool {
-        let unsent = self
-            .upstream
-            .as_ref()
-            .map_or(0, |upstream| upstream.unsent.len());
-        self.waiting.len() + unsent >= MAX_WAITING_BYTES
+        self.kept_bytes() >= MAX_WAITING_BYTES
+    }
+
+    pub(super) fn shrink(&mut self) {
+        self.waiting.shrink_to_fit();
+        if let Some(upstream) = &mut self.upstream {
+            upstream.unsent.shrink_to_fit();
+        }
     }
 
     pub(super) fn divert(&mut self, frame: &Frame<'_>) {
@@ -113,6 +123,9 @@ struct Upstream {
     unsent: Vec<u8>,
     /// What has been read, and is not yet a whole frame.
     received: Vec<u8>,
+    /// The memory of that frame, if it is a long one.
+    reservation: Option<Reservation>,
+    turn: Turn<Reservation>,
 }
 
 impl Upstream {
@@ -126,6 +139,8 @@ impl Upstream {
             link: Link::Connecting(Box::pin(connect)),
             unsent: Vec::new(),
             received: Vec::new(),
+            reservation: None,
+            turn: Turn::default(),
         }
     }
 
@@ -144,7 +159,19 @@ impl Upstream {
         {
             self.unsent.drain(..count);
         }
-        while out.has_room() {
+        // A frame whose memory is reserved is finished even if the client has a backlog.
+        while out.has_room() || self.turn.is_waiting() || self.reservation.is_some() {
+            if let Ok(Front::Partial { needed }) = frame::front(&self.received)
+                && needed > READ_BYTES
+                && self.reservation.is_none()
+            {
+                if !self.turn.is_waiting() {
+                    self.turn.begin(out.reserve(needed));
+                }
+                self.reservation = ready!(self.turn.poll(cx));
+                self.received
+                    .reserve_exact(needed + READ_BYTES - self.received.len());
+            }
             self.received.reserve(READ_BYTES);
             if ready!(poll_read_buf(
                 Pin::new(&mut *socket),
@@ -159,7 +186,12 @@ impl Upstream {
             while let Some(whole) = frame::take_frame(&mut rest).map_err(io::Error::other)? {
                 out.extend_from_slice(whole);
             }
-            self.received.drain(..self.received.len() - rest.len());
+            let passed = self.received.len() - rest.len();
+            self.received.drain(..passed);
+            if let Some(reservation) = self.reservation.take_if(|_| passed > 0) {
+                out.keep(reservation);
+                self.received.shrink_to(READ_BYTES);
+            }
         }
         Poll::Pending
     }

@@ -17,7 +17,8 @@ use super::handlers::{
 };
 use super::refused::Refused;
 use super::row::ServedBy::{Any, Leader, LeaderFirst, TableOwner};
-use super::row::{Row, awaited, batched, blocking, held, inline};
+use super::row::{Row, awaited, batched, blocking, bulky, held, inline};
+use super::turns::Bulk::{Listing, Messages, Table};
 
 /// Requests that run off their connection's task are kept meanwhile, so most must be this short.
 const SHORT: usize = 64 << 10;
@@ -47,15 +48,15 @@ fn rows() -> Vec<Row> {
         Row::new::<GetMaxOffset>            (Subscribe,  Any,         SHORT,  inline(lookup::max_offset)),
         Row::new::<GetEarliestTime>         (Subscribe,  Any,         SHORT,  blocking(lookup::earliest_time)),
         Row::new::<SearchOffset>            (Subscribe,  Any,         SHORT,  blocking(lookup::search_offset)),
-        Row::new::<ViewMessage>             (Subscribe,  Any,         SHORT,  blocking(lookup::view_message)),
-        Row::new::<FindByKey>               (Subscribe,  Any,         SHORT,  blocking(lookup::find_by_key)),
+        Row::new::<ViewMessage>             (Subscribe,  Any,         SHORT,  bulky(Messages, lookup::view_message)),
+        Row::new::<FindByKey>               (Subscribe,  Any,         SHORT,  bulky(Messages, lookup::find_by_key)),
 
-        Row::new::<GetTableChanges>         (Inspect,    Any,         SHORT,  blocking(tables::changes)),
-        Row::new::<GetTopics>               (Inspect,    Any,         SHORT,  blocking(tables::topics)),
-        Row::new::<GetGroups>               (Inspect,    Any,         SHORT,  blocking(tables::groups)),
-        Row::new::<GetAllOffsets>           (Inspect,    Any,         SHORT,  blocking(tables::offsets)),
+        Row::new::<GetTableChanges>         (Inspect,    Any,         SHORT,  bulky(Table, tables::changes)),
+        Row::new::<GetTopics>               (Inspect,    Any,         SHORT,  bulky(Table, tables::topics)),
+        Row::new::<GetGroups>               (Inspect,    Any,         SHORT,  bulky(Table, tables::groups)),
+        Row::new::<GetAllOffsets>           (Inspect,    Any,         SHORT,  bulky(Table, tables::offsets)),
         Row::new::<GetDelayOffsets>         (Inspect,    Any,         SHORT,  blocking(tables::delay_offsets)),
-        Row::new::<GetTombstones>           (Inspect,    Any,         SHORT,  blocking(tables::tombstones)),
+        Row::new::<GetTombstones>           (Inspect,    Any,         SHORT,  bulky(Table, tables::tombstones)),
         Row::new::<GetRuntimeInfo>          (Inspect,    Any,         SHORT,  blocking(status::runtime_info)),
 
         Row::new::<PutTopic>                (Administer, TableOwner,  SHORT,  blocking(topics::put)),
@@ -67,23 +68,23 @@ fn rows() -> Vec<Row> {
         Row::new::<PutGroup>                (Administer, TableOwner,  SHORT,  blocking(groups::put)),
         Row::new::<DeleteGroup>             (Administer, TableOwner,  SHORT,  blocking(groups::delete)),
 
-        Row::new::<GetTopicStats>           (Administer, Any,         SHORT,  blocking(progress::of_topic)),
-        Row::new::<GetGroupProgress>        (Administer, Any,         SHORT,  blocking(progress::of_group)),
-        Row::new::<GetBrokerProgress>       (Administer, Any,         SHORT,  blocking(progress::of_broker)),
-        Row::new::<GetTimeSpans>            (Administer, Any,         SHORT,  blocking(progress::time_spans)),
-        Row::new::<ListTopicGroups>         (Administer, Any,         SHORT,  blocking(progress::topic_groups)),
+        Row::new::<GetTopicStats>           (Administer, Any,         SHORT,  bulky(Listing, progress::of_topic)),
+        Row::new::<GetGroupProgress>        (Administer, Any,         SHORT,  bulky(Listing, progress::of_group)),
+        Row::new::<GetBrokerProgress>       (Administer, Any,         SHORT,  bulky(Listing, progress::of_broker)),
+        Row::new::<GetTimeSpans>            (Administer, Any,         SHORT,  bulky(Listing, progress::time_spans)),
+        Row::new::<ListTopicGroups>         (Administer, Any,         SHORT,  bulky(Listing, progress::topic_groups)),
         Row::new::<GetCorrectionOffsets>    (Administer, Any,         SHORT,  blocking(offsets::lowest_needed)),
         Row::new::<CloneOffsets>            (Administer, TableOwner,  SHORT,  blocking(offsets::clone)),
 
-        Row::new::<GetProducerConnections>  (Administer, Any,         SHORT,  blocking(clients::producers)),
-        Row::new::<GetConsumerConnections>  (Administer, Any,         SHORT,  blocking(clients::consumers)),
+        Row::new::<GetProducerConnections>  (Administer, Any,         SHORT,  bulky(Listing, clients::producers)),
+        Row::new::<GetConsumerConnections>  (Administer, Any,         SHORT,  bulky(Listing, clients::consumers)),
         Row::new::<RegisterFilterServer>    (Administer, Any,         SHORT,  inline(clients::add_filter_server)),
         Row::new::<ResetOffsets>            (Administer, Any,         SHORT,  blocking(consumers::reset_offsets)),
         Row::new::<GetConsumerStatus>       (Administer, Any,         SHORT,  awaited(consumers::status)),
         Row::new::<GetRunningInfo>          (Administer, Any,         SHORT,  awaited(consumers::running_info)),
         Row::new::<ConsumeDirectly>         (Administer, Any,         SHORT,  awaited(consumers::consume_directly)),
 
-        Row::new::<ListOpenTransactions>    (Administer, Any,         SHORT,  blocking(transactions::list_open)),
+        Row::new::<ListOpenTransactions>    (Administer, Any,         SHORT,  bulky(Listing, transactions::list_open)),
         Row::new::<DecideTransaction>       (Administer, Leader { refusal: SYSTEM_ERROR }, SHORT, blocking(transactions::decide)),
         Row::new::<GetSettings>             (Administer, Any,         SHORT,  blocking(settings::get)),
         Row::new::<UpdateSettings>          (Administer, Any,         SHORT,  awaited(settings::update)),

@@ -13,6 +13,7 @@ use retrorocket_service::access::Needs;
 
 use super::call::Call;
 use super::refused::Refused;
+use super::turns::{Bulk, Work};
 
 pub(super) struct Row {
     pub(super) codes: &'static [i32],
@@ -86,6 +87,18 @@ impl Row {
         self.served_by != ServedBy::Any && self.needs != Needs::Administer
     }
 
+    /// What the request has to wait its turn for. An admin's request that only waits for a peer
+    /// takes no thread.
+    pub(super) fn work(&self) -> Option<Work> {
+        let is_admins = self.needs == Needs::Administer;
+        match self.runner {
+            Runner::Blocking(_, bulk) if is_admins => Some(Work::ForAdmin(bulk)),
+            Runner::Blocking(_, bulk) => Some(Work::ForClient(bulk)),
+            Runner::Awaited(_) if !is_admins => Some(Work::ForClient(None)),
+            _ => None,
+        }
+    }
+
     #[inline]
     pub(super) fn check_length(&self, frame: &Frame<'_>) -> Result<(), Refused> {
         let field_bytes = || {
@@ -119,7 +132,7 @@ pub(super) enum Runner {
     Send,
     Pull,
     Inline(Box<InlineRunner>),
-    Blocking(Box<BlockingRunner>),
+    Blocking(Box<BlockingRunner>, Option<Bulk>),
     Awaited(Box<AwaitedRunner>),
 }
 
@@ -163,6 +176,15 @@ pub(super) fn inline<R: OwnedRequest>(handler: Handler<R>) -> Runs<R> {
 
 /// The handler may wait for the disk, so it runs on a thread.
 pub(super) fn blocking<R: OwnedRequest>(handler: Handler<R>) -> Runs<R> {
+    on_thread(handler, None)
+}
+
+/// Like [`blocking`], for a reply that may take megabytes. Its memory is reserved first.
+pub(super) fn bulky<R: OwnedRequest>(bulk: Bulk, handler: Handler<R>) -> Runs<R> {
+    on_thread(handler, Some(bulk))
+}
+
+fn on_thread<R: OwnedRequest>(handler: Handler<R>, bulk: Option<Bulk>) -> Runs<R> {
     let start = move |frame: &Frame<'_>| -> Result<BlockingJob, Refusal> {
         let request = R::decode(frame)?;
         let reply_to = frame.reply_to();
@@ -170,7 +192,7 @@ pub(super) fn blocking<R: OwnedRequest>(handler: Handler<R>) -> Runs<R> {
             encode(reply_to, handler(call, request))
         }))
     };
-    Runs::new(Runner::Blocking(Box::new(start)))
+    Runs::new(Runner::Blocking(Box::new(start), bulk))
 }
 
 /// The handler waits for another peer, so it runs on a task of its own.

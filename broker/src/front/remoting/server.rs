@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use retrorocket_core::Core;
 use retrorocket_remoting::net::{Limits, Listener, Network, Server};
-use retrorocket_service::host::affordable_connections;
+use retrorocket_service::resources::{affordable_connections, memory_bytes};
 use retrorocket_service::tasks::Task;
 use tokio_util::task::TaskTracker;
 
@@ -30,6 +30,7 @@ impl RemotingFront {
         let server = Server::new(Limits {
             connections: settings.max_connections as usize,
             affordable_connections: affordable_connections(retrorocket_store::open_file_limit()),
+            memory_bytes: memory_bytes(),
             idle: Duration::from_secs(settings.idle_seconds.into()),
         });
         let deferred_work = TaskTracker::new();

@@ -6,17 +6,19 @@ use std::task::Context;
 
 use retrorocket_core::Core;
 use retrorocket_core::link::ClientLink;
+use retrorocket_core::produce::Effort;
 use retrorocket_core::role::{Admission, Role, Routing};
 use retrorocket_core::settings::BrokerSettings;
 use retrorocket_remoting::code;
 use retrorocket_remoting::frame::{self, Frame};
-use retrorocket_remoting::net::{Handler, Network, Peer, Replies};
+use retrorocket_remoting::net::{Handler, Network, Peer, PutOff, Replies};
 use retrorocket_service::access::{Access, Needs};
+use retrorocket_service::tasks::blocking;
 use retrorocket_service::warn_throttled;
 use tokio_util::task::TaskTracker;
 
 use super::call::Call;
-use super::deferred::{Deferred, Started};
+use super::deferred::{Deferred, Holds, Started};
 use super::handlers::pull::PullHandler;
 use super::handlers::send::SendHandler;
 use super::link::RemotingLink;
@@ -24,7 +26,11 @@ use super::refused::Refused;
 use super::relay::Relay;
 use super::routes;
 use super::row::{Row, Runner, ServedBy};
+use super::turns::{Grant, Slots, Turns, Work};
 use crate::replication::Replication;
+
+/// A longer request takes milliseconds to decode, so it leaves the async workers.
+const MAX_INLINE_BYTES: usize = 64 << 10;
 
 /// What all sessions share.
 pub(super) struct Shared {
@@ -32,6 +38,7 @@ pub(super) struct Shared {
     replication: Arc<Replication>,
     network: Network,
     deferred_work: TaskTracker,
+    slots: Arc<Slots>,
     credentials_warning: Once,
 }
 
@@ -47,6 +54,7 @@ impl Shared {
             replication,
             network,
             deferred_work,
+            slots: Slots::new().into(),
             credentials_warning: Once::new(),
         }
     }
@@ -82,6 +90,7 @@ pub(super) struct Session {
     pulls: PullHandler,
     deferred: Deferred,
     relay: Relay,
+    turns: Turns,
 }
 
 impl Session {
@@ -102,6 +111,7 @@ impl Session {
             pulls: PullHandler::new(core.consume.reader.clone(), &link),
             deferred: Deferred::new(peer.clone(), shared.deferred_work.clone()),
             relay: Relay::default(),
+            turns: Turns::new(shared.slots.clone()),
             shared: shared.clone(),
             link,
             access,
@@ -110,8 +120,29 @@ impl Session {
         })
     }
 
+    /// `grant` is what the request has been given since it was put off.
     #[inline]
-    fn serve(&mut self, frame: &Frame<'_>, out: &mut Replies) -> Result<(), Refused> {
+    fn handle(&mut self, frame: &Frame<'_>, grant: Option<Grant>, out: &mut Replies) {
+        let Err(Refused(refusal)) = self.serve(frame, grant, out) else {
+            return;
+        };
+        if frame.is_one_way() {
+            warn_throttled!(
+                request = frame.code,
+                cause = refusal.remark,
+                "refused a one-way request, whose sender hears nothing of that"
+            );
+        }
+        frame.reply_to().refuse(out, &refusal);
+    }
+
+    #[inline]
+    fn serve(
+        &mut self,
+        frame: &Frame<'_>,
+        mut grant: Option<Grant>,
+        out: &mut Replies,
+    ) -> Result<(), Refused> {
         let row = self.authorize(frame)?;
         row.check_length(frame)?;
         if row.follows_handover() && !self.admit() {
@@ -125,14 +156,38 @@ impl Session {
         if let Runner::Send = row.runner {
             row.served_by.check(&run.role)?;
             let term = run.role.term().expect("a follower has refused the send");
-            return self.sends.stage(term, &run.settings, frame, out);
+            if grant.is_none() {
+                let staged = self
+                    .sends
+                    .stage(term, &run.settings, frame, Effort::Short, out)?;
+                let Some(work) = staged else {
+                    return Ok(());
+                };
+                grant = self.turns.ask(Work::Send(work), out.budget());
+            }
+            let Some(_grant) = grant else {
+                return Ok(());
+            };
+            return blocking(|| {
+                self.sends
+                    .stage(term, &run.settings, frame, Effort::Long, out)?;
+                self.sends.store_run(&run.settings, out);
+                Ok(())
+            });
         }
         // Any other request sees the sends that came before it.
         self.sends.store_run(&run.settings, out);
         if let Runner::Pull = row.runner {
             return self.pulls.accept(&run.role, &run.settings, frame, out);
         }
-        self.call(row, frame, out)
+        let grant = grant.or_else(|| match row.work() {
+            Some(work) => self.turns.ask(work, out.budget()),
+            None => Some(Grant::default()),
+        });
+        match grant {
+            Some(grant) => self.call(row, frame, grant, out),
+            None => Ok(()),
+        }
     }
 
     #[inline]
@@ -171,7 +226,13 @@ impl Session {
     }
 
     /// Runs a request that is neither a send nor a pull.
-    fn call(&mut self, row: &Row, frame: &Frame<'_>, out: &mut Replies) -> Result<(), Refused> {
+    fn call(
+        &mut self,
+        row: &Row,
+        frame: &Frame<'_>,
+        grant: Grant,
+        out: &mut Replies,
+    ) -> Result<(), Refused> {
         let core = &self.shared.core;
         // The request may outlast the run, so it has an admission of its own.
         let admission = (row.served_by != ServedBy::Any).then(|| core.role.admit());
@@ -187,17 +248,20 @@ impl Session {
         });
         row.served_by.check(&call.role)?;
         let started = match &row.runner {
+            Runner::Inline(run) if frame.bytes.len() > MAX_INLINE_BYTES => {
+                Started::Done(blocking(|| run(&call, frame))?)
+            }
             Runner::Inline(run) => Started::Done(run(&call, frame)?),
-            Runner::Blocking(start) => Started::Blocking(start(frame)?),
+            Runner::Blocking(start, _) => Started::Blocking(start(frame)?),
             Runner::Awaited(start) => Started::Awaited(start(call.clone(), frame)?),
             Runner::Send | Runner::Pull => unreachable!("sends and pulls have paths of their own"),
         };
         self.deferred.finish(
             started,
             call,
-            admission,
+            Holds { admission, grant },
             row.served_by.written(),
-            frame.reply_to(),
+            frame,
             out,
         );
         Ok(())
@@ -210,23 +274,21 @@ impl Session {
         while let Ok(Some(bytes)) = frame::take_frame(&mut rest)
             && let Ok(frame) = Frame::parse(bytes)
         {
-            self.request(&frame, out);
+            // These have left the connection's buffer, so they cannot be put off.
+            self.handle(&frame, Some(Grant::default()), out);
         }
     }
 }
 
 impl Handler for Session {
     fn request(&mut self, frame: &Frame<'_>, out: &mut Replies) {
-        if let Err(Refused(refusal)) = self.serve(frame, out) {
-            if frame.is_one_way() {
-                warn_throttled!(
-                    request = frame.code,
-                    cause = refusal.remark,
-                    "refused a one-way request, whose sender hears nothing of that"
-                );
-            }
-            frame.reply_to().refuse(out, &refusal);
-        }
+        let grant = self.turns.take_granted();
+        self.handle(frame, grant, out);
+    }
+
+    #[inline]
+    fn put_off(&self) -> Option<PutOff> {
+        self.turns.put_off()
     }
 
     fn poll(&mut self, cx: &mut Context<'_>, out: &mut Replies) {
@@ -249,6 +311,7 @@ impl Handler for Session {
         }
         self.pulls.poll(&settings, cx, out);
         self.deferred.poll(cx, out);
+        self.turns.poll(cx);
     }
 
     fn is_saturated(&self) -> bool {
@@ -258,7 +321,12 @@ impl Handler for Session {
             || self.relay.is_saturated()
     }
 
-    fn on_quiet(&mut self) {
+    fn kept_bytes(&self) -> usize {
+        self.relay.kept_bytes() + self.deferred.kept_bytes()
+    }
+
+    fn shrink(&mut self) {
+        self.relay.shrink();
         self.sends.shrink();
         self.pulls.shrink();
     }

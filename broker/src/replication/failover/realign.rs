@@ -172,7 +172,11 @@ impl Realigner {
             .rewind(bytes / OVERHEAD_BYTES as u64)?;
         let copy = match self.store.truncate(offset) {
             // No record starts there. A queue's entry is damaged, or the logs only seem related.
-            Err(error) if error.kind() == io::ErrorKind::InvalidData => {
+            // Or a damaged block cannot be read, and so not be copied.
+            Err(error)
+                if error.kind() == io::ErrorKind::InvalidData
+                    || self.store.damage().first().is_some() =>
+            {
                 self.announce_refill()?;
                 return Ok(self.clear()?);
             }

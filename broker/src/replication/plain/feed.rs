@@ -72,7 +72,7 @@ impl Feeds {
         let start = self.starting_point(first_report)?;
         self.slaves.report(address, first_report);
         self.health.clear_trouble();
-        tracing::info!(from = %start, "a slave follows");
+        retrorocket_service::info_throttled!(from = %start, "a slave follows");
 
         let sent_end = Mutex::new(start);
         tokio::select! {

@@ -163,7 +163,10 @@ impl IndexFiles {
         let last = keys[keys.len() - 1];
         head.next += keys.len() as u32;
         head.last_offset = last.log_offset;
-        head.last_time = head.last_time.max(last.store_time);
+        head.last_time = keys
+            .iter()
+            .map(|key| key.store_time)
+            .fold(head.last_time, UnixMillis::max);
         Ok(keys.len())
     }
 

@@ -13,8 +13,9 @@ use std::io;
 use std::ops::Range;
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::sync::atomic::AtomicU64;
-use std::sync::atomic::Ordering::{Acquire, Release};
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicU64, AtomicUsize};
+use std::time::Duration;
 
 use event_listener::Event;
 use parking_lot::{Mutex, MutexGuard};
@@ -22,6 +23,8 @@ use retrorocket_message::{Epoch, LogOffset, UnixMillis};
 use retrorocket_service::clock::Clock;
 use retrorocket_service::disk::Disk;
 use retrorocket_service::files::unless_missing;
+use retrorocket_service::resources::memory_bytes;
+use retrorocket_service::tasks::blocking;
 use retrorocket_service::wake::notify_all;
 use serde::{Deserialize, Serialize};
 
@@ -30,8 +33,11 @@ use crate::config::Config;
 use crate::file::StoreFile;
 use crate::health::Health;
 
-/// What this process wrote last is taken to be in memory without asking the kernel.
+/// What this process wrote in the last seconds is taken to be in memory without asking the kernel,
+/// up to this much or a sixty-fourth of the memory.
 const SURELY_CACHED_BYTES: u64 = 32 << 20;
+/// An append that has waited this long for the writer takes it to be held up by the disk.
+const WRITER_PATIENCE: Duration = Duration::from_millis(2);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -93,8 +99,9 @@ pub struct Log {
     end: Mark,
     synced: Mark,
     visible: Mark,
-    /// Where the log ended when it was opened.
-    opened_at: Mark,
+    /// What lies below this was not written lately.
+    recent_from: Mark,
+    held_up_waiters: AtomicUsize,
     tail: Mutex<Tail>,
     syncing: Mutex<()>,
     on_append: Event,
@@ -115,7 +122,8 @@ impl Log {
             end: Mark::default(),
             synced: Mark::default(),
             visible: Mark::default(),
-            opened_at: Mark::default(),
+            recent_from: Mark::default(),
+            held_up_waiters: AtomicUsize::new(0),
             tail: Mutex::default(),
             syncing: Mutex::default(),
             on_append: Event::new(),
@@ -138,9 +146,9 @@ impl Log {
         self.start.set(covered.start);
         self.end.set(end);
         self.visible.set(end);
-        self.opened_at.set(end);
+        self.recent_from.set(end);
         self.synced.set(synced.min(end));
-        let mut tail = self.tail.lock();
+        let mut tail = self.lock_tail();
         tail.covered = covered;
         tail.last_record = last_record;
     }
@@ -179,7 +187,30 @@ impl Log {
     /// From here on the log can be read without waiting for the disk.
     #[inline]
     pub fn cached_from(&self) -> LogOffset {
-        self.opened_at.get().max(self.end() - SURELY_CACHED_BYTES)
+        let bytes = SURELY_CACHED_BYTES.min(memory_bytes() / 64);
+        self.recent_from.get().max(self.end() - bytes)
+    }
+
+    pub(crate) fn forget_cached_before(&self, offset: LogOffset) {
+        self.recent_from.set(offset);
+    }
+
+    /// Whether an append would probably have to wait for the disk.
+    #[inline]
+    pub fn is_held_up(&self) -> bool {
+        self.held_up_waiters.load(Relaxed) > 0
+    }
+
+    /// An async worker does not wait long for the lock, since its holder may be waiting for the
+    /// disk.
+    #[inline]
+    fn lock_tail(&self) -> MutexGuard<'_, Tail> {
+        self.tail.try_lock_for(WRITER_PATIENCE).unwrap_or_else(|| {
+            self.held_up_waiters.fetch_add(1, Relaxed);
+            let tail = blocking(|| self.tail.lock());
+            self.held_up_waiters.fetch_sub(1, Relaxed);
+            tail
+        })
     }
 
     pub fn on_append(&self) -> &Event {
@@ -198,32 +229,32 @@ impl Log {
 
     /// Why appends are refused just now.
     pub fn refusal(&self) -> Option<String> {
-        self.tail.lock().refusal.clone()
+        self.lock_tail().refusal.clone()
     }
 
     /// Where the last record starts. A follower compares from there to learn whether a master
     /// shares its history.
     pub fn last_record_offset(&self) -> Option<LogOffset> {
-        let last = self.tail.lock().last_record?;
+        let last = self.lock_tail().last_record?;
         (last.log_offset >= self.start()).then_some(last.log_offset)
     }
 
     /// Hides the whole log, and all that is appended, until it is shown. This is for before there
     /// are readers.
     pub fn hide_all(&self) {
-        let mut tail = self.tail.lock();
+        let mut tail = self.lock_tail();
         tail.withholds = true;
         self.visible.set(LogOffset::ZERO);
     }
 
     /// Hides what is appended from now on, until it is shown.
     pub fn withhold(&self) {
-        self.tail.lock().withholds = true;
+        self.lock_tail().withholds = true;
     }
 
     /// Shows the log up to `end`, and withholds the rest. What was shown before stays so.
     pub fn show_up_to(&self, end: LogOffset) {
-        let mut tail = self.tail.lock();
+        let mut tail = self.lock_tail();
         tail.withholds = true;
         self.visible.raise_to(end.min(self.end()));
         drop(tail);
@@ -232,7 +263,7 @@ impl Log {
 
     /// Shows the whole log, and from now on each record as it is appended.
     pub fn show_all(&self) {
-        let mut tail = self.tail.lock();
+        let mut tail = self.lock_tail();
         tail.withholds = false;
         self.visible.raise_to(self.end());
         drop(tail);
@@ -266,7 +297,7 @@ impl Log {
     pub(crate) fn writer(&self) -> LogWriter<'_> {
         LogWriter {
             log: self,
-            tail: self.tail.lock(),
+            tail: self.lock_tail(),
         }
     }
 
@@ -283,7 +314,7 @@ impl Log {
         let next = self.files.file_end(start);
         self.files.remove(start)?;
         self.start.set(next);
-        self.tail.lock().covered.start = next;
+        self.lock_tail().covered.start = next;
         self.sync_folder()
     }
 
@@ -414,7 +445,7 @@ impl LogWriter<'_> {
             Some(current) => current,
             None => {
                 if !covered.contains(&offset) {
-                    files.create(offset)?;
+                    blocking(|| files.create(offset))?;
                     if covered.is_empty() {
                         covered.start = start;
                     }
@@ -448,7 +479,7 @@ impl LogWriter<'_> {
     #[inline]
     pub(crate) fn clear_dirty_tail(&mut self) -> io::Result<()> {
         if self.tail.is_dirty {
-            self.erase_past_end()?;
+            blocking(|| self.erase_past_end())?;
         }
         Ok(())
     }
@@ -487,7 +518,7 @@ impl LogWriter<'_> {
     /// Drops the whole log, so that it is as in a new store.
     pub(crate) fn clear(&mut self) -> io::Result<()> {
         self.log.visible.set(LogOffset::ZERO);
-        self.log.opened_at.set(LogOffset::ZERO);
+        self.log.recent_from.set(LogOffset::ZERO);
         self.tail.last_record = None;
         self.restart_at(LogOffset::ZERO)?;
         self.log.sync_folder()

@@ -232,6 +232,20 @@ impl LogFiles {
         })
     }
 
+    /// Writes `range` over itself, so that the next sync takes it to the disk.
+    pub(crate) fn write_again(&self, range: Range<LogOffset>) -> io::Result<()> {
+        self.visit_data(range, &mut |chunk_start, chunk| {
+            // Zeros at the end may be a hole, which a full volume has no room to fill.
+            let length = chunk
+                .iter()
+                .rposition(|byte| *byte != 0)
+                .map_or(0, |last| last + 1);
+            self.open(chunk_start)?
+                .write(self.within_file(chunk_start), &chunk[..length])?;
+            Ok(Visit::Continue)
+        })
+    }
+
     /// Shows `visit` the parts of `range` that are not holes, a chunk at a time.
     fn visit_data(&self, range: Range<LogOffset>, visit: &mut VisitChunk<'_>) -> io::Result<()> {
         let mut chunk = Vec::new();

@@ -64,6 +64,7 @@ impl Store {
 
     /// Once this returns, only a master's bytes are appended. A store opens this way.
     pub fn follow(&self) {
+        let _deleting = blocking(|| self.deleting.lock());
         self.log.writer().set_epoch(None);
     }
 
@@ -278,13 +279,18 @@ impl Store {
         Ok(writer)
     }
 
-    /// Logs the error, and returns it with how full the disk is, which is its usual cause.
+    /// Logs the error, and returns it with what the volume lacks, if that is its cause.
     pub(super) fn explain_write_error(&self, error: &io::Error) -> String {
-        warn_throttled!(%error, "cannot store messages");
-        match self.volumes() {
-            Ok(volumes) => format!("the store cannot write: {error}; {}", volumes.fullest()),
-            Err(_) => format!("the store cannot write: {error}"),
-        }
+        self.signals.housekeeping.raise();
+        let text = match self.volumes() {
+            Ok(volumes) if error.kind() == io::ErrorKind::StorageFull => format!(
+                "the store cannot write: {error}; {}",
+                volumes.most_troubled()
+            ),
+            _ => format!("the store cannot write: {error}"),
+        };
+        warn_throttled!("{text}");
+        text
     }
 
     /// Whether queues or index hold `factor` times as much in memory as asks for a drain.
@@ -308,6 +314,9 @@ impl Store {
         }
         if self.is_behind(1) {
             self.signals.drain.raise();
+        }
+        if self.space.is_check_due(self.log.end()) {
+            self.signals.housekeeping.raise();
         }
     }
 }

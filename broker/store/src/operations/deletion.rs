@@ -2,8 +2,8 @@
 
 use std::io;
 
-use retrorocket_message::Epoch;
 use retrorocket_message::config::Tombstone;
+use retrorocket_message::{Epoch, QueueOffset};
 
 use super::append::AppendError;
 use super::copy::IMPOSSIBLE_QUEUE_OFFSET;
@@ -19,32 +19,27 @@ impl Store {
     }
 
     /// When this returns, the topic's messages are gone for good. Its queues keep their numbering.
+    /// The caller holds the topic's fence, so appends to other topics need not be held up.
     pub fn delete_topic(&self, epoch: Epoch, topic: &str) -> io::Result<()> {
-        // This does most of the waiting for the disk before appends are held up.
-        self.sync()?;
-        let syncer = self.log.syncer();
+        let _deleting = self.deleting.lock();
         let writer = self.log.writer();
         if writer.epoch() != Some(epoch) {
             return Err(io::Error::other(AppendError::Deposed));
         }
-        // If a power loss could take the log below the tombstone, it would hide later messages.
-        let end = self.log.end();
-        if syncer.sync_files(end)? {
-            self.raise_sync_mark(end);
-        }
-        let queues = self.queues.of_topic(topic);
-        let tombstone = Tombstone {
-            log_offset: end,
+        let mut tombstone = Tombstone {
+            log_offset: self.log.end(),
             time: self.config.clock.wall_time(),
-            queue_ends: queues
-                .iter()
-                .map(|queue| (queue.id, queue.next_offset()))
-                .collect(),
+            ..Tombstone::default()
         };
+        drop(writer);
+        for queue in self.queues.of_topic(topic) {
+            if queue.next_offset() > QueueOffset::ZERO {
+                tombstone.queue_ends.insert(queue.id, queue.next_offset());
+            }
+        }
+        // If a power loss could take the log below the tombstone, it would hide later messages.
+        self.sync()?;
         self.tombstones.add(topic, &tombstone, self.log.start())?;
-        let mut publisher = self.queues.publisher();
-        publisher.discard_unsynced(topic);
-        publisher.finish().wake();
         self.apply_tombstone(topic, &tombstone)
     }
 

@@ -40,7 +40,7 @@ impl Store {
         Ok(())
     }
 
-    pub(super) fn raise_sync_mark(&self, end: LogOffset) {
+    fn raise_sync_mark(&self, end: LogOffset) {
         // Losing the mark only makes recovery less sure of what was synced.
         _ = self.checkpoints.raise_sync_mark(end);
     }
@@ -59,7 +59,9 @@ impl Store {
 
     /// Makes everything stored so far durable, queues and index included, and records that.
     pub fn checkpoint(&self) -> io::Result<()> {
-        self.write_checkpoint(Occasion::Routine)
+        let result = self.write_checkpoint(Occasion::Routine);
+        self.checkpoint_failed.store(result.is_err(), Relaxed);
+        result
     }
 
     fn write_checkpoint(&self, occasion: Occasion) -> io::Result<()> {
@@ -97,13 +99,22 @@ impl Store {
         checkpoints.save(&checkpoint, index_time)
     }
 
+    /// Frees the reserve if the volume is full. Call this before the writes of a stop.
+    pub fn make_room_to_stop(&self) {
+        // If this fails, those writes say what is wrong.
+        _ = self.space.release_reserve_if_full();
+    }
+
     /// Refuses further appends, and leaves the store as a clean Java broker would.
     pub fn close(&self) -> io::Result<()> {
         let mut writer = self.log.writer();
         writer.set_refusal(Some("the broker is stopping".into()));
         writer.clear_dirty_tail()?;
         drop(writer);
+        // The messages are safe even if there is no room for the rest.
+        self.sync()?;
         self.write_checkpoint(Occasion::Close)?;
+        self.tombstones.fold_journal()?;
         self.checkpoints.clear_abort()
     }
 }

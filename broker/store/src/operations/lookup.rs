@@ -9,6 +9,7 @@ use retrorocket_message::properties::Labels;
 use retrorocket_message::record::Record;
 use retrorocket_message::{LogOffset, QueueOffset, UnixMillis};
 use retrorocket_service::files::unless_missing;
+use retrorocket_service::tasks::blocking;
 
 use super::read::ReadLimits;
 use crate::config::FlushPolicy;
@@ -19,6 +20,10 @@ use crate::store::Store;
 
 /// The index keeps times only to the second.
 const INDEX_PRECISION: Duration = Duration::from_millis(999);
+
+/// Times in the index rise, except where the clock was set back. A lookup allows for this much of
+/// that, which covers a wrong time zone.
+const MAX_CLOCK_STEP: Duration = Duration::from_hours(25);
 
 impl Store {
     /// The live record that starts at a log offset, read into `buffer`. The offset may come from
@@ -98,7 +103,7 @@ impl Store {
         if visible_end >= self.log.end() {
             return Ok(end);
         }
-        queue.first_at(visible_end)
+        blocking(|| queue.first_at(visible_end))
     }
 
     /// The first offset that was stored at or after `time`, or the queue's end.
@@ -142,11 +147,15 @@ impl Store {
             .index
             .chains(key_hasher(topic.as_bytes())(key.as_bytes()))?
         {
-            if chain.head.last_time < earliest || chain.head.first_time > latest {
+            if chain.head.last_time < earliest || chain.head.first_time - MAX_CLOCK_STEP > latest {
                 continue;
             }
             chain.walk(&mut |candidate| {
-                if candidate.rough_time <= latest
+                // An entry cannot say how long before its file's first one it was stored.
+                let may_be_earlier = candidate.rough_time == chain.head.first_time;
+                let at_most = candidate.rough_time + INDEX_PRECISION;
+                if (candidate.rough_time <= latest || may_be_earlier)
+                    && at_most >= earliest
                     && candidate.log_offset < readable_end
                     && let Some(record) = self.record_at(candidate.log_offset, &mut buffer)?
                     && is_match(&record)
@@ -158,7 +167,7 @@ impl Store {
                     }
                 }
                 let has_room = found.len() < limits.messages && bytes <= limits.bytes;
-                Ok(has_room && candidate.rough_time + INDEX_PRECISION >= earliest)
+                Ok(has_room && at_most + MAX_CLOCK_STEP >= earliest)
             })?;
         }
         Ok(found.into_values().flatten().collect())

@@ -7,5 +7,5 @@ mod flush;
 mod inherited;
 mod lookup;
 pub(crate) mod read;
-pub(crate) mod retention;
+mod retention;
 mod truncate;

@@ -17,17 +17,20 @@ use crate::store::Store;
 
 /// Records that lie closer together than this are asked about in one call.
 const PROBE_BYTES: u64 = 512 << 10;
+const LOAD_BYTES: usize = 128 << 10;
 /// This is more than the kernel reads ahead. Closer than this to what is only on disk, touching a
 /// page would start that work.
 const READ_AHEAD_BYTES: u64 = 16 << 20;
 /// What lies ahead is asked about once in each stretch of this length.
 const STRETCH_BYTES: u64 = READ_AHEAD_BYTES / 4;
 
-/// How much one read returns. The first match is returned whatever its size.
+/// How much one read returns. The first match may be longer than `bytes`.
 #[derive(Clone, Copy, Debug)]
 pub struct ReadLimits {
     pub messages: usize,
     pub bytes: usize,
+    /// If the first match is longer than this, the read fails and says how long it is.
+    pub first_bytes: usize,
     /// Records further than this from the log's end are old, and have their own limits.
     pub old_after_bytes: u64,
     pub old_messages: usize,
@@ -42,6 +45,7 @@ impl ReadLimits {
         Self {
             messages,
             bytes,
+            first_bytes: usize::MAX,
             old_after_bytes: u64::MAX,
             old_messages: messages,
             old_bytes: bytes,
@@ -85,6 +89,8 @@ pub struct Found {
 pub enum ReadError {
     #[error("the messages are on disk only")]
     WouldBlock,
+    #[error("the next message takes {0} bytes")]
+    NoRoom(usize),
     /// The text names the place and the remedy.
     #[error("{0}")]
     Damaged(String),
@@ -205,6 +211,12 @@ impl QueueRead<'_> {
                 break;
             }
             if !entry.is_lost() && self.filter.matches(entry.tag()) {
+                if found.count == 0
+                    && entry.length() > self.limits.first_bytes
+                    && entry.log_end() <= log_end
+                {
+                    return Err(ReadError::NoRoom(entry.length()));
+                }
                 match self.record(&mut cursor, found.next, &entries[index..]) {
                     Ok(record) => out.extend_from_slice(record.bytes()),
                     Err(_) if found.count > 0 => break,
@@ -243,13 +255,12 @@ impl QueueRead<'_> {
                 })
             }
         };
-        if self.mode == ReadMode::Cached
-            && at < cursor.cached_from
-            && entry.log_end() > cursor.probed_to
-        {
-            cursor.probed_to = self.require_in_memory(mapped, entries)?;
+        if at < cursor.cached_from && entry.log_end() > cursor.probed_to {
+            cursor.probed_to = match self.mode {
+                ReadMode::Cached => self.require_in_memory(mapped, entries)?,
+                ReadMode::Blocking => self.bring_into_memory(mapped, offset, entries)?,
+            };
         }
-
         let bytes = mapped
             .file
             .map()?
@@ -272,13 +283,7 @@ impl QueueRead<'_> {
         mapped: &MappedFile,
         entries: &[Entry],
     ) -> Result<LogOffset, ReadError> {
-        let start = entries[0].log_offset();
-        let limit = mapped.span.end.min(start + PROBE_BYTES);
-        let near = entries
-            .iter()
-            .map(|entry| entry.log_end())
-            .take_while(|end| *end <= limit);
-        let end = near.fold(entries[0].log_end(), LogOffset::max);
+        let Range { start, end } = mapped.span_of_near(entries);
         let map = mapped.file.map()?;
         if !map.is_resident(mapped.within(start..end)) {
             return Err(ReadError::WouldBlock);
@@ -295,6 +300,36 @@ impl QueueRead<'_> {
             self.queue.set_warm(stretch);
         }
         Ok(end)
+    }
+
+    /// Reads the first of `entries`, and those near it, and returns where the last of those ends.
+    /// Touching the map first would end the process if the disk cannot read a block.
+    fn bring_into_memory(
+        &self,
+        mapped: &MappedFile,
+        offset: QueueOffset,
+        entries: &[Entry],
+    ) -> Result<LogOffset, ReadError> {
+        let near = mapped.span_of_near(entries);
+        if mapped.file.map()?.is_resident(mapped.within(near.clone()))
+            || mapped.load(near.clone()).is_ok()
+        {
+            return Ok(near.end);
+        }
+        let entry = entries[0];
+        if entry.log_end() > mapped.span.end {
+            return Err(self.damaged(offset, entry, &"its entry points past its file's end"));
+        }
+        let Err(error) = mapped.load(entry.log_offset()..entry.log_end()) else {
+            return Ok(entry.log_end());
+        };
+        self.damage.note(entry.log_offset());
+        Err(ReadError::Damaged(format!(
+            "message {offset} of {} queue {} cannot be read at {}: {error}. Restore that file from a replica or a backup",
+            self.queue.topic,
+            self.queue.id,
+            self.log.files().place(entry.log_offset())
+        )))
     }
 
     #[cold]
@@ -315,6 +350,28 @@ impl QueueRead<'_> {
 }
 
 impl MappedFile {
+    /// From the first of `entries` to the end of the last one that is near it.
+    fn span_of_near(&self, entries: &[Entry]) -> Range<LogOffset> {
+        let start = entries[0].log_offset();
+        let limit = self.span.end.min(start + PROBE_BYTES);
+        let near = entries
+            .iter()
+            .map(|entry| entry.log_end())
+            .take_while(|end| *end <= limit);
+        start..near.fold(entries[0].log_end(), LogOffset::max)
+    }
+
+    /// Has the kernel bring `range` into its cache.
+    fn load(&self, range: Range<LogOffset>) -> io::Result<()> {
+        let range = self.within(range);
+        let mut scratch = vec![0; LOAD_BYTES.min(range.len())];
+        for at in range.clone().step_by(LOAD_BYTES) {
+            let length = LOAD_BYTES.min(range.end - at);
+            self.file.read(at as u64, &mut scratch[..length])?;
+        }
+        Ok(())
+    }
+
     #[inline]
     fn within(&self, range: Range<LogOffset>) -> Range<usize> {
         range.start.distance_from(self.span.start) as usize

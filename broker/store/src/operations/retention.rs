@@ -1,70 +1,20 @@
 //! Deleting old files, and refusing writes before a volume fills.
 
-use std::path::{Path, PathBuf};
-use std::time::SystemTime;
-use std::{fmt, io};
+use std::io;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::{Duration, SystemTime};
 
 use retrorocket_service::files::at_path;
 
+use crate::space::{Usage, Volumes};
 use crate::store::Store;
 
 const FILES_PER_PASS: usize = 10;
 /// Writes resume when a volume's use has fallen this far below the limit.
 const RESUME_MARGIN: f64 = 0.05;
 
-/// How full the volume of a folder is.
-#[derive(Clone, Debug)]
-pub struct Usage {
-    pub path: PathBuf,
-    pub total_bytes: u64,
-    pub free_bytes: u64,
-}
-
-impl Usage {
-    fn of(path: &Path) -> io::Result<Self> {
-        let volume = rustix::fs::statvfs(path)
-            .map_err(io::Error::from)
-            .map_err(at_path(path))?;
-        Ok(Self {
-            path: path.into(),
-            total_bytes: volume.f_blocks.saturating_mul(volume.f_frsize),
-            free_bytes: volume.f_bfree.saturating_mul(volume.f_frsize),
-        })
-    }
-
-    /// The share that is used. Space that is reserved for root counts as free, as in Java.
-    pub fn ratio(&self) -> f64 {
-        self.total_bytes.saturating_sub(self.free_bytes) as f64 / self.total_bytes.max(1) as f64
-    }
-}
-
-impl fmt::Display for Usage {
-    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(
-            out,
-            "the volume of {} is {:.1}% full ({} of {} bytes free)",
-            self.path.display(),
-            self.ratio() * 100.0,
-            self.free_bytes,
-            self.total_bytes
-        )
-    }
-}
-
-pub struct Volumes {
-    pub log: Usage,
-    pub queues: Usage,
-}
-
-impl Volumes {
-    pub fn fullest(self) -> Usage {
-        if self.log.ratio() >= self.queues.ratio() {
-            self.log
-        } else {
-            self.queues
-        }
-    }
-}
+/// The log grows by at least this much between two looks at the volumes.
+const MIN_BYTES_BETWEEN_CHECKS: u64 = 64 << 10;
 
 impl Store {
     pub fn volumes(&self) -> io::Result<Volumes> {
@@ -80,6 +30,11 @@ impl Store {
         let usage = self.volumes()?.fullest();
         let stop_ratio = self.tuning.load().refuse_ratio;
         let resume_ratio = stop_ratio - RESUME_MARGIN;
+        let headroom = (stop_ratio - usage.ratio()) * usage.total_bytes as f64;
+        let stride = (headroom as u64).min(usage.usable_bytes) / 4;
+        self.space
+            .check_again_at(self.log.end() + stride.max(MIN_BYTES_BETWEEN_CHECKS));
+
         let mut writer = self.log.writer();
         let was_refusing = writer.refusal().is_some();
         let limit = if was_refusing {
@@ -87,30 +42,42 @@ impl Store {
         } else {
             stop_ratio
         };
-        if usage.ratio() <= limit {
-            if was_refusing {
-                tracing::info!(%usage, "writes resume");
-            }
-            writer.set_refusal(None);
-            return Ok(());
+        let refusal = if usage.ratio() > limit {
+            Some(format!(
+                "{usage}; writes stop above {:.0}% and resume at {:.0}%",
+                stop_ratio * 100.0,
+                resume_ratio * 100.0
+            ))
+        } else {
+            self.space.shortage()
+        };
+        writer.set_refusal(refusal.clone());
+        drop(writer);
+        match refusal {
+            Some(refusal) if !was_refusing => tracing::error!("{refusal}"),
+            None if was_refusing => tracing::info!(%usage, "writes resume"),
+            _ => {}
         }
-        let refusal = format!(
-            "{usage}; writes stop above {:.0}% and resume at {:.0}%",
-            stop_ratio * 100.0,
-            resume_ratio * 100.0
-        );
-        if !was_refusing {
-            tracing::error!("{refusal}");
-        }
-        writer.set_refusal(Some(refusal));
         Ok(())
+    }
+
+    /// Whether files are deleted before they expire.
+    pub(crate) fn is_forced_to_delete(&self) -> io::Result<bool> {
+        let ratio = self.volumes()?.fullest().ratio();
+        Ok(self
+            .tuning
+            .load()
+            .force_ratio
+            .is_some_and(|limit| ratio > limit))
     }
 
     /// Deletes the oldest log files that are due, and the queue and index files that only point
     /// into them.
     pub fn delete_expired(&self) -> io::Result<()> {
+        let mut clock_steps = self.clock_steps.lock();
+        let clock_gain = clock_steps.gain_within(self.tuning.load().keep_for);
         for _ in 0..FILES_PER_PASS {
-            if !self.is_first_file_due()? {
+            if !self.is_first_file_due(clock_gain)? {
                 break;
             }
             self.delete_first_file()?;
@@ -118,12 +85,19 @@ impl Store {
         Ok(())
     }
 
-    /// Logs the reason if the file is due.
-    fn is_first_file_due(&self) -> io::Result<bool> {
+    /// Logs the reason if the file is due. `clock_gain` is how far the clock was lately set forward.
+    fn is_first_file_due(&self, clock_gain: Duration) -> io::Result<bool> {
         let files = self.log.files();
         let start = self.log.start();
-        // A start after a crash reads from the checkpoint's last record on.
-        if files.file_end(start) >= self.checkpoints.last_offset() {
+        // A start after a crash reads from the checkpoint's last record on. But if the volume is
+        // too full for a newer checkpoint, only deleting can end that.
+        let is_forced = self.is_forced_to_delete()?;
+        let needed_from = if is_forced && self.checkpoint_failed.load(Relaxed) {
+            self.log.synced_end()
+        } else {
+            self.checkpoints.last_offset()
+        };
+        if files.file_end(start) >= needed_from {
             return Ok(false);
         }
         let tuning = self.tuning.load_full();
@@ -139,14 +113,11 @@ impl Store {
             .unwrap_or_default();
         let is_time =
             tuning.delete_hours.contains(&now.hour()) || usage.ratio() > tuning.expire_ratio;
-        if age > tuning.keep_for && is_time {
+        if age.saturating_sub(clock_gain) > tuning.keep_for && is_time {
             tracing::info!(file = %path.display(), "deleting a log file that has expired");
             return Ok(true);
         }
-        if tuning
-            .force_ratio
-            .is_some_and(|ratio| usage.ratio() > ratio)
-        {
+        if is_forced {
             tracing::warn!(
                 file = %path.display(),
                 %usage,

@@ -96,7 +96,10 @@ impl Store {
     ) -> io::Result<()> {
         self.checkpoints.reset_sync_mark(LogOffset::ZERO)?;
         checkpoints.save(checkpoint, UnixMillis::ZERO)?;
-        for queue in self.queues.all() {
+        // No queue can be retired while it is held here.
+        let queues = self.queues.all();
+        self.queues.forget_retired();
+        for queue in &queues {
             queue.clear(QueueOffset::ZERO)?;
         }
         writer.clear()?;

@@ -305,7 +305,14 @@ impl Queue {
         Ok(())
     }
 
-    fn set_range(&self, range: Range<QueueOffset>) {
+    /// Whether the queue's position is all that there is to it.
+    pub(super) fn is_bare(&self) -> bool {
+        let files = self.files.lock();
+        let range = self.range();
+        files.is_empty() && range.is_empty() && range.end == self.next_offset()
+    }
+
+    pub(super) fn set_range(&self, range: Range<QueueOffset>) {
         let mut state = self.state.lock();
         state.start = range.start;
         state.written = range.end;

@@ -1,6 +1,6 @@
 //! The table of all queues, and the entries that they still hold in memory.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeSet, VecDeque};
 use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -11,7 +11,7 @@ use parking_lot::{Mutex, MutexGuard, RwLock};
 use retrorocket_message::names::TopicName;
 use retrorocket_message::{LogOffset, QueueId, QueueOffset};
 use retrorocket_service::disk::{Disk, SyncError};
-use retrorocket_service::host::descriptor_limit;
+use retrorocket_service::resources::{descriptor_limit, shrink_if_sparse};
 
 use super::entry::{ENTRY_BYTES, Entry};
 use super::queue::Queue;
@@ -49,12 +49,26 @@ struct Backlog {
 
 type ById = HashMap<QueueId, Arc<Queue>>;
 
+/// The offset that the next message of an empty queue gets.
+#[derive(Clone, Copy)]
+struct Position {
+    id: QueueId,
+    next: QueueOffset,
+}
+
+#[derive(Default)]
+struct Table {
+    live: HashMap<TopicName, ById>,
+    /// All that is kept of a deleted topic's queues. A topic is in one of the two maps at most.
+    retired: HashMap<TopicName, Box<[Position]>>,
+}
+
 pub struct Queues {
     folder: PathBuf,
     disk: Disk,
     kind: Arc<SegmentKind>,
     deferred_syncs: Arc<DeferredSyncs>,
-    table: RwLock<HashMap<TopicName, ById>>,
+    table: RwLock<Table>,
     backlog: Mutex<Backlog>,
     /// How many entries the backlog has, for readers that do not take its lock.
     backlog_entries: AtomicUsize,
@@ -87,8 +101,8 @@ impl Queues {
 
     /// Loads every queue on disk, as far as its records lie below `log_limit`. Returns the topics
     /// whose folder holds no queue, which is how Java leaves a deleted topic.
-    pub(crate) fn load(&self, log_limit: LogOffset) -> io::Result<Vec<String>> {
-        let mut emptied = Vec::new();
+    pub(crate) fn load(&self, log_limit: LogOffset) -> io::Result<BTreeSet<String>> {
+        let mut emptied = BTreeSet::new();
         for topic in file::list(&self.folder)? {
             if !topic.path.is_dir() {
                 continue;
@@ -104,7 +118,7 @@ impl Queues {
                 }
             }
             if !has_queue {
-                emptied.push(topic.name);
+                emptied.insert(topic.name);
             }
         }
         Ok(emptied)
@@ -113,7 +127,17 @@ impl Queues {
     /// The queue, if anything was ever stored in it or waited for.
     #[inline]
     pub fn find(&self, topic: &str, id: QueueId) -> Option<Arc<Queue>> {
-        self.table.read().get(topic)?.get(&id).cloned()
+        let table = self.table.read();
+        if let Some(queues) = table.live.get(topic) {
+            return queues.get(&id).cloned();
+        }
+        if !table.retired.contains_key(topic) {
+            return None;
+        }
+        drop(table);
+        self.revive(&mut self.table.write(), topic)?
+            .get(&id)
+            .cloned()
     }
 
     /// The offsets of a queue's readable messages. An unknown queue is empty, at offset zero.
@@ -130,34 +154,105 @@ impl Queues {
         self.find(topic, id).unwrap_or_else(|| self.add(topic, id))
     }
 
+    fn new_queue(&self, topic: &TopicName, id: QueueId) -> Arc<Queue> {
+        let folder = self.folder.join(&**topic).join(id.to_string());
+        let segments = self.kind.in_folder(folder);
+        Queue::new(topic.clone(), id, segments, self.deferred_syncs.clone()).into()
+    }
+
     fn add(&self, topic: &str, id: QueueId) -> Arc<Queue> {
-        let segments = self
-            .kind
-            .in_folder(self.folder.join(topic).join(id.to_string()));
         let mut table = self.table.write();
-        let of_topic = table.entry(TopicName::existing(topic));
+        self.revive(&mut table, topic);
+        let of_topic = table.live.entry(TopicName::existing(topic));
         let topic = of_topic.key().clone();
-        let new_queue = || Arc::new(Queue::new(topic, id, segments, self.deferred_syncs.clone()));
-        of_topic
-            .or_default()
-            .entry(id)
-            .or_insert_with(new_queue)
-            .clone()
+        let queue = of_topic.or_default().entry(id);
+        queue.or_insert_with(|| self.new_queue(&topic, id)).clone()
+    }
+
+    /// Returns the topic's queues, which are made again if they were retired.
+    fn revive<'t>(&self, table: &'t mut Table, topic: &str) -> Option<&'t ById> {
+        if let Some((topic, positions)) = table.retired.remove_entry(topic) {
+            let mut queues = ById::default();
+            for Position { id, next } in positions {
+                let queue = self.new_queue(&topic, id);
+                queue.set_range(next..next);
+                queues.insert(id, queue);
+            }
+            table.live.insert(topic, queues);
+        }
+        table.live.get(topic)
+    }
+
+    /// Frees the queues of topics that are gone, if they have no files and nobody holds one. They
+    /// keep their numbering.
+    pub fn retire(&self, is_gone: impl Fn(&str) -> bool) {
+        let topics: Vec<TopicName> = self.table.read().live.keys().cloned().collect();
+        for topic in topics.into_iter().filter(|topic| is_gone(topic)) {
+            let mut table = self.table.write();
+            let is_unused = |queue: &Arc<Queue>| Arc::strong_count(queue) == 1 && queue.is_bare();
+            let Some(queues) = table
+                .live
+                .get(&topic)
+                .filter(|queues| queues.values().all(is_unused))
+            else {
+                continue;
+            };
+            let positions: Box<[Position]> = queues
+                .values()
+                .map(|queue| Position {
+                    id: queue.id,
+                    next: queue.next_offset(),
+                })
+                .filter(|position| position.next > QueueOffset::ZERO)
+                .collect();
+            table.live.remove(&topic);
+            shrink_if_sparse(&mut table.live);
+            if !positions.is_empty() {
+                table.retired.insert(topic, positions);
+            }
+        }
+    }
+
+    /// Visits where each queue starts, retired ones included.
+    pub fn visit_starts(&self, mut visit: impl FnMut(&TopicName, QueueId, QueueOffset)) {
+        let table = self.table.read();
+        let live: Vec<Arc<Queue>> = table
+            .live
+            .values()
+            .flat_map(HashMap::values)
+            .cloned()
+            .collect();
+        let retired = table.retired.clone();
+        drop(table);
+        for queue in live {
+            visit(&queue.topic, queue.id, queue.range().start);
+        }
+        for (topic, positions) in retired {
+            for Position { id, next } in positions {
+                visit(&topic, id, next);
+            }
+        }
+    }
+
+    pub(crate) fn forget_retired(&self) {
+        self.table.write().retired = HashMap::default();
     }
 
     pub fn of_topic(&self, topic: &str) -> Vec<Arc<Queue>> {
-        let table = self.table.read();
-        table
-            .get(topic)
+        let mut table = self.table.write();
+        let queues = self.revive(&mut table, topic);
+        queues
             .into_iter()
             .flat_map(HashMap::values)
             .cloned()
             .collect()
     }
 
+    /// Retired queues are left out.
     pub fn all(&self) -> Vec<Arc<Queue>> {
-        self.table
-            .read()
+        let table = self.table.read();
+        table
+            .live
             .values()
             .flat_map(HashMap::values)
             .cloned()
@@ -256,12 +351,6 @@ impl Publisher<'_> {
         {
             self.publish(&queue, entry);
         }
-    }
-
-    pub(crate) fn discard_unsynced(&mut self, topic: &str) {
-        self.backlog
-            .unsynced
-            .retain(|unsynced| *unsynced.queue.topic != *topic);
     }
 
     #[inline]

@@ -1,6 +1,7 @@
 //! Opening a store, whoever left it and however. First everything is read and judged, which makes
 //! a plan. Only then is anything changed.
 
+mod belonging;
 mod inspect;
 mod missing_log;
 mod open;

@@ -2,6 +2,8 @@
 
 use std::io;
 
+use retrorocket_service::warn_throttled;
+
 use super::plan::{Past, Plan, Trust, ended_early};
 use super::{missing_log, resume, takeover};
 use crate::checkpoints::Abort;
@@ -41,7 +43,7 @@ pub(super) fn make_plan(store: &Store, trust: Trust) -> io::Result<Plan> {
     let covered = files.survey()?;
     let mut plan = match resume::own_checkpoint(store, &covered)? {
         Some(checkpoint) => resume::plan(store, covered, checkpoint, trust)?,
-        None => takeover::plan(store, covered)?,
+        None => takeover::plan(store, covered, trust)?,
     };
     if trust == Trust::LogAlone {
         plan.unfiled = Unfiled {
@@ -77,17 +79,35 @@ pub(super) fn recover(store: &Store, trust: Trust) -> io::Result<()> {
         plan.last_record,
     );
     store.transactions.replace(plan.transactions.clone());
+    store.space.release_reserve_if_full()?;
     // A crash from here on must not find a checkpoint that vouches for what is being rebuilt.
     if plan.past == Past::Foreign {
         store.checkpoints.discard()?;
     } else if plan.unfiled.queues_from < plan.scanned_from {
         store.checkpoints.rewind_to(plan.covered.start)?;
     }
-    store.checkpoints.set_abort()?;
+    if store.checkpoints.abort()? != Abort::Ours {
+        store.checkpoints.set_abort()?;
+    }
     cut_back(store, &plan)?;
     replay(store, &plan)?;
-    store.checkpoint()?;
-    store.checkpoints.reset_sync_mark(plan.end)
+    store.sync()?;
+    let saved = store
+        .checkpoint()
+        .and_then(|()| store.checkpoints.reset_sync_mark(plan.end));
+    unless_only_full(saved, &plan)
+}
+
+/// A store that has a checkpoint opens on a full volume too, since only its own retention may be
+/// able to make room. What could not be written stays in memory.
+fn unless_only_full(result: io::Result<()>, plan: &Plan) -> io::Result<()> {
+    match result {
+        Err(error) if error.kind() == io::ErrorKind::StorageFull && plan.past != Past::Foreign => {
+            warn_throttled!(%error, "the store opens, but its volume is full");
+            Ok(())
+        }
+        result => result,
+    }
 }
 
 /// Cuts the log, the queues and the index back to what can be trusted.
@@ -97,10 +117,16 @@ fn cut_back(store: &Store, plan: &Plan) -> io::Result<()> {
         let place = store.log.files().place(plan.end);
         tracing::warn!(%place, copy = %copy.display(), "cut a torn tail, and kept a copy");
     }
+    if plan.past == Past::Crash {
+        // After a failed sync the kernel keeps the pages but no longer counts them as dirty.
+        store.log.files().write_again(plan.synced..plan.end)?;
+    }
     if plan.past != Past::CleanStop {
         store.log.writer().erase_past_end()?;
     }
-    store.tombstones.replace(plan.tombstones.clone())?;
+    if store.tombstones.table() != plan.tombstones {
+        store.tombstones.replace(plan.tombstones.clone())?;
+    }
     for queue in store.queues.all() {
         if plan.past != Past::CleanStop {
             queue.restart_at(queue.first_at(plan.unfiled.queues_from)?)?;
@@ -123,7 +149,7 @@ fn replay(store: &Store, plan: &Plan) -> io::Result<()> {
             store.file_record(&mut publisher, &record, plan.unfiled, &mut key_hashes)?;
             publisher.finish().wake();
             if store.is_behind(REPLAY_BACKLOG_FACTOR) {
-                store.drain()?;
+                unless_only_full(store.drain(), plan)?;
             }
             Ok(())
         })?;

@@ -36,6 +36,13 @@ fn is_of_this_log(store: &Store, covered: &Range<LogOffset>, checkpoint: &Checkp
     let Some(last) = checkpoint.last_record else {
         return checkpoint.log_offset <= covered.start;
     };
+    // On a full volume, retention may have gone past the checkpoint.
+    if last.log_offset < covered.start {
+        return store
+            .checkpoints
+            .abort()
+            .is_ok_and(|abort| abort == Abort::Ours);
+    }
     // Only the time is compared: if the rest of that record is damaged, it is still this log.
     covered.contains(&last.log_offset)
         && store

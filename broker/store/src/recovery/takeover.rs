@@ -1,5 +1,6 @@
 //! Planning the recovery of a store that a Java broker left, or that has lost its side folder.
 
+use std::collections::BTreeSet;
 use std::io;
 use std::ops::Range;
 use std::time::Duration;
@@ -7,7 +8,8 @@ use std::time::Duration;
 use retrorocket_message::config::{Tombstone, TombstoneTable};
 use retrorocket_message::{LogOffset, UnixMillis};
 
-use super::plan::{ByQueue, Past, Plan, ended_early, live_topic, queue_end};
+use super::belonging::{self, FoundLog};
+use super::plan::{ByQueue, Past, Plan, Trust, ended_early, live_topic, queue_end};
 use crate::checkpoints::{Abort, JavaCheckpoint};
 use crate::index::FileHead;
 use crate::log::{Flaw, LastRecord, ScanEnd};
@@ -27,7 +29,7 @@ struct Takeover<'a> {
     has_crashed: bool,
     java: JavaCheckpoint,
     /// Java deleted these topics, and left their folders empty.
-    deleted_topics: Vec<String>,
+    deleted_topics: BTreeSet<String>,
     /// Java files records in the log's order, so after a kill everything below this offset is
     /// filed.
     newest_filed: LogOffset,
@@ -42,7 +44,7 @@ struct Scanned {
     queues_from: LogOffset,
 }
 
-pub(super) fn plan(store: &Store, covered: Range<LogOffset>) -> io::Result<Plan> {
+pub(super) fn plan(store: &Store, covered: Range<LogOffset>, trust: Trust) -> io::Result<Plan> {
     let has_crashed = store.checkpoints.abort()? != Abort::Absent;
     let deleted_topics = store.queues.load(LogOffset::MAX)?;
     let mut filed_to = ByQueue::new();
@@ -68,6 +70,14 @@ pub(super) fn plan(store: &Store, covered: Range<LogOffset>) -> io::Result<Plan>
 
     let from = takeover.scan_start();
     let scanned = takeover.scan(from, filed_to)?;
+    if trust == Trust::Checkpoint {
+        let log = FoundLog {
+            covered: takeover.covered.clone(),
+            end: scanned.end.offset,
+            newest_filed,
+        };
+        belonging::refuse_other_log(store, &log)?;
+    }
     let drops_records = takeover.judge_tail(&scanned)?;
     let end = scanned.end.offset;
     let index_heads = takeover.sound_index_heads();
@@ -143,10 +153,8 @@ impl Takeover<'_> {
                 let is_filed = filed_to
                     .get(topic, record.queue_id())
                     .is_some_and(|end| log_offset < *end);
-                let is_deleted = || {
-                    log_offset < self.newest_filed
-                        && self.deleted_topics.iter().any(|name| name == topic)
-                };
+                let is_deleted =
+                    || log_offset < self.newest_filed && self.deleted_topics.contains(topic);
                 if is_filed || is_deleted() {
                     return Ok(());
                 }

@@ -1,5 +1,6 @@
 //! The store through its public functions. `RETROROCKET_SEEDS` makes the seeded tests run longer.
 
+mod bad_days;
 #[cfg(target_os = "linux")]
 mod cold;
 mod damage;

@@ -1,11 +1,11 @@
 //! The offsets in memory, and the rule for merging a master's with those committed here.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
-use foldhash::HashMap;
 use indexmap::Equivalent;
 use retrorocket_message::names::{GroupName, TopicName};
 use retrorocket_message::{QueueId, QueueOffset};
+use retrorocket_service::relation::Relation;
 use serde::{Deserialize, Serialize};
 
 use crate::table::Tracked;
@@ -63,7 +63,8 @@ pub(super) type ByQueue = BTreeMap<QueueId, QueueOffset>;
 #[derive(Default)]
 pub(super) struct Entries {
     pub(super) offsets: Tracked<Key, ByQueue>,
-    pub(super) groups_by_topic: HashMap<TopicName, BTreeSet<GroupName>>,
+    pub(super) groups_by_topic: Relation<TopicName, GroupName>,
+    pub(super) topics_by_group: Relation<GroupName, TopicName>,
     count: usize,
     /// The queues with a commit that the master has not heard of, each with the master's own offset
     /// there if it is known to have one.
@@ -111,6 +112,7 @@ impl Entries {
     pub(super) fn load(&mut self, key: Key, queues: ByQueue) {
         if !queues.is_empty() {
             self.count += queues.len();
+            let key = self.shared_key(key.as_ref());
             self.list(&key);
             self.offsets.load(key, queues);
         }
@@ -133,25 +135,30 @@ impl Entries {
             self.unlist(key);
             self.offsets.remove(key)
         } else {
-            self.list(key);
-            self.offsets.insert(key.clone(), queues)
+            let key = self.shared_key(key.as_ref());
+            self.list(&key);
+            self.offsets.insert(key, queues)
         };
         self.count -= old.map_or(0, |old| old.len());
     }
 
     fn list(&mut self, key: &Key) {
-        self.groups_by_topic
-            .entry(key.topic.clone())
-            .or_default()
-            .insert(key.group.clone());
+        self.groups_by_topic.insert(&key.topic, &key.group);
+        self.topics_by_group.insert(&key.group, &key.topic);
     }
 
     fn unlist(&mut self, key: &Key) {
-        if let Some(groups) = self.groups_by_topic.get_mut(&key.topic) {
-            groups.remove(&key.group);
-            if groups.is_empty() {
-                self.groups_by_topic.remove(&key.topic);
-            }
+        self.groups_by_topic.remove(&key.topic, &key.group);
+        self.topics_by_group.remove(&key.group, &key.topic);
+    }
+
+    /// A key whose names share their text with the entries that have them already.
+    fn shared_key(&self, key: KeyRef<'_>) -> Key {
+        let topic = self.groups_by_topic.key(key.topic).cloned();
+        let group = self.topics_by_group.key(key.group).cloned();
+        Key {
+            topic: topic.unwrap_or_else(|| TopicName::existing(key.topic)),
+            group: group.unwrap_or_else(|| GroupName::existing(key.group)),
         }
     }
 

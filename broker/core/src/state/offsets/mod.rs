@@ -148,7 +148,7 @@ impl Offsets {
     pub fn groups_of(&self, topic: &str) -> BTreeMap<GroupName, BTreeMap<QueueId, QueueOffset>> {
         let state = self.state.lock();
         let mut found = BTreeMap::new();
-        for group in state.groups_by_topic.get(topic).into_iter().flatten() {
+        for group in state.groups_by_topic.of(topic) {
             let queues = state.offsets.get(&KeyRef { topic, group });
             found.insert(group.clone(), queues.cloned().unwrap_or_default());
         }
@@ -156,12 +156,22 @@ impl Offsets {
     }
 
     pub(crate) fn topics_of(&self, group: &str) -> Vec<TopicName> {
+        self.state
+            .lock()
+            .topics_by_group
+            .of(group)
+            .cloned()
+            .collect()
+    }
+
+    /// One group's offsets in one topic.
+    pub(crate) fn of_group(&self, topic: &str, group: &str) -> BTreeMap<QueueId, QueueOffset> {
         let state = self.state.lock();
-        let with_group = state
-            .groups_by_topic
-            .iter()
-            .filter(|(_, groups)| groups.contains(group));
-        with_group.map(|(topic, _)| topic.clone()).collect()
+        state
+            .offsets
+            .get(&KeyRef { topic, group })
+            .cloned()
+            .unwrap_or_default()
     }
 
     pub(crate) fn forget_group(&self, group: &str) {
@@ -262,7 +272,7 @@ impl Offsets {
             for (queue_id, offset) in queues {
                 let end = self.store.queues().range(&key.topic, queue_id).end;
                 if offset > end {
-                    tracing::warn!(
+                    retrorocket_service::warn_throttled!(
                         group = %key.group,
                         topic = %key.topic,
                         queue = %queue_id,
@@ -420,12 +430,8 @@ impl Table for Offsets {
 
     fn forget_topic(&self, topic: &str) {
         let mut state = self.state.lock();
-        for group in state
-            .groups_by_topic
-            .get(topic)
-            .cloned()
-            .unwrap_or_default()
-        {
+        let groups: Vec<GroupName> = state.groups_by_topic.of(topic).cloned().collect();
+        for group in groups {
             state.remove(&Key {
                 topic: TopicName::existing(topic),
                 group,

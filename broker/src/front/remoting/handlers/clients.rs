@@ -79,13 +79,11 @@ pub(crate) fn lock(call: &Call, request: LockQueues) -> Result<LockedQueues, Ref
         consumer_group,
         mq_set,
     } = request.body;
-    Ok(LockedQueues {
-        queues: call
-            .core
-            .state
-            .locks
-            .lock(&consumer_group, &client_id, mq_set),
-    })
+    let locks = &call.core.state.locks;
+    let queues = locks
+        .lock(&consumer_group, &client_id, mq_set)
+        .map_err(Refused::system)?;
+    Ok(LockedQueues { queues })
 }
 
 pub(crate) fn unlock(call: &Call, request: UnlockQueues) -> Result<(), Refused> {

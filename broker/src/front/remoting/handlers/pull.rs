@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::task::Context;
 use std::time::Duration;
 
+use futures_util::future::BoxFuture;
 use retrorocket_core::consume::{
     AcceptError, OutOfRange, PullError, PullReplies, PullReply, PullRequest, PullStatus, Pulls,
     Reader, Wanted,
@@ -19,6 +20,7 @@ use retrorocket_remoting::frame::{Frame, ReplyTo};
 use retrorocket_remoting::net::Replies;
 use retrorocket_remoting::requests::{PullFlags, PullMessage, Pulled};
 use retrorocket_remoting::typed::Decode;
+use retrorocket_service::budget::Reservation;
 
 use crate::front::remoting::link::RemotingLink;
 use crate::front::remoting::refused::Refused;
@@ -129,6 +131,19 @@ impl PullReplies<ReplyTo> for ReplyWriter<'_> {
     #[inline]
     fn has_room(&self) -> bool {
         self.out.has_room()
+    }
+
+    #[inline]
+    fn make_room(&mut self, bytes: usize) -> usize {
+        self.out.make_room(bytes)
+    }
+
+    fn reserve(&self, bytes: usize) -> BoxFuture<'static, Reservation> {
+        self.out.reserve(bytes)
+    }
+
+    fn keep(&mut self, reservation: Reservation) {
+        self.out.keep(reservation);
     }
 
     fn served(&mut self, reply_to: ReplyTo, reply: &PullReply, records: &mut Vec<u8>) {

@@ -4,13 +4,15 @@ use std::net::{SocketAddr, SocketAddrV4};
 use std::sync::Arc;
 use std::task::Context;
 
-use retrorocket_core::produce::{Intake, NewMessage, Receipt, SendError, SendReplies, Sends};
+use retrorocket_core::produce::{
+    Effort, Intake, LongWork, NewMessage, Receipt, SendError, SendReplies, Sends,
+};
 use retrorocket_core::role::{Durability, Term};
 use retrorocket_core::settings::BrokerSettings;
 use retrorocket_core::state::AutoCreate;
 use retrorocket_message::flags::RecordFlags;
 use retrorocket_message::record::record_host;
-use retrorocket_message::{MessageId, QueueId, UnixMillis};
+use retrorocket_message::{MessageId, QueueId, UnixMillis, names};
 use retrorocket_remoting::code;
 use retrorocket_remoting::frame::{Frame, ReplyTo};
 use retrorocket_remoting::requests::{SEND_BATCH, SendMessage, Sent};
@@ -48,16 +50,19 @@ impl SendHandler {
     }
 
     /// Adds a send to the run. Unless it is refused, it is answered when the run is stored or
-    /// later.
+    /// later. If it needs more than this `effort`, nothing is done and the work is returned.
     #[inline]
     pub(crate) fn stage(
         &mut self,
         term: &Arc<Term>,
         settings: &BrokerSettings,
         frame: &Frame<'_>,
+        effort: Effort,
         out: &mut Vec<u8>,
-    ) -> Result<(), Refused> {
+    ) -> Result<Option<LongWork>, Refused> {
         let request = SendMessage::decode(frame)?;
+        names::check_producer_group(request.producer_group.unwrap_or_default().raw())
+            .map_err(Refused::system)?;
         self.properties.clear();
         request
             .properties
@@ -83,13 +88,15 @@ impl SendHandler {
             is_batch: frame.code == SEND_BATCH || request.batch.is_some_and(|batch| batch.0),
         };
         let ticket = (!frame.is_one_way()).then(|| frame.reply_to());
-        if let Err(error) = self.sends.stage(term, settings, &message, ticket) {
-            return Err(refusal(error, settings, request.queue_id, self.sender));
+        match self.sends.stage(term, settings, &message, effort, ticket) {
+            Ok(()) => {}
+            Err(SendError::NeedsTurn(work)) => return Ok(Some(work)),
+            Err(error) => return Err(refusal(error, settings, request.queue_id, self.sender)),
         }
         if self.sends.is_run_full() {
             self.store_run(settings, out);
         }
-        Ok(())
+        Ok(None)
     }
 
     #[inline]
@@ -184,7 +191,9 @@ fn refusal(
         SendError::TransactionsRejected => Refused::forbidden(format_args!(
             "the broker[{host}] sending transaction message"
         )),
-        SendError::TooManyTransactions => Refused::new(code::SYSTEM_BUSY, error),
+        SendError::TooManyTransactions | SendError::NeedsTurn(_) => {
+            Refused::new(code::SYSTEM_BUSY, error)
+        }
         SendError::NoSuchQueue(topic) => Refused::system(format_args!(
             "request queueId[{queue_id}] is illagal, {topic} Producer: {sender}"
         )),
