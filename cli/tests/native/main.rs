@@ -17,6 +17,7 @@ mod failover;
 mod filters;
 mod groups;
 mod launchers;
+mod limits;
 mod memory;
 mod messages;
 mod peers;
