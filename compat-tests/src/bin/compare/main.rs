@@ -6,6 +6,7 @@ mod features;
 mod growth;
 mod large_tables;
 mod parts;
+mod peers;
 mod table;
 mod trial;
 
@@ -59,7 +60,7 @@ impl Part {
     }
 }
 
-const PARTS: [Part; 14] = [
+const PARTS: [Part; 16] = [
     Part::new("load", ALL_SERVERS, parts::load),
     Part::new("cold", ALL_SERVERS, cold::reads),
     Part::new("sync", ALL_SERVERS, parts::sync_flush),
@@ -72,6 +73,8 @@ const PARTS: [Part; 14] = [
     Part::new("filter", OURS_AND_JAVA, features::filter),
     Part::new("failover", OURS_ONLY, features::failover),
     Part::new("tables", OURS_ONLY, large_tables::compare),
+    Part::new("crowd", OURS_ONLY, peers::crowd),
+    Part::new("churn", OURS_ONLY, peers::growth),
     Part::new("metrics", OURS_ONLY, features::metrics),
     Part::new("operations", OURS_AND_JAVA, features::operations),
 ];
