@@ -1,5 +1,6 @@
 //! Letting the cluster heal, and holding it to its promises.
 
+use std::cmp::Reverse;
 use std::collections::BTreeSet;
 use std::fmt;
 use std::hash::BuildHasher;
@@ -135,12 +136,19 @@ pub(crate) fn await_new_roster(world: &mut World) {
     world.run_for(Duration::from_secs(8));
 }
 
+/// The advice to force an election says to choose by this.
+fn stated_log_end(finding: &str) -> Option<u64> {
+    let (_, rest) = finding.split_once("whose log ends at ")?;
+    rest.split_once(',')?.0.parse().ok()
+}
+
 /// Does what the findings, or the controllers' log, tell a person to do.
 fn follow_advice(world: &mut World, findings: &[(HostId, String)]) {
     let advised = |command: &str| {
         findings
             .iter()
-            .find(|(_, finding)| finding.contains(command))
+            .filter(|(_, finding)| finding.contains(command))
+            .min_by_key(|(_, finding)| Reverse(stated_log_end(finding)))
             .map(|(host, _)| *host)
     };
     if let Some(host) = advised("--force") {

@@ -218,18 +218,20 @@ impl Duties {
     fn explain(&self, vacancy: &Vacancy) -> String {
         let name = &self.broker_name;
         let address = self.follower.settings.get().address();
-        let force = format!("`mqadmin electMaster -b {name} -a {address} --force`");
+        let choose = format!(
+            "the one with the most messages; for this one, whose log ends at {}, run `mqadmin \
+             electMaster -b {name} -a {address} --force`",
+            self.store.log().end()
+        );
         match vacancy {
             Vacancy::WaitsFor(absent) => format!(
                 "{name} has no master, since only {} may hold every message. Start that, or \
-                 accept the loss with {force}",
+                 accept the loss and choose {choose}",
                 absent.join(" or ")
             ),
             Vacancy::NoMemberLeft => format!(
                 "{name} has no master, since every replica that was in sync has been restored \
-                 from a backup, emptied or forgotten. Choose the one with the most messages; for \
-                 this one, whose log ends at {}, run {force}",
-                self.store.log().end()
+                 from a backup, emptied or forgotten. Choose {choose}"
             ),
         }
     }
