@@ -17,6 +17,8 @@ use tokio::sync::Semaphore;
 pub enum Share {
     /// Read buffers, and the frames that fit one.
     SmallFrames,
+    /// Frames of up to a megabyte, which must not wait behind those of many.
+    MediumFrames,
     LargeFrames,
     /// What has arrived of large frames that have given their turn back.
     PausedFrames,
@@ -24,14 +26,14 @@ pub enum Share {
     SlowFrames,
     SmallReplies,
     LargeReplies,
-    /// Replies to tools, which grow with a server's tables.
+    /// Replies to tools: lookups, and listings that grow with a server's tables.
     Listings,
     /// Tables on their way to a slave.
     Replication,
 }
 
 /// Each share's part of the budget in sixteenths, in the order of [`Share`].
-const SIXTEENTHS: [usize; 8] = [1, 4, 1, 2, 2, 4, 1, 1];
+const SIXTEENTHS: [usize; 9] = [1, 2, 3, 1, 1, 2, 4, 1, 1];
 
 struct Pool {
     size: usize,

@@ -1,11 +1,15 @@
 //! The budget for all that is held for peers.
 
 use std::io::{Read, Write};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::SeqCst;
+use std::thread;
+use std::time::Duration;
 
-use retrorocket_compat_tests::response::SYSTEM_BUSY;
+use retrorocket_compat_tests::response::{MESSAGE_ILLEGAL, SYSTEM_BUSY};
 use retrorocket_compat_tests::{
-    Broker, Crowd, Kind, Site, Wire, assert_lacks, frame_flag, pull_flag, raise_open_file_limit,
-    request, wait_until,
+    Broker, Crowd, Kind, PATIENCE, Site, Wire, assert_lacks, frame_flag, pull_flag,
+    raise_open_file_limit, request, wait_until,
 };
 use serde_json::{Value, json};
 
@@ -94,6 +98,50 @@ fn a_frame_that_stalls_on_memory_that_others_need_is_cut_off() {
     broker.wire().send("T", "", &"x".repeat(2 << 20));
     assert!(matches!(stalled.stream.read(&mut [0]), Ok(0) | Err(_)));
     broker.process.wait_for_log("stalled within a frame");
+}
+
+#[test]
+fn a_very_slow_frame_that_cannot_be_set_aside_is_refused_and_its_connection_goes_on() {
+    let site = Site::default();
+    let broker = small_broker(&site, "");
+    let mut slow = broker.wire();
+    let huge = slow.send_frame("T", "", &vec![0; 15 << 20]);
+    let (start, rest) = huge.split_at(6 << 20);
+    let mut stream = slow.stream.try_clone().unwrap();
+    stream.write_all(start).unwrap();
+    let is_answered = AtomicBool::new(false);
+    let answer = thread::scope(|scope| {
+        scope.spawn(|| {
+            // At 100 KB a second it has not stalled, but would take a minute and a half.
+            for piece in rest.chunks(10_000) {
+                stream.write_all(piece).unwrap();
+                if !is_answered.load(SeqCst) {
+                    thread::sleep(Duration::from_millis(100));
+                }
+            }
+        });
+        let answer = slow.read_frame();
+        is_answered.store(true, SeqCst);
+        answer
+    });
+    answer
+        .unwrap()
+        .assert_refused(SYSTEM_BUSY, "would take over 10s to arrive");
+    slow.send("T", "", "next").ok();
+}
+
+#[test]
+fn a_frame_does_not_wait_for_the_memory_of_the_one_before_it() {
+    let site = Site::default();
+    let broker = small_broker(&site, "");
+    let mut wire = broker.wire();
+    let mut frames = wire.send_frame("T", "", &vec![0; 3 << 20]);
+    frames.extend(wire.send_frame("T", "", &vec![0; 12 << 20]));
+    wire.stream.set_write_timeout(Some(PATIENCE)).unwrap();
+    wire.stream.write_all(&frames).unwrap();
+    for _ in 0..2 {
+        assert_eq!(wire.read_frame().unwrap().code, MESSAGE_ILLEGAL);
+    }
 }
 
 #[test]

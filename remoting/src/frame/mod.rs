@@ -4,7 +4,7 @@ mod read;
 mod version;
 mod write;
 
-pub use read::{FrameError, Front, front, take_frame};
+pub use read::{FrameError, Front, front, head_length, take_frame};
 use smallvec::SmallVec;
 pub use version::{VERSION, version_name};
 pub use write::{FieldWriter, ReplyTo, write_request};

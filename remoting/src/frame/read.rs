@@ -61,12 +61,7 @@ fn head_of_long_frame(buffer: &[u8], declared: u32) -> Result<Front<'_>, FrameEr
     if !(MAX_FRAME_BYTES..=MAX_SKIPPED_BYTES).contains(&length) {
         return Err(FrameError::Length(declared));
     }
-    let Some(&[.., high, middle, low]) = buffer.first_chunk::<LENGTHS_BYTES>() else {
-        return Ok(Front::Partial {
-            needed: LENGTHS_BYTES,
-        });
-    };
-    let needed = LENGTHS_BYTES + u32::from_be_bytes([0, high, middle, low]) as usize;
+    let needed = head_length(buffer);
     if needed > MAX_SKIPPED_HEAD_BYTES {
         return Err(FrameError::Length(declared));
     }
@@ -74,6 +69,16 @@ fn head_of_long_frame(buffer: &[u8], declared: u32) -> Result<Front<'_>, FrameEr
         Some(head) => Front::TooLong { head, length },
         None => Front::Partial { needed },
     })
+}
+
+/// How many bytes come before the body of the frame that `buffer` starts with, as far as is known.
+pub fn head_length(buffer: &[u8]) -> usize {
+    match buffer.first_chunk::<LENGTHS_BYTES>() {
+        Some(&[.., high, middle, low]) => {
+            LENGTHS_BYTES + u32::from_be_bytes([0, high, middle, low]) as usize
+        }
+        None => LENGTHS_BYTES,
+    }
 }
 
 /// Takes the bytes of the frame that `input` starts with, if all of them are there.

@@ -14,12 +14,12 @@ use retrorocket_service::warn_throttled;
 use tokio::time::{Instant, Sleep};
 
 use super::handler::{Handler, PutOff};
-use super::input::{Input, MAX_READ_BYTES};
+use super::input::{Input, MAX_READ_BYTES, MAX_TURN_TIME, Pace};
 use super::network::Socket;
 use super::peer::{CallError, Peer};
 use super::progress::CHECK_INTERVAL;
 use super::replies::Replies;
-use crate::code::Refusal;
+use crate::code::{Refusal, SYSTEM_BUSY};
 use crate::frame::{self, Frame, FrameError, Front, MAX_FRAME_BYTES};
 
 /// A peer that always has more to ask keeps a worker for this long at a time.
@@ -159,7 +159,10 @@ impl Connection {
                 Front::Partial { .. } => break Leftover::NoWholeFrame,
                 Front::TooLong { .. } if !self.out.has_room() => break Leftover::Request,
                 Front::TooLong { head, length } => {
-                    refuse_length(&Frame::parse(head)?, length, &self.peer, &mut self.out);
+                    let refusal = Refusal::system(format_args!(
+                        "the frame is {length} bytes long, and the limit is {MAX_FRAME_BYTES}"
+                    ));
+                    refuse_frame(&Frame::parse(head)?, refusal, &self.peer, &mut self.out);
                     taken += length;
                     continue;
                 }
@@ -274,14 +277,39 @@ impl Connection {
                 return Ok(());
             }
             self.check_timer = None;
-            if self.waits_for_sender() && self.input.has_stalled() {
-                return Err(Ending::StalledSending);
+            if self.waits_for_sender() {
+                match self.input.judge_pace() {
+                    Pace::Tolerable => {}
+                    Pace::TooSlow => {
+                        self.refuse_slow_frame()?;
+                        cx.waker().wake_by_ref();
+                    }
+                    Pace::Stalled => return Err(Ending::StalledSending),
+                }
             }
             let is_contested = self.out.is_contested() || self.input.reservation().is_contested();
             if self.waits_for_reader() && self.out.has_stalled() && is_contested {
                 return Err(Ending::StalledReading);
             }
         }
+    }
+
+    #[cold]
+    fn refuse_slow_frame(&mut self) -> Result<(), Ending> {
+        let bytes = self.input.bytes();
+        let head = bytes.get(..frame::head_length(bytes));
+        let head = Frame::parse(head.ok_or(Ending::StalledSending)?)?;
+        let length = self.input.needed_bytes();
+        let cause = format_args!(
+            "this frame of {length} bytes would take over {MAX_TURN_TIME:?} to arrive, while \
+             others wait for its memory"
+        );
+        let refusal = Refusal::new(SYSTEM_BUSY, cause);
+        refuse_frame(&head, refusal, &self.peer, &mut self.out);
+        drop(head);
+        self.input.consume(length);
+        self.input.shrink(self.handler.kept_bytes());
+        Ok(())
     }
 }
 
@@ -295,13 +323,12 @@ fn can_take_request(handler: &dyn Handler, out: &mut Replies) -> bool {
 
 /// Only this frame fails. Its body is skipped, and the connection goes on.
 #[cold]
-fn refuse_length(head: &Frame<'_>, length: usize, peer: &Peer, out: &mut Replies) {
-    let cause = format!("the frame is {length} bytes long, and the limit is {MAX_FRAME_BYTES}");
-    warn_throttled!(code = head.code, cause, "skipped a frame");
+fn refuse_frame(head: &Frame<'_>, refusal: Refusal, peer: &Peer, out: &mut Replies) {
+    warn_throttled!(code = head.code, cause = refusal.remark, "skipped a frame");
     if head.is_response() {
-        peer.complete(head.opaque, Err(CallError::Malformed(cause)));
+        peer.complete(head.opaque, Err(CallError::Malformed(refusal.remark)));
     } else {
-        head.reply_to().refuse(out, &Refusal::system(cause));
+        head.reply_to().refuse(out, &refusal);
     }
 }
 

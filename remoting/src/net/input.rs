@@ -2,7 +2,8 @@
 //!
 //! The buffer grows with the traffic while the budget has memory to spare. A frame that does not fit
 //! it reserves its whole length in turn. If that frame then arrives slowly while others wait, it
-//! gives back the part that it has not filled, and queues again once more has arrived.
+//! gives back the part that it has not filled, and queues again once more has arrived. If there is
+//! no room to set it aside either, and it is very slow, it is refused.
 
 use std::io;
 use std::pin::Pin;
@@ -21,6 +22,7 @@ use crate::frame::{self, Front};
 const OWN_BYTES: usize = 4 << 10;
 /// The buffer follows the traffic up to this size. A longer frame is a large one.
 pub(super) const MAX_READ_BYTES: usize = 128 << 10;
+const MAX_MEDIUM_BYTES: usize = 1 << 20;
 /// While others wait, a large frame keeps its turn only if it is on course to arrive in this time.
 const TURN_TIME: Duration = Duration::from_secs(2);
 /// A frame is not judged by a shorter time than this.
@@ -29,13 +31,25 @@ const MIN_JUDGED_TIME: Duration = Duration::from_millis(50);
 const PAUSED_HEADROOM_BYTES: usize = 64 << 10;
 /// After this many pauses a frame queues among the slow ones, where it keeps its turn.
 const MAX_PAUSES: u32 = 3;
+/// A frame that cannot be paused is refused, once it has been on course to take longer than this
+/// for so many checks in a row.
+pub(super) const MAX_TURN_TIME: Duration = Duration::from_secs(10);
+const MAX_LATE_CHECKS: u32 = 10;
 const STALL_TIME: Duration = Duration::from_secs(3);
+
+/// How a peer does with a frame whose memory others need.
+pub(super) enum Pace {
+    Tolerable,
+    TooSlow,
+    Stalled,
+}
 
 /// The frame at the buffer's front, once memory has been set aside for it.
 struct Admitted {
     at: Instant,
     /// How much of it had arrived then.
     bytes_before: usize,
+    late_checks: u32,
 }
 
 pub(super) struct Input {
@@ -97,7 +111,7 @@ impl Input {
     }
 
     /// How many bytes the buffer must hold before the frame at its front can be handled.
-    fn needed_bytes(&self) -> usize {
+    pub(super) fn needed_bytes(&self) -> usize {
         match frame::front(&self.bytes) {
             Ok(Front::Partial { needed }) => needed,
             _ => self.bytes.len(),
@@ -147,6 +161,9 @@ impl Input {
             }
         } else if self.admitted.is_none() && needed <= self.allowed_bytes() {
             self.admit();
+        } else if self.reservation.share() != Share::SmallFrames {
+            // With an earlier frame's memory in hand, this one could come to wait for itself.
+            self.shrink(0);
         }
         if held >= self.allowed_bytes() {
             self.queue_for(needed);
@@ -158,10 +175,12 @@ impl Input {
     fn queue_for(&mut self, needed: usize) {
         let share = if needed <= MAX_READ_BYTES {
             Share::SmallFrames
-        } else if self.pauses < MAX_PAUSES {
-            Share::LargeFrames
-        } else {
+        } else if self.pauses >= MAX_PAUSES {
             Share::SlowFrames
+        } else if needed <= MAX_MEDIUM_BYTES {
+            Share::MediumFrames
+        } else {
+            Share::LargeFrames
         };
         if self.reservation.share() != Share::PausedFrames {
             self.reserve_only(self.bytes.len());
@@ -181,6 +200,7 @@ impl Input {
         self.admitted = Some(Admitted {
             at: Instant::now(),
             bytes_before: self.bytes.len(),
+            late_checks: 0,
         });
         self.progress.reset();
     }
@@ -223,26 +243,42 @@ impl Input {
             && self.needed_bytes() > self.bytes.len()
     }
 
-    /// Counts one interval of waiting for the peer. Returns whether that has stalled on memory
-    /// that others need.
-    pub(super) fn has_stalled(&mut self) -> bool {
-        if self.reservation.share() == Share::LargeFrames && self.reservation.is_contested() {
-            self.pause_if_slow();
+    /// Counts one interval of waiting for the peer.
+    pub(super) fn judge_pace(&mut self) -> Pace {
+        let is_contested = self.reservation.is_contested();
+        let share = self.reservation.share();
+        let can_pause = matches!(share, Share::MediumFrames | Share::LargeFrames);
+        if is_contested && can_pause && self.would_take_longer_than(TURN_TIME) {
+            self.try_pause();
         }
-        self.progress.count_interval() >= STALL_TIME && self.reservation.is_contested()
+        let keeps_turn = !matches!(
+            self.reservation.share(),
+            Share::SmallFrames | Share::PausedFrames
+        );
+        let is_late = is_contested && keeps_turn && self.would_take_longer_than(MAX_TURN_TIME);
+        if self.progress.count_interval() >= STALL_TIME && self.reservation.is_contested() {
+            return Pace::Stalled;
+        }
+        if let Some(admitted) = &mut self.admitted {
+            admitted.late_checks = if is_late { admitted.late_checks + 1 } else { 0 };
+            if admitted.late_checks >= MAX_LATE_CHECKS {
+                return Pace::TooSlow;
+            }
+        }
+        Pace::Tolerable
     }
 
-    fn pause_if_slow(&mut self) {
-        let Some(admitted) = &self.admitted else {
-            return;
-        };
-        let needed = self.needed_bytes();
-        let waited = admitted.at.elapsed();
-        let due = needed as f64 * waited.div_duration_f64(TURN_TIME);
-        let arrived = self.bytes.len() - admitted.bytes_before;
-        if waited < MIN_JUDGED_TIME || arrived as f64 >= due {
-            return;
-        }
+    fn would_take_longer_than(&self, time: Duration) -> bool {
+        self.admitted.as_ref().is_some_and(|admitted| {
+            let waited = admitted.at.elapsed();
+            let missing = self.needed_bytes() - admitted.bytes_before;
+            let due = missing as f64 * waited.div_duration_f64(time);
+            let arrived = self.bytes.len() - admitted.bytes_before;
+            waited >= MIN_JUDGED_TIME && (arrived as f64) < due
+        })
+    }
+
+    fn try_pause(&mut self) {
         let mut paused = self.budget.nothing_of(Share::PausedFrames);
         if paused.try_add(self.bytes.len() + PAUSED_HEADROOM_BYTES) {
             self.bytes.shrink_to_fit();

@@ -18,7 +18,7 @@ use super::handlers::{
 use super::refused::Refused;
 use super::row::ServedBy::{Any, Leader, LeaderFirst, TableOwner};
 use super::row::{Row, awaited, batched, blocking, bulky, held, inline};
-use super::turns::Bulk::{Listing, Messages, Table};
+use super::turns::Bulk::{Listing, Table};
 
 /// Requests that run off their connection's task are kept meanwhile, so most must be this short.
 const SHORT: usize = 64 << 10;
@@ -48,8 +48,8 @@ fn rows() -> Vec<Row> {
         Row::new::<GetMaxOffset>            (Subscribe,  Any,         SHORT,  inline(lookup::max_offset)),
         Row::new::<GetEarliestTime>         (Subscribe,  Any,         SHORT,  blocking(lookup::earliest_time)),
         Row::new::<SearchOffset>            (Subscribe,  Any,         SHORT,  blocking(lookup::search_offset)),
-        Row::new::<ViewMessage>             (Subscribe,  Any,         SHORT,  bulky(Messages, lookup::view_message)),
-        Row::new::<FindByKey>               (Subscribe,  Any,         SHORT,  bulky(Messages, lookup::find_by_key)),
+        Row::new::<ViewMessage>             (Subscribe,  Any,         SHORT,  bulky(Listing, lookup::view_message)),
+        Row::new::<FindByKey>               (Subscribe,  Any,         SHORT,  bulky(Listing, lookup::find_by_key)),
 
         Row::new::<GetTableChanges>         (Inspect,    Any,         SHORT,  bulky(Table, tables::changes)),
         Row::new::<GetTopics>               (Inspect,    Any,         SHORT,  bulky(Table, tables::topics)),

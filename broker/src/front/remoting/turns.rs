@@ -18,13 +18,11 @@ const CLIENT_THREADS: usize = 24;
 const ADMIN_THREADS: usize = 8;
 /// Inflating one body may take a few hundred megabytes.
 const MEMORY_FOR_EACH_INFLATION: u64 = 1 << 30;
-/// No record is longer, and a lookup by key returns no more.
-const MAX_LOOKUP_BYTES: usize = 8 << 20;
 
 /// What a reply may grow with.
 #[derive(Clone, Copy)]
 pub(super) enum Bulk {
-    Messages,
+    /// It lists a table, or the messages that a lookup has found.
     Listing,
     /// It is a table that a slave copies.
     Table,
@@ -147,7 +145,6 @@ impl Turns {
 fn reserve(bulk: Bulk, budget: &Budget) -> BoxFuture<'static, Reservation> {
     let half_of = |share| budget.reserve(share, budget.size_of(share) / 2);
     match bulk {
-        Bulk::Messages => budget.reserve(Share::LargeReplies, MAX_LOOKUP_BYTES),
         Bulk::Listing => half_of(Share::Listings),
         Bulk::Table => half_of(Share::Replication),
     }
