@@ -29,7 +29,8 @@ impl ClockSteps {
         }
     }
 
-    /// How far the clock has been set forward, in all, within the last `period`.
+    /// The most that the clock has been set forward since any moment of the last `period`. A step
+    /// that corrects an earlier one counts too, since files were dated in between.
     pub(crate) fn gain_within(&mut self, period: Duration) -> Duration {
         let now = self.clock.now();
         let wall_time = self.clock.wall_time();
@@ -45,7 +46,10 @@ impl ClockSteps {
         self.last_look = now;
         self.last_wall_time = wall_time;
         self.steps.retain(|step| now - step.noticed < period);
-        let gain: i64 = self.steps.iter().map(|step| step.millis).sum();
-        Duration::from_millis(gain.max(0) as u64)
+        let gain = self
+            .steps
+            .iter()
+            .fold(0, |gain, step| (gain + step.millis).max(0));
+        Duration::from_millis(gain as u64)
     }
 }

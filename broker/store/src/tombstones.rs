@@ -15,6 +15,7 @@ use retrorocket_service::files::{self, load_json};
 
 use crate::config::Config;
 use crate::file::StoreFile;
+use crate::health::unusable;
 
 /// A file with up to this many tombstones is simply rewritten.
 const SMALL_TABLE: usize = 64;
@@ -44,10 +45,24 @@ impl Tombstones {
         let journal_path = config.side_path("tombstones.journal");
         let mut table: TombstoneTable = load_json(&path)?.unwrap_or_default();
         let journal = files::read(&journal_path)?.unwrap_or_default();
-        // A line that cannot be read is a torn last one, which was never acknowledged.
-        let lines =
-            serde_json::Deserializer::from_slice(&journal).into_iter::<(String, Tombstone)>();
-        table.topics.extend(lines.map_while(Result::ok));
+        let mut lines = journal
+            .split_inclusive(|&byte| byte == b'\n')
+            .zip(1..)
+            .peekable();
+        while let Some((line, number)) = lines.next() {
+            match serde_json::from_slice(line) {
+                Ok((topic, tombstone)) => _ = table.topics.insert(topic, tombstone),
+                // A torn last line was never acknowledged.
+                Err(_) if lines.peek().is_none() => {}
+                Err(_) => {
+                    return Err(unusable(format!(
+                        "line {number} of {} is damaged. Nothing was changed. Remove that line, \
+                         start the broker, and delete that topic again",
+                        journal_path.display()
+                    )));
+                }
+            }
+        }
         Ok(Self {
             table: RwLock::new(table),
             journal: Mutex::default(),

@@ -38,6 +38,12 @@ pub(super) fn refuse_other_log(store: &Store, log: &FoundLog) -> io::Result<()> 
             "the queues point at other records than it holds",
         )));
     }
+    if let Some(end) = own_end_before(store, log)? {
+        return Err(unusable(explain(&format!(
+            "it starts at offset {}, and they know of no record beyond {end}",
+            log.covered.start
+        ))));
+    }
     // It is the right log, but has lost its end. A replica under failover can refill that.
     if let Some(end) = known_end_beyond(store, log)? {
         let cause = format!(
@@ -50,6 +56,18 @@ pub(super) fn refuse_other_log(store: &Store, log: &FoundLog) -> io::Result<()> 
         ));
     }
     Ok(())
+}
+
+/// A busier broker's log may start where this store has never been.
+fn own_end_before(store: &Store, log: &FoundLog) -> io::Result<Option<LogOffset>> {
+    if store.checkpoints.load_javas()?.is_written_by_java {
+        return Ok(None);
+    }
+    let checkpoint = store.checkpoints.load()?;
+    Ok(checkpoint
+        .filter(|checkpoint| checkpoint.last_record.is_some())
+        .map(|checkpoint| checkpoint.log_offset.max(log.newest_filed))
+        .filter(|&end| end < log.covered.start))
 }
 
 /// A copy that was made of a running store may lack the end of its last log file, and opens.

@@ -36,12 +36,13 @@ fn is_of_this_log(store: &Store, covered: &Range<LogOffset>, checkpoint: &Checkp
     let Some(last) = checkpoint.last_record else {
         return checkpoint.log_offset <= covered.start;
     };
-    // On a full volume, retention may have gone past the checkpoint.
+    // On a full volume, retention may have gone past the checkpoint, but never past the last sync.
     if last.log_offset < covered.start {
-        return store
-            .checkpoints
-            .abort()
-            .is_ok_and(|abort| abort == Abort::Ours);
+        let checkpoints = &store.checkpoints;
+        return checkpoints.abort().is_ok_and(|abort| abort == Abort::Ours)
+            && checkpoints
+                .sync_mark()
+                .is_ok_and(|mark| mark >= covered.start);
     }
     // Only the time is compared: if the rest of that record is damaged, it is still this log.
     covered.contains(&last.log_offset)

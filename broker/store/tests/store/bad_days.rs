@@ -5,7 +5,7 @@ use std::ops::Range;
 use std::path::Path;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
 use std::sync::{Arc, Barrier, Mutex};
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use retrorocket_message::{QueueId, QueueOffset};
 use retrorocket_service::clock::FakeClock;
@@ -113,6 +113,40 @@ fn another_stores_log_is_refused_unchanged_until_a_repair() {
 }
 
 #[test]
+fn a_busier_stores_log_that_starts_beyond_this_ones_end_is_refused_unchanged() {
+    for is_stopped in [true, false] {
+        let folder = scratch();
+        let busy = open(config(&folder.path().join("busy")));
+        busy.tune(Tuning {
+            force_ratio: Some(-1.0),
+            ..Tuning::default()
+        });
+        fill(&busy, "B", 200);
+        busy.checkpoint().unwrap();
+        busy.delete_expired().unwrap();
+
+        let root = folder.path().join("quiet");
+        let quiet = open(config(&root));
+        fill(&quiet, "A", 3);
+        assert!(quiet.log().end() < busy.log().start());
+        quiet.checkpoint().unwrap();
+        if is_stopped {
+            quiet.close().unwrap();
+        }
+        drop(quiet);
+        close(busy);
+
+        let mixed = Config {
+            log_folder: folder.path().join("busy/commitlog"),
+            ..config(&root)
+        };
+        let before = files(folder.path());
+        assert_fails_with(Store::open(mixed), "they know of no record beyond");
+        assert!(files(folder.path()) == before);
+    }
+}
+
+#[test]
 fn a_log_that_lacks_its_last_file_is_refused_unchanged() {
     for is_stopped in [true, false] {
         let folder = scratch();
@@ -155,6 +189,34 @@ fn a_clock_that_is_set_forward_expires_nothing_early() {
     time.advance(73 * HOUR);
     store.delete_expired().unwrap();
     assert!(bodies(&store, "A").len() < 50);
+}
+
+#[test]
+fn a_clock_that_was_behind_and_is_corrected_expires_nothing_early() {
+    let folder = scratch();
+    let time = FakeClock::default();
+    let store = open_with_clock(folder.path(), &time);
+    store.tune(Tuning {
+        keep_for: 72 * HOUR,
+        delete_hours: (0..24).collect(),
+        ..Tuning::default()
+    });
+    let right_time = time.clock().wall_time();
+    time.set_wall_time(right_time - 100 * HOUR);
+    store.delete_expired().unwrap();
+    fill(&store, "A", 50);
+    store.checkpoint().unwrap();
+    let false_time = SystemTime::from(&time.clock().local_time());
+    for path in files(&folder.path().join("commitlog")).into_keys() {
+        fs::File::open(path)
+            .unwrap()
+            .set_modified(false_time)
+            .unwrap();
+    }
+
+    time.set_wall_time(right_time);
+    store.delete_expired().unwrap();
+    assert_eq!(bodies(&store, "A").len(), 50);
 }
 
 #[test]
@@ -273,6 +335,24 @@ fn each_of_many_deletions_costs_the_same_and_survives_a_crash() {
             .exists()
     );
     assert_eq!(open(config(folder.path())).tombstones().count(), TOPICS);
+}
+
+#[test]
+fn only_the_last_line_of_the_deletions_journal_may_be_torn() {
+    let folder = scratch();
+    let store = open(config(folder.path()));
+    for topic in (0..70).map(|number| format!("T{number}")) {
+        append(&store, &draft(&topic, "deleted")).unwrap();
+        store.delete_topic(EPOCH, &topic).unwrap();
+    }
+    drop(store);
+    let path = folder.path().join("retrorocket/tombstones.journal");
+    let journal = fs::read_to_string(&path).unwrap();
+
+    fs::write(&path, journal.replacen('[', "?", 1)).unwrap();
+    assert_fails_with(Store::open(config(folder.path())), "line 1 of");
+    fs::write(&path, journal + "[\"Torn").unwrap();
+    assert_eq!(open(config(folder.path())).tombstones().count(), 70);
 }
 
 #[test]
