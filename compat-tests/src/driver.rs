@@ -6,6 +6,9 @@ use crate::process::Process;
 use crate::site::Site;
 use crate::wait::wait_until;
 
+/// A JVM option that lengthens the clients' timeouts, for tests in which no server fails.
+pub const PATIENT_CLIENTS: &str = "-DpatientClients=true";
+
 /// The `name=value` words of a line that the application printed.
 pub type Event = HashMap<String, String>;
 

@@ -28,7 +28,7 @@ pub use codes::{
     pull_flag, request, response, send_field, version,
 };
 pub use crowd::{Crowd, Served};
-pub use driver::{Driver, Event};
+pub use driver::{Driver, Event, PATIENT_CLIENTS};
 pub use paths::{FIRST_FILE, binary, repository};
 pub use process::{Output, Process, raise_open_file_limit};
 pub use replicas::Replicas;

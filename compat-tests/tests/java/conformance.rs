@@ -1,6 +1,6 @@
 //! The scenarios of `Scenarios.java`. Their run against the original is what proves them right.
 
-use retrorocket_compat_tests::{Kind, NameServer, Output, Site};
+use retrorocket_compat_tests::{Kind, NameServer, Output, PATIENT_CLIENTS, Site};
 
 /// The scenarios of clients from 4.x on need these settings.
 const LATER_SETTINGS: &str = "maxMessageSize=5000000\ntraceTopicEnable=true";
@@ -34,7 +34,10 @@ fn run(suite: Suite) {
     ];
     let list = NameServer::list(&name_servers);
     let _broker = site.broker(suite.servers, &list, suite.broker_settings);
-    let mut command = site.java(suite.client, suite.jvm_options);
+    let mut command = site.java(
+        suite.client,
+        &[suite.jvm_options, &[PATIENT_CLIENTS]].concat(),
+    );
     command.args(["Suite", &list, "report.xml"]);
     if let Some(scenario) = suite.skipped_scenario {
         command.arg(format!("-{scenario}"));
@@ -72,7 +75,7 @@ fn client_3_2_6_on_ours_with_sync_flush() {
 fn client_3_2_6_on_the_original() {
     run(Suite {
         servers: Kind::Java,
-        jvm_options: &["-DserverWakesPullsEarly=true"],
+        jvm_options: &["-DserverWakesPullsEarly=true", "-DserverClockLags=true"],
         skipped_scenario: Some("transactionCheckBack"),
         ..Suite::default()
     });

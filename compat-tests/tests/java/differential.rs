@@ -91,12 +91,12 @@ impl<'a> BrokerStep<'a> {
 
     /// `stored` has the log offsets of the messages that earlier steps have sent.
     fn run(mut self, stored: &mut Vec<i64>) {
-        let topic_exists = self.topic_exists();
+        let queue_exists = self.queue_exists();
         match self.rng.u8(..22) {
             0 => self.put_topic(),
             1..=6 => self.send(stored),
             7..=10 => self.pull(),
-            11 if topic_exists => self.commit_offset(),
+            11 if queue_exists => self.commit_offset(),
             12 if self.expression != "||" => self.heartbeat(),
             13 => self.leave_or_delete_group(),
             14 => self.lock_or_unlock(),
@@ -125,12 +125,14 @@ impl<'a> BrokerStep<'a> {
         self.brokers.once(code, self.fields(extra), Value::Null);
     }
 
-    fn topic_exists(&mut self) -> bool {
+    /// Only the original keeps an offset for a queue that does not exist.
+    fn queue_exists(&mut self) -> bool {
         let fields = self.fields(Value::Null);
-        self.brokers
+        let stats = self
+            .brokers
             .ours
-            .call(request::GET_TOPIC_STATS_INFO, fields, b"")
-            .is_ok()
+            .call(request::GET_TOPIC_STATS_INFO, fields, b"");
+        stats.text().matches("queueId").count() > self.queue_id as usize
     }
 
     fn put_topic(&mut self) {

@@ -3,12 +3,19 @@
 use std::collections::BTreeSet;
 use std::process::Command;
 
-use retrorocket_compat_tests::{Driver, Kind, Output, Process, Site, repository, wait_until};
+use retrorocket_compat_tests::{
+    Driver, Kind, Output, PATIENT_CLIENTS, Process, Site, repository, wait_until,
+};
 
 /// Starts an application on the 5.5.0 client that compresses large bodies with this codec.
 fn start_with_codec(site: &Site, name_server: &str, codec: &str) -> Driver {
     let option = format!("-Drocketmq.message.compressType={codec}");
-    Driver::start_with(site, "apache-5.5.0", &[&option], name_server)
+    Driver::start_with(
+        site,
+        "apache-5.5.0",
+        &[&option, PATIENT_CLIENTS],
+        name_server,
+    )
 }
 
 #[test]

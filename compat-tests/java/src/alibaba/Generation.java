@@ -1,3 +1,4 @@
+import com.alibaba.rocketmq.client.ClientConfig;
 import com.alibaba.rocketmq.client.consumer.DefaultMQPushConsumer;
 import com.alibaba.rocketmq.client.producer.DefaultMQProducer;
 import com.alibaba.rocketmq.client.producer.LocalTransactionState;
@@ -20,6 +21,9 @@ final class Generation {
 
     /** 3.x has no scenarios of its own. */
     static final class Extra {}
+
+    /** 3.x has no such setting. */
+    static void setCallTimeout(ClientConfig client, int millis) {}
 
     static void createTopic(DefaultMQProducer producer, String topic, int queues) throws Exception {
         producer.createTopic("TBW102", topic, queues);

@@ -5,6 +5,7 @@ import java.util.Random;
 import java.util.concurrent.CompletableFuture;
 import java.util.concurrent.TimeUnit;
 import java.util.function.Function;
+import org.apache.rocketmq.client.ClientConfig;
 import org.apache.rocketmq.client.consumer.DefaultLitePullConsumer;
 import org.apache.rocketmq.client.consumer.DefaultMQPushConsumer;
 import org.apache.rocketmq.client.consumer.MessageSelector;
@@ -126,6 +127,10 @@ final class Generation {
             }
         }, 60_000);
         return answer.get(90, TimeUnit.SECONDS);
+    }
+
+    static void setCallTimeout(ClientConfig client, int millis) {
+        client.setMqClientApiTimeout(millis);
     }
 
     static void createTopic(DefaultMQProducer producer, String topic, int queues) throws Exception {

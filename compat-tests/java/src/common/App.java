@@ -24,6 +24,7 @@ import java.util.stream.Collectors;
 /** One scenario's application: its own topic and group, and clients that are stopped when it ends. */
 final class App {
     private static final long PATIENCE_MILLIS = 90_000;
+    private static final int CALL_MILLIS = 30_000;
 
     final String topic;
     final String group;
@@ -42,6 +43,13 @@ final class App {
         client.setNamesrvAddr(nameServers);
         client.setInstanceName(topic + "-" + instances.incrementAndGet());
         client.setPollNameServerInteval(Integer.getInteger("pollMillis", client.getPollNameServerInteval()));
+        // On a busy machine, a new JVM can spend a client's usual 3 s on loading classes.
+        if (Boolean.getBoolean("patientClients")) {
+            Generation.setCallTimeout(client, CALL_MILLIS);
+            if (client instanceof DefaultMQProducer) {
+                ((DefaultMQProducer) client).setSendMsgTimeout(CALL_MILLIS);
+            }
+        }
         stops.add(stop);
         return client;
     }
