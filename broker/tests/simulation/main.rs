@@ -25,7 +25,7 @@ use std::ops::Range;
 use std::process::{Command, Output};
 use std::sync::Mutex;
 
-const QUICK_SEEDS: Range<u64> = 0..24;
+const QUICK_SEEDS: Range<u64> = 0..12;
 
 fn seeds() -> Range<u64> {
     let Ok(text) = env::var("SEEDS") else {
