@@ -29,6 +29,16 @@ fn open_with_clock(root: &Path, time: &FakeClock) -> Store {
     })
 }
 
+fn open_keeping_three_days(root: &Path, time: &FakeClock) -> Store {
+    let store = open_with_clock(root, time);
+    store.tune(Tuning {
+        keep_for: 72 * HOUR,
+        delete_hours: (0..24).collect(),
+        ..Tuning::default()
+    });
+    store
+}
+
 #[test]
 fn a_start_after_a_crash_writes_the_unsynced_tail_again() {
     let folder = scratch();
@@ -174,12 +184,7 @@ fn a_log_that_lacks_its_last_file_is_refused_unchanged() {
 fn a_clock_that_is_set_forward_expires_nothing_early() {
     let folder = scratch();
     let time = FakeClock::default();
-    let store = open_with_clock(folder.path(), &time);
-    store.tune(Tuning {
-        keep_for: 72 * HOUR,
-        delete_hours: (0..24).collect(),
-        ..Tuning::default()
-    });
+    let store = open_keeping_three_days(folder.path(), &time);
     fill(&store, "A", 50);
     store.checkpoint().unwrap();
 
@@ -195,12 +200,7 @@ fn a_clock_that_is_set_forward_expires_nothing_early() {
 fn a_clock_that_was_behind_and_is_corrected_expires_nothing_early() {
     let folder = scratch();
     let time = FakeClock::default();
-    let store = open_with_clock(folder.path(), &time);
-    store.tune(Tuning {
-        keep_for: 72 * HOUR,
-        delete_hours: (0..24).collect(),
-        ..Tuning::default()
-    });
+    let store = open_keeping_three_days(folder.path(), &time);
     let right_time = time.clock().wall_time();
     time.set_wall_time(right_time - 100 * HOUR);
     store.delete_expired().unwrap();
