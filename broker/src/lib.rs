@@ -21,7 +21,7 @@ mod registration;
 mod replication;
 
 pub use environment::Environment;
-pub use monitor::Monitor;
+pub use monitor::{Mastery, Monitor};
 pub use node::RunningBroker;
 pub use retrorocket_core::settings::BrokerSettings;
 pub use retrorocket_core::{check_metadata, fold_journals};

@@ -198,9 +198,11 @@ fn start_periodic_tasks(core: &Core) -> Vec<Task> {
     let supervisor = &core.store.config().supervisor;
     let settings = core.settings.get();
     let notices = core.consume.membership.clone().notify_for_ever();
+    let restarts = core.consume.stalls.clone().end_restarts_for_ever();
     let mut tasks = vec![
         supervisor.spawn("sweep", sweep_for_ever(core.maintenance.clone())),
         supervisor.spawn("notifying of groups", notices),
+        supervisor.spawn("restarting of groups", restarts),
     ];
     for table in core.state.tables.shared() {
         let interval = table.save_interval(&settings).max(MIN_SAVE_INTERVAL);

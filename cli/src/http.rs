@@ -1,4 +1,4 @@
-//! A bounded HTTP server, and the monitoring routes: `/healthz`, `/readyz` and `/metrics`.
+//! A bounded HTTP server, and the monitoring routes: `/healthz`, `/readyz`, `/master` and `/metrics`.
 
 use std::io;
 use std::sync::Arc;
@@ -8,9 +8,10 @@ use axum::Router;
 use axum::extract::State;
 use axum::http::{StatusCode, header};
 use axum::response::{IntoResponse, Response};
-use axum::routing::get;
+use axum::routing::{get, get_service};
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
+use retrorocket_broker::Mastery;
 use retrorocket_controller::Controller;
 use retrorocket_remoting::net;
 use retrorocket_service::access::{AllowLists, Needs};
@@ -24,9 +25,11 @@ const MAX_CONNECTIONS: usize = 64;
 const MAX_HEAD_BYTES: usize = 32 << 10;
 const HEAD_TIMEOUT: Duration = Duration::from_secs(10);
 const CONNECTION_TIMEOUT: Duration = Duration::from_secs(120);
+const MASTER_PATH: &str = "/master";
 const METRICS_CONTENT_TYPE: &str = "text/plain; version=0.0.4; charset=utf-8";
 
-/// Serves the peers that the allow lists permit to send admin requests, until it is dropped.
+/// Serves the peers that the allow lists permit to send admin requests, until it is dropped. A
+/// listed proxy may ask for `/master`.
 pub(crate) async fn serve(listener: TcpListener, allow_lists: AllowLists, router: Router) {
     let mut connections = JoinSet::new();
     loop {
@@ -38,6 +41,9 @@ pub(crate) async fn serve(listener: TcpListener, allow_lists: AllowLists, router
         let (stream, peer) = net::accept(&listener).await;
         if allow_lists.access_of(peer.ip()).allows(Needs::Administer) {
             connections.spawn(serve_connection(stream, router.clone()));
+        } else if allow_lists.proxies.has(peer.ip()) {
+            let master_only = Router::new().route(MASTER_PATH, get_service(router.clone()));
+            connections.spawn(serve_connection(stream, master_only));
         } else {
             retrorocket_service::warn_throttled!(
                 %peer,
@@ -72,6 +78,7 @@ impl Monitors {
         Router::new()
             .route("/healthz", get(async || "ok\n"))
             .route("/readyz", get(readiness))
+            .route(MASTER_PATH, get(mastery))
             .route("/metrics", get(metrics))
             .with_state(Arc::new(self))
     }
@@ -105,6 +112,18 @@ async fn readiness(State(monitors): State<Arc<Monitors>>) -> (StatusCode, String
     match monitors.unreadiness().await {
         Some(reason) => (StatusCode::SERVICE_UNAVAILABLE, format!("{reason}\n")),
         None => (StatusCode::OK, "ok\n".into()),
+    }
+}
+
+/// HAProxy can tell the two refusals apart: after a 404 it leaves the open connections alone.
+async fn mastery(State(monitors): State<Arc<Monitors>>) -> (StatusCode, &'static str) {
+    match monitors.broker.as_ref().map(|broker| broker.mastery()) {
+        Some(Mastery::Master) => (StatusCode::OK, "ok\n"),
+        Some(Mastery::Follower) | None => (StatusCode::NOT_FOUND, "this is not a master\n"),
+        Some(Mastery::CutOff) => (
+            StatusCode::SERVICE_UNAVAILABLE,
+            "this master has lost touch with the other replicas\n",
+        ),
     }
 }
 

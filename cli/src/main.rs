@@ -17,6 +17,7 @@ mod record_json;
 mod serve;
 mod store_tools;
 mod time;
+mod watchdog;
 
 use std::ffi::OsString;
 use std::io::{self, Write};
@@ -52,7 +53,7 @@ enum Command {
     /// Stop this user's servers on this host, and wait for them
     Shutdown(pid_files::Shutdown),
     /// Succeed if this user's servers on this host answer
-    Health,
+    Health(pid_files::Health),
     /// Check, print or repair the store of a stopped broker
     #[command(subcommand)]
     Store(store_tools::Tool),
@@ -93,7 +94,7 @@ fn run(command: Command) -> Result<(), Failure> {
         Command::Admin(invocation) => invocation.run()?,
         Command::Console(options) => options.run()?,
         Command::Shutdown(shutdown) => shutdown.run()?,
-        Command::Health => pid_files::check_health()?,
+        Command::Health(health) => health.run()?,
         Command::Store(tool) => tool.run()?,
         Command::Bench(options) => retrorocket_bench::run(&options)?,
         Command::Completions { shell } => print_completions(shell)?,

@@ -4,14 +4,14 @@
 //! belong to another process by then, so that pid is never signalled.
 
 use std::fs::{self, File, TryLockError};
-use std::io::{self, Write};
+use std::io::{self, ErrorKind, Write};
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, anyhow, ensure};
+use anyhow::{Context, anyhow, bail, ensure};
 use retrorocket_remoting::net::{CallError, Pool};
-use retrorocket_remoting::requests::ListConsumerIds;
+use retrorocket_remoting::requests::UnregisterClient;
 use retrorocket_service::settings::in_home;
 use rustix::process::{Pid, Signal, kill_process};
 
@@ -124,26 +124,60 @@ fn running_servers(prefix: &str) -> Vec<Server> {
     servers
 }
 
-pub(crate) fn check_health() -> anyhow::Result<()> {
-    let servers = running_servers("");
-    ensure!(
-        !servers.is_empty(),
-        "no live pid file in {}",
-        folder().display()
-    );
-    let runtime = single_threaded_runtime()?;
-    for Server { address, .. } in servers {
-        runtime
-            .block_on(ping(&address))
-            .with_context(|| address.clone())?;
-        println!("{address} answers");
+#[derive(clap::Args)]
+pub(crate) struct Health {
+    /// Wait this long for an answer, and kill a server that gives none, so that it is restarted
+    #[arg(long, value_name = "SECONDS", value_parser = clap::value_parser!(u32).range(1..))]
+    kill_after: Option<u32>,
+}
+
+impl Health {
+    pub(crate) fn run(self) -> anyhow::Result<()> {
+        let servers = running_servers("");
+        ensure!(
+            !servers.is_empty(),
+            "no live pid file in {}",
+            folder().display()
+        );
+        let runtime = single_threaded_runtime()?;
+        for server in servers {
+            runtime
+                .block_on(self.check(&server))
+                .with_context(|| server.address.clone())?;
+            println!("{} answers", server.address);
+        }
+        Ok(())
     }
-    Ok(())
+
+    async fn check(&self, server: &Server) -> anyhow::Result<()> {
+        let Some(seconds) = self.kill_after else {
+            return Ok(ping(&server.address).await?);
+        };
+        // Only silence counts. A server that is stopping refuses connections, and must be left to
+        // finish.
+        let ping_until_heard = async {
+            loop {
+                match ping(&server.address).await {
+                    Err(CallError::Timeout(_)) => {}
+                    Err(CallError::Connect(error)) if error.kind() == ErrorKind::TimedOut => {}
+                    result => return result,
+                }
+            }
+        };
+        let limit = Duration::from_secs(seconds.into());
+        if let Ok(result) = tokio::time::timeout(limit, ping_until_heard).await {
+            return Ok(result?);
+        }
+        ensure!(is_locked(&server.pid_file), "the server has ended");
+        kill_process(server.pid, Signal::KILL)?;
+        bail!("no answer within {limit:?}, so the server was sent SIGKILL")
+    }
 }
 
 async fn ping(address: &str) -> Result<(), CallError> {
     let pool = Pool::default();
-    let request = ListConsumerIds::default();
+    // This names no group, so it changes nothing, and a follower answers it without its master.
+    let request = UnregisterClient::default();
     match pool.call(address, &request, HEALTH_TIMEOUT).await {
         // A server that refuses the request has still answered it.
         Ok(_) | Err(CallError::Refused(_)) => Ok(()),

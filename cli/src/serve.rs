@@ -25,7 +25,7 @@ use crate::failure::{Failure, status};
 use crate::http::{self, Monitors};
 use crate::pid_files::{PidFile, ServerKind};
 use crate::process::{self, StopSignals};
-use crate::{console, logging};
+use crate::{console, logging, watchdog};
 
 const STANDALONE_HTTP_PORT: u16 = 5557;
 const NAME_SERVER_BOOT_LINE: &str = "The Name Server boot success.";
@@ -143,7 +143,10 @@ impl Options {
         }
         process::raise_open_file_limit();
         process::bound_allocator();
-        let result = process::server_runtime()?.block_on(server);
+        let runtime = process::server_runtime()?;
+        runtime.spawn(watchdog::feed());
+        let result = runtime.block_on(server);
+        drop(runtime);
         if let Err(failure) = &result {
             tracing::error!(target: logging::FILE_ONLY, "{:#}", failure.cause);
         }

@@ -63,6 +63,11 @@ impl Answer {
         i64::from_str_radix(&self.fields["msgId"][16..32], 16).unwrap()
     }
 
+    /// The port of the broker that stored a send's message.
+    pub fn store_port(&self) -> u16 {
+        u16::from_str_radix(&self.fields["msgId"][12..16], 16).unwrap()
+    }
+
     /// Whether a request for a queue lock was granted. The request must have succeeded.
     #[track_caller]
     pub fn grants_lock(self) -> bool {

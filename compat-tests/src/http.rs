@@ -8,6 +8,7 @@ use crate::wait::PATIENCE;
 pub const OK: u16 = 200;
 pub const UNAUTHORIZED: u16 = 401;
 pub const FORBIDDEN: u16 = 403;
+pub const NOT_FOUND: u16 = 404;
 pub const SERVICE_UNAVAILABLE: u16 = 503;
 
 pub struct Response {

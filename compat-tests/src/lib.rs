@@ -9,6 +9,7 @@ mod assertions;
 mod codes;
 mod crowd;
 mod driver;
+mod haproxy;
 pub mod http;
 mod paths;
 mod process;
@@ -20,6 +21,7 @@ mod tools;
 mod volume;
 mod wait;
 mod wire;
+mod witness;
 
 pub use answer::Answer;
 pub use assertions::{assert_contains, assert_lacks};
@@ -29,6 +31,7 @@ pub use codes::{
 };
 pub use crowd::{Crowd, Served};
 pub use driver::{Driver, Event, PATIENT_CLIENTS};
+pub use haproxy::{Backend, start_haproxy};
 pub use paths::{FIRST_FILE, binary, repository};
 pub use process::{Output, Process, raise_open_file_limit};
 pub use replicas::Replicas;
@@ -39,3 +42,4 @@ pub use tools::Service;
 pub use volume::Volume;
 pub use wait::{PATIENCE, wait_for, wait_until};
 pub use wire::Wire;
+pub use witness::{ANSWERED_CLIENTS, Witness, host_clock};

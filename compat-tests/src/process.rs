@@ -137,8 +137,14 @@ impl Process {
     /// Waits until stderr contains `text`.
     #[track_caller]
     pub fn wait_for_log(&self, text: &str) {
+        self.wait_for_logs(text, 1);
+    }
+
+    /// Waits until stderr contains `text` this many times.
+    #[track_caller]
+    pub fn wait_for_logs(&self, text: &str, count: usize) {
         wait_until(&format!("{text:?} in the log of {}", self.name), || {
-            self.stderr().contains(text)
+            self.stderr().matches(text).count() >= count
         });
     }
 

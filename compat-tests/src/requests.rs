@@ -7,7 +7,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use retrorocket_message::record;
-use retrorocket_remoting::bodies::{ConsumerIds, KvTable, Route, Subscription};
+use retrorocket_remoting::bodies::{ConsumerIds, KvTable, OffsetTable, Route, Subscription};
 use serde_json::{Value, json};
 
 use crate::answer::Answer;
@@ -68,9 +68,11 @@ impl Wire {
         self.call(request::SEND_MESSAGE_V2, fields, body)
     }
 
-    /// Whether a send to the topic `Probe` is answered `SEND_OK`.
+    /// Whether this very broker stores a send to the topic `Probe`, and answers `SEND_OK`. A
+    /// follower that relays the send does not count.
     pub fn takes_sends(&mut self) -> bool {
-        self.send("Probe", "", "x").is_ok()
+        let answer = self.send("Probe", "", "x");
+        answer.is_ok() && answer.store_port() == self.stream.peer_addr().unwrap().port()
     }
 
     /// Waits until the broker is a master that has the slaves it needs for `SEND_OK`.
@@ -291,6 +293,14 @@ impl Wire {
         let fields = json!({"consumerGroup": group, "topic": topic, "queueId": 0});
         let answer = self.call(request::QUERY_CONSUMER_OFFSET, fields, b"");
         answer.ok().number("offset")
+    }
+
+    /// What this very broker has as the offset. A follower would relay [`Self::committed`].
+    #[track_caller]
+    pub fn own_offset(&mut self, group: &str, topic: &str) -> Option<i64> {
+        let answer = self.call(request::GET_ALL_CONSUMER_OFFSET, Value::Null, b"");
+        let table = answer.ok().json::<OffsetTable>().offset_table;
+        table.get(&format!("{topic}@{group}"))?.get(&0).copied()
     }
 
     pub fn lock(&mut self, client: &str, group: &str, topic: &str) -> Answer {

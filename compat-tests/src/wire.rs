@@ -125,6 +125,10 @@ impl Wire {
         self.unclaimed.len()
     }
 
+    pub fn take_unclaimed(&mut self) -> Vec<Answer> {
+        self.unclaimed.drain(..).collect()
+    }
+
     fn next_where(&mut self, is_wanted: impl Fn(&Answer) -> bool) -> Answer {
         if let Some(index) = self.unclaimed.iter().position(&is_wanted) {
             return self.unclaimed.remove(index).unwrap();

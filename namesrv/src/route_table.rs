@@ -42,6 +42,7 @@ struct Server<C> {
     connection: C,
     topics_version: DataVersion,
     replication_address: Option<String>,
+    stable_address: Option<String>,
     filter_servers: Vec<String>,
     lease: Duration,
     renewed: Instant,
@@ -95,6 +96,7 @@ impl<C> RouteTable<C> {
             connection,
             topics_version: table.data_version,
             replication_address: request.replication_address,
+            stable_address: request.stable_address,
             filter_servers: body.filter_server_list,
             lease: asked_lease.unwrap_or(MAX_LEASE).clamp(MIN_LEASE, MAX_LEASE),
             renewed: now,
@@ -122,6 +124,7 @@ impl<C> RouteTable<C> {
         let mut names = [&request.cluster, &request.broker_name, &request.address]
             .into_iter()
             .chain(&request.replication_address)
+            .chain(&request.stable_address)
             .chain(filter_servers)
             .chain(topics.clone());
         let has_route = |topic: &str| {
@@ -315,14 +318,20 @@ impl<C> RouteTable<C> {
             route.queue_datas.push(queues.clone());
             route.broker_datas.extend(self.brokers.get(broker).cloned());
         }
-        for address in route
+        let addresses = route
             .broker_datas
-            .iter()
-            .flat_map(|data| data.broker_addrs.values())
-        {
-            if let Some(server) = self.servers.get(address)
-                && !server.filter_servers.is_empty()
+            .iter_mut()
+            .flat_map(|data| data.broker_addrs.values_mut());
+        for address in addresses {
+            let Some(server) = self.servers.get(address) else {
+                continue;
+            };
+            if let Some(stable) = &server.stable_address
+                && server.id == MASTER_ID
             {
+                address.clone_from(stable);
+            }
+            if !server.filter_servers.is_empty() {
                 route
                     .filter_server_table
                     .insert(address.clone(), server.filter_servers.clone());

@@ -18,6 +18,11 @@ use crate::session::Session;
 use crate::settings::NameServerSettings;
 
 const EXPIRY_INTERVAL: Duration = Duration::from_secs(1);
+/// The kernel accepts connections for a frozen process, and a 3.2.6 client never leaves one. Clients
+/// that are hung up on try each name server in turn, so all would end up there. With a backlog this
+/// short, the brokers' and controllers' own retries fill it within seconds. From then on the frozen
+/// name server looks like a dead host, which a client passes over.
+const SHORT_BACKLOG: u16 = 16;
 
 /// Makes a connection's handler of the controller's requests.
 pub type OpenController = Box<dyn Fn(&Peer) -> Box<dyn Handler> + Send + Sync>;
@@ -42,6 +47,9 @@ impl NameServer {
             kv: Kv::load(settings.kv_path.clone())?,
         });
         let listener = network.listen(settings.bind_address, settings.port)?;
+        if settings.hangs_up_on_applications() {
+            listener.set_backlog(SHORT_BACKLOG)?;
+        }
         let address = listener.local_addr()?;
         let server = Server::new(Limits {
             connections: settings.max_connections as usize,

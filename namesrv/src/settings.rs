@@ -133,6 +133,7 @@ impl NameServerSettings {
             clients: self.client_allow_list.clone(),
             admins: self.admin_allow_list.clone(),
             replicas: self.replication_allow_list.clone(),
+            proxies: AllowList::default(),
         }
     }
 }

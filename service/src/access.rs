@@ -11,6 +11,11 @@ use crate::settings::SettingValue;
 pub struct AllowList(Vec<IpNet>);
 
 impl AllowList {
+    /// An unset list has no address.
+    pub fn has(&self, address: IpAddr) -> bool {
+        self.lists(address.to_canonical()).unwrap_or(false)
+    }
+
     /// Returns none if the list is unset.
     fn lists(&self, address: IpAddr) -> Option<bool> {
         if self.0.is_empty() {
@@ -38,13 +43,15 @@ impl SettingValue for AllowList {
     }
 }
 
-/// A server's three lists. An unset list follows the one before it, so setting only the first
-/// closes everything to strangers.
+/// A server's lists. Among the first three, an unset list follows the one before it, so setting
+/// only the first closes everything to strangers.
 #[derive(Clone, Debug, Default)]
 pub struct AllowLists {
     pub clients: AllowList,
     pub admins: AllowList,
     pub replicas: AllowList,
+    /// The proxies that are believed about their clients' addresses.
+    pub proxies: AllowList,
 }
 
 impl AllowLists {
@@ -152,6 +159,7 @@ mod tests {
             clients: AllowList::parse(clients).unwrap(),
             admins: AllowList::parse(admins).unwrap(),
             replicas: AllowList::parse(replicas).unwrap(),
+            proxies: AllowList::default(),
         };
         let access = lists.access_of(format!("::ffff:{PEER}").parse().unwrap());
         let all = [Needs::Publish, Needs::Administer, Needs::Replicate];

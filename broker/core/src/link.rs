@@ -35,5 +35,9 @@ pub trait ClientLink: Any + Send + Sync {
 
     fn reset_offsets(&self, reset: &OffsetReset<'_>) -> Result<(), Unreachable>;
 
+    /// Answers a pull that this client's process sent to another broker: there is no message at
+    /// `offset` yet, and it should ask the replica with `broker_id` next.
+    fn answer_lost_pull(&self, request_id: i32, offset: QueueOffset, broker_id: i64);
+
     fn close(&self);
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use retrorocket_store::{Config, Store};
 
-use crate::consume::{Corrections, Membership};
+use crate::consume::{Corrections, LostPulls, Membership, ParkedPulls};
 use crate::restart::SavedClients;
 use crate::role::CurrentRole;
 use crate::state::{
@@ -23,6 +23,8 @@ pub struct Maintenance {
     pub(crate) corrections: Arc<Corrections>,
     pub(crate) locks: Arc<Locks>,
     pub(crate) membership: Arc<Membership>,
+    pub(crate) parked_pulls: Arc<ParkedPulls>,
+    pub(crate) lost_pulls: Arc<LostPulls>,
     pub(crate) stats: Arc<Stats>,
 }
 
@@ -40,6 +42,8 @@ impl Maintenance {
             self.cuts.grow_older();
         }
         self.corrections.expire();
+        self.parked_pulls.expire();
+        self.lost_pulls.expire();
         self.store
             .queues()
             .retire(|topic| self.topics.get(topic).is_none());

@@ -9,7 +9,7 @@ use std::time::Instant;
 use parking_lot::Mutex;
 use retrorocket_failover::{History, Leadership, Link, Position, Roster};
 use retrorocket_message::config::TopicConfig;
-use retrorocket_message::consumer::{Connection, ConsumerData};
+use retrorocket_message::consumer::{Connection, ConsumerData, Language, Subscription};
 use retrorocket_message::flags::{Permission, RecordFlags, TransactionState};
 use retrorocket_message::names::TEMPLATE_TOPIC;
 use retrorocket_message::record::Record;
@@ -94,6 +94,11 @@ pub(crate) enum Notice {
     MembersChanged,
     CheckTransaction,
     ResetOffsets,
+    LostPull {
+        request_id: i32,
+        offset: u64,
+        broker_id: i64,
+    },
     Closed,
 }
 
@@ -134,6 +139,14 @@ impl ClientLink for FakeLink {
     fn reset_offsets(&self, _: &OffsetReset<'_>) -> Result<(), Unreachable> {
         self.notices.lock().push(Notice::ResetOffsets);
         Ok(())
+    }
+
+    fn answer_lost_pull(&self, request_id: i32, offset: QueueOffset, broker_id: i64) {
+        self.notices.lock().push(Notice::LostPull {
+            request_id,
+            offset: offset.get(),
+            broker_id,
+        });
     }
 
     fn close(&self) {
@@ -388,24 +401,52 @@ impl TestCore {
 
     /// Has a new connection join the consumer group [`GROUP`].
     pub(crate) fn join(&self, client_id: &str) -> Arc<FakeLink> {
-        let link = FakeLink::new();
         let client = Connection {
             client_id: client_id.into(),
             ..Connection::default()
         };
-        let member = Member {
-            link: link.clone(),
-            client: client.into(),
-        };
         let data = ConsumerData {
             group_name: GROUP.into(),
             ..ConsumerData::default()
+        };
+        self.join_as(client, data)
+    }
+
+    /// Has a new connection send this heartbeat.
+    pub(crate) fn join_as(&self, client: Connection, data: ConsumerData) -> Arc<FakeLink> {
+        let link = FakeLink::new();
+        self.heartbeat(&link, client, data);
+        link
+    }
+
+    pub(crate) fn heartbeat(&self, link: &Arc<FakeLink>, client: Connection, data: ConsumerData) {
+        let member = Member {
+            link: link.clone(),
+            client: client.into(),
         };
         self.consume
             .membership
             .heartbeat(&member, vec![data], &[])
             .unwrap();
         self.consume.membership.send_notices();
-        link
+    }
+}
+
+/// A process on the 3.2.6 client.
+pub(crate) fn java_client(client_id: &str) -> Connection {
+    Connection {
+        client_addr: "10.0.0.1:4000".into(),
+        client_id: client_id.into(),
+        language: Language::Java,
+        version: 79,
+    }
+}
+
+/// A push consumer of [`TOPIC`] in [`GROUP`].
+pub(crate) fn subscribed_at(version: i64) -> ConsumerData {
+    ConsumerData {
+        group_name: GROUP.into(),
+        subscription_data_set: vec![Subscription::new(TOPIC, "*", version)],
+        ..ConsumerData::default()
     }
 }

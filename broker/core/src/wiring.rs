@@ -8,7 +8,10 @@ use std::sync::Arc;
 use retrorocket_store::Store;
 
 use crate::admin::{Findings, GroupAdmin, Progress, Resets, SettingsAdmin, TopicAdmin};
-use crate::consume::{Corrections, DiskReaders, Lookup, Membership, Positions, Reader, Selectors};
+use crate::consume::{
+    Corrections, DiskReaders, Lookup, LostPulls, Membership, ParkedPulls, Positions, Reader,
+    Selectors, Stalls,
+};
 use crate::delivery::{DelayedMessages, Retries, Transactions};
 use crate::events::RouteEvents;
 use crate::maintenance::Maintenance;
@@ -66,6 +69,9 @@ pub struct State {
 pub struct Consume {
     pub reader: Arc<Reader>,
     pub membership: Arc<Membership>,
+    pub parked_pulls: Arc<ParkedPulls>,
+    pub lost_pulls: Arc<LostPulls>,
+    pub stalls: Arc<Stalls>,
     pub positions: Positions,
     pub lookup: Arc<Lookup>,
 }
@@ -207,7 +213,7 @@ impl State {
             cuts,
             shared_settings,
             tables: tables.into(),
-            members: Members::new(clock.clone()).into(),
+            members: Members::new(settings.get().stable_address.is_some(), clock.clone()).into(),
             filter_classes,
             filter_servers: FilterServers::new(events.clone(), clock.clone()).into(),
             grace: grace.into(),
@@ -242,6 +248,11 @@ impl Shared {
 
     fn consume(&self) -> io::Result<Consume> {
         let state = &self.state;
+        let clock = &self.store.config().clock;
+        let membership = Arc::new(self.membership());
+        let parked_pulls = Arc::new(ParkedPulls::new(state.members.clone(), clock.clone()));
+        let lost_pulls = Arc::new(LostPulls::new(state.members.clone(), clock.clone()));
+        let stalls = Arc::new(self.stalls(membership.clone()));
         let reader = Reader {
             store: self.store.clone(),
             appender: self.appender.clone(),
@@ -251,6 +262,9 @@ impl Shared {
             offsets: state.offsets.clone(),
             corrections: self.corrections.clone(),
             filter_classes: state.filter_classes.clone(),
+            parked_pulls: parked_pulls.clone(),
+            lost_pulls: lost_pulls.clone(),
+            stalls: stalls.clone(),
             selectors: Selectors {
                 members: state.members.clone(),
                 grace: state.grace.clone(),
@@ -260,18 +274,6 @@ impl Shared {
             held_count: Default::default(),
             held_bytes: Default::default(),
             damage: Default::default(),
-        };
-        let membership = Membership {
-            settings: self.settings.clone(),
-            role: self.role.clone(),
-            topics: state.topics.clone(),
-            groups: state.groups.clone(),
-            members: state.members.clone(),
-            grace: state.grace.clone(),
-            filter_servers: state.filter_servers.clone(),
-            filter_classes: state.filter_classes.clone(),
-            changed_groups: Default::default(),
-            on_change: Default::default(),
         };
         let positions = Positions {
             store: self.store.clone(),
@@ -285,10 +287,43 @@ impl Shared {
         };
         Ok(Consume {
             reader: reader.into(),
-            membership: membership.into(),
+            membership,
+            parked_pulls,
+            lost_pulls,
+            stalls,
             positions,
             lookup: lookup.into(),
         })
+    }
+
+    fn membership(&self) -> Membership {
+        let state = &self.state;
+        Membership {
+            settings: self.settings.clone(),
+            role: self.role.clone(),
+            topics: state.topics.clone(),
+            groups: state.groups.clone(),
+            members: state.members.clone(),
+            grace: state.grace.clone(),
+            filter_servers: state.filter_servers.clone(),
+            filter_classes: state.filter_classes.clone(),
+            changed_groups: Default::default(),
+            on_change: Default::default(),
+        }
+    }
+
+    fn stalls(&self, membership: Arc<Membership>) -> Stalls {
+        Stalls {
+            store: self.store.clone(),
+            settings: self.settings.clone(),
+            offsets: self.state.offsets.clone(),
+            locks: self.state.locks.clone(),
+            members: self.state.members.clone(),
+            membership,
+            watch: Default::default(),
+            restarts: Default::default(),
+            on_restart: Default::default(),
+        }
     }
 
     fn retries(&self) -> Retries {
@@ -384,6 +419,8 @@ impl Shared {
             cuts: self.state.cuts.clone(),
             corrections: self.corrections.clone(),
             membership: consume.membership.clone(),
+            parked_pulls: consume.parked_pulls.clone(),
+            lost_pulls: consume.lost_pulls.clone(),
             stats: self.stats.clone(),
         }
     }

@@ -15,6 +15,16 @@ use retrorocket_service::metrics::Page;
 use crate::registration::Registrar;
 use crate::replication::Replication;
 
+/// Whether a stable address should lead to this broker.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Mastery {
+    Master,
+    /// It takes no new clients, but serves or relays for those that it has.
+    Follower,
+    /// It may have been replaced without knowing, so its clients should be sent elsewhere.
+    CutOff,
+}
+
 /// Looks at a running broker, and changes nothing.
 #[derive(Clone)]
 pub struct Monitor {
@@ -54,6 +64,16 @@ impl Monitor {
             return Some(reason.into());
         }
         store.log().refusal()
+    }
+
+    pub fn mastery(&self) -> Mastery {
+        if !self.core.role.get().is_leader() || self.core.role.is_stopping() {
+            Mastery::Follower
+        } else if self.replication.is_cut_off() {
+            Mastery::CutOff
+        } else {
+            Mastery::Master
+        }
     }
 
     /// No lock that sends need is held for longer than one series takes.

@@ -122,6 +122,7 @@ impl Registrar {
             replication_address: Some(settings.replication_address()),
             epoch: role.failover_epoch().map(|epoch| epoch.get() as i64),
             lease_millis: Some(LEASE_MILLIS),
+            stable_address: settings.stable_address.clone().map(|address| address.0),
             body: Some(body),
         })
     }

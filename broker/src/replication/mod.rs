@@ -10,6 +10,7 @@ mod listener;
 mod log_frames;
 mod log_receiver;
 mod modes;
+mod parked_pulls;
 mod plain;
 
 pub(crate) use modes::Replication;

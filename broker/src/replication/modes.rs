@@ -74,7 +74,7 @@ impl Replication {
             Mode::Failover(Failover::open(core, network, health.clone())?)
         } else {
             failover::forget_history(&core.store)?;
-            Mode::Plain(Plain::open(core, health.clone(), known_master)?)
+            Mode::Plain(Plain::open(core, network, health.clone(), known_master)?)
         };
         Ok(Self {
             mode,
@@ -136,6 +136,11 @@ impl Replication {
     /// Why this replica could not stand in for another just now.
     pub(crate) fn unreadiness(&self) -> Option<&'static str> {
         self.failover().ok()?.unreadiness()
+    }
+
+    /// Whether this master has lost touch with its followers, which may have replaced it.
+    pub(crate) fn is_cut_off(&self) -> bool {
+        self.failover().is_ok_and(Failover::is_cut_off)
     }
 
     /// What the controllers last said, under failover.

@@ -249,7 +249,7 @@ async fn consume(mut link: Link, group: &'static str, queue: Queue, commits: Pul
     }
 }
 
-pub(crate) fn offset_request(group: &str, queue: Queue) -> GetConsumerOffset {
+fn offset_request(group: &str, queue: Queue) -> GetConsumerOffset {
     GetConsumerOffset {
         group: group.into(),
         topic: queue.topic.into(),

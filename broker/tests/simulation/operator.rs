@@ -4,11 +4,11 @@ use std::time::Duration;
 
 use retrorocket_controller::{Command, Outcome};
 use retrorocket_message::record::Record;
-use retrorocket_remoting::code::{PULL_NOT_FOUND, QUERY_NOT_FOUND, SUCCESS};
+use retrorocket_remoting::code::{PULL_NOT_FOUND, SUCCESS};
 use retrorocket_remoting::net::CallError;
 use retrorocket_remoting::requests::*;
 
-use crate::applications::{CONSUMED, REBORN, number_of, offset_request, put_topic};
+use crate::applications::{CONSUMED, REBORN, number_of, put_topic};
 use crate::ledger::{Queue, Survivor};
 use crate::link::{self, Link, PROBES, pause_for, pull_request};
 use crate::network::HostId;
@@ -120,15 +120,14 @@ pub(crate) async fn take_inventory(link: Link, host: HostId) -> Result<Inventory
     }
     let reborn = read(REBORN).await?;
 
-    let mut returned_groups = Vec::new();
-    let deleted_groups = link.ledger.lock().deleted_groups.clone();
-    for group in deleted_groups {
-        match link::call(&peer, &offset_request(&group, CONSUMED[0])).await {
-            Ok(_) => returned_groups.push(group),
-            Err(CallError::Refused(refusal)) if refusal.code == QUERY_NOT_FOUND => {}
-            Err(error) => return Err(error),
-        }
-    }
+    // A follower would relay a request for one offset to its master.
+    let (_, offsets) = link::call(&peer, &GetAllOffsets { known: None }).await?;
+    let offsets = offsets.body.unwrap().offset_table;
+    let mut returned_groups = link.ledger.lock().deleted_groups.clone();
+    returned_groups.retain(|group| {
+        let suffix = format!("@{group}");
+        offsets.keys().any(|key| key.ends_with(&suffix))
+    });
 
     let (_, settings) = link::call(&peer, &GetSettings {}).await?;
     let settings = String::from_utf8(settings.body).unwrap();

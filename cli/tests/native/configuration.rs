@@ -113,6 +113,7 @@ fn the_shipped_samples_raise_no_warning() {
             files.extend(paths_in(&path));
         }
     }
+    files.retain(|path| path.extension().is_some_and(|end| end == "properties"));
     assert!(files.len() > 10);
 
     for path in files {

@@ -78,7 +78,9 @@ fn a_new_master_has_messages_locks_offsets_delays_and_transactions() {
     send_when_ready(&mut wire, "first");
     wire.commit("g", "T", 1);
     for broker in &replicas.brokers {
-        wait_until("the offset", || broker.wire().committed("g", "T") == 1);
+        wait_until("the offset", || {
+            broker.wire().own_offset("g", "T") == Some(1)
+        });
     }
     assert!(gets_lock(&mut wire, "owner"));
     let prepared = wire.prepare("New", "prepared");
@@ -212,13 +214,7 @@ fn a_handover_relays_and_a_master_outlives_its_controllers() {
     let mut new_wire = replicas.brokers[new].wire();
     let first_offset = send_when_ready(&mut old_wire, "0").number("queueOffset");
 
-    // An unlock that is sent to a follower must not free the lock there.
     assert!(gets_lock(&mut old_wire, "relayed"));
-    new_wire
-        .unlock("relayed", "g", "T")
-        .assert_refused(SYSTEM_ERROR, "is a slave");
-
-    // The offset that only the follower knows must survive the master's table of offsets.
     new_wire.commit("late", "T", 1);
     old_wire.commit("other", "T", 1);
 

@@ -38,7 +38,7 @@ impl Confirmed {
         wait_until("the follower to have it all", || {
             wire.pull("T", 0).is_ok()
                 && wire.read_all("T") == self.0
-                && wire.committed("billing", "T") == self.0.len() as i64
+                && wire.own_offset("billing", "T") == Some(self.0.len() as i64)
         });
     }
 }

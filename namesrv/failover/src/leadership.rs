@@ -11,6 +11,8 @@ use crate::roster::Roster;
 
 /// A follower that has not caught up for this long has to leave the in-sync set.
 const MAX_LAG: Duration = Duration::from_secs(3);
+/// By then the controllers have replaced a master that nobody hears.
+const CUT_OFF_AFTER: Duration = Duration::from_secs(5);
 
 /// How much of the master's state a replica has.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -96,6 +98,8 @@ pub struct Leadership {
     proposed: Option<BTreeSet<StoreId>>,
     followers: BTreeMap<StoreId, Follower>,
     link_count: u64,
+    /// When a follower last answered.
+    heard_at: Instant,
     /// Every follower that is waited for has this much.
     high_watermark: Position,
     /// The high watermark as of the last time that the set had two members or more.
@@ -120,6 +124,7 @@ impl Leadership {
                 .map(|store| (*store, Follower::new(None, now)))
                 .collect(),
             link_count: 0,
+            heard_at: now,
             high_watermark: Position::default(),
             replicated: Position::default(),
         }
@@ -175,6 +180,7 @@ impl Leadership {
         let Some(follower) = follower.filter(|follower| follower.link == Some(link)) else {
             return false;
         };
+        self.heard_at = now;
         follower.position = (position.log_end >= self.start).then_some(position);
         if is_caught_up {
             follower.caught_up_at = now;
@@ -182,6 +188,11 @@ impl Leadership {
         }
         self.advance();
         true
+    }
+
+    /// Whether the other members have all been silent for so long that one may be the master now.
+    pub fn is_cut_off(&self, now: Instant) -> bool {
+        self.in_sync.len() >= 2 && now - self.heard_at >= CUT_OFF_AFTER
     }
 
     pub fn is_member(&self, link: Link) -> bool {

@@ -19,6 +19,8 @@ pub enum FrameError {
          protocol"
     )]
     OtherProtocol(&'static str),
+    #[error("the peer speaks the PROXY protocol, but is not in a broker's proxyAllowList")]
+    UnlistedProxy,
     #[error("a frame declares {0} bytes; the range is 4 to {MAX_FRAME_BYTES}")]
     Length(u32),
     #[error("bad frame header: {0}")]
@@ -101,6 +103,7 @@ fn length(buffer: &[u8]) -> Result<Option<usize>, FrameError> {
         [0x16, 3, ..] => FrameError::OtherProtocol("TLS"),
         b"PRI " => FrameError::OtherProtocol("gRPC or HTTP/2"),
         b"GET " | b"POST" | b"HEAD" | b"PUT " | b"OPTI" => FrameError::OtherProtocol("HTTP"),
+        b"PROX" | b"\r\n\r\n" => FrameError::UnlistedProxy,
         _ => FrameError::Length(declared),
     })
 }

@@ -24,6 +24,19 @@ impl Frame<'_> {
 }
 
 impl ReplyTo {
+    /// For a request that arrived at another server. Every client reads JSON.
+    pub fn of_opaque(opaque: i32) -> Self {
+        Self {
+            opaque,
+            encoding: Encoding::Json,
+            one_way: false,
+        }
+    }
+
+    pub fn opaque(self) -> i32 {
+        self.opaque
+    }
+
     pub fn is_one_way(self) -> bool {
         self.one_way
     }

@@ -130,7 +130,8 @@ impl Connection {
                 yield_to_other_sockets(cx);
                 break;
             }
-            if self.input_ended && !has_request && self.out.is_empty() {
+            if !has_request && self.out.is_empty() && (self.input_ended || self.handler.hangs_up())
+            {
                 return Err(Ending::Closed);
             }
             if has_request || !self.read(cx)? {

@@ -42,6 +42,11 @@ pub trait Handler: Send + 'static {
     /// Frees spare memory. This is called when the peer is quiet, or the budget is half used.
     fn shrink(&mut self) {}
 
+    /// Whether to close the connection as soon as its replies are written.
+    fn hangs_up(&self) -> bool {
+        false
+    }
+
     /// Whether to close a quiet connection without waiting for the idle limit.
     fn hangs_up_when_quiet(&self) -> bool {
         false

@@ -1,9 +1,11 @@
 //! Accepting connections, and owning their tasks. A panic in one closes only that connection.
 
+use std::io::ErrorKind;
 use std::net::SocketAddr;
-use std::sync::LazyLock;
+use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
+use retrorocket_service::access::AllowList;
 use retrorocket_service::budget::Budget;
 use retrorocket_service::warn_throttled;
 use tokio_util::sync::CancellationToken;
@@ -14,6 +16,7 @@ use super::connection::Connection;
 use super::handler::Handler;
 use super::network::{Listener, Socket};
 use super::peer::Peer;
+use super::proxy;
 
 /// The budget is a quarter of the process's memory, within these.
 const MIN_BUDGET_BYTES: u64 = 64 << 20;
@@ -54,6 +57,7 @@ type Open = dyn Fn(&Peer) -> Option<Box<dyn Handler>> + Send + Sync;
 #[derive(Clone)]
 pub struct Server {
     limits: Limits,
+    proxies: Arc<AllowList>,
     budget: Budget,
     connections: TaskTracker,
     /// The accept loops, and the tasks that close connections at a stop.
@@ -70,11 +74,20 @@ impl Server {
         let budget_bytes = (limits.memory_bytes / 4).clamp(MIN_BUDGET_BYTES, MAX_BUDGET_BYTES);
         Self {
             limits,
+            proxies: Arc::default(),
             budget: Budget::new(budget_bytes as usize),
             connections: TaskTracker::new(),
             helpers: TaskTracker::new(),
             stop_accepting: CancellationToken::new(),
             close_all: CancellationToken::new(),
+        }
+    }
+
+    /// These peers may name their clients with the PROXY protocol.
+    pub fn behind(self, proxies: AllowList) -> Self {
+        Self {
+            proxies: proxies.into(),
+            ..self
         }
     }
 
@@ -85,12 +98,12 @@ impl Server {
         listener: Listener,
         open: F,
     ) -> impl Future<Output = ()> + Send + use<H, F> {
-        let open: Box<Open> = Box::new(move |peer| Some(Box::new(open(peer)?)));
+        let open: Arc<Open> = Arc::new(move |peer| Some(Box::new(open(peer)?)));
         self.helpers
             .track_future(self.clone().accept_all(listener, open))
     }
 
-    async fn accept_all(self, mut listener: Listener, open: Box<Open>) {
+    async fn accept_all(self, mut listener: Listener, open: Arc<Open>) {
         while let Some((stream, address)) = self
             .stop_accepting
             .run_until_cancelled(listener.accept())
@@ -99,10 +112,35 @@ impl Server {
             if !self.has_room_for(address) {
                 continue;
             }
-            let peer = Peer::new(address, OUTBOX_BYTES);
-            if let Some(handler) = open(&peer) {
-                self.start(stream, peer, handler);
+            if self.proxies.has(address.ip()) {
+                // The wait for a header counts as a connection, so the same limits bound it.
+                let opening = self.clone().open_proxied(stream, address, open.clone());
+                self.connections.spawn(ACCEPTED.track_future(opening));
+            } else {
+                self.open(stream, address, &*open);
             }
+        }
+    }
+
+    async fn open_proxied(self, mut stream: Socket, proxy: SocketAddr, open: Arc<Open>) {
+        let Socket::Left(tcp) = &mut stream else {
+            return self.open(stream, proxy, &*open);
+        };
+        let reading = tokio::time::timeout(self.limits.idle, proxy::read_client(tcp));
+        match self.stop_accepting.run_until_cancelled(reading).await {
+            Some(Ok(Ok(client))) => self.open(stream, client.unwrap_or(proxy), &*open),
+            Some(Ok(Err(error))) if error.kind() != ErrorKind::ConnectionReset => {
+                warn_throttled!(%proxy, %error, "cannot read a PROXY protocol header");
+            }
+            // The peer was idle or has left, as a proxy's check of the port does.
+            _ => {}
+        }
+    }
+
+    fn open(&self, stream: Socket, address: SocketAddr, open: &Open) {
+        let peer = Peer::new(address, OUTBOX_BYTES);
+        if let Some(handler) = open(&peer) {
+            self.start(stream, peer, handler);
         }
     }
 

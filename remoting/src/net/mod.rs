@@ -8,6 +8,7 @@ mod network;
 mod peer;
 mod pool;
 mod progress;
+mod proxy;
 mod replies;
 
 pub use handler::{Handler, NoRequests, PutOff};

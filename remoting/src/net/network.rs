@@ -71,6 +71,14 @@ pub enum Listener {
 }
 
 impl Listener {
+    /// Bounds the connections that the kernel accepts before this process has taken them.
+    pub fn set_backlog(&self, connections: u16) -> io::Result<()> {
+        match self {
+            Self::Tcp(listener) => socket2::SockRef::from(listener).listen(connections.into()),
+            Self::Simulated { .. } => Ok(()),
+        }
+    }
+
     pub fn local_addr(&self) -> io::Result<SocketAddr> {
         match self {
             Self::Tcp(listener) => listener.local_addr(),

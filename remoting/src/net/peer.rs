@@ -127,7 +127,12 @@ impl Peer {
 
     /// Queues the late answer to a request.
     pub fn answer(&self, reply_to: frame::ReplyTo, result: Result<impl Encode, Refusal>) {
-        reply_to.answer(&mut self.shared.calls.lock().outbox, result);
+        self.write_later(|out| reply_to.answer(out, result));
+    }
+
+    /// Queues the frames that `write` makes.
+    pub fn write_later(&self, write: impl FnOnce(&mut Vec<u8>)) {
+        write(&mut self.shared.calls.lock().outbox);
         self.shared.task.wake();
     }
 

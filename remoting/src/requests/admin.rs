@@ -44,6 +44,14 @@ messages! {
     /// the broker's own encodings, and an empty reply means that nothing has changed.
     GetTableChanges { table: String = "table" } + Vec<u8> => 9010 -> Vec<u8>;
 
+    /// From a follower to its master, which holds it until it has news. The bodies are as above.
+    GetParkedPulls {} + Vec<u8> => 9012 -> ParkedPullsPage;
+    ParkedPullsPage {
+        /// The master's monotonic clock when the request arrived.
+        asked_at_micros: i64 = "askedAtMicros",
+    } + Vec<u8>;
+    /// From a new master to those of other broker names, for a group that has lost a pull.
+    RestartGroup { group: String = "consumerGroup", check_only: bool = "checkOnly" } => 9013 -> ();
     /// The body is `key=value` lines.
     UpdateSettings {} + Vec<u8> => 25 -> ();
     GetSettings {} => 26 -> SettingsText;

@@ -27,6 +27,8 @@ messages! {
         lease_millis: Option<i64> = "leaseMillis",
         /// Ours: under failover, the epoch that a master leads.
         epoch: Option<i64> = "failoverEpoch",
+        /// Ours: the address that routes give for this broker while it is the master.
+        stable_address: Option<String> = "stableAddress",
     } + Option<Registration> => 103 -> Registered;
     /// The body lists the order topics.
     Registered {

@@ -10,4 +10,4 @@ mod values;
 pub use declaration::{Declaration, Flags, Settings};
 pub use diagnostic::{Diagnostic, Problem};
 pub use environment::{default_log_directory, in_home, java_property};
-pub use values::{Bounded, Host, LogFormat, LogLevel, NameServers, SettingValue};
+pub use values::{Address, Bounded, Host, LogFormat, LogLevel, NameServers, SettingValue};

@@ -127,6 +127,21 @@ fn is_host_and_port(address: &str) -> bool {
     parts.is_some_and(|(host, port)| Host::parse(host).is_ok() && port.parse::<u16>().is_ok())
 }
 
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Address(pub String);
+
+impl SettingValue for Address {
+    fn parse(text: &str) -> Result<Self, String> {
+        is_host_and_port(text)
+            .then(|| Self(text.into()))
+            .ok_or_else(|| "an address like 192.0.2.10:10911".into())
+    }
+
+    fn show(&self) -> String {
+        self.0.clone()
+    }
+}
+
 /// Each address is written `host:port`.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct NameServers(pub Vec<String>);

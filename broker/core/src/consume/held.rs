@@ -144,6 +144,11 @@ impl<P> HeldPulls<P> {
         None
     }
 
+    pub(super) fn take_first(&mut self) -> Option<P> {
+        let (_, held) = self.pulls.pop_first()?;
+        Some(held.into_pull())
+    }
+
     fn next_woken(&self) -> Option<Key> {
         self.mailbox.woken.lock().pop_front()
     }

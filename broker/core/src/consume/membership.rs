@@ -141,7 +141,7 @@ impl Membership {
         }
     }
 
-    fn notify(&self, group: &str) {
+    pub(super) fn notify(&self, group: &str) {
         self.note_change(group, GroupChange::MembersOrTopics);
     }
 

@@ -5,26 +5,33 @@ mod cold;
 mod corrections;
 mod held;
 mod lookup;
+mod lost_pulls;
 mod membership;
 mod moved_event;
 mod pace;
+mod parked_pulls;
 mod positions;
 mod pull;
 mod pulls;
 mod reader;
 mod selector;
+mod stalls;
+mod tested_clients;
 
 pub(crate) use cold::DiskReaders;
 pub(crate) use corrections::Corrections;
 pub use corrections::QueueReader;
 pub use lookup::{Boundary, Lookup};
+pub use lost_pulls::{ClockReading, LostPulls};
 pub use membership::{HeartbeatError, Membership};
+pub use parked_pulls::ParkedPulls;
 pub use positions::{CommitError, NewGroupStart, Positions};
 pub use pull::{
-    AcceptError, OutOfRange, PullError, PullReply, PullRequest, PullStatus,
+    AcceptError, OutOfRange, PullError, PullReply, PullRequest, PullStamp, PullStatus,
     UnsupportedExpressionType, Wanted,
 };
 pub use pulls::{PullReplies, Pulls};
 pub use reader::Reader;
 pub(crate) use selector::Selectors;
 pub use selector::check_expression_type;
+pub use stalls::{Objection, StalledGroup, Stalls};

@@ -9,6 +9,7 @@ use retrorocket_message::config::GroupConfig;
 use retrorocket_message::tags::TagFilter;
 use retrorocket_message::{QueueId, QueueOffset};
 use retrorocket_store::{Queue, ReadError};
+use serde::{Deserialize, Serialize};
 
 use super::corrections::QueueReader;
 use crate::link::ConnectionId;
@@ -31,6 +32,17 @@ pub struct PullRequest<'a> {
     pub hold: Option<Duration>,
     /// The group's offset in this queue, which is committed on the way.
     pub commit: Option<QueueOffset>,
+    /// This is none if only this broker can answer the pull.
+    pub stamp: Option<PullStamp>,
+}
+
+/// What lets another replica answer a pull, should this broker die.
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct PullStamp {
+    /// The number by which the client matches an answer to this pull.
+    pub request_id: i32,
+    pub subscription_version: i64,
 }
 
 /// Which messages a pull asks for.
@@ -63,6 +75,7 @@ pub(super) struct Pull {
     pub(super) selector: Selector,
     /// Until then the pull may wait for a message.
     pub(super) deadline: Instant,
+    pub(super) stamp: Option<PullStamp>,
 }
 
 impl Pull {
@@ -111,6 +124,8 @@ pub struct PullReply {
 pub enum PullError {
     #[error("the broker is stopping")]
     Stopping,
+    #[error("this broker is no longer the master, and is closing the connection")]
+    Dismissed,
     #[error("the broker may not be read")]
     BrokerNotReadable,
     #[error(transparent)]

@@ -81,6 +81,7 @@ pub struct Pulls<Ticket> {
     /// The wait of the first queued pull.
     turn: Turn<Reservation>,
     cold_reads: JoinSet<ColdRead<Ticket>>,
+    is_dismissed: bool,
 }
 
 impl<Ticket: Send + 'static> Pulls<Ticket> {
@@ -94,6 +95,7 @@ impl<Ticket: Send + 'static> Pulls<Ticket> {
             queued: VecDeque::new(),
             turn: Turn::default(),
             cold_reads: JoinSet::new(),
+            is_dismissed: false,
         }
     }
 
@@ -108,6 +110,9 @@ impl<Ticket: Send + 'static> Pulls<Ticket> {
         ticket: Ticket,
         replies: &mut impl PullReplies<Ticket>,
     ) -> Result<(), AcceptError> {
+        if self.is_dismissed {
+            return Err(PullError::Dismissed.into());
+        }
         let now = self.reader.now();
         let pull = self
             .reader
@@ -138,12 +143,14 @@ impl<Ticket: Send + 'static> Pulls<Ticket> {
             Ok(Attempt::Done(reply)) => replies.served(pending.ticket, &reply, &mut self.records),
             Ok(Attempt::AwaitMessage(queue_end)) => {
                 let listener = pull.queue.listen(queue_end);
+                self.reader.parked_pulls.note(role, settings, pull, now);
                 self.hold(pending, listener, replies);
             }
             Ok(Attempt::AwaitVisible(visible_end)) => {
                 let log = self.reader.store.log();
                 let listener = log.on_visible().listen();
                 let is_unchanged = log.visible_end() == visible_end;
+                self.reader.parked_pulls.note(role, settings, pull, now);
                 self.hold(pending, is_unchanged.then_some(listener), replies);
             }
             Ok(Attempt::NeedsRoom(bytes)) if replies.make_room(bytes) >= bytes => {
@@ -244,11 +251,27 @@ impl<Ticket: Send + 'static> Pulls<Ticket> {
             else {
                 break;
             };
-            let bytes = held_bytes_of(&pending.pull);
-            self.held_bytes -= bytes;
-            self.reader.held_bytes.fetch_sub(bytes, Relaxed);
-            self.reader.held_count.fetch_sub(1, Relaxed);
+            self.uncount_held(&pending.pull);
             self.attempt_again(settings, pending, None, replies);
+        }
+    }
+
+    #[inline]
+    fn uncount_held(&mut self, pull: &Pull) {
+        let bytes = held_bytes_of(pull);
+        self.held_bytes -= bytes;
+        self.reader.held_bytes.fetch_sub(bytes, Relaxed);
+        self.reader.held_count.fetch_sub(1, Relaxed);
+    }
+
+    /// Fails the held pulls and all later ones, since the connection is about to close.
+    pub fn dismiss(&mut self, replies: &mut impl PullReplies<Ticket>) {
+        self.is_dismissed = true;
+        while replies.has_room()
+            && let Some(pending) = self.held.take_first()
+        {
+            self.uncount_held(&pending.pull);
+            replies.failed(pending.ticket, PullError::Dismissed);
         }
     }
 
@@ -409,4 +432,4 @@ fn read_cold(
 }
 
 #[cfg(test)]
-mod tests;
+pub(super) mod tests;

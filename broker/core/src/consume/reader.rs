@@ -15,11 +15,14 @@ use retrorocket_store::{Found, ReadError, ReadLimits, ReadMode, ReadStatus, Stor
 use super::class_read::ClassRead;
 use super::cold::DiskReaders;
 use super::corrections::Corrections;
+use super::lost_pulls::LostPulls;
 use super::moved_event;
+use super::parked_pulls::ParkedPulls;
 use super::pull::{
     AcceptError, OutOfRange, Pull, PullError, PullReply, PullRequest, PullStatus, Selector,
 };
 use super::selector::{self, Selectors, check_expression_type};
+use super::stalls::Stalls;
 use crate::link::ConnectionId;
 use crate::produce::Appender;
 use crate::role::{CurrentRole, Role};
@@ -60,6 +63,9 @@ pub struct Reader {
     pub(crate) offsets: Arc<Offsets>,
     pub(crate) corrections: Arc<Corrections>,
     pub(crate) filter_classes: Arc<FilterClasses>,
+    pub(crate) parked_pulls: Arc<ParkedPulls>,
+    pub(crate) lost_pulls: Arc<LostPulls>,
+    pub(crate) stalls: Arc<Stalls>,
     pub(crate) selectors: Selectors,
     pub(crate) stats: Arc<Stats>,
     pub(crate) disk_readers: DiskReaders,
@@ -121,7 +127,13 @@ impl Reader {
             max_messages: request.max_messages,
             max_bytes: request.max_bytes,
             deadline: now + hold,
+            stamp: request.stamp,
         };
+        self.stalls.note_pull(&pull);
+        if request.commit.is_some() {
+            // A Java client commits only to the broker that its route calls the master.
+            self.lost_pulls.release(connection);
+        }
         if request.commit.is_some() && role.is_leader() && self.correction(role, &pull).is_none() {
             // A pull that is refused for its subscription commits nothing.
             self.selectors.tag_filter(&pull)?;
@@ -223,7 +235,10 @@ impl Reader {
             _ => {}
         }
 
-        let reply = reply_to(role, settings, pull, &found);
+        let mut reply = reply_to(role, settings, pull, &found);
+        if let Some(own_id) = self.lost_pulls.id_to_stay_with(role, pull, now) {
+            reply.suggested_broker_id = own_id;
+        }
         if let Some(term) = role.term()
             && let PullStatus::Moved(_) = reply.status
         {

@@ -15,15 +15,20 @@ use tokio_util::task::task_tracker::TaskTrackerToken;
 use super::value::{Follower, Role};
 use crate::events::RouteEvents;
 
-/// What happens to a client's requests for the master. Only a handover makes this other than local.
+/// What happens to a client's requests for the master. It is always local without failover.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Routing {
     /// They are served or refused here, by the role.
     Local,
     /// They wait, since the master is changing.
     Paused { until: Instant },
-    /// They are passed to the new master, for clients that still have this broker's address.
-    Relayed { to: Arc<str>, until: Instant },
+    /// They are passed to the master, for clients that hold an old route.
+    Relayed {
+        to: Arc<str>,
+        until: Instant,
+        /// When this broker last heard of a master after a time without one.
+        back_in_touch: Option<Instant>,
+    },
 }
 
 /// A handover waits until every admission has been dropped.
@@ -34,6 +39,7 @@ pub struct Admission {
 pub struct CurrentRole {
     role: ArcSwap<Role>,
     routing: Mutex<Routing>,
+    stepped_down: Mutex<Option<Instant>>,
     admissions: TaskTracker,
     is_stopping: AtomicBool,
     on_change: Event,
@@ -46,6 +52,7 @@ impl CurrentRole {
         Self {
             role: ArcSwap::from_pointee(Role::Follower(follower)),
             routing: Mutex::new(Routing::Local),
+            stepped_down: Mutex::default(),
             admissions: TaskTracker::new(),
             is_stopping: AtomicBool::new(false),
             on_change: Event::new(),
@@ -60,8 +67,18 @@ impl CurrentRole {
     }
 
     pub(crate) fn set(&self, role: Role) {
+        if role.is_leader() {
+            *self.stepped_down.lock() = None;
+        } else if self.get().is_leader() {
+            *self.stepped_down.lock() = Some(self.clock.now());
+        }
         self.role.store(role.into());
         self.events.broker_changed();
+    }
+
+    /// When this follower ceased to be the master, if it has been one.
+    pub fn stepped_down(&self) -> Option<Instant> {
+        *self.stepped_down.lock()
     }
 
     /// This is notified when the routing changes, and when the broker begins to stop.
@@ -99,6 +116,17 @@ impl CurrentRole {
         *routing = change(&routing);
         drop(routing);
         notify_all(&self.on_change);
+    }
+
+    /// Lets a relay go on until `new_end`. Returns false if none is going on any more.
+    pub fn extend_relay(&self, new_end: Instant) -> bool {
+        match &mut *self.routing.lock() {
+            Routing::Relayed { until, .. } if self.clock.now() < *until => {
+                *until = new_end;
+                true
+            }
+            _ => false,
+        }
     }
 
     /// Take an admission before looking at the routing, and keep it until the request's changes are

@@ -10,7 +10,8 @@ use retrorocket_service::host::guess_local_address;
 use retrorocket_service::resources::memory_bytes;
 use retrorocket_service::settings;
 use retrorocket_service::settings::{
-    Bounded, Host, LogFormat, LogLevel, NameServers, default_log_directory, in_home, java_property,
+    Address, Bounded, Host, LogFormat, LogLevel, NameServers, default_log_directory, in_home,
+    java_property,
 };
 use retrorocket_store::{Config, FlushPolicy, Tuning};
 
@@ -39,6 +40,11 @@ settings! {
         /// Take `brokerId` and `brokerRole` from the [failover](failover.md) controller in the name
         /// servers.
         "enableControllerMode" [OURS] has_failover: bool = "false";
+        /// A `host:port` that always leads to this broker name's master, such as a load balancer's.
+        /// Our name servers give it to clients in place of the master's own.
+        "stableAddress" [OURS SHARED] stable_address: Option<Address> = "";
+        /// Answer the held pulls of a master that has died, so that its consumers go on at once.
+        "answerLostPulls" [OURS LIVE SHARED] answer_lost_pulls: bool = "true";
         /// 4 read, 2 write. It masks every topic's permission in the routes.
         "brokerPermission" [LIVE SHARED] permission: Bounded<0, 15> = "6";
         /// The client port. Replication uses the next, and later clients the one two below.
@@ -57,6 +63,9 @@ settings! {
         "adminAllowList" [OURS] admin_allow_list: AllowList = "";
         /// Those that may copy the log and metadata. Unset: as `adminAllowList`.
         "replicationAllowList" [OURS] replication_allow_list: AllowList = "";
+        /// Proxies that may name their clients with the PROXY protocol, and ask for `/master`.
+        /// Unset: none.
+        "proxyAllowList" [OURS] proxy_allow_list: AllowList = "";
         /// Without `namesrvAddr`, ask the address server that `-Drocketmq.namesrv.domain` in
         /// `JAVA_OPT` names.
         "fetchNamesrvAddrByAddressServer" [IMPORTANT] use_address_server: bool = "false";
@@ -294,6 +303,7 @@ impl BrokerSettings {
             clients: self.client_allow_list.clone(),
             admins: self.admin_allow_list.clone(),
             replicas: self.replication_allow_list.clone(),
+            proxies: self.proxy_allow_list.clone(),
         }
     }
 

@@ -6,6 +6,7 @@ use std::io;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use foldhash::HashSet;
 use parking_lot::Mutex;
 use retrorocket_message::{MessageQueue, UnixMillis};
 use retrorocket_service::clock::Clock;
@@ -204,6 +205,17 @@ impl Locks {
                 state.leases.remove(&key);
             }
         }
+    }
+
+    /// The groups that hold a lock, which are the orderly ones.
+    pub(crate) fn groups(&self) -> HashSet<String> {
+        let mut groups = HashSet::default();
+        for (key, _) in self.state.lock().leases.iter() {
+            if !groups.contains(&key.group) {
+                groups.insert(key.group.clone());
+            }
+        }
+        groups
     }
 
     /// Gives no lock until one lease has passed since a lossy election, which was `age` ago.

@@ -28,7 +28,7 @@ pub use groups::{GroupError, Groups};
 pub use locks::Locks;
 pub(crate) use locks::SavedLock;
 pub use members::{ConsumerGroup, Member, Members, TooManyMemberships};
-pub(crate) use members::{Departure, GroupChange, Kind};
+pub(crate) use members::{Departure, GroupChange, Kind, ProcessName};
 pub(crate) use offsets::fold_offset_journal;
 pub use offsets::{Commit, Offsets, OffsetsFull};
 pub use queue_starts::QueueStarts;

@@ -4,12 +4,15 @@ use std::any::Any;
 
 use retrorocket_core::link::{ClientLink, ConnectionId, OffsetReset, Unreachable};
 use retrorocket_core::state::Member;
+use retrorocket_message::QueueOffset;
 use retrorocket_message::properties::{self, UNIQUE_KEY};
 use retrorocket_message::record::Record;
 use retrorocket_message::{MessageQueue, UnixMillis};
 use retrorocket_remoting::bodies::QueueOffsets;
+use retrorocket_remoting::code::PULL_NOT_FOUND;
+use retrorocket_remoting::frame::ReplyTo;
 use retrorocket_remoting::net::Peer;
-use retrorocket_remoting::requests::{ApplyOffsets, CheckTransaction, MembersChanged};
+use retrorocket_remoting::requests::{ApplyOffsets, CheckTransaction, MembersChanged, Pulled};
 
 pub(crate) struct RemotingLink {
     pub(super) peer: Peer,
@@ -69,6 +72,20 @@ impl ClientLink for RemotingLink {
             body: queue_offsets(reset, &self.broker_name),
         };
         self.peer.notify(&notice).map_err(|_| Unreachable)
+    }
+
+    fn answer_lost_pull(&self, request_id: i32, offset: QueueOffset, broker_id: i64) {
+        // A push consumer does not look at the queue's range in an answer without messages.
+        let pulled = Pulled {
+            suggested_broker_id: broker_id,
+            next_offset: offset.to_wire(),
+            max_offset: offset.to_wire(),
+            min_offset: 0,
+            body: Vec::new(),
+        };
+        let reply_to = ReplyTo::of_opaque(request_id);
+        self.peer
+            .write_later(|out| reply_to.send(out, PULL_NOT_FOUND, "MASTER_CHANGED", &pulled));
     }
 
     fn close(&self) {

@@ -5,6 +5,7 @@
 
 mod call;
 mod deferred;
+mod dismissal;
 mod handlers;
 mod link;
 mod refused;
@@ -14,6 +15,7 @@ mod row;
 mod server;
 mod session;
 mod turns;
+mod upstream;
 
 pub(crate) use link::peer_of;
 pub(crate) use server::RemotingFront;

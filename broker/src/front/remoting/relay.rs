@@ -1,76 +1,133 @@
-//! A former master's help for clients that still have its address, since a Java client asks for
-//! routes only every 30 s.
+//! A follower's help for clients that take it for the master, since a Java client asks for routes
+//! only every 30 s.
 //!
-//! Requests for the master wait during a handover. Then each client connection gets a connection to
-//! the new master, and frames pass both ways unchanged.
+//! Each such client connection gets a connection to the master. During a handover its requests wait
+//! here first. They stay in order, so none is passed on or served here while earlier ones are still
+//! with a former master.
 
-use std::io;
-use std::pin::Pin;
 use std::sync::Arc;
-use std::task::{Context, Poll, ready};
-use std::time::Duration;
+use std::task::{Context, Poll};
+use std::time::{Duration, Instant};
 
-use futures_util::future::BoxFuture;
 use retrorocket_core::role::{CurrentRole, Routing};
-use retrorocket_remoting::frame::{self, Frame, Front};
-use retrorocket_remoting::net::{Network, Replies, Socket};
-use retrorocket_service::budget::{Reservation, Turn};
+use retrorocket_remoting::frame::{Frame, ReplyTo};
+use retrorocket_remoting::net::{Network, Replies};
+use retrorocket_service::clock::monotonic_now;
 use retrorocket_service::wake::{Alarm, Watch};
-use tokio::io::AsyncWrite;
-use tokio_util::io::poll_read_buf;
 
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
+use super::upstream::Upstream;
+
 /// With this much waiting or unsent, no more is read from the client.
 const MAX_WAITING_BYTES: usize = 64 << 10;
-const READ_BYTES: usize = 8 << 10;
+const MAX_UNANSWERED: usize = 1024;
+/// How long a former master has to answer what it was sent.
+const DRAIN_TIME: Duration = Duration::from_millis(2500);
+/// What has piled up in a socket during a freeze or a partition arrives within this time.
+const BACKLOG_TIME: Duration = Duration::from_millis(500);
 
 /// One client connection's requests that are not served here just now.
-#[derive(Default)]
 pub(super) struct Relay {
     /// Frames of which it is not yet known where they go.
     waiting: Vec<u8>,
+    waiting_replies: Vec<ReplyTo>,
     upstream: Option<Upstream>,
+    /// This is set while the upstream leads to a former master.
+    drain_deadline: Option<Instant>,
+    opened: Instant,
+    /// When this connection's first request came, after the broker had last been out of touch.
+    backlog_began: Option<Instant>,
     routing_watch: Watch,
     alarm: Alarm,
 }
 
 impl Relay {
+    pub(super) fn new() -> Self {
+        Self {
+            waiting: Vec::new(),
+            waiting_replies: Vec::new(),
+            upstream: None,
+            drain_deadline: None,
+            opened: monotonic_now(),
+            backlog_began: None,
+            routing_watch: Watch::default(),
+            alarm: Alarm::default(),
+        }
+    }
+
     #[inline]
     pub(super) fn has_waiting(&self) -> bool {
         !self.waiting.is_empty()
     }
 
     #[inline]
+    pub(super) fn is_connected(&self) -> bool {
+        self.upstream.is_some()
+    }
+
+    /// Whether a request is on its way, which a later one must not overtake.
+    #[inline]
+    pub(super) fn is_busy(&self) -> bool {
+        self.has_waiting() || self.upstream.as_ref().is_some_and(Upstream::is_busy)
+    }
+
+    #[inline]
     pub(super) fn kept_bytes(&self) -> usize {
-        let upstream = self.upstream.as_ref();
-        self.waiting.len() + upstream.map_or(0, |upstream| upstream.unsent.len())
+        self.waiting.len() + self.upstream.as_ref().map_or(0, Upstream::unsent_bytes)
     }
 
     #[inline]
     pub(super) fn is_saturated(&self) -> bool {
         self.kept_bytes() >= MAX_WAITING_BYTES
+            || self.upstream.as_ref().map_or(0, Upstream::unanswered_count) >= MAX_UNANSWERED
     }
 
     pub(super) fn shrink(&mut self) {
         self.waiting.shrink_to_fit();
+        self.waiting_replies.shrink_to_fit();
         if let Some(upstream) = &mut self.upstream {
-            upstream.unsent.shrink_to_fit();
+            upstream.shrink();
         }
+    }
+
+    /// Where this connection's next request for the master goes.
+    #[inline]
+    pub(super) fn routing(&mut self, role: &CurrentRole) -> Routing {
+        match role.routing() {
+            Routing::Relayed {
+                back_in_touch: Some(back_in_touch),
+                ..
+            } if self.may_be_backlog(back_in_touch) => Routing::Local,
+            routing => routing,
+        }
+    }
+
+    /// A request that has sat out a freeze or a partition has been given up on, and its client may
+    /// have sent later ones to the master. Relaying it now would store it out of order.
+    fn may_be_backlog(&mut self, back_in_touch: Instant) -> bool {
+        // The kernel accepts connections for a frozen process, so even a new one may be old.
+        if self.opened > back_in_touch + BACKLOG_TIME {
+            return false;
+        }
+        let now = monotonic_now();
+        self.backlog_began.take_if(|began| *began < back_in_touch);
+        now < *self.backlog_began.get_or_insert(now) + BACKLOG_TIME
     }
 
     pub(super) fn divert(&mut self, frame: &Frame<'_>) {
         self.waiting.extend_from_slice(frame.bytes);
+        self.waiting_replies.push(frame.reply_to());
     }
 
     /// Returns the waiting frames if they are to be served here after all.
     pub(super) fn take_back(&mut self, role: &CurrentRole) -> Vec<u8> {
-        if role.routing() != Routing::Local {
+        let is_answered = !self.upstream.as_ref().is_some_and(Upstream::is_busy);
+        if !is_answered || self.routing(role) != Routing::Local {
             return Vec::new();
         }
+        self.waiting_replies.clear();
         std::mem::take(&mut self.waiting)
     }
 
-    /// After an error, the fate of the client's requests is unknown, so its connection must end.
     #[inline]
     pub(super) fn poll(
         &mut self,
@@ -78,121 +135,71 @@ impl Relay {
         network: &Network,
         cx: &mut Context<'_>,
         out: &mut Replies,
-    ) -> io::Result<()> {
-        if self.has_waiting() {
-            self.route_waiting(role, network, cx);
+    ) {
+        if !self.has_waiting() && self.upstream.is_none() {
+            return;
         }
-        let Some(upstream) = &mut self.upstream else {
-            return Ok(());
-        };
-        if let Poll::Ready(Err(error)) = upstream.poll(cx, out) {
-            // The new master closes an idle connection, and the client may have moved on long ago.
-            if role.routing() != Routing::Local {
-                return Err(error);
-            }
-            self.upstream = None;
-        }
-        Ok(())
-    }
-
-    fn route_waiting(&mut self, role: &CurrentRole, network: &Network, cx: &mut Context<'_>) {
         self.routing_watch.arm(role.on_change(), cx);
-        match role.routing() {
-            Routing::Local => cx.waker().wake_by_ref(),
+        self.poll_upstream(cx, out);
+        self.leave_former_master(&role.routing(), cx, out);
+        if !self.has_waiting() {
+            return;
+        }
+        match self.routing(role) {
             Routing::Paused { until } => self.alarm.wake_by(until, cx),
-            Routing::Relayed { to, .. } => {
-                // An open connection stays even if the master has changed again, to keep the
-                // requests in order. Its broker then relays too.
-                let upstream = self
-                    .upstream
-                    .get_or_insert_with(|| Upstream::connect(network.clone(), to));
-                upstream.unsent.append(&mut self.waiting);
+            Routing::Relayed { to, .. } if self.drain_deadline.is_none() => {
+                self.pass_on(network, to);
+                self.poll_upstream(cx, out);
             }
-        }
-    }
-}
-
-enum Link {
-    Connecting(BoxFuture<'static, io::Result<Socket>>),
-    Open(Socket),
-}
-
-/// The connection to the new master.
-struct Upstream {
-    link: Link,
-    unsent: Vec<u8>,
-    /// What has been read, and is not yet a whole frame.
-    received: Vec<u8>,
-    /// The memory of that frame, if it is a long one.
-    reservation: Option<Reservation>,
-    turn: Turn<Reservation>,
-}
-
-impl Upstream {
-    fn connect(network: Network, address: Arc<str>) -> Self {
-        let connect = async move {
-            let (socket, _) =
-                tokio::time::timeout(CONNECT_TIMEOUT, network.connect(&address)).await??;
-            Ok(socket)
-        };
-        Self {
-            link: Link::Connecting(Box::pin(connect)),
-            unsent: Vec::new(),
-            received: Vec::new(),
-            reservation: None,
-            turn: Turn::default(),
+            Routing::Local if !self.upstream.as_ref().is_some_and(Upstream::is_busy) => {
+                cx.waker().wake_by_ref();
+            }
+            // The upstream's answers wake the task.
+            Routing::Relayed { .. } | Routing::Local => {}
         }
     }
 
-    /// Passes frames both ways. This is ready only with an error.
-    fn poll(&mut self, cx: &mut Context<'_>, out: &mut Replies) -> Poll<io::Result<()>> {
-        let socket = loop {
-            match &mut self.link {
-                Link::Connecting(connecting) => {
-                    self.link = Link::Open(ready!(connecting.as_mut().poll(cx))?)
-                }
-                Link::Open(socket) => break socket,
-            }
-        };
-        while !self.unsent.is_empty()
-            && let Poll::Ready(count) = Pin::new(&mut *socket).poll_write(cx, &self.unsent)?
+    fn pass_on(&mut self, network: &Network, master: Arc<str>) {
+        let upstream = self
+            .upstream
+            .get_or_insert_with(|| Upstream::connect(network.clone(), master));
+        upstream.send(&mut self.waiting, &mut self.waiting_replies);
+    }
+
+    fn poll_upstream(&mut self, cx: &mut Context<'_>, out: &mut Replies) {
+        if let Some(upstream) = &mut self.upstream
+            && let Poll::Ready(Err(error)) = upstream.poll(cx, out)
         {
-            self.unsent.drain(..count);
+            self.close_upstream(&error, out);
         }
-        // A frame whose memory is reserved is finished even if the client has a backlog.
-        while out.has_room() || self.turn.is_waiting() || self.reservation.is_some() {
-            if let Ok(Front::Partial { needed }) = frame::front(&self.received)
-                && needed > READ_BYTES
-                && self.reservation.is_none()
-            {
-                if !self.turn.is_waiting() {
-                    self.turn.begin(out.reserve(needed));
-                }
-                self.reservation = ready!(self.turn.poll(cx));
-                self.received
-                    .reserve_exact(needed + READ_BYTES - self.received.len());
+    }
+
+    fn leave_former_master(&mut self, routing: &Routing, cx: &mut Context<'_>, out: &mut Replies) {
+        let Some(upstream) = &self.upstream else {
+            return;
+        };
+        if let Routing::Relayed { to, until, .. } = routing
+            && upstream.leads_to(to)
+        {
+            self.drain_deadline = None;
+            if upstream.is_busy() {
+                self.alarm.wake_by(*until, cx);
             }
-            self.received.reserve(READ_BYTES);
-            if ready!(poll_read_buf(
-                Pin::new(&mut *socket),
-                cx,
-                &mut self.received
-            ))? == 0
-            {
-                return Poll::Ready(Err(io::ErrorKind::UnexpectedEof.into()));
-            }
-            // Only whole frames are passed on, since this broker's own replies go between them.
-            let mut rest = &self.received[..];
-            while let Some(whole) = frame::take_frame(&mut rest).map_err(io::Error::other)? {
-                out.extend_from_slice(whole);
-            }
-            let passed = self.received.len() - rest.len();
-            self.received.drain(..passed);
-            if let Some(reservation) = self.reservation.take_if(|_| passed > 0) {
-                out.keep(reservation);
-                self.received.shrink_to(READ_BYTES);
-            }
+            return;
         }
-        Poll::Pending
+        let now = monotonic_now();
+        let deadline = *self.drain_deadline.get_or_insert(now + DRAIN_TIME);
+        if upstream.is_busy() && now < deadline {
+            self.alarm.wake_by(deadline, cx);
+        } else {
+            self.close_upstream(&"it did not answer", out);
+        }
+    }
+
+    fn close_upstream(&mut self, cause: &dyn std::fmt::Display, out: &mut Replies) {
+        self.drain_deadline = None;
+        if let Some(upstream) = self.upstream.take() {
+            upstream.close(cause, out);
+        }
     }
 }

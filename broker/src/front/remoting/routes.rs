@@ -8,12 +8,12 @@ use retrorocket_remoting::code::{self, Refusal, SERVICE_NOT_AVAILABLE, SYSTEM_ER
 use retrorocket_remoting::frame::MAX_FRAME_BYTES;
 use retrorocket_remoting::requests::*;
 use retrorocket_service::access::Needs::{
-    Administer, Commit, Connect, Inspect, Publish, Subscribe,
+    Administer, Commit, Connect, Inspect, Publish, Replicate, Subscribe,
 };
 
 use super::handlers::{
-    clients, consumers, failover, groups, lookup, offsets, progress, retries, settings, status,
-    tables, topics, transactions,
+    clients, consumers, failover, groups, lookup, lost_pulls, offsets, progress, retries, settings,
+    status, tables, topics, transactions,
 };
 use super::refused::Refused;
 use super::row::ServedBy::{Any, Leader, LeaderFirst, TableOwner};
@@ -37,7 +37,7 @@ fn rows() -> Vec<Row> {
         Row::new::<SendHeartbeat>           (Connect,    Any,         MEDIUM, inline(clients::heartbeat)),
         Row::new::<UnregisterClient>        (Connect,    Any,         SHORT,  inline(clients::unregister)),
         Row::new::<CheckClient>             (Subscribe,  Any,         LONG,   inline(clients::check)),
-        Row::new::<ListConsumerIds>         (Subscribe,  Any,         SHORT,  inline(clients::consumer_ids)),
+        Row::new::<ListConsumerIds>         (Subscribe,  LeaderFirst, SHORT,  inline(clients::consumer_ids)),
         Row::new::<UploadFilter>            (Subscribe,  Any,         LONG,   awaited(clients::upload_filter)),
         Row::new::<LockQueues>              (Subscribe,  TableOwner,  LONG,   inline(clients::lock)),
         Row::new::<UnlockQueues>            (Subscribe,  TableOwner,  LONG,   inline(clients::unlock)),
@@ -52,6 +52,8 @@ fn rows() -> Vec<Row> {
         Row::new::<FindByKey>               (Subscribe,  Any,         SHORT,  bulky(Listing, lookup::find_by_key)),
 
         Row::new::<GetTableChanges>         (Inspect,    Any,         SHORT,  bulky(Table, tables::changes)),
+        Row::new::<GetParkedPulls>          (Replicate,  Any,         SHORT,  awaited(lost_pulls::parked)),
+        Row::new::<RestartGroup>            (Replicate,  Any,         SHORT,  blocking(lost_pulls::restart_group)),
         Row::new::<GetTopics>               (Inspect,    Any,         SHORT,  bulky(Table, tables::topics)),
         Row::new::<GetGroups>               (Inspect,    Any,         SHORT,  bulky(Table, tables::groups)),
         Row::new::<GetAllOffsets>           (Inspect,    Any,         SHORT,  bulky(Table, tables::offsets)),

@@ -28,7 +28,7 @@ pub(super) struct Row {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum ServedBy {
     Any,
-    /// A follower serves it too, but a former master passes it on after a handover.
+    /// A follower serves it too, if it cannot pass it on to its master.
     LeaderFirst,
     /// It writes to the log, and a follower refuses it with this code. The answer waits until the
     /// record is durable.
@@ -80,21 +80,23 @@ impl Row {
         }
     }
 
-    /// Whether the request waits during a handover, and then goes to the new master. Tools ask for
-    /// the master's address each time, so only the requests of clients do.
+    /// Whether a follower under failover passes the request on to its master. Tools ask for the
+    /// master's address each time, so only the requests of clients are passed on.
     #[inline]
-    pub(super) fn follows_handover(&self) -> bool {
+    pub(super) fn is_relayed(&self) -> bool {
         self.served_by != ServedBy::Any && self.needs != Needs::Administer
     }
 
-    /// What the request has to wait its turn for. An admin's request that only waits for a peer
-    /// takes no thread.
+    /// What the request has to wait its turn for. An admin's or a follower's request that only
+    /// waits takes no thread.
     pub(super) fn work(&self) -> Option<Work> {
         let is_admins = self.needs == Needs::Administer;
         match self.runner {
             Runner::Blocking(_, bulk) if is_admins => Some(Work::ForAdmin(bulk)),
             Runner::Blocking(_, bulk) => Some(Work::ForClient(bulk)),
-            Runner::Awaited(_) if !is_admins => Some(Work::ForClient(None)),
+            Runner::Awaited(_) if !is_admins && self.needs != Needs::Replicate => {
+                Some(Work::ForClient(None))
+            }
             _ => None,
         }
     }

@@ -32,7 +32,8 @@ impl RemotingFront {
             affordable_connections: affordable_connections(retrorocket_store::open_file_limit()),
             memory_bytes: memory_bytes(),
             idle: Duration::from_secs(settings.idle_seconds.into()),
-        });
+        })
+        .behind(settings.proxy_allow_list.clone());
         let deferred_work = TaskTracker::new();
         let shared = Arc::new(Shared::new(
             core,

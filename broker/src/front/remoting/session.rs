@@ -19,6 +19,7 @@ use tokio_util::task::TaskTracker;
 
 use super::call::Call;
 use super::deferred::{Deferred, Holds, Started};
+use super::dismissal::{Dismissal, Stage};
 use super::handlers::pull::PullHandler;
 use super::handlers::send::SendHandler;
 use super::link::RemotingLink;
@@ -91,6 +92,7 @@ pub(super) struct Session {
     deferred: Deferred,
     relay: Relay,
     turns: Turns,
+    dismissal: Option<Dismissal>,
 }
 
 impl Session {
@@ -110,8 +112,9 @@ impl Session {
             sends: SendHandler::new(core.intake.clone(), link.clone()),
             pulls: PullHandler::new(core.consume.reader.clone(), &link),
             deferred: Deferred::new(peer.clone(), shared.deferred_work.clone()),
-            relay: Relay::default(),
+            relay: Relay::new(),
             turns: Turns::new(shared.slots.clone()),
+            dismissal: None,
             shared: shared.clone(),
             link,
             access,
@@ -145,7 +148,7 @@ impl Session {
     ) -> Result<(), Refused> {
         let row = self.authorize(frame)?;
         row.check_length(frame)?;
-        if row.follows_handover() && !self.admit() {
+        if row.is_relayed() && !self.admit() {
             self.relay.divert(frame);
             return Ok(());
         }
@@ -209,8 +212,8 @@ impl Session {
         row.ok_or_else(|| routes::unsupported(frame.code))
     }
 
-    /// Whether this run's requests for the master are served here. They are not during a handover,
-    /// nor while earlier ones wait in the relay.
+    /// Whether this run's requests for the master are served here. They are not while they can be
+    /// relayed, during a handover, or while earlier ones are in the relay.
     #[inline]
     fn admit(&mut self) -> bool {
         if self.run.as_ref().is_some_and(|run| run.admission.is_some()) {
@@ -218,7 +221,7 @@ impl Session {
         }
         let core = &self.shared.core;
         let admission = core.role.admit();
-        if self.relay.has_waiting() || core.role.routing() != Routing::Local {
+        if self.relay.is_busy() || self.relay.routing(&core.role) != Routing::Local {
             return false;
         }
         self.run = Some(RunContext::begin(core, Some(admission)));
@@ -305,9 +308,14 @@ impl Handler for Session {
             None => core.settings.get(),
         };
         self.sends.poll(cx, out);
-        if let Err(error) = self.relay.poll(&core.role, &self.shared.network, cx, out) {
-            warn_throttled!(%error, "cannot relay to the new master");
-            self.link.close();
+        self.relay.poll(&core.role, &self.shared.network, cx, out);
+        if settings.stable_address.is_some() && self.relay.is_connected() {
+            self.dismissal.get_or_insert_with(Dismissal::begin);
+        }
+        if let Some(dismissal) = &mut self.dismissal
+            && dismissal.poll(cx) != Stage::Serving
+        {
+            self.pulls.dismiss(&settings, out);
         }
         self.pulls.poll(&settings, cx, out);
         self.deferred.poll(cx, out);
@@ -319,6 +327,11 @@ impl Handler for Session {
             || self.pulls.is_saturated()
             || self.deferred.is_saturated()
             || self.relay.is_saturated()
+    }
+
+    fn hangs_up(&self) -> bool {
+        let stage = self.dismissal.as_ref().map(Dismissal::stage);
+        stage == Some(Stage::Closing) && !self.relay.is_busy()
     }
 
     fn kept_bytes(&self) -> usize {

@@ -21,8 +21,10 @@ use tokio::sync::watch;
 use super::follow::MasterFollower;
 use super::handover::Handovers;
 use super::local_replica::{Leading, LocalReplica};
+use super::restarts::Restarter;
 use super::{reach, routing};
 use crate::replication::health::Health;
+use crate::replication::parked_pulls::PullCopier;
 
 const RETRY_PAUSE: Duration = Duration::from_millis(50);
 /// A follower often hears of an election before the new master does, so this many attempts may fail
@@ -41,6 +43,8 @@ pub(super) struct Duties {
     pub(super) health: Arc<Health>,
     pub(super) follower: MasterFollower,
     pub(super) handovers: Arc<Handovers>,
+    pub(super) pull_copier: PullCopier,
+    pub(super) restarter: Restarter,
 }
 
 impl Duties {
@@ -53,6 +57,7 @@ impl Duties {
 
     async fn obey(&self) -> io::Result<Infallible> {
         let mut rosters = self.replica.watch_roster();
+        let mut last_followed = None;
         loop {
             if self.replica.advice().is_copy {
                 tracing::warn!(
@@ -72,10 +77,19 @@ impl Duties {
             }
             match duty {
                 Duty::Lead => {
+                    // A master that has handed over stays in the in-sync set.
+                    let dead_master = last_followed
+                        .take()
+                        .filter(|store| !roster.in_sync.contains(store))
+                        .and_then(|store| roster.address_of(store));
+                    if dead_master.is_some() {
+                        self.restarter.stalls.begin_watch();
+                    }
                     let term = blocking(|| self.promote(&roster))?;
-                    self.lead(&term, &roster, &mut rosters).await;
+                    self.lead(&term, &roster, dead_master, &mut rosters).await;
                 }
                 Duty::Follow(master) => {
+                    last_followed = Some(master);
                     self.follow(&roster, roster.replicas.get(&master), &mut rosters)
                         .await
                 }
@@ -108,6 +122,9 @@ impl Duties {
         self.replica.set_differing_settings(Vec::new());
         self.role.change_routing(|_| Routing::Local);
         tracing::info!(epoch = %roster.epoch, from = %start, "this broker is the master");
+        if let Some(own) = roster.replicas.get(&identity.store_id()) {
+            self.pull_copier.lost_pulls.answer(&self.role.get(), own.id);
+        }
         if roster.is_lossy {
             tracing::warn!(
                 "this master may lack messages: no replica that was known to have all of them was \
@@ -129,20 +146,37 @@ impl Duties {
         }
     }
 
-    /// Returns once the epoch is over.
-    async fn lead(&self, term: &Arc<Term>, roster: &Roster, rosters: &mut watch::Receiver<Roster>) {
+    /// Returns once the epoch is over. `dead_master` is the address of a predecessor that has died.
+    async fn lead(
+        &self,
+        term: &Arc<Term>,
+        roster: &Roster,
+        dead_master: Option<&str>,
+        rosters: &mut watch::Receiver<Roster>,
+    ) {
         self.terms.start_duties(term);
         tokio::select! {
             biased;
             _ = async { rosters.wait_for(|next| next.epoch != roster.epoch).await.is_ok() } => {}
             never = self.give_way_when_damaged() => match never {},
+            never = self.restart_stalled_groups(dead_master) => match never {},
         }
+        self.restarter.stalls.end_watch();
 
         self.role.change_routing(routing::after_epoch);
         self.replica.end_leading();
         self.terms.follow(self.follower_in(&self.replica.roster()));
         tracing::info!(epoch = %roster.epoch, "this broker is no longer the master");
         term.stop_duties().await;
+    }
+
+    async fn restart_stalled_groups(&self, dead_master: Option<&str>) -> Infallible {
+        if let Some(address) = dead_master {
+            let rosters = self.replica.watch_roster();
+            self.restarter.run(address, rosters).await;
+            self.restarter.stalls.end_watch();
+        }
+        std::future::pending().await
     }
 
     /// A damaged replica refills as a follower, while another serves the message.
@@ -177,11 +211,18 @@ impl Duties {
         };
         self.replica.hear_master();
         let watch_master = reach::watch_for_ever(&self.replica, &self.follower.network, roster);
+        let copy_pulls = async {
+            match master {
+                Some(master) => self.pull_copier.copy_for_ever(&master.address).await,
+                None => std::future::pending().await,
+            }
+        };
         tokio::select! {
             biased;
             _ = async { rosters.wait_for(is_news).await.is_ok() } => {}
             () = self.follow_in_this_run(roster, master) => {}
             never = watch_master, if master.is_some() => match never {},
+            never = copy_pulls => match never {},
         }
         self.health.end_following();
         self.replica.hear_master();

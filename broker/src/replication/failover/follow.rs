@@ -14,6 +14,7 @@ use retrorocket_core::table::TablePage;
 use retrorocket_failover::Replica;
 use retrorocket_message::{Epoch, LogOffset};
 use retrorocket_remoting::net::{Network, Pool};
+use retrorocket_service::clock::monotonic_now;
 use retrorocket_service::tasks::blocking;
 use retrorocket_service::warn_throttled;
 use retrorocket_store::{CopyError, FlushPolicy, Store};
@@ -21,7 +22,7 @@ use tokio::sync::SetOnce;
 
 use super::local_replica::LocalReplica;
 use super::realign::{RealignError, Realigner};
-use super::routing;
+use super::routing::{self, RELAY_LEASE};
 use super::stream::{Hello, Offer, Stream, StreamError, Update};
 use crate::replication::commits;
 use crate::replication::health::Health;
@@ -76,8 +77,7 @@ impl MasterFollower {
             Stream::greet(&self.network, &master.stream_address, &hello).await?;
         self.replica.hear_master();
         let offer = welcome.offer.ok_or(FollowError::NotLeading(epoch))?;
-        self.role
-            .change_routing(|routing| routing::toward(&master.address, routing));
+        self.relay_to(master);
         let realigned = blocking(|| self.realigner.realign(&offer));
         // The time that this replica's own disk took is no silence of the master's.
         self.replica.hear_master();
@@ -92,6 +92,11 @@ impl MasterFollower {
             never = self.report_commits(&master.address, &has_all_tables) => match never {},
         };
         Err(self.note_suspect(epoch, error))
+    }
+
+    fn relay_to(&self, master: &Replica) {
+        self.role
+            .change_routing(|routing| routing::toward(&master.address, routing));
     }
 
     fn note_suspect(&self, epoch: Epoch, error: FollowError) -> FollowError {
@@ -124,6 +129,9 @@ impl MasterFollower {
             self.replica.hear_master();
             stream.send_log_end(receiver.report()).await?;
             let mut update = stream.receive_update().await?;
+            if !self.role.extend_relay(monotonic_now() + RELAY_LEASE) {
+                self.relay_to(master);
+            }
             // An empty log starts where the master's does, in the epoch that is there.
             if log.is_empty()
                 && let Some((head, _)) = FrameHead::split(&update.log_frames)

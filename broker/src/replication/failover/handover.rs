@@ -11,12 +11,14 @@ use retrorocket_service::clock::monotonic_now;
 use tokio::time::{sleep, timeout};
 
 use super::local_replica::LocalReplica;
-use super::routing::{self, MAX_PAUSE, RELAY_TIME};
+use super::routing::{self, MAX_PAUSE, ROUTE_REFRESH};
 
 const ADMISSION_POLL: Duration = Duration::from_millis(5);
 const LEAVE_POLL: Duration = Duration::from_millis(50);
-/// A Java client asks for routes every 30 s, so after this long it has left a former master.
-const ROUTE_REFRESH: Duration = Duration::from_secs(35);
+/// A slow disk or an election among the controllers can make a handover fail once.
+const HANDOVER_ATTEMPTS: u32 = 3;
+/// Between two attempts, the requests that have waited are served.
+const HANDOVER_RETRY_PAUSE: Duration = Duration::from_millis(500);
 const TAKE_OVER_TIMEOUT: Duration = Duration::from_secs(5);
 
 #[derive(Debug, thiserror::Error)]
@@ -190,7 +192,7 @@ impl Handovers {
         // This replica may be elected again while it relays.
         loop {
             if self.replica.leading().is_some() {
-                if let Err(error) = self.hand_over(None).await {
+                if let Err(error) = self.hand_over_patiently().await {
                     return tracing::warn!(cause = %error, "stopping without a handover");
                 }
                 tracing::info!("handed over; relaying for clients that still have this address");
@@ -199,14 +201,35 @@ impl Handovers {
             let is_needed = match self.role.routing() {
                 // The new master waits for this replica until it has connected.
                 Routing::Paused { .. } => true,
-                Routing::Relayed { until, .. } => {
-                    has_clients() && monotonic_now() + RELAY_TIME < until + ROUTE_REFRESH
-                }
+                Routing::Relayed { .. } => has_clients() && self.is_in_old_routes(),
                 Routing::Local => false,
             };
             if !is_needed && !self.role.get().is_leader() {
                 return;
             }
         }
+    }
+
+    async fn hand_over_patiently(&self) -> Result<(), HandoverError> {
+        for _ in 1..HANDOVER_ATTEMPTS {
+            match self.hand_over(None).await {
+                Err(error @ (HandoverError::SlowReplicas | HandoverError::SlowController)) => {
+                    tracing::warn!(cause = %error, "cannot hand over, and will try again");
+                }
+                result => return result,
+            }
+            sleep(HANDOVER_RETRY_PAUSE).await;
+            // The controllers may have decided after all.
+            if self.replica.leading().is_none() {
+                return Ok(());
+            }
+        }
+        self.hand_over(None).await
+    }
+
+    fn is_in_old_routes(&self) -> bool {
+        self.role
+            .stepped_down()
+            .is_some_and(|time| monotonic_now() < time + ROUTE_REFRESH)
     }
 }

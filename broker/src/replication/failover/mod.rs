@@ -5,6 +5,7 @@
 //! - `feed` and `follow` are the two ends of the `stream`.
 //! - `realign` cuts or empties a follower's log, and `reach` finds out who is cut off.
 //! - `handover` changes the master on purpose.
+//! - `restarts` gets consumers going again after a master has died.
 //!
 //! Locks nest in this order: the roster, the leadership, and then the store's.
 
@@ -17,6 +18,7 @@ mod local_replica;
 mod reach;
 mod realign;
 mod reports;
+mod restarts;
 mod routing;
 mod stream;
 
@@ -39,7 +41,10 @@ pub(super) use self::identity::forget_history;
 use self::local_replica::LocalReplica;
 use self::realign::Realigner;
 use self::reports::Reporter;
+use self::restarts::Restarter;
 use super::health::Health;
+use super::parked_pulls::PullCopier;
+use retrorocket_service::clock::monotonic_now;
 
 pub(super) struct Failover {
     replica: Arc<LocalReplica>,
@@ -93,6 +98,15 @@ impl Failover {
             health: health.clone(),
             follower,
             handovers: handovers.clone(),
+            pull_copier: PullCopier {
+                lost_pulls: core.consume.lost_pulls.clone(),
+                network: network.clone(),
+            },
+            restarter: Restarter {
+                stalls: core.consume.stalls.clone(),
+                settings: core.settings.clone(),
+                network: network.clone(),
+            },
         };
         let feeds = Feeds {
             replica: replica.clone(),
@@ -161,6 +175,14 @@ impl Failover {
         let is_member = self.replica.is_clean_member();
         let is_connected = self.replica.leading().is_some() || self.health.is_following();
         (!is_member || !is_connected).then_some("this replica is not in sync with a master")
+    }
+
+    pub(super) fn is_cut_off(&self) -> bool {
+        let is_cut_off = self.replica.leading().and_then(|leading| {
+            let in_sync = &leading.in_sync;
+            in_sync.update(|leadership| leadership.is_cut_off(monotonic_now()))
+        });
+        is_cut_off == Some(true)
     }
 
     pub(super) fn close(&self) -> io::Result<()> {

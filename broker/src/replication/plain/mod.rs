@@ -3,6 +3,7 @@
 
 mod feed;
 mod follow;
+mod lost_master;
 mod tables;
 mod whole_tables;
 
@@ -14,13 +15,15 @@ use retrorocket_core::role::{CurrentRole, Follower, Quorum};
 use retrorocket_core::settings::BrokerRole;
 use retrorocket_core::table::Promotion;
 use retrorocket_core::{Core, Terms};
-use retrorocket_remoting::net::Socket;
+use retrorocket_remoting::net::{Network, Socket};
 use retrorocket_service::tasks::{Supervisor, Task};
 
 use self::feed::Feeds;
 use self::follow::LogFollower;
+use self::lost_master::MasterWatch;
 use self::tables::TableFollower;
 use super::health::Health;
+use super::parked_pulls::PullCopier;
 use crate::registration::KnownMaster;
 
 pub(super) struct Plain {
@@ -29,12 +32,14 @@ pub(super) struct Plain {
     feeds: Feeds,
     log_follower: Arc<LogFollower>,
     table_follower: Arc<TableFollower>,
+    master_watch: Arc<MasterWatch>,
 }
 
 impl Plain {
     /// The role is the file's, and never changes.
     pub(super) fn open(
         core: &Core,
+        network: &Network,
         health: Arc<Health>,
         known_master: Arc<KnownMaster>,
     ) -> io::Result<Self> {
@@ -63,6 +68,16 @@ impl Plain {
             known_master: known_master.clone(),
             health: health.clone(),
         };
+        let master_watch = MasterWatch {
+            copier: PullCopier {
+                lost_pulls: core.consume.lost_pulls.clone(),
+                network: network.clone(),
+            },
+            role: core.role.clone(),
+            known_master: known_master.clone(),
+            own_id: settings.id,
+            lost_touch: Default::default(),
+        };
         let table_follower = TableFollower {
             store: core.store.clone(),
             state: core.state.clone(),
@@ -75,6 +90,7 @@ impl Plain {
             feeds,
             log_follower: log_follower.into(),
             table_follower: table_follower.into(),
+            master_watch: master_watch.into(),
         })
     }
 
@@ -91,6 +107,10 @@ impl Plain {
             supervisor.spawn(
                 "copying of the tables",
                 self.table_follower.clone().follow_for_ever(),
+            ),
+            supervisor.spawn(
+                "watching of the master",
+                self.master_watch.clone().watch_for_ever(),
             ),
         ]
     }

@@ -99,9 +99,11 @@ public final class Driver {
                 System.out.printf("PREPARED body=%s status=%s%n", body, prepared.getSendStatus());
                 return;
             }
+            long from = System.nanoTime();
             SendResult sent = words.containsKey("byKey") ? producer.send(message, new SelectMessageQueueByHash(), body) : producer.send(message);
-            System.out.printf("SENT body=%s status=%s topic=%s broker=%s queue=%d offset=%d id=%s%n", body, sent.getSendStatus(),
-                message.getTopic(), sent.getMessageQueue().getBrokerName(), sent.getMessageQueue().getQueueId(), sent.getQueueOffset(), sent.getMsgId());
+            System.out.printf("SENT body=%s status=%s topic=%s broker=%s queue=%d offset=%d id=%s from=%d until=%d%n", body, sent.getSendStatus(),
+                message.getTopic(), sent.getMessageQueue().getBrokerName(), sent.getMessageQueue().getQueueId(), sent.getQueueOffset(), sent.getMsgId(),
+                from, System.nanoTime());
         } catch (Exception failure) {
             System.out.printf("FAILED body=%s cause=%s%n", body, failure.toString().replaceAll("\\s", "_"));
         }

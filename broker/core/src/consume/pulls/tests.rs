@@ -13,7 +13,7 @@ use crate::testing::{GROUP, QUEUE, TOPIC, TestCore};
 const HOLD: Duration = Duration::from_secs(15);
 
 /// One connection, and the outcomes that it has been given.
-struct Consumer<'a> {
+pub(in crate::consume) struct Consumer<'a> {
     core: &'a TestCore,
     pulls: Pulls<()>,
     outcomes: Vec<Result<PullReply, PullError>>,
@@ -44,15 +44,22 @@ impl PullReplies<()> for Vec<Result<PullReply, PullError>> {
 }
 
 impl<'a> Consumer<'a> {
-    fn new(core: &'a TestCore) -> Self {
+    pub(in crate::consume) fn new(core: &'a TestCore) -> Self {
+        Self::on(core, ConnectionId(1))
+    }
+
+    pub(in crate::consume) fn on(core: &'a TestCore, connection: ConnectionId) -> Self {
         Self {
             core,
-            pulls: Pulls::new(core.consume.reader.clone(), ConnectionId(1)),
+            pulls: Pulls::new(core.consume.reader.clone(), connection),
             outcomes: Vec::new(),
         }
     }
 
-    fn pull(&mut self, request: PullRequest<'_>) -> Option<Result<PullReply, PullError>> {
+    pub(in crate::consume) fn pull(
+        &mut self,
+        request: PullRequest<'_>,
+    ) -> Option<Result<PullReply, PullError>> {
         let role = self.core.role.get();
         self.pulls
             .accept(
@@ -74,7 +81,7 @@ impl<'a> Consumer<'a> {
     }
 }
 
-fn from(offset: u64) -> PullRequest<'static> {
+pub(in crate::consume) fn from(offset: u64) -> PullRequest<'static> {
     PullRequest {
         group: GROUP,
         topic: TOPIC,
@@ -86,6 +93,7 @@ fn from(offset: u64) -> PullRequest<'static> {
         expression_type: None,
         hold: Some(HOLD),
         commit: None,
+        stamp: None,
     }
 }
 

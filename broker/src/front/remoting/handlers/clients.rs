@@ -62,7 +62,7 @@ pub(crate) fn check(_: &Call, request: CheckClient) -> Result<(), Refused> {
 
 pub(crate) fn consumer_ids(call: &Call, request: ListConsumerIds) -> Result<ConsumerIds, Refused> {
     let group = &request.group;
-    let ids = call.core.consume.membership.consumer_ids(group);
+    let ids = call.core.consume.stalls.consumer_ids(group);
     if ids.is_empty() {
         return Err(Refused::system(format_args!(
             "no consumer for this group, {group}"

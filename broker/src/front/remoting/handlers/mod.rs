@@ -6,6 +6,7 @@ pub(super) mod consumers;
 pub(super) mod failover;
 pub(super) mod groups;
 pub(super) mod lookup;
+pub(super) mod lost_pulls;
 pub(super) mod offsets;
 pub(super) mod progress;
 pub(super) mod pull;

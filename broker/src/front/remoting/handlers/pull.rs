@@ -7,8 +7,8 @@ use std::time::Duration;
 
 use futures_util::future::BoxFuture;
 use retrorocket_core::consume::{
-    AcceptError, OutOfRange, PullError, PullReplies, PullReply, PullRequest, PullStatus, Pulls,
-    Reader, Wanted,
+    AcceptError, OutOfRange, PullError, PullReplies, PullReply, PullRequest, PullStamp, PullStatus,
+    Pulls, Reader, Wanted,
 };
 use retrorocket_core::link::ClientLink;
 use retrorocket_core::role::Role;
@@ -53,7 +53,7 @@ impl PullHandler {
         let accepted = self.pulls.accept(
             role,
             settings,
-            &to_request(&pull),
+            &to_request(&pull, frame.opaque),
             frame.reply_to(),
             &mut writer,
         );
@@ -88,13 +88,17 @@ impl PullHandler {
         self.pulls.is_saturated()
     }
 
+    pub(crate) fn dismiss(&mut self, settings: &BrokerSettings, out: &mut Replies) {
+        self.pulls.dismiss(&mut ReplyWriter { settings, out });
+    }
+
     pub(crate) fn shrink(&mut self) {
         self.pulls.shrink();
     }
 }
 
 #[inline]
-fn to_request<'a>(pull: &'a PullMessage<'_>) -> PullRequest<'a> {
+fn to_request<'a>(pull: &'a PullMessage<'_>, opaque: i32) -> PullRequest<'a> {
     let flags = PullFlags::from_bits_retain(pull.sys_flag);
     let wanted = if flags.contains(PullFlags::CLASS_FILTER) {
         Wanted::Class
@@ -104,7 +108,14 @@ fn to_request<'a>(pull: &'a PullMessage<'_>) -> PullRequest<'a> {
         Wanted::Subscription(pull.subscription_version)
     };
     let hold = Duration::from_millis(pull.hold_millis.max(0) as u64);
+    // Java's pull consumer sends no version, and neither does our Rust client. That one states
+    // Java's release, but counts requests for each connection, so no other broker may answer them.
+    let stamp = (pull.subscription_version > 0).then_some(PullStamp {
+        request_id: opaque,
+        subscription_version: pull.subscription_version,
+    });
     PullRequest {
+        stamp,
         group: &pull.group,
         topic: &pull.topic,
         queue_id: QueueId::from_wire(pull.queue_id),
@@ -202,7 +213,7 @@ fn refusal(error: PullError, settings: &BrokerSettings) -> Refused {
     match error {
         // After "not found" the client would pull again at once, into a socket that is closing, and
         // that pull would wait for 30 s. After an error it pauses.
-        PullError::Stopping => Refused::system(error),
+        PullError::Stopping | PullError::Dismissed => Refused::system(error),
         PullError::BrokerNotReadable => {
             Refused::forbidden(format_args!("the broker[{host}] pulling message"))
         }

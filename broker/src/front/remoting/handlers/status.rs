@@ -47,6 +47,7 @@ impl RuntimeInfo {
         self.put("bootTimestamp", core.stats.boot_time());
         self.put("runtime", describe_uptime(core.stats.uptime()));
         self.put("heldPulls", core.consume.reader.held_count());
+        self.put("copiedParkedPulls", core.consume.lost_pulls.count());
         self.put("connectedSlaves", core.slaves.count());
         // Nothing queues between reading a send and filing its message.
         self.put("dispatchMaxBuffer", 0);

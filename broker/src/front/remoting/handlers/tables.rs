@@ -15,9 +15,13 @@ use crate::front::remoting::refused::Refused;
 /// A 3.2.6 peer closes its connection at a longer frame.
 const JAVA_FRAME_BYTES: usize = 8 << 20;
 
+pub(super) fn parse_cursor(body: &[u8]) -> Result<Cursor, Refused> {
+    serde_json::from_slice(body)
+        .map_err(|error| Refused::system(format_args!("the cursor is malformed: {error}")))
+}
+
 pub(crate) fn changes(call: &Call, request: GetTableChanges) -> Result<Vec<u8>, Refused> {
-    let cursor: Cursor = serde_json::from_slice(&request.body)
-        .map_err(|error| Refused::system(format_args!("the cursor is malformed: {error}")))?;
+    let cursor = parse_cursor(&request.body)?;
     let mut reply = Vec::new();
     // A slave of a later release may ask for a table that this one does not have.
     if let Some(table) = call.core.state.tables.named(&request.table) {

@@ -1,0 +1,281 @@
+//! One group's members, and what they subscribe to.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::net::{IpAddr, SocketAddr};
+use std::sync::Arc;
+use std::time::Instant;
+
+use foldhash::HashMap;
+use retrorocket_message::consumer::{Connection, ConsumerData, MessageModel, Subscription};
+use retrorocket_message::tags::TagFilter;
+use retrorocket_service::resources::shrink_if_sparse;
+use serde::{Deserialize, Serialize};
+
+use super::GroupChange;
+use crate::link::{ClientLink, ConnectionId};
+
+/// About what a membership or a subscription takes beside its names.
+const ENTRY_BYTES: usize = 600;
+/// A member's pulls may still carry this many of its former subscription versions.
+const FORMER_VERSIONS: usize = 16;
+
+#[derive(Clone)]
+pub struct Member {
+    pub link: Arc<dyn ClientLink>,
+    pub client: Arc<Connection>,
+}
+
+/// What a client's process is known by, to every replica alike. Containers behind one address may
+/// share even this.
+#[derive(PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct ProcessName {
+    client_id: String,
+    ip: Option<IpAddr>,
+}
+
+/// One subscription as a member asked for it.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+struct Asked {
+    topic: String,
+    expression: String,
+}
+
+pub(crate) struct Membership {
+    pub(crate) member: Member,
+    pub(crate) process: Arc<ProcessName>,
+    /// This is sorted.
+    asked: Vec<Asked>,
+    /// The versions of its subscriptions, and the latest former ones. A version is the time by the
+    /// client's clock at which it subscribed, so it tells processes with one name apart.
+    pub(crate) versions: BTreeSet<i64>,
+    pub(crate) joined: Instant,
+    pub(super) renewed: Instant,
+}
+
+impl Membership {
+    pub(super) fn new(member: Member, subscriptions: &[Subscription], now: Instant) -> Self {
+        let asked_for = |given: &Subscription| Asked {
+            topic: given.topic.clone(),
+            expression: given.sub_string.clone(),
+        };
+        let mut asked: Vec<Asked> = subscriptions.iter().map(asked_for).collect();
+        asked.sort();
+        let address: Option<SocketAddr> = member.client.client_addr.parse().ok();
+        let process = ProcessName {
+            client_id: member.client.client_id.clone(),
+            ip: address.map(|address| address.ip()),
+        };
+        Self {
+            member,
+            process: process.into(),
+            asked,
+            versions: subscriptions
+                .iter()
+                .map(|given| given.sub_version)
+                .collect(),
+            joined: now,
+            renewed: now,
+        }
+    }
+
+    /// A subscription is kept as text several times over, and as hashes.
+    pub(super) fn bytes(&self, group: &str) -> usize {
+        let bytes_of =
+            |asked: &Asked| ENTRY_BYTES + 4 * asked.topic.len() + 16 * asked.expression.len();
+        ENTRY_BYTES + 2 * group.len() + self.asked.iter().map(bytes_of).sum::<usize>()
+    }
+
+    fn describe(&self) -> String {
+        let pairs: Vec<_> = self
+            .asked
+            .iter()
+            .map(|asked| (&asked.topic, &asked.expression))
+            .collect();
+        format!("{} has {pairs:?}", self.member.client.client_id)
+    }
+}
+
+/// A group's subscription to one topic.
+pub(crate) struct Subscribed {
+    pub(crate) subscription: Subscription,
+    pub(crate) filter: Arc<TagFilter>,
+}
+
+impl Subscribed {
+    /// The hashes are derived here, since the Go client's are wrong for tags that are not ASCII.
+    fn new(given: Subscription) -> Self {
+        let expression = if given.class_filter_mode {
+            "*"
+        } else {
+            &given.sub_string
+        };
+        let filter = TagFilter::parse(expression).unwrap_or_default().into();
+        let subscription = Subscription {
+            class_filter_mode: given.class_filter_mode,
+            expression_type: given.expression_type,
+            ..Subscription::new(&given.topic, &given.sub_string, given.sub_version)
+        };
+        Self {
+            subscription,
+            filter,
+        }
+    }
+}
+
+/// A group that has members online. A producer group has only those.
+#[derive(Default)]
+pub struct ConsumerGroup {
+    pub(super) memberships: BTreeMap<ConnectionId, Membership>,
+    connections_of: HashMap<Arc<ProcessName>, BTreeSet<ConnectionId>>,
+    /// What the last heartbeat said, without its subscriptions.
+    pub(super) data: ConsumerData,
+    /// By topic.
+    subscriptions: HashMap<String, Subscribed>,
+}
+
+impl ConsumerGroup {
+    pub fn data(&self) -> &ConsumerData {
+        &self.data
+    }
+
+    pub fn is_broadcasting(&self) -> bool {
+        self.data.message_model == MessageModel::Broadcasting
+    }
+
+    pub fn members(&self) -> impl ExactSizeIterator<Item = &Member> {
+        self.memberships
+            .values()
+            .map(|membership| &membership.member)
+    }
+
+    pub fn subscriptions(&self) -> impl ExactSizeIterator<Item = &Subscription> {
+        self.subscriptions
+            .values()
+            .map(|subscribed| &subscribed.subscription)
+    }
+
+    pub(crate) fn subscribed(&self, topic: &str) -> Option<&Subscribed> {
+        self.subscriptions.get(topic)
+    }
+
+    /// The member of this name, unless several connections use the name.
+    pub(crate) fn only_member_named(&self, process: &ProcessName) -> Option<&Membership> {
+        let connections = self.connections_of.get(process)?;
+        let only = connections.first().filter(|_| connections.len() == 1)?;
+        self.memberships.get(only)
+    }
+
+    /// The member on this connection, unless another connection uses its name.
+    pub(crate) fn unmistakable_member(&self, connection: ConnectionId) -> Option<&Membership> {
+        self.only_member_named(&self.memberships.get(&connection)?.process)
+    }
+
+    /// Adds or renews a member, and returns what is new about it.
+    pub(super) fn insert(&mut self, mut membership: Membership) -> Option<GroupChange> {
+        let connection = membership.member.link.connection();
+        let change = match self.remove(connection) {
+            Some(old) => {
+                membership.joined = old.joined;
+                let former = old.versions.iter().rev().take(FORMER_VERSIONS);
+                membership.versions.extend(former);
+                (old.asked != membership.asked).then_some(GroupChange::Expressions)
+            }
+            None => Some(GroupChange::MembersOrTopics),
+        };
+        self.connections_of
+            .entry(membership.process.clone())
+            .or_default()
+            .insert(connection);
+        self.memberships.insert(connection, membership);
+        change
+    }
+
+    pub(super) fn remove(&mut self, connection: ConnectionId) -> Option<Membership> {
+        let membership = self.memberships.remove(&connection)?;
+        if let Some(connections) = self.connections_of.get_mut(&membership.process) {
+            connections.remove(&connection);
+            if connections.is_empty() {
+                self.connections_of.remove(&membership.process);
+                shrink_if_sparse(&mut self.connections_of);
+            }
+        }
+        Some(membership)
+    }
+
+    /// The latest heartbeat decides the topics, and for each the later version decides the
+    /// expression. Returns whether a topic came or went.
+    pub(super) fn subscribe(&mut self, subscriptions: Vec<Subscription>) -> bool {
+        let mut before = std::mem::take(&mut self.subscriptions);
+        let mut has_new_topic = false;
+        for given in subscriptions {
+            let topic = given.topic.clone();
+            let known = before
+                .remove(&topic)
+                .or_else(|| self.subscriptions.remove(&topic));
+            has_new_topic |= known.is_none();
+            let kept = match known {
+                Some(known) if known.subscription.sub_version >= given.sub_version => known,
+                _ => Subscribed::new(given),
+            };
+            self.subscriptions.insert(topic, kept);
+        }
+        has_new_topic || !before.is_empty()
+    }
+
+    /// What is wrong with the group, a sentence each. With a stable address, a client has two
+    /// connections to a new master for a while: the one from before the election, and one through
+    /// that address.
+    pub(super) fn findings(&self, name: &str, has_stable_address: bool) -> Vec<String> {
+        let mut findings = Vec::new();
+        let mut memberships = self.memberships.values();
+        if let Some(first) = memberships.next()
+            && let Some(other) = memberships.find(|other| other.asked != first.asked)
+        {
+            findings.push(format!(
+                "members of {name} subscribe differently, so messages are skipped: {}, {}",
+                first.describe(),
+                other.describe()
+            ));
+        }
+
+        let mut by_id = HashMap::default();
+        for membership in self.memberships.values() {
+            let client = &*membership.member.client;
+            let Some(twin) = by_id.insert(&client.client_id, membership) else {
+                continue;
+            };
+            let is_one_process = has_stable_address
+                && twin.process == membership.process
+                && !twin.versions.is_disjoint(&membership.versions);
+            if !is_one_process {
+                findings.push(format!(
+                    "{} and {} both use the client id {} in {name}, so they take the same queues",
+                    twin.member.client.client_addr, client.client_addr, client.client_id
+                ));
+            }
+        }
+        for Subscription {
+            sub_string: tag,
+            topic,
+            class_filter_mode,
+            ..
+        } in self.subscriptions()
+        {
+            if !class_filter_mode && looks_like_filter_class(tag) {
+                findings.push(format!(
+                    "{name} subscribes to the tag {tag} of {topic}, which looks like a filter \
+                     class; pass its source too"
+                ));
+            }
+        }
+        findings
+    }
+}
+
+fn looks_like_filter_class(tag: &str) -> bool {
+    let Some((package, class)) = tag.rsplit_once('.') else {
+        return false;
+    };
+    package.contains('.') && class.contains("Filter") && !tag.contains("||")
+}
