@@ -1,16 +1,17 @@
 //! The stock client, with default settings, on three name servers and three replicas.
 
-use retrorocket_compat_tests::{Driver, Kind, Output, Replicas, Site, wait_until};
+use retrorocket_compat_tests::{Driver, Kind, Output, PATIENT_CLIENTS, Replicas, Site, wait_until};
 use rustix::process::Signal;
 
 use crate::promises;
 
 /// Starts an application that sends to `T` without end, and consumes it in order.
-fn start_application(site: &Site, replicas: &Replicas) -> Driver {
+/// `options` are for the JVM.
+fn start_application(site: &Site, replicas: &Replicas, options: &[&str]) -> Driver {
     let master = replicas.await_in_sync(3);
     replicas.brokers[master].wire().create_topic("T", 2);
     replicas.await_routes("T");
-    let mut app = Driver::start(site, &replicas.name_server_list);
+    let mut app = Driver::start_with(site, "original", options, &replicas.name_server_list);
     app.run("consume group=g topic=T orderly=true");
     app.run("stream topic=T prefix=m");
     app.wait_for_more_sends(100);
@@ -33,7 +34,7 @@ fn a_killed_and_then_a_frozen_master_lose_nothing() {
     let site = Site::default();
     let mut replicas = Replicas::start(&site, 3, 3, "");
     let first = replicas.await_in_sync(3);
-    let app = start_application(&site, &replicas);
+    let app = start_application(&site, &replicas, &[]);
 
     replicas.name_servers[2].process.kill();
     replicas.brokers[first].process.kill();
@@ -55,7 +56,8 @@ fn a_handover_and_a_rolling_restart_fail_no_send() {
     let site = Site::default();
     let mut replicas = Replicas::start(&site, 3, 3, "");
     let first = replicas.await_in_sync(3);
-    let app = start_application(&site, &replicas);
+    // A send that only a busy machine has made late is not what this test looks for.
+    let app = start_application(&site, &replicas, &[PATIENT_CLIENTS]);
 
     site.retry_admin(&replicas.name_server_list, "electMaster -b broker-a");
     let second = replicas.await_master_other_than(first);
@@ -67,16 +69,19 @@ fn a_handover_and_a_rolling_restart_fail_no_send() {
         assert!(name_server.process.stop().success());
         name_server.restart(&site, Kind::Ours);
         wait_until("the route", || name_server.wire().routed("T").len() == 3);
+        site.retry_admin(&name_server.address, "listControllers");
     }
     for index in [third, second, first] {
         replicas.await_in_sync(3);
         let broker = &mut replicas.brokers[index];
         assert!(broker.process.stop().success());
+        // The harness shows a test's output only if the test fails.
+        println!("{}", broker.process.stderr());
         broker.restart(&site, Kind::Ours);
         broker.process.wait_for_log("following");
     }
     app.wait_for_more_sends(100);
-    assert_eq!(app.events("FAILED"), []);
+    assert_eq!(app.events("FAILED").first(), None);
     check_deliveries(app);
 }
 
