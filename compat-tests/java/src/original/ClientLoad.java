@@ -10,7 +10,10 @@ import java.lang.management.ManagementFactory;
 import java.util.concurrent.Semaphore;
 import java.util.concurrent.atomic.AtomicLong;
 
-/** The stock client as a load: ClientLoad NAME_SERVERS COUNT. Sends and then consumes, timing the second half of each. */
+/**
+ * The stock client as a load: ClientLoad NAME_SERVERS COUNT. Sends and then consumes, timing the second half of each.
+ * With -Dtogether=true it consumes while it sends.
+ */
 public final class ClientLoad {
     private static final int IN_FLIGHT = 256;
 
@@ -20,6 +23,34 @@ public final class ClientLoad {
         App app = new App(args[0], "load");
         int count = Integer.parseInt(args[1]);
         DefaultMQProducer producer = app.producerWithTopic(16);
+        AtomicLong consumed = new AtomicLong();
+        long[][] consumedHalf = new long[1][];
+        Semaphore done = new Semaphore(0);
+        DefaultMQPushConsumer consumer = app.consumer("*");
+        consumer.registerMessageListener((MessageListenerConcurrently) (messages, context) -> {
+            long total = consumed.incrementAndGet();
+            if (total == count / 2) {
+                consumedHalf[0] = clocks();
+            } else if (total == count) {
+                done.release();
+            }
+            return ConsumeConcurrentlyStatus.CONSUME_SUCCESS;
+        });
+        boolean together = Boolean.getBoolean("together");
+        if (together) {
+            consumer.start();
+        }
+        String sending = send(producer, app.topic, count);
+        if (!together) {
+            consumer.start();
+        }
+        done.acquire();
+        System.out.printf("{\"send\":%s,\"consume\":%s}%n", sending, rates(consumedHalf[0], count / 2));
+        Runtime.getRuntime().halt(0);
+    }
+
+    /** Returns the rates. */
+    private static String send(DefaultMQProducer producer, String topic, int count) throws Exception {
         Semaphore room = new Semaphore(IN_FLIGHT);
         AtomicLong errors = new AtomicLong();
         SendCallback callback = new SendCallback() {
@@ -38,29 +69,11 @@ public final class ClientLoad {
         for (int number = 0; number < count; number++) {
             halfway = number == count / 2 ? clocks() : halfway;
             room.acquire();
-            producer.send(new Message(app.topic, "TagA", "order-" + number, new byte[128]), callback);
+            producer.send(new Message(topic, "TagA", "order-" + number, new byte[128]), callback);
         }
         room.acquire(IN_FLIGHT);
         App.equal(0L, errors.get());
-        String sending = rates(halfway, count / 2);
-
-        AtomicLong consumed = new AtomicLong();
-        long[][] consumedHalf = new long[1][];
-        Semaphore done = new Semaphore(0);
-        DefaultMQPushConsumer consumer = app.consumer("*");
-        consumer.registerMessageListener((MessageListenerConcurrently) (messages, context) -> {
-            long total = consumed.incrementAndGet();
-            if (total == count / 2) {
-                consumedHalf[0] = clocks();
-            } else if (total == count) {
-                done.release();
-            }
-            return ConsumeConcurrentlyStatus.CONSUME_SUCCESS;
-        });
-        consumer.start();
-        done.acquire();
-        System.out.printf("{\"send\":%s,\"consume\":%s}%n", sending, rates(consumedHalf[0], count / 2));
-        Runtime.getRuntime().halt(0);
+        return rates(halfway, count / 2);
     }
 
     private static long[] clocks() {

@@ -5,6 +5,7 @@ mod cold;
 mod features;
 mod growth;
 mod large_tables;
+mod outage;
 mod parts;
 mod peers;
 mod table;
@@ -60,7 +61,7 @@ impl Part {
     }
 }
 
-const PARTS: [Part; 16] = [
+const PARTS: [Part; 19] = [
     Part::new("load", ALL_SERVERS, parts::load),
     Part::new("cold", ALL_SERVERS, cold::reads),
     Part::new("sync", ALL_SERVERS, parts::sync_flush),
@@ -72,6 +73,9 @@ const PARTS: [Part; 16] = [
     Part::new("scale", OURS_ONLY, growth::scale),
     Part::new("filter", OURS_AND_JAVA, features::filter),
     Part::new("failover", OURS_ONLY, features::failover),
+    Part::new("outage", OURS_ONLY, outage::pauses),
+    Part::new("swap", OURS_ONLY, outage::swaps),
+    Part::new("lost-pulls", OURS_ONLY, outage::cost),
     Part::new("tables", OURS_ONLY, large_tables::compare),
     Part::new("crowd", OURS_ONLY, peers::crowd),
     Part::new("churn", OURS_ONLY, peers::growth),

@@ -141,9 +141,13 @@ pub(crate) fn replica(trial: &mut Trial<'_>) {
 }
 
 /// Runs a program that sends and then consumes, and prints its rates as a last line of JSON.
-fn measure_client(trial: &mut Trial<'_>, language: &str, command: &mut Command) {
+pub(crate) fn run_client(command: &mut Command) -> Value {
     let output = Output::of(command).ok();
-    let report: Value = serde_json::from_str(output.stdout.lines().last().unwrap()).unwrap();
+    serde_json::from_str(output.stdout.lines().last().unwrap()).unwrap()
+}
+
+fn measure_client(trial: &mut Trial<'_>, language: &str, command: &mut Command) {
+    let report = run_client(command);
     for step in ["send", "consume"] {
         let row = format!("{language} client, {step}");
         trial.add(&row, Unit::PerSecond, report[step]["perSecond"].as_f64());

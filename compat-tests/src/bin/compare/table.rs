@@ -43,6 +43,7 @@ pub(crate) enum Unit {
     Millis,
     Megabytes,
     MegabytesPerSecond,
+    Percent,
 }
 
 impl Unit {
@@ -53,6 +54,7 @@ impl Unit {
             Self::Millis => "ms",
             Self::Megabytes => "MB",
             Self::MegabytesPerSecond => "MB/s",
+            Self::Percent => "%",
         }
     }
 }
@@ -75,7 +77,7 @@ impl Row {
         let ours = self.median(Column::Ours)?;
         let theirs = self.median(column)?;
         let ratio = match self.unit {
-            Unit::PerSecond => ours / theirs,
+            Unit::PerSecond | Unit::Percent => ours / theirs,
             Unit::Micros | Unit::Millis | Unit::Megabytes => theirs / ours,
             // Reading more from disk is neither better nor worse.
             Unit::MegabytesPerSecond => return None,
