@@ -12,6 +12,11 @@ use retrorocket_fastjson::{self as json, Text};
 pub trait Encode {
     fn write_fields(&self, _fields: &mut FieldWriter<'_>) {}
     fn write_body(&self, _out: &mut Vec<u8>) {}
+
+    /// The remark of a successful reply.
+    fn remark(&self) -> &str {
+        ""
+    }
 }
 
 pub trait Decode<'a>: Sized {
@@ -33,6 +38,23 @@ impl Encode for () {}
 impl Decode<'_> for () {
     fn decode(_: &Frame<'_>) -> Result<Self, Refusal> {
         Ok(())
+    }
+}
+
+/// A success that may come with a warning for the operator.
+#[derive(Debug, Default)]
+pub struct Caveat(pub Option<String>);
+
+impl Encode for Caveat {
+    fn remark(&self) -> &str {
+        self.0.as_deref().unwrap_or_default()
+    }
+}
+
+impl Decode<'_> for Caveat {
+    fn decode(frame: &Frame<'_>) -> Result<Self, Refusal> {
+        let remark = frame.remark.to_str();
+        Ok(Self((!remark.is_empty()).then(|| remark.into())))
     }
 }
 
@@ -141,13 +163,18 @@ macro_rules! fields {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct NumericBool(pub bool);
 
+/// An optional number that counts as absent if it cannot be read, as in 3.2.6. Clients in scripting
+/// languages write `None` or `undefined` for one.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct LooseNumber(pub Option<i32>);
+
 // Each row says how a type is parsed, and which method of `FieldWriter` writes which bytes.
 fields! {
     i32: |text| text.to_i64()?.try_into().ok(),
         plain |value| itoa::Buffer::new().format(*value).as_bytes();
     i64: |text| text.to_i64(),
         plain |value| itoa::Buffer::new().format(*value).as_bytes();
-    bool: |text| Some(text.raw().eq_ignore_ascii_case(b"true")),
+    bool: |text| Some(text.to_bytes().eq_ignore_ascii_case(b"true")),
         plain |value| if *value { b"true" } else { b"false" };
     NumericBool: |text| Some(NumericBool(text.raw() == b"1" || bool::parse(text)?)),
         plain |value| if value.0 { b"true" } else { b"false" };
@@ -171,6 +198,22 @@ impl<'a, T: Field<'a>> Field<'a> for Option<T> {
 
     fn absent() -> Option<Self> {
         Some(None)
+    }
+}
+
+impl<'a> Field<'a> for LooseNumber {
+    #[inline]
+    fn parse(text: Text<'a>) -> Option<Self> {
+        Some(Self(i32::parse(text)))
+    }
+
+    #[inline]
+    fn write(&self, name: &str, fields: &mut FieldWriter<'_>) {
+        self.0.write(name, fields);
+    }
+
+    fn absent() -> Option<Self> {
+        Some(Self(None))
     }
 }
 

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use retrorocket_fastjson::{from_slice, to_vec};
 use retrorocket_remoting::bodies::{
-    Heartbeat, MessageQueue, OffsetTable, QueueOffsets, StartPolicy,
+    GroupConfig, Heartbeat, MessageQueue, OffsetTable, QueueOffsets, StartPolicy,
 };
 
 #[test]
@@ -27,7 +27,7 @@ fn loose_types_are_accepted() {
     let heartbeat: Heartbeat = from_slice(text).unwrap();
     let consumer = &heartbeat.consumer_data_set[0];
     assert_eq!(heartbeat.client_id, "a");
-    assert_eq!(consumer.consume_from_where, StartPolicy::Last);
+    assert_eq!(consumer.consume_from_where, StartPolicy::Unknown);
     assert_eq!(consumer.subscription_data_set[0].code_set, [7, 1]);
     assert!(consumer.subscription_data_set[0].class_filter_mode);
 }
@@ -57,6 +57,9 @@ fn bad_documents_are_errors() {
         (deep.as_str(), "nested"),
         ("", "expected"),
         ("{} x", "after"),
+        ("null", "expected `{`"),
+        (r#"{"$ref":"$"}"#, "too many"),
+        (r#"{"$ref":"$.absent[1]"}"#, "leads nowhere"),
         ("{\"a", "string"),
     ] {
         let error = from_slice::<Heartbeat>(text.as_bytes())
@@ -64,4 +67,42 @@ fn bad_documents_are_errors() {
             .to_string();
         assert!(error.contains(cause), "{error}");
     }
+}
+
+fn group(text: &str) -> GroupConfig {
+    from_slice(text.as_bytes()).unwrap()
+}
+
+#[test]
+fn the_last_spelling_of_a_name_wins() {
+    assert_eq!(
+        group(r#"{"groupName":"a","GROUPNAME":"b"}"#).group_name,
+        "b"
+    );
+}
+
+#[test]
+fn a_null_or_empty_value_leaves_the_default() {
+    let read = group(r#"{"retryMaxTimes":null,"consumeEnable":"","retryQueueNums":undefined}"#);
+    assert_eq!(read, GroupConfig::default());
+}
+
+#[test]
+fn a_reference_to_a_struct_reads_as_a_copy() {
+    let text = br#"{"consumerDataSet":[{"subscriptionDataSet":[{},{"topic":"T"}]},
+        {"subscriptionDataSet":[{"$ref":"$.consumerDataSet[0].subscriptionDataSet[1]"}]}]}"#;
+    let heartbeat: Heartbeat = from_slice(text).unwrap();
+    assert_eq!(
+        heartbeat.consumer_data_set[1].subscription_data_set[0].topic,
+        "T"
+    );
+}
+
+#[test]
+fn references_cannot_multiply_a_document_without_bound() {
+    let name = "x".repeat(1 << 20);
+    let references = r#"{"$ref":"$.producerDataSet[0]"},"#.repeat(100);
+    let text = format!(r#"{{"producerDataSet":[{{"groupName":"{name}"}},{references}]}}"#);
+    let error = from_slice::<Heartbeat>(text.as_bytes()).unwrap_err();
+    assert!(error.to_string().contains("too many"), "{error}");
 }

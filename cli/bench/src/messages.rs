@@ -10,6 +10,7 @@ use retrorocket_message::names::{TEMPLATE_TOPIC, TOOLS_GROUP};
 use retrorocket_message::record::Record;
 use retrorocket_message::{UnixMillis, properties};
 use retrorocket_remoting::requests::{PullFlags, PullMessage, SendMessage};
+use retrorocket_remoting::typed::LooseNumber;
 
 use crate::connection::write_request;
 use crate::queues::Queue;
@@ -46,11 +47,11 @@ impl SendWriter {
             producer_group: Some(Text::plain(b"bench")),
             topic: (&queue.topic).into(),
             template_topic: Some(Text::plain(TEMPLATE_TOPIC.as_bytes())),
-            template_queues: Some(4),
+            template_queues: LooseNumber(Some(4)),
             queue_id: queue.id,
             born_time: self.born_time,
             properties: Some(Text::plain(&self.properties)),
-            reconsume_times: Some(0),
+            reconsume_times: LooseNumber(Some(0)),
             unit_mode: Some(false),
             body: &self.body,
             ..SendMessage::default()

@@ -14,6 +14,7 @@ use retrorocket_remoting::requests::{
     CleanExpiredQueues, DeleteGroup, DeleteTopic, GetFindings, GetGroups, GetRuntimeInfo,
     GetSettings, GetStats, GetTopics, HandOver, PutGroup, PutTopic, TakeOver, UpdateSettings,
 };
+use retrorocket_remoting::typed::LooseNumber;
 use retrorocket_remoting::typed::{JsonBody, Request};
 
 use super::types::{Group, Topic, Window};
@@ -106,7 +107,7 @@ impl BrokerAdmin {
             write_queues: topic.write_queues,
             perm: topic.perm,
             filter_type: filter_type.name().into(),
-            sys_flag: Some(topic.unit_flags),
+            sys_flag: LooseNumber(Some(topic.unit_flags)),
             order: Some(topic.order),
         };
         self.call(request).await

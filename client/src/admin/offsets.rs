@@ -200,7 +200,7 @@ impl BrokerAdmin {
             topic: topic.into(),
             group: group.into(),
             time: to_unix_millis(time),
-            force,
+            force: Some(force),
             ..ResetOffsets::default()
         };
         let reset = none_on_code(self.call(request).await, code::CONSUMER_NOT_ONLINE)?;

@@ -1,14 +1,17 @@
 //! Puts one request to our server and to the original, and compares their answers.
 
+use std::io::Write;
 use std::ops::Range;
 use std::sync::LazyLock;
 use std::time::{Duration, Instant};
 
 use regex::{Captures, Regex};
-use retrorocket_compat_tests::{Answer, Wire};
+use retrorocket_compat_tests::{Answer, Wire, frame_flag, version};
 use retrorocket_message::properties;
 use retrorocket_message::record::Record;
 use serde_json::{Map, Value, json};
+
+use crate::spelling::Speller;
 
 /// These keys hold times and addresses, or are the spellings that we add for later clients.
 const IGNORED_KEYS: [&str; 5] = [
@@ -115,12 +118,25 @@ fn comparable(answer: &Answer) -> Value {
     json!({"code": answer.code, "remark": remark_before_address, "fields": fields, "body": body})
 }
 
+/// Sends a frame, and returns the next response.
+fn exchange(wire: &mut Wire, frame: &[u8]) -> std::io::Result<Answer> {
+    wire.stream.write_all(frame)?;
+    loop {
+        let answer = wire.read_frame()?;
+        if answer.is_response {
+            return Ok(answer);
+        }
+    }
+}
+
 /// Connections to two servers that have been sent the same requests.
 pub(crate) struct Comparison {
     pub(crate) ours: Wire,
     original: Wire,
     /// The seed of the requests, which a failure reports.
-    pub(crate) seed: u64,
+    seed: u64,
+    /// Without one, requests are written as Java writes them.
+    speller: Option<Speller>,
 }
 
 impl Comparison {
@@ -129,7 +145,42 @@ impl Comparison {
             ours,
             original,
             seed: 0,
+            speller: None,
         }
+    }
+
+    /// With an odd seed, requests are written in loose forms.
+    pub(crate) fn begin(&mut self, seed: u64) {
+        self.seed = seed;
+        self.speller = (seed % 2 == 1).then(|| Speller(fastrand::Rng::with_seed(seed)));
+    }
+
+    pub(crate) fn seed(&self) -> u64 {
+        self.seed
+    }
+
+    fn frame(&mut self, code: i32, fields: Value, body: &Value) -> Vec<u8> {
+        let mut body_text = String::new();
+        if !body.is_null() {
+            body_text = body.to_string();
+        }
+        let Some(speller) = &mut self.speller else {
+            return self
+                .ours
+                .frame(code, frame_flag::REQUEST, &fields, body_text.as_bytes());
+        };
+        let header = json!({
+            "code": code,
+            "extFields": fields,
+            "flag": frame_flag::REQUEST,
+            "language": "JAVA",
+            "opaque": 1,
+            "version": version::V3_2_6,
+        });
+        if body.is_object() {
+            body_text = speller.document(body);
+        }
+        Wire::encode(speller.document(&header).as_bytes(), body_text.as_bytes())
     }
 
     /// Sends a request once to each server, and returns our answer. A null body is left out.
@@ -145,22 +196,22 @@ impl Comparison {
 
     fn compare(&mut self, code: i32, fields: Value, body: Value, patience: Duration) -> Answer {
         let deadline = Instant::now() + patience;
-        let bytes = if body.is_null() {
-            Vec::new()
-        } else {
-            body.to_string().into_bytes()
-        };
-        let answer = self.ours.call(code, fields.clone(), &bytes);
+        let frame = self.frame(code, fields, &body);
+        let context = format!(
+            "seed {}: {}",
+            self.seed,
+            String::from_utf8_lossy(&frame[8..])
+        );
+        let answer = exchange(&mut self.ours, &frame).expect(&context);
         let ours = comparable(&answer);
         loop {
-            let original = comparable(&self.original.call(code, fields.clone(), &bytes));
+            let original = comparable(&exchange(&mut self.original, &frame).expect(&context));
             if ours == original {
                 return answer;
             }
             assert!(
                 Instant::now() < deadline,
-                "seed {}: {code} {fields} {body}\n    ours: {ours}\noriginal: {original}",
-                self.seed
+                "{context}\n    ours: {ours}\noriginal: {original}"
             );
         }
     }

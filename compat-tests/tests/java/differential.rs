@@ -1,7 +1,7 @@
 //! The same seeded requests go to our servers and the original's, and the answers must be equal.
 //!
 //! The generators leave out only what `docs/compatibility.md` lists as a difference. A choice that
-//! is listed twice is taken twice as often.
+//! is listed twice is taken twice as often. Half of the seeds write their requests in loose forms.
 
 use std::ops::Range;
 
@@ -12,6 +12,7 @@ use retrorocket_remoting::bodies::Subscription;
 use serde_json::{Map, Value, json};
 
 use crate::comparison::{Comparison, LAST_DELAY_LEVEL};
+use crate::spelling::START_POLICIES;
 
 const STEPS_PER_SEED: usize = 700;
 
@@ -56,7 +57,7 @@ const NAME_SERVER_QUERIES: [i32; 11] = [
 
 /// `RETROROCKET_SEEDS` sets how many seeds are run.
 fn seeds() -> Range<u64> {
-    0..std::env::var("RETROROCKET_SEEDS").map_or(3, |count| count.parse().unwrap())
+    0..std::env::var("RETROROCKET_SEEDS").map_or(4, |count| count.parse().unwrap())
 }
 
 fn pick<T: Copy>(rng: &mut Rng, choices: &[T]) -> T {
@@ -78,8 +79,8 @@ struct BrokerStep<'a> {
 impl<'a> BrokerStep<'a> {
     fn new(brokers: &'a mut Comparison, rng: &'a mut Rng) -> Self {
         Self {
-            topic: format!("T{}-{}", brokers.seed, rng.u8(..5)),
-            group: format!("g{}-{}", brokers.seed, rng.u8(..3)),
+            topic: format!("T{}-{}", brokers.seed(), rng.u8(..5)),
+            group: format!("g{}-{}", brokers.seed(), rng.u8(..3)),
             queue_id: rng.i32(0..5),
             client: pick(rng, &["c0", "c1"]),
             key: format!("k{}", rng.u8(..40)),
@@ -205,7 +206,7 @@ impl<'a> BrokerStep<'a> {
             "consumeType": pick(self.rng, &["CONSUME_ACTIVELY", "CONSUME_PASSIVELY"]),
             "unitMode": self.rng.bool(),
             "messageModel": pick(self.rng, &["CLUSTERING", "BROADCASTING"]),
-            "consumeFromWhere": "CONSUME_FROM_FIRST_OFFSET",
+            "consumeFromWhere": pick(self.rng, &START_POLICIES),
             "subscriptionDataSet": [subscription],
         });
         let heartbeat = json!({
@@ -250,6 +251,7 @@ impl<'a> BrokerStep<'a> {
             "consumeBroadcastEnable": self.rng.bool(),
             "brokerId": self.rng.i32(0..2),
             "retryQueueNums": self.rng.i32(0..2),
+            "retryMaxTimes": pick(self.rng, &[None, Some(17)]),
         });
         self.brokers.once(
             request::UPDATE_AND_CREATE_SUBSCRIPTIONGROUP,
@@ -296,7 +298,7 @@ fn brokers_answer_alike() {
     brokers.once(request::SEND_MESSAGE_V2, first_send, json!(0));
 
     for seed in seeds() {
-        brokers.seed = seed;
+        brokers.begin(seed);
         let mut rng = Rng::with_seed(seed);
         let mut stored = Vec::new();
         for _ in 0..STEPS_PER_SEED {
@@ -393,7 +395,7 @@ fn name_servers_answer_alike() {
     let original = site.name_server(Kind::Java);
     let mut servers = Comparison::new(ours.wire(), original.wire());
     for seed in seeds() {
-        servers.seed = seed;
+        servers.begin(seed);
         let mut rng = Rng::with_seed(seed);
         for _ in 0..STEPS_PER_SEED {
             name_server_step(&mut servers, &mut rng);

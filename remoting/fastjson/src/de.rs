@@ -5,9 +5,12 @@ use serde::de::{self, DeserializeOwned, DeserializeSeed, Error, IntoDeserializer
 
 use super::error::JsonError;
 use super::lexer::Lexer;
+use super::object::{self, FoundField};
 
 /// A few bytes of input can stand for a large structure, so the number of items is bounded too.
 const MAX_ITEMS: usize = 2_000_000;
+/// Following a `$ref` reads the document again, so this bounds the time and memory that they take.
+const MAX_REREAD_BYTES: usize = 8 << 20;
 
 pub fn from_slice<T: DeserializeOwned>(input: &[u8]) -> Result<T, JsonError> {
     read(input, MAX_ITEMS)
@@ -22,6 +25,7 @@ fn read<T: DeserializeOwned>(input: &[u8], max_items: usize) -> Result<T, JsonEr
     let mut reader = Reader {
         lexer: Lexer::new(input),
         items_left: max_items,
+        reread_bytes: 0,
     };
     let value = T::deserialize(&mut reader)?;
     reader.lexer.finish()?;
@@ -31,6 +35,7 @@ fn read<T: DeserializeOwned>(input: &[u8], max_items: usize) -> Result<T, JsonEr
 struct Reader<'a> {
     lexer: Lexer<'a>,
     items_left: usize,
+    reread_bytes: usize,
 }
 
 impl<'a> Reader<'a> {
@@ -47,16 +52,38 @@ impl<'a> Reader<'a> {
         let Some(text) = self.lexer.value()? else {
             return Ok(0);
         };
-        let truncated = || {
-            text.to_str()
-                .parse::<f64>()
-                .ok()
-                .filter(|float| float.abs() < 9e18)
-                .map(|float| float as i64)
-        };
-        text.to_i64()
-            .or_else(truncated)
+        text.to_truncated()
             .ok_or_else(|| self.lexer.error("expected an integer"))
+    }
+
+    /// Of bare numbers only 1 is true.
+    fn boolean(&mut self) -> Result<bool, JsonError> {
+        let is_number = matches!(self.lexer.peek(), Some(b'0'..=b'9' | b'-'));
+        if is_number {
+            return Ok(self.integer()? == 1);
+        }
+        let text = self.lexer.value()?.unwrap_or_default();
+        match &text.to_bytes().to_ascii_lowercase()[..] {
+            b"true" | b"1" => Ok(true),
+            b"false" | b"0" => Ok(false),
+            _ => Err(self.lexer.error("expected true or false")),
+        }
+    }
+
+    /// Steps over an object, and returns where the values of these fields are.
+    fn find_fields(&mut self, names: &'static [&str]) -> Result<Vec<FoundField>, JsonError> {
+        let scanned = object::scan(&mut self.lexer, names)?;
+        let Some(path) = scanned.reference else {
+            return Ok(scanned.fields);
+        };
+        let mut target = self.lexer.rewound();
+        object::follow(&mut target, &path.to_str())?;
+        let copied = object::scan(&mut target, names)?;
+        self.reread_bytes += target.position();
+        if copied.reference.is_some() || self.reread_bytes > MAX_REREAD_BYTES {
+            return Err(self.lexer.error("too many `$ref`s"));
+        }
+        Ok(copied.fields)
     }
 
     /// Null reads as an empty collection.
@@ -89,10 +116,7 @@ impl<'de> de::Deserializer<'de> for &mut Reader<'de> {
     }
 
     fn deserialize_bool<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, JsonError> {
-        visitor.visit_bool(matches!(
-            self.lexer.value()?.unwrap_or_default().raw(),
-            b"true" | b"1"
-        ))
+        visitor.visit_bool(self.boolean()?)
     }
 
     fn deserialize_i64<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, JsonError> {
@@ -122,25 +146,32 @@ impl<'de> de::Deserializer<'de> for &mut Reader<'de> {
     fn deserialize_struct<V: Visitor<'de>>(
         self,
         _name: &str,
-        _fields: &[&str],
+        names: &'static [&str],
         visitor: V,
     ) -> Result<V::Value, JsonError> {
-        self.deserialize_map(visitor)
+        let found = self.find_fields(names)?;
+        let end = self.lexer.position();
+        let value = visitor.visit_map(Fields {
+            reader: self,
+            found: found.into_iter(),
+        })?;
+        self.lexer.seek(end);
+        Ok(value)
     }
 
+    /// A number is the variant's position, so variants must be declared in Java's order.
     fn deserialize_enum<V: Visitor<'de>>(
         self,
         _name: &str,
-        _variants: &[&str],
+        variants: &[&str],
         visitor: V,
     ) -> Result<V::Value, JsonError> {
-        visitor.visit_enum(
-            self.lexer
-                .value()?
-                .unwrap_or_default()
-                .to_str()
-                .into_deserializer(),
-        )
+        let text = self.lexer.value()?.unwrap_or_default().to_str();
+        if let Ok(ordinal) = text.parse::<u32>() {
+            return visitor.visit_enum(ordinal.into_deserializer());
+        }
+        let name = object::position_of(text.as_bytes(), variants).map_or(&*text, |at| variants[at]);
+        visitor.visit_enum(name.into_deserializer())
     }
 
     read_as!(deserialize_i64: deserialize_i8 deserialize_i16 deserialize_i32);
@@ -150,6 +181,31 @@ impl<'de> de::Deserializer<'de> for &mut Reader<'de> {
     serde::forward_to_deserialize_any! {
         char str string bytes byte_buf unit unit_struct newtype_struct tuple tuple_struct
         identifier ignored_any
+    }
+}
+
+/// A struct's fields, each once and under its declared name.
+struct Fields<'r, 'a> {
+    reader: &'r mut Reader<'a>,
+    found: std::vec::IntoIter<FoundField>,
+}
+
+impl<'de> de::MapAccess<'de> for Fields<'_, 'de> {
+    type Error = JsonError;
+
+    fn next_key_seed<K: DeserializeSeed<'de>>(
+        &mut self,
+        seed: K,
+    ) -> Result<Option<K::Value>, JsonError> {
+        let Some(field) = self.found.next() else {
+            return Ok(None);
+        };
+        self.reader.lexer.seek(field.value_at);
+        seed.deserialize(field.name.into_deserializer()).map(Some)
+    }
+
+    fn next_value_seed<V: DeserializeSeed<'de>>(&mut self, seed: V) -> Result<V::Value, JsonError> {
+        seed.deserialize(&mut *self.reader)
     }
 }
 

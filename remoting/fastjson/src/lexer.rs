@@ -5,6 +5,11 @@ use std::borrow::Cow;
 use super::error::JsonError;
 
 const MAX_DEPTH: u32 = 32;
+const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
+const BACKSPACE: u8 = 0x08;
+const FORM_FEED: u8 = 0x0C;
+/// Fastjson stops reading at this character.
+const END_OF_INPUT: u8 = 0x1A;
 
 /// A string as it lies in a frame. Escapes are resolved only when, and where, it is used.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -23,6 +28,11 @@ impl<'a> Text<'a> {
 
     pub fn raw(self) -> &'a [u8] {
         self.raw
+    }
+
+    #[inline]
+    pub fn has_escapes(self) -> bool {
+        self.escaped
     }
 
     pub fn to_bytes(self) -> Cow<'a, [u8]> {
@@ -53,6 +63,14 @@ impl<'a> Text<'a> {
             );
         }
         self.to_str().parse().ok()
+    }
+
+    /// Like [`to_i64`](Self::to_i64), but a fraction is dropped.
+    pub fn to_truncated(self) -> Option<i64> {
+        self.to_i64().or_else(|| {
+            let float: f64 = self.to_str().parse().ok()?;
+            (float.abs() < 9e18).then_some(float as i64)
+        })
     }
 
     pub fn append_to(self, out: &mut Vec<u8>) {
@@ -95,7 +113,7 @@ fn unescape<'a>(input: &'a [u8], out: &mut Vec<u8>) -> &'a [u8] {
                 b't' => 9,
                 b'n' => 10,
                 b'v' => 11,
-                b'f' => 12,
+                b'f' | b'F' => 12,
                 b'r' => 13,
                 b'0'..=b'7' => letter - b'0',
                 other => *other,
@@ -148,6 +166,18 @@ pub fn take_string<'a>(input: &mut &'a [u8]) -> Option<Text<'a>> {
     }
 }
 
+/// Drops the letter by which Java marks a number's type, as in `5L`.
+fn without_type_suffix(word: &[u8]) -> &[u8] {
+    match word {
+        [
+            b'0'..=b'9' | b'-',
+            ..,
+            b'L' | b'S' | b'B' | b'F' | b'D' | b'.',
+        ] => &word[..word.len() - 1],
+        _ => word,
+    }
+}
+
 pub struct Lexer<'a> {
     input: &'a [u8],
     at: usize,
@@ -157,7 +187,24 @@ pub struct Lexer<'a> {
 impl<'a> Lexer<'a> {
     pub fn new(input: &'a [u8]) -> Self {
         Self {
-            input,
+            input: input.strip_prefix(BYTE_ORDER_MARK).unwrap_or(input),
+            at: 0,
+            depth: 0,
+        }
+    }
+
+    pub(crate) fn position(&self) -> usize {
+        self.at
+    }
+
+    pub(crate) fn seek(&mut self, position: usize) {
+        self.at = position;
+    }
+
+    /// Another lexer, at the document's start.
+    pub(crate) fn rewound(&self) -> Self {
+        Self {
+            input: self.input,
             at: 0,
             depth: 0,
         }
@@ -172,7 +219,7 @@ impl<'a> Lexer<'a> {
     pub fn peek(&mut self) -> Option<u8> {
         loop {
             match self.input.get(self.at) {
-                Some(b' ' | b'\t' | b'\n' | b'\r') => self.at += 1,
+                Some(b' ' | b'\t' | b'\n' | b'\r' | FORM_FEED | BACKSPACE) => self.at += 1,
                 other => return other.copied(),
             }
         }
@@ -199,21 +246,39 @@ impl<'a> Lexer<'a> {
         if self.depth > MAX_DEPTH {
             return Err(self.error("nested more than 32 levels deep"));
         }
+        if bracket == b'[' {
+            self.eat_set_name();
+        }
         self.expect(bracket)
+    }
+
+    /// A set may have its class before it, as in `Set[1]`.
+    fn eat_set_name(&mut self) -> bool {
+        self.peek();
+        let name = self.peek_word();
+        let found = matches!(name, b"Set" | b"TreeSet")
+            && self.input.get(self.at + name.len()) == Some(&b'[');
+        if found {
+            self.at += name.len();
+        }
+        found
     }
 
     /// Steps to the next item of an open object or array, or out of it.
     #[inline]
     pub fn has_next(&mut self, closing: u8) -> bool {
-        self.eat(b',');
+        while self.eat(b',') {}
         let closed = self.eat(closing);
         self.depth -= u32::from(closed);
         !closed
     }
 
     pub fn eat_null(&mut self) -> bool {
-        let found = self.peek() == Some(b'n') && self.input[self.at..].starts_with(b"null");
-        self.at += if found { 4 } else { 0 };
+        let found = matches!(self.peek(), Some(b'n' | b'N' | b'u'))
+            && matches!(self.peek_word(), b"null" | b"NULL" | b"undefined");
+        if found {
+            self.at += self.peek_word().len();
+        }
         found
     }
 
@@ -248,17 +313,21 @@ impl<'a> Lexer<'a> {
         Err(self.error("unterminated string"))
     }
 
-    fn word(&mut self) -> Result<Text<'a>, JsonError> {
+    fn peek_word(&self) -> &'a [u8] {
         let rest = &self.input[self.at..];
         let in_word = |byte: &&u8| {
             byte.is_ascii_alphanumeric() || matches!(byte, b'-' | b'+' | b'.' | b'_' | b'$')
         };
-        let length = rest.iter().take_while(in_word).count();
-        if length == 0 {
+        &rest[..rest.iter().take_while(in_word).count()]
+    }
+
+    fn word(&mut self) -> Result<Text<'a>, JsonError> {
+        let word = self.peek_word();
+        if word.is_empty() {
             return Err(self.error("expected a value"));
         }
-        self.at += length;
-        Ok(Text::plain(&rest[..length]))
+        self.at += word.len();
+        Ok(Text::plain(without_type_suffix(word)))
     }
 
     /// Any value as text: an object or array is its source, and null is none.
@@ -267,6 +336,7 @@ impl<'a> Lexer<'a> {
         match self.peek() {
             Some(b'"') => self.quoted(b'"').map(Some),
             Some(opening @ (b'{' | b'[')) => self.container(opening).map(Some),
+            Some(b'S' | b'T') if self.eat_set_name() => self.container(b'[').map(Some),
             _ if self.eat_null() => Ok(None),
             _ => self.scalar().map(Some),
         }
@@ -286,7 +356,9 @@ impl<'a> Lexer<'a> {
     }
 
     pub fn finish(&mut self) -> Result<(), JsonError> {
-        self.peek()
-            .map_or(Ok(()), |_| Err(self.error("text after the document")))
+        match self.peek() {
+            None | Some(END_OF_INPUT) => Ok(()),
+            Some(_) => Err(self.error("text after the document")),
+        }
     }
 }

@@ -7,6 +7,7 @@
 mod de;
 mod error;
 pub mod lexer;
+mod object;
 mod ser;
 
 pub use de::{from_file_content, from_slice};

@@ -63,10 +63,9 @@ impl From<DataVersion> for WireVersion {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "SCREAMING_SNAKE_CASE")]
 pub enum FilterType {
-    MultiTag,
     #[default]
-    #[serde(other)]
     SingleTag,
+    MultiTag,
 }
 
 impl FilterType {

@@ -1,5 +1,8 @@
-//! What consumers say about themselves, and how far they have come. An unknown enum value is read
-//! as one that 3.2.6 can parse, since the broker passes these values on to its tools.
+//! What consumers say about themselves, and how far they have come.
+//!
+//! An enum's variants are in Java's order, since the C++ client sends their positions. A later
+//! version's value is written as one that 3.2.6 can parse, since the broker passes these values on
+//! to its tools. An unknown value is refused if the broker would have to act on it.
 
 use std::collections::BTreeMap;
 
@@ -8,9 +11,10 @@ use serde::{Deserialize, Deserializer, Serialize};
 
 use crate::ids::QueueOffset;
 use crate::tags;
+use crate::time::UnixMillis;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "UPPERCASE")]
+#[serde(rename_all = "UPPERCASE", from = "String")]
 pub enum Language {
     #[default]
     Java,
@@ -20,9 +24,8 @@ pub enum Language {
     Delphi,
     Erlang,
     Ruby,
-    Http,
-    #[serde(other)]
     Other,
+    Http,
 }
 
 impl Language {
@@ -43,11 +46,19 @@ impl Language {
         known.map_or(Self::Other, |(language, _)| *language)
     }
 
-    pub fn from_name(name: &[u8]) -> Self {
-        let known = Self::BY_ORDINAL
-            .iter()
-            .find(|(_, known)| known.as_bytes() == name);
+    /// Reads a name or an ordinal.
+    pub fn from_text(text: &str) -> Self {
+        if let Ok(ordinal) = text.parse() {
+            return Self::from_ordinal(ordinal);
+        }
+        let known = Self::BY_ORDINAL.iter().find(|(_, name)| *name == text);
         known.map_or(Self::Other, |(language, _)| *language)
+    }
+}
+
+impl From<String> for Language {
+    fn from(text: String) -> Self {
+        Self::from_text(&text)
     }
 }
 
@@ -56,7 +67,7 @@ pub enum ConsumeType {
     #[serde(rename = "CONSUME_ACTIVELY")]
     Pull,
     #[default]
-    #[serde(rename = "CONSUME_PASSIVELY", other)]
+    #[serde(rename = "CONSUME_PASSIVELY", alias = "CONSUME_POP")]
     Push,
 }
 
@@ -65,20 +76,35 @@ pub enum ConsumeType {
 pub enum MessageModel {
     Broadcasting,
     #[default]
-    #[serde(other)]
     Clustering,
 }
 
 /// Where a group starts in a queue that it has no offset in.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub enum StartPolicy {
+    #[default]
+    #[serde(rename = "CONSUME_FROM_LAST_OFFSET")]
+    Last,
+    #[serde(rename = "CONSUME_FROM_LAST_OFFSET_AND_FROM_MIN_WHEN_BOOT_FIRST")]
+    DeprecatedLastOrMin,
+    #[serde(rename = "CONSUME_FROM_MIN_OFFSET")]
+    DeprecatedMin,
+    #[serde(rename = "CONSUME_FROM_MAX_OFFSET")]
+    DeprecatedMax,
     #[serde(rename = "CONSUME_FROM_FIRST_OFFSET")]
     First,
     #[serde(rename = "CONSUME_FROM_TIMESTAMP")]
     Time,
-    #[default]
-    #[serde(rename = "CONSUME_FROM_LAST_OFFSET", other)]
-    Last,
+    /// The Go client sends `UNKNOWN`. The client applies its policy itself.
+    #[serde(rename(serialize = "CONSUME_FROM_LAST_OFFSET"), other)]
+    Unknown,
+}
+
+impl StartPolicy {
+    /// Java's clients take the deprecated policies for the last offset too.
+    pub fn may_start_at_end(self) -> bool {
+        !matches!(self, Self::First | Self::Time)
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -92,9 +118,15 @@ pub struct Subscription {
     /// The expression.
     pub sub_string: String,
     /// The client's time when it subscribed. The later version wins.
+    #[serde(default = "version_of_now")]
     pub sub_version: i64,
     pub tags_set: Vec<String>,
     pub topic: String,
+}
+
+/// An earlier default would make every pull's version too new for the subscription.
+fn version_of_now() -> i64 {
+    UnixMillis::now().get()
 }
 
 impl Subscription {

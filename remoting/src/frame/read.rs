@@ -156,7 +156,7 @@ impl<'a> Frame<'a> {
         if skip(rest, b",\"extFields\":{").is_some() && skip(rest, b"}").is_none() {
             loop {
                 skip(rest, b"\"")?;
-                let key = take_string(rest)?;
+                let key = take_string(rest).filter(|key| !key.has_escapes())?;
                 skip(rest, b":\"")?;
                 let value = take_string(rest)?;
                 self.fields.push((key.raw(), value));
@@ -180,47 +180,57 @@ impl<'a> Frame<'a> {
         (*rest == b"}").then_some(())
     }
 
+    /// As in fastjson, the case of a name does not matter, and an empty value counts as absent.
     fn read_json(&mut self, header: &'a [u8]) -> Result<(), JsonError> {
         let mut lexer = Lexer::new(header);
         lexer.open(b'{')?;
         while lexer.has_next(b'}') {
-            let key = lexer.scalar()?.raw();
+            let key = lexer.scalar()?.to_bytes();
+            let is = |name: &str| key.eq_ignore_ascii_case(name.as_bytes());
             lexer.expect(b':')?;
-            if key == b"extFields" && lexer.peek() == Some(b'{') {
+            if is("extFields") && lexer.peek() == Some(b'{') {
                 self.read_json_fields(&mut lexer)?;
                 continue;
             }
-            let Some(value) = lexer.value()? else {
+            let Some(value) = lexer.value()?.filter(|value| !value.raw().is_empty()) else {
                 continue;
             };
-            let number = match key {
-                b"code" => &mut self.code,
-                b"flag" => &mut self.flag,
-                b"opaque" => &mut self.opaque,
-                b"version" => &mut self.version,
-                b"language" => {
-                    self.language = Language::from_name(value.raw());
-                    continue;
-                }
-                b"remark" => {
-                    self.remark = value;
-                    continue;
-                }
-                _ => continue,
+            let number = || {
+                let parsed = value.to_truncated().and_then(|wide| wide.try_into().ok());
+                parsed.ok_or_else(|| lexer.error("expected a 32-bit integer"))
             };
-            let parsed = value.to_i64().and_then(|wide| i32::try_from(wide).ok());
-            *number = parsed.ok_or_else(|| lexer.error("expected a 32-bit integer"))?;
+            if is("code") {
+                self.code = number()?;
+            } else if is("flag") {
+                self.flag = number()?;
+            } else if is("opaque") {
+                self.opaque = number()?;
+            } else if is("version") {
+                self.version = number()?;
+            } else if is("language") {
+                self.language = Language::from_text(&value.to_str());
+            } else if is("remark") {
+                self.remark = value;
+            } else if is("extFields") {
+                return Err(lexer.error("extFields is not an object"));
+            }
         }
         lexer.finish()
     }
 
     fn read_json_fields(&mut self, lexer: &mut Lexer<'a>) -> Result<(), JsonError> {
+        self.fields.clear();
         lexer.open(b'{')?;
         while lexer.has_next(b'}') {
-            let key = lexer.scalar()?.raw();
+            let key = lexer.scalar()?;
+            // Names are compared as they lie in the frame, so such a field would be lost silently.
+            if key.has_escapes() && key.to_bytes().iter().all(u8::is_ascii_alphanumeric) {
+                return Err(lexer.error("a field's name has an escaped letter"));
+            }
             lexer.expect(b':')?;
-            if let Some(value) = lexer.value()? {
-                self.fields.push((key, value));
+            match lexer.value()? {
+                Some(value) => self.fields.push((key.raw(), value)),
+                None => self.fields.retain(|(earlier, _)| *earlier != key.raw()),
             }
             if self.fields.len() > MAX_FIELDS {
                 return Err(lexer.error("more than 128 fields"));

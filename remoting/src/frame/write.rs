@@ -64,7 +64,7 @@ impl ReplyTo {
 
     pub fn answer(self, out: &mut Vec<u8>, result: Result<impl Encode, Refusal>) {
         match result {
-            Ok(reply) => self.send(out, code::SUCCESS, "", &reply),
+            Ok(reply) => self.send(out, code::SUCCESS, reply.remark(), &reply),
             Err(refusal) => self.refuse(out, &refusal),
         }
     }

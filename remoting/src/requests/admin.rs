@@ -6,7 +6,7 @@ use crate::bodies::{
     ProducerConnections, QueueOffsets, StatsWindows, TimeSpans, TombstoneTable, TopicConfig,
     TopicList, TopicStats, TopicTable,
 };
-use crate::typed::messages;
+use crate::typed::{LooseNumber, messages};
 
 messages! {
     PutTopic {
@@ -16,7 +16,7 @@ messages! {
         write_queues: i32 = "writeQueueNums",
         perm: i32 = "perm",
         filter_type: String = "topicFilterType",
-        sys_flag: Option<i32> = "topicSysFlag",
+        sys_flag: LooseNumber = "topicSysFlag",
         order: Option<bool> = "order",
     } => 17 -> ();
     GetTopic { topic: String = "topic" } => 351 -> TopicConfig;
@@ -85,7 +85,7 @@ messages! {
         topic: String = "topic",
         group: String = "group",
         time: i64 = "timestamp",
-        force: bool = "isForce",
+        force: Option<bool> = "isForce",
         queue_id: Option<i32> = "queueId",
         offset: Option<i64> = "offset",
     } => 222 -> QueueOffsets;

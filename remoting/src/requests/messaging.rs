@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 
 use crate::code;
-use crate::typed::{NumericBool, messages};
+use crate::typed::{LooseNumber, NumericBool, messages};
 use retrorocket_fastjson::Text;
 
 /// The code of a `SendMessage` whose body is several messages.
@@ -26,13 +26,13 @@ messages! {
         producer_group: Option<Text<'a>> = "a" | "producerGroup",
         topic: Cow<'a, str> = "b" | "topic",
         template_topic: Option<Text<'a>> = "c" | "defaultTopic",
-        template_queues: Option<i32> = "d" | "defaultTopicQueueNums",
+        template_queues: LooseNumber = "d" | "defaultTopicQueueNums",
         queue_id: i32 = "e" | "queueId",
         sys_flag: i32 = "f" | "sysFlag",
         born_time: i64 = "g" | "bornTimestamp",
         flag: i32 = "h" | "flag",
         properties: Option<Text<'a>> = "i" | "properties",
-        reconsume_times: Option<i32> = "j" | "reconsumeTimes",
+        reconsume_times: LooseNumber = "j" | "reconsumeTimes",
         unit_mode: Option<bool> = "k" | "unitMode",
         max_reconsume_times: Option<i32> = "l" | "maxReconsumeTimes",
         batch: Option<NumericBool> = "m" | "batch",

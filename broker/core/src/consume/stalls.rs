@@ -170,7 +170,7 @@ impl Stalls {
             .flatten()
             .ok_or(Objection::OtherClients)?;
         let lacks_offset = |topic: &String| self.lacks_offset(group, topic);
-        if start == StartPolicy::Last && topics.iter().any(lacks_offset) {
+        if start.may_start_at_end() && topics.iter().any(lacks_offset) {
             return Err(Objection::NoOffset);
         }
         Ok(topics)

@@ -39,7 +39,7 @@ pub(crate) fn reset_offsets(call: &Call, request: ResetOffsets) -> Result<QueueO
         group,
         queue_id: request.queue_id.and_then(QueueId::from_wire),
         target,
-        may_skip: request.force,
+        may_skip: request.force == Some(true),
     };
     let offsets = call
         .core

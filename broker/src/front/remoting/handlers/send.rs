@@ -73,7 +73,7 @@ impl SendHandler {
             topic: &request.topic,
             auto_create: AutoCreate {
                 template: template.as_deref(),
-                queues: request.template_queues,
+                queues: request.template_queues.0,
                 is_unit_mode: request.unit_mode == Some(true),
             },
             queue_id: QueueId::from_wire(request.queue_id),
@@ -81,7 +81,7 @@ impl SendHandler {
             sys_flag: RecordFlags::from_bits_retain(request.sys_flag),
             born_time: UnixMillis::new(request.born_time),
             born_host: self.born_host,
-            reconsume_times: request.reconsume_times.unwrap_or(0),
+            reconsume_times: request.reconsume_times.0.unwrap_or(0),
             retry_limit: clients_retry_limit(frame.version, request.max_reconsume_times),
             properties: &self.properties,
             body: request.body,

@@ -23,7 +23,7 @@ pub(crate) fn put(call: &Call, request: PutTopic) -> Result<(), Refused> {
         write_queue_nums: checked_queue_count("writeQueueNums", request.write_queues)?,
         perm: request.perm.into(),
         topic_filter_type,
-        topic_sys_flag: request.sys_flag.unwrap_or(0).into(),
+        topic_sys_flag: request.sys_flag.0.unwrap_or(0).into(),
         order: request.order == Some(true),
     };
     Ok(call.core.admin.topics.put(&call.settings, topic)?)
