@@ -31,7 +31,11 @@ pub trait ClientLink: Any + Send + Sync {
     fn notify_members_changed(&self, group: &str);
 
     /// Asks a producer what became of a prepared message.
-    fn check_transaction(&self, prepared: &Record<'_>) -> Result<(), Unreachable>;
+    fn check_transaction(
+        &self,
+        prepared: &Record<'_>,
+        transaction_id: String,
+    ) -> Result<(), Unreachable>;
 
     fn reset_offsets(&self, reset: &OffsetReset<'_>) -> Result<(), Unreachable>;
 

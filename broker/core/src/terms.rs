@@ -50,7 +50,7 @@ impl Terms {
         let supervisor = &self.store.config().supervisor;
         let delivery = self.delayed_messages.clone().deliver_for_ever(term.clone());
         term.add_duty(supervisor.spawn("delivery of delayed messages", delivery));
-        let check_back = CheckBack::new(self.store.clone(), self.members.clone());
+        let check_back = CheckBack::new(self.store.clone(), self.members.clone(), term.clone());
         term.add_duty(supervisor.spawn(
             "check of transactions",
             check_back.check_for_ever(self.settings.clone()),

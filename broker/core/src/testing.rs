@@ -131,7 +131,7 @@ impl ClientLink for FakeLink {
         self.notices.lock().push(Notice::MembersChanged);
     }
 
-    fn check_transaction(&self, _: &Record<'_>) -> Result<(), Unreachable> {
+    fn check_transaction(&self, _: &Record<'_>, _: String) -> Result<(), Unreachable> {
         self.notices.lock().push(Notice::CheckTransaction);
         Ok(())
     }

@@ -78,3 +78,16 @@ fn inherited_transactions_are_left_to_an_operator() {
     site.admin(&name_server.address, &settle);
     assert_eq!(wire.read_all("T"), ["abandoned"]);
 }
+
+#[test]
+fn a_transactions_id_is_its_messages_unique_key() {
+    let site = Site::default();
+    let broker = site.broker(Kind::Ours, "", "");
+    let properties = "TRAN_MSG=true;PGROUP=producers;UNIQ_KEY=AC11000200";
+    let prepared = json!({send_field::SYS_FLAG: message_flag::PREPARED});
+    let sent = broker
+        .wire()
+        .send_with("T", properties, prepared, b"x")
+        .ok();
+    assert_eq!(sent.fields["transactionId"], "AC11000200");
+}

@@ -13,6 +13,8 @@ use retrorocket_service::tasks::blocking;
 use retrorocket_service::warn_throttled;
 use retrorocket_store::Store;
 
+use crate::produce::transaction_id;
+use crate::role::Term;
 use crate::settings::{BrokerSettings, LiveSettings};
 use crate::state::Members;
 
@@ -32,18 +34,20 @@ struct Check {
 pub(crate) struct CheckBack {
     store: Arc<Store>,
     members: Arc<Members>,
+    term: Arc<Term>,
     /// The transactions below this offset are scheduled, or were decided before they had to be.
     scheduled_to: LogOffset,
     schedule: BTreeSet<Check>,
 }
 
 impl CheckBack {
-    pub(crate) fn new(store: Arc<Store>, members: Arc<Members>) -> Self {
+    pub(crate) fn new(store: Arc<Store>, members: Arc<Members>, term: Arc<Term>) -> Self {
         // Java never checked, so what it left open may have been given up long ago.
         let scheduled_to = store.transactions().horizon();
         Self {
             store,
             members,
+            term,
             scheduled_to,
             schedule: BTreeSet::new(),
         }
@@ -161,7 +165,8 @@ impl CheckBack {
         });
         let group = properties::get_str(record.properties, PRODUCER_GROUP).unwrap_or_default();
         let producer = self.members.any_producer(group);
-        producer.is_some_and(|producer| producer.link.check_transaction(record).is_ok())
+        let id = transaction_id::of(record, &self.term);
+        producer.is_some_and(|producer| producer.link.check_transaction(record, id).is_ok())
     }
 }
 
@@ -181,7 +186,7 @@ mod tests {
         "transactionTimeOut=6000\ntransactionCheckInterval=10000\ntransactionCheckMax=2";
 
     fn check_back(core: &TestCore) -> CheckBack {
-        CheckBack::new(core.store.clone(), core.state.members.clone())
+        CheckBack::new(core.store.clone(), core.state.members.clone(), core.term())
     }
 
     /// How often the producer is asked, after so many more seconds.

@@ -7,11 +7,11 @@ use std::sync::Arc;
 use retrorocket_message::flags::TransactionState;
 use retrorocket_message::properties::{self, DELAY, KEYS, PRODUCER_GROUP};
 use retrorocket_message::record::{Draft, Record};
-use retrorocket_message::{Epoch, LogOffset, MessageId, QueueOffset, UnixMillis};
+use retrorocket_message::{LogOffset, MessageId, QueueOffset, UnixMillis};
 use retrorocket_service::tasks::blocking;
 use retrorocket_store::{AppendError, Store};
 
-use crate::produce::{Appender, IllegalMessage};
+use crate::produce::{Appender, IllegalMessage, transaction_id};
 use crate::role::Term;
 use crate::stats::Stats;
 
@@ -30,8 +30,8 @@ pub enum Decision {
 pub struct Claim<'a> {
     pub producer_group: &'a str,
     pub queue_offset: Option<QueueOffset>,
-    /// The epoch in the message's receipt, if the producer has kept that.
-    pub prepared_in: Option<Epoch>,
+    /// The id in the message's receipt, if the producer has kept that.
+    pub transaction_id: Option<&'a str>,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -75,12 +75,6 @@ impl Transactions {
         decision: Decision,
         claim: Claim<'_>,
     ) -> Result<(), DecideError> {
-        if claim
-            .prepared_in
-            .is_some_and(|epoch| term.has_lost(epoch, log_offset))
-        {
-            return Err(DecideError::Lost);
-        }
         let decide = || self.decide(term, log_offset, decision, Some(claim));
         let in_memory_from = self
             .store
@@ -119,7 +113,7 @@ impl Transactions {
             .filter(Record::is_prepared)
             .ok_or(DecideError::NotPrepared)?;
         if let Some(claim) = claim {
-            check_claim(&prepared, claim)?;
+            check_claim(&prepared, claim, term)?;
         }
         if log_offset < self.store.transactions().known_from() {
             self.store.search_transactions(log_offset)?;
@@ -185,7 +179,12 @@ impl Transactions {
     }
 }
 
-fn check_claim(prepared: &Record<'_>, claim: Claim<'_>) -> Result<(), DecideError> {
+fn check_claim(prepared: &Record<'_>, claim: Claim<'_>, term: &Term) -> Result<(), DecideError> {
+    if let Some(id) = claim.transaction_id
+        && transaction_id::is_of_lost_message(id, prepared, term)
+    {
+        return Err(DecideError::Lost);
+    }
     if properties::get_str(prepared.properties, PRODUCER_GROUP).unwrap_or_default()
         != claim.producer_group
     {
@@ -206,7 +205,7 @@ mod tests {
     const CLAIM: Claim<'_> = Claim {
         producer_group: GROUP,
         queue_offset: Some(QueueOffset::ZERO),
-        prepared_in: None,
+        transaction_id: None,
     };
 
     #[test]
@@ -246,9 +245,9 @@ mod tests {
         let core = TestCore::follower("");
         core.elect(Promotion::Election);
         let receipt = core.prepare("paid");
-        let decide = |prepared_in| {
+        let decide = |transaction_id| {
             let claim = Claim {
-                prepared_in,
+                transaction_id,
                 ..CLAIM
             };
             core.transactions.decide_for_producer(
@@ -258,7 +257,19 @@ mod tests {
                 claim,
             )
         };
-        assert!(matches!(decide(Some(Epoch::ZERO)), Err(DecideError::Lost)));
-        decide(receipt.prepared_in).unwrap();
+        assert!(matches!(decide(Some("epoch-0")), Err(DecideError::Lost)));
+        assert!(matches!(
+            decide(Some("ANOTHER-KEY")),
+            Err(DecideError::Lost)
+        ));
+        decide(receipt.transaction_id.as_deref()).unwrap();
+    }
+
+    #[test]
+    fn each_transaction_of_an_epoch_has_an_id_of_its_own() {
+        let core = TestCore::follower("");
+        core.elect(Promotion::Election);
+        let first = core.prepare("same").transaction_id.unwrap();
+        assert_ne!(first, core.prepare("same").transaction_id.unwrap());
     }
 }

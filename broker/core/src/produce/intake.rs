@@ -19,6 +19,7 @@ use super::message::{
     Effort, IllegalMessage, LongWork, MAX_OPEN_TRANSACTIONS, NewMessage, SendError,
 };
 use super::options::SendOptions;
+use super::transaction_id;
 use crate::link::ClientLink;
 use crate::role::CurrentRole;
 use crate::settings::BrokerSettings;
@@ -35,6 +36,8 @@ pub(super) struct Accepted {
     pub(super) skips_wait: bool,
     /// It is the first half of a transaction.
     pub(super) is_prepared: bool,
+    /// The transaction's id, if that does not depend on its place in the log.
+    pub(super) transaction_key: Option<Box<str>>,
 }
 
 /// What the sends of all connections share.
@@ -99,7 +102,9 @@ impl Intake {
 
         let is_prepared = draft.sys_flag.transaction_state() == TransactionState::Prepared;
         let retrying_group = message.topic.strip_prefix(RETRY_PREFIX);
+        let mut transaction_key = None;
         if is_prepared {
+            transaction_key = transaction_id::by_key(message.properties).map(Box::from);
             let group = properties::get(message.properties, PRODUCER_GROUP).unwrap_or_default();
             names::check_producer_group(group).map_err(GroupError::from)?;
         }
@@ -123,6 +128,7 @@ impl Intake {
             queue_id,
             skips_wait: options.skips_wait,
             is_prepared,
+            transaction_key,
         })
     }
 
@@ -356,7 +362,7 @@ mod tests {
             properties: b"PGROUP\x01producers\x02",
             ..message(b"again")
         };
-        assert_eq!(core.send_message(retry).unwrap().prepared_in, None);
+        assert_eq!(core.send_message(retry).unwrap().transaction_id, None);
     }
 
     #[test]

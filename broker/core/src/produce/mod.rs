@@ -6,6 +6,7 @@ mod intake;
 mod message;
 mod options;
 mod sends;
+pub(crate) mod transaction_id;
 
 pub(crate) use appender::Appender;
 pub use intake::Intake;

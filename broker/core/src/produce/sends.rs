@@ -4,18 +4,20 @@
 //! A ticket is whatever the caller needs in order to answer a send later.
 
 use std::collections::VecDeque;
+use std::net::SocketAddrV4;
 use std::ops::Range;
 use std::sync::Arc;
 use std::task::Context;
 use std::time::Instant;
 
 use retrorocket_message::properties::{self, PRODUCER_GROUP};
-use retrorocket_message::{Epoch, LogOffset, QueueId, QueueOffset};
+use retrorocket_message::{LogOffset, MessageId, QueueId, QueueOffset};
 use retrorocket_service::wake::Alarm;
 use retrorocket_store::{AppendError, Batch};
 
 use super::intake::{Accepted, Intake};
 use super::message::{Effort, NewMessage, SendError};
+use super::transaction_id;
 use crate::link::ClientLink;
 use crate::role::{Durability, DurabilityWatch, Term, Wait, Written};
 use crate::settings::BrokerSettings;
@@ -34,8 +36,8 @@ pub struct Receipt {
     pub log_offset: LogOffset,
     /// Where the messages of a batch lie, after its first.
     pub later_log_offsets: Vec<LogOffset>,
-    /// Under failover, the epoch in which a transaction was prepared.
-    pub prepared_in: Option<Epoch>,
+    /// Only the first half of a transaction has one.
+    pub transaction_id: Option<String>,
 }
 
 /// Takes the outcomes of sends. Each ticket is given back once.
@@ -56,15 +58,22 @@ struct Staged<Ticket> {
 
 impl<Ticket> Staged<Ticket> {
     #[inline]
-    fn receipt(&self, batch: &Batch, term: &Term) -> Receipt {
+    fn receipt(&self, batch: &Batch, host: SocketAddrV4, term: &Term) -> Receipt {
         let first = batch.placed(self.records.start);
         let later = self.records.start + 1..self.records.end;
+        let transaction_id = || match &self.accepted.transaction_key {
+            Some(key) => key.to_string(),
+            None => {
+                let log_offset = first.log_offset;
+                transaction_id::by_place(MessageId { host, log_offset }, term)
+            }
+        };
         Receipt {
             queue_id: self.accepted.queue_id,
             queue_offset: first.queue_offset,
             log_offset: first.log_offset,
             later_log_offsets: later.map(|index| batch.placed(index).log_offset).collect(),
-            prepared_in: term.election().filter(|_| self.accepted.is_prepared),
+            transaction_id: self.accepted.is_prepared.then(transaction_id),
         }
     }
 }
@@ -220,7 +229,7 @@ impl<Ticket: Copy> Sends<Ticket> {
             let Some(ticket) = staged.ticket else {
                 continue;
             };
-            let receipt = staged.receipt(&self.batch, &term);
+            let receipt = staged.receipt(&self.batch, self.intake.host(), &term);
             if wait.is_none() || (staged.accepted.skips_wait && term.lets_senders_skip_wait()) {
                 replies.stored(ticket, &receipt, Durability::Confirmed);
             } else {

@@ -138,12 +138,11 @@ impl Term {
         }
     }
 
-    /// Whether the record that was stored at `log_offset` in `epoch` has been cut. Another may lie
-    /// there now.
-    pub(crate) fn has_lost(&self, epoch: Epoch, log_offset: LogOffset) -> bool {
+    /// Under failover, the epoch in which the record at `log_offset` was stored.
+    pub(crate) fn elected_epoch_at(&self, log_offset: LogOffset) -> Option<Epoch> {
         match &self.quorum {
-            Quorum::InSync(in_sync) => in_sync.history().epoch_at(log_offset) != epoch,
-            Quorum::Alone | Quorum::AnySlave(_) => false,
+            Quorum::InSync(in_sync) => Some(in_sync.history().epoch_at(log_offset)),
+            Quorum::Alone | Quorum::AnySlave(_) => None,
         }
     }
 

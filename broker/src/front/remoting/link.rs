@@ -49,14 +49,18 @@ impl ClientLink for RemotingLink {
         });
     }
 
-    fn check_transaction(&self, prepared: &Record<'_>) -> Result<(), Unreachable> {
+    fn check_transaction(
+        &self,
+        prepared: &Record<'_>,
+        transaction_id: String,
+    ) -> Result<(), Unreachable> {
         let id = prepared.id().to_string();
         let unique_key = properties::get_str(prepared.properties, UNIQUE_KEY);
         let check = CheckTransaction {
             queue_offset: prepared.queue_offset().to_wire(),
             log_offset: prepared.log_offset().to_wire(),
             message_id: Some(unique_key.unwrap_or(&id).into()),
-            transaction_id: unique_key.map(String::from),
+            transaction_id: Some(transaction_id),
             offset_message_id: Some(id),
             body: prepared.bytes().into(),
         };

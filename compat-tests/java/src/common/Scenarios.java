@@ -250,8 +250,9 @@ public final class Scenarios {
             asked.add(App.body(message));
             return App.body(message).equals("keep") ? LocalTransactionState.COMMIT_MESSAGE : LocalTransactionState.ROLLBACK_MESSAGE;
         });
-        producer.send(app.message("A", "drop"), LocalTransactionState.UNKNOW);
-        producer.send(app.message("A", "keep"), LocalTransactionState.UNKNOW);
+        SendResult dropped = producer.send(app.message("A", "drop"), LocalTransactionState.UNKNOW);
+        SendResult kept = producer.send(app.message("A", "keep"), LocalTransactionState.UNKNOW);
+        App.check(!dropped.getTransactionId().equals(kept.getTransactionId()), "two transactions have one id");
         expect(App.collect(app.consumer("*")), "keep");
         App.await("both questions", () -> asked.equals(new HashSet<>(Arrays.asList("drop", "keep"))));
     }

@@ -20,7 +20,6 @@ use retrorocket_remoting::typed::Decode;
 use retrorocket_store::AppendError;
 
 use super::retries::clients_retry_limit;
-use super::transactions::transaction_id;
 use crate::front::remoting::link::RemotingLink;
 use crate::front::remoting::refused::Refused;
 
@@ -144,7 +143,7 @@ impl SendReplies<ReplyTo> for ReplyWriter<'_> {
         let reply = &mut *self.reply;
         reply.queue_id = receipt.queue_id.to_wire();
         reply.queue_offset = receipt.queue_offset.to_wire();
-        reply.transaction_id = receipt.prepared_in.map(transaction_id);
+        reply.transaction_id.clone_from(&receipt.transaction_id);
         reply.message_id.clear();
         MessageId {
             host,

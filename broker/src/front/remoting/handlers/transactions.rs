@@ -2,7 +2,7 @@
 
 use retrorocket_core::delivery::{Claim, DecideError, Decision};
 use retrorocket_message::flags::TransactionState;
-use retrorocket_message::{Epoch, LogOffset, QueueOffset};
+use retrorocket_message::{LogOffset, QueueOffset};
 use retrorocket_remoting::bodies::{OpenTransaction, OpenTransactions};
 use retrorocket_remoting::code;
 use retrorocket_remoting::requests::{DecideTransaction, EndTransaction, ListOpenTransactions};
@@ -11,23 +11,8 @@ use retrorocket_store::AppendError;
 use crate::front::remoting::call::Call;
 use crate::front::remoting::refused::Refused;
 
-const TRANSACTION_ID_PREFIX: &str = "epoch-";
 const COMMIT: i32 = TransactionState::Committed as i32;
 const ROLL_BACK: i32 = TransactionState::RolledBack as i32;
-
-/// The `transactionId` in a prepared message's receipt, which the producer sends back with its
-/// decision. It names the epoch, since after a cut another message may lie at the same offset.
-pub(super) fn transaction_id(prepared_in: Epoch) -> String {
-    format!("{TRANSACTION_ID_PREFIX}{prepared_in}")
-}
-
-fn epoch_of(transaction_id: &str) -> Option<Epoch> {
-    transaction_id
-        .strip_prefix(TRANSACTION_ID_PREFIX)?
-        .parse()
-        .ok()
-        .map(Epoch::new)
-}
 
 /// This runs inline, so that of two decisions that are sent in order the first does win.
 pub(crate) fn end(call: &Call, request: EndTransaction) -> Result<(), Refused> {
@@ -41,7 +26,7 @@ pub(crate) fn end(call: &Call, request: EndTransaction) -> Result<(), Refused> {
     let claim = Claim {
         producer_group: &request.producer_group,
         queue_offset: QueueOffset::from_wire(request.queue_offset),
-        prepared_in: request.transaction_id.as_deref().and_then(epoch_of),
+        transaction_id: request.transaction_id.as_deref(),
     };
     Ok(call
         .core
