@@ -1,6 +1,8 @@
 //! A message's properties string: `name 01 value 02`, repeated. It stays bytes, since Java wrote it
 //! in any charset.
 
+use crate::record::MAX_PROPERTIES_BYTES;
+
 pub const TAGS: &[u8] = b"TAGS";
 pub const KEYS: &[u8] = b"KEYS";
 pub const WAIT: &[u8] = b"WAIT";
@@ -12,6 +14,7 @@ pub const RETRY_TOPIC: &[u8] = b"RETRY_TOPIC";
 pub const ORIGIN_MESSAGE_ID: &[u8] = b"ORIGIN_MESSAGE_ID";
 pub const TRANSACTIONAL: &[u8] = b"TRAN_MSG";
 pub const PRODUCER_GROUP: &[u8] = b"PGROUP";
+pub const REGION: &[u8] = b"MSG_REGION";
 pub const CHECK_IMMUNITY_SECONDS: &[u8] = b"CHECK_IMMUNITY_TIME_IN_SECONDS";
 
 const NAME_END: u8 = 1;
@@ -56,6 +59,19 @@ pub fn push(out: &mut Vec<u8>, name: &[u8], value: &[u8]) {
     out.push(NAME_END);
     out.extend_from_slice(value);
     out.push(VALUE_END);
+}
+
+/// Adds a property that is not there yet, if a record has room for it.
+pub fn add_if_absent(properties: &mut Vec<u8>, name: &[u8], value: &[u8]) {
+    const SEPARATORS: usize = 3;
+    let length = properties.len() + name.len() + value.len() + SEPARATORS;
+    if length > MAX_PROPERTIES_BYTES || get(properties, name).is_some() {
+        return;
+    }
+    if properties.last().is_some_and(|last| *last != VALUE_END) {
+        properties.push(VALUE_END);
+    }
+    push(properties, name, value);
 }
 
 /// A copy of `properties` in which each of `changes`, a name and a value, replaces its namesake.

@@ -43,6 +43,8 @@ messages! {
         message_id: String = "msgId",
         queue_offset: i64 = "queueOffset",
         transaction_id: Option<String> = "transactionId",
+        region: Option<String> = "MSG_REGION",
+        is_traced: Option<bool> = "TRACE_ON",
     };
 
     /// Code 361 is the same request from a 5.x lite pull consumer.

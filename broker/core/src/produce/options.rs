@@ -28,7 +28,10 @@ impl<'a> SendOptions<'a> {
                 properties::WAIT => options.skips_wait = !value.eq_ignore_ascii_case(b"true"),
                 properties::TRANSACTIONAL => options.is_transactional = true,
                 properties::DELAY => options.delay_level = parse_delay_level(value)?,
-                b"TIMER_DELIVER_MS" | b"TIMER_DELAY_MS" | b"TIMER_DELAY_SEC" => {
+                b"TIMER_DELIVER_MS"
+                | b"TIMER_DELAY_MS"
+                | b"TIMER_DELAY_SEC"
+                | b"__STARTDELIVERTIME" => {
                     return Err(SendError::NotOffered("timed messages; use a delay level"));
                 }
                 b"REPLY_TO_CLIENT" => return Err(SendError::NotOffered("request-reply")),

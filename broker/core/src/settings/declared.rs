@@ -80,8 +80,15 @@ settings! {
         "clusterTopicEnable" [] cluster_topic: bool = "true";
         /// The topic named after the broker is usable.
         "brokerTopicEnable" [] broker_topic: bool = "true";
-        /// Provide `RMQ_SYS_TRACE_TOPIC` for later clients.
-        "traceTopicEnable" [OURS] trace_topic: bool = "false";
+        /// Provide the topic that later clients write their traces to.
+        "traceTopicEnable" [OURS] has_trace_topic: bool = "false";
+        /// That topic's name.
+        "msgTraceTopicName" [OURS] trace_topic: String = "RMQ_SYS_TRACE_TOPIC";
+        /// Have clients trace this broker's messages, if they are set up to. Unset: as
+        /// `traceTopicEnable`.
+        "traceOn" [OURS LIVE SHARED] trace_on: Option<bool> = "";
+        /// The region that traces name.
+        "regionId" [OURS] region: String = "DefaultRegion";
         /// The largest record, in bytes, that a send may make.
         "maxMessageSize" [LIVE SHARED] max_message_bytes: Bounded<128, INT_MAX> = "524288";
         /// Delays from level 1, each a number with `s`, `m`, `h` or `d`.
@@ -284,6 +291,11 @@ impl BrokerSettings {
             force_ratio: self.delete_forcibly.then(|| ratio(self.force_percent.0)),
             refuse_ratio: ratio(self.refuse_percent.0),
         }
+    }
+
+    #[inline]
+    pub fn is_traced(&self) -> bool {
+        self.trace_on.unwrap_or(self.has_trace_topic)
     }
 
     /// What `brokerPermission` allows.

@@ -17,7 +17,6 @@ use crate::table::{Catalog, CatalogEntry, CatalogError, Table};
 
 /// The most queues that one topic may have.
 pub const MAX_QUEUES: i32 = 16_384;
-const TRACE_TOPIC: &str = "RMQ_SYS_TRACE_TOPIC";
 /// What a Java producer asks for unless it is configured otherwise.
 const DEFAULT_QUEUES: i32 = 4;
 
@@ -95,8 +94,12 @@ pub fn built_in_topics(settings: &BrokerSettings) -> Vec<TopicConfig> {
             template(true),
         ));
     }
-    if settings.trace_topic {
-        topics.push(TopicConfig::new(TRACE_TOPIC, 1, Permission::READ_WRITE));
+    if settings.has_trace_topic {
+        topics.push(TopicConfig::new(
+            &settings.trace_topic,
+            1,
+            Permission::READ_WRITE,
+        ));
     }
     topics
 }

@@ -80,9 +80,14 @@ final class Generation {
             DefaultMQProducer traced = new DefaultMQProducer("traced-" + app.topic, true, null);
             app.configure(traced, traced::shutdown).start();
             String id = traced.send(app.message("A", "traced")).getMsgId();
-            App.await("the trace", () -> {
+            DefaultMQPushConsumer consumer = new DefaultMQPushConsumer(app.group, true, null);
+            consumer.setConsumeFromWhere(ConsumeFromWhere.CONSUME_FROM_FIRST_OFFSET);
+            app.configure(consumer, consumer::shutdown).subscribe(app.topic, "*");
+            Scenarios.expect(App.collect(consumer), "traced");
+            App.await("the traces of the send and of the delivery", () -> {
                 try {
-                    return App.body(observer.queryMessage("RMQ_SYS_TRACE_TOPIC", id, 1, 0, Long.MAX_VALUE).getMessageList().get(0)).contains(app.topic);
+                    String traces = App.bodies(observer.queryMessage("RMQ_SYS_TRACE_TOPIC", id, 8, 0, Long.MAX_VALUE).getMessageList()).toString();
+                    return traces.contains("Pub\u0001") && traces.contains("SubAfter\u0001");
                 } catch (MQClientException notYet) {
                     return false;
                 }

@@ -12,7 +12,7 @@ use retrorocket_core::settings::BrokerSettings;
 use retrorocket_core::state::AutoCreate;
 use retrorocket_message::flags::RecordFlags;
 use retrorocket_message::record::record_host;
-use retrorocket_message::{MessageId, QueueId, UnixMillis, names};
+use retrorocket_message::{MessageId, QueueId, UnixMillis, names, properties};
 use retrorocket_remoting::code;
 use retrorocket_remoting::frame::{Frame, ReplyTo};
 use retrorocket_remoting::requests::{SEND_BATCH, SendMessage, Sent};
@@ -67,6 +67,7 @@ impl SendHandler {
             .properties
             .unwrap_or_default()
             .append_to(&mut self.properties);
+        self.mark_for_tracing(settings);
         let template = request.template_topic.map(|name| name.to_str());
         let message = NewMessage {
             topic: &request.topic,
@@ -96,6 +97,20 @@ impl SendHandler {
             self.store_run(settings, out);
         }
         Ok(None)
+    }
+
+    /// A 5.x consumer traces only a message that names its region, and a Go producer only a send
+    /// whose reply says so. Java's producers trace unless the reply forbids it.
+    #[inline]
+    fn mark_for_tracing(&mut self, settings: &BrokerSettings) {
+        if settings.is_traced() {
+            let region = &settings.region;
+            properties::add_if_absent(&mut self.properties, properties::REGION, region.as_bytes());
+            self.reply.region.get_or_insert_with(|| region.clone());
+            self.reply.is_traced = Some(true);
+        } else {
+            self.reply.is_traced = settings.trace_on;
+        }
     }
 
     #[inline]
