@@ -3,6 +3,7 @@
 use std::any::Any;
 use std::collections::BTreeMap;
 
+use retrorocket_message::consumer::Language;
 use retrorocket_message::record::Record;
 use retrorocket_message::{QueueId, QueueOffset, UnixMillis};
 
@@ -37,7 +38,8 @@ pub trait ClientLink: Any + Send + Sync {
         transaction_id: String,
     ) -> Result<(), Unreachable>;
 
-    fn reset_offsets(&self, reset: &OffsetReset<'_>) -> Result<(), Unreachable>;
+    fn reset_offsets(&self, reset: &OffsetReset<'_>, language: Language)
+    -> Result<(), Unreachable>;
 
     /// Answers a pull that this client's process sent to another broker: there is no message at
     /// `offset` yet, and it should ask the replica with `broker_id` next.

@@ -136,7 +136,7 @@ impl ClientLink for FakeLink {
         Ok(())
     }
 
-    fn reset_offsets(&self, _: &OffsetReset<'_>) -> Result<(), Unreachable> {
+    fn reset_offsets(&self, _: &OffsetReset<'_>, _: Language) -> Result<(), Unreachable> {
         self.notices.lock().push(Notice::ResetOffsets);
         Ok(())
     }

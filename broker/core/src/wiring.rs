@@ -369,6 +369,7 @@ impl Shared {
             },
             resets: Resets {
                 topics: state.topics.clone(),
+                groups: state.groups.clone(),
                 offsets: state.offsets.clone(),
                 lookup: consume.lookup.clone(),
             },

@@ -93,16 +93,33 @@ pub(crate) struct OffsetCopy {
     pub(crate) includes_unsubscribed: bool,
 }
 
+async fn is_configured(servers: &[BrokerAdmin], group: &str) -> Result<bool> {
+    for server in servers {
+        if server
+            .groups()
+            .await?
+            .iter()
+            .any(|known| known.name == group)
+        {
+            return Ok(true);
+        }
+    }
+    Ok(false)
+}
+
 impl Cluster {
-    /// Fails if the group is offline and has never consumed the topic.
+    /// Fails if no broker of the topic knows the group, since its name may be misspelt.
     pub(crate) async fn prepare_reset<'a>(&self, reset: &'a Reset) -> Result<PreparedReset<'a>> {
         let Reset { group, topic, .. } = reset;
         let servers = self.servers_of_topic(topic).await?;
         let is_group_online = OnlineGroup::find(&servers, group).await?.is_some();
-        if !is_group_online {
-            let groups = self.groups_of_topic(topic).await?;
-            ensure!(groups.contains(group), "{group} has never consumed {topic}");
-        }
+        ensure!(
+            is_group_online
+                || self.groups_of_topic(topic).await?.contains(group)
+                || is_configured(&servers, group).await?,
+            "{group} has never consumed {topic}, and there is no such group; create it with \
+             `mqadmin updateSubGroup`"
+        );
         Ok(PreparedReset {
             reset,
             servers,

@@ -15,6 +15,9 @@ bodies! {
         #[serde(serialize_with = "object_keys")]
         offset_table: OffsetsByQueue,
     }
+    /// The same for the C++ client, whose JSON library reads no object as a key.
+    ListedOffsets { offset_table: Vec<ListedOffset> }
+    ListedOffset { broker_name: String, offset: i64, queue_id: i32, topic: String }
     ConsumerStatus {
         #[serde(serialize_with = "nested_object_keys")]
         consumer_table: BTreeMap<String, OffsetsByQueue>,
@@ -58,6 +61,20 @@ bodies! {
     }
     /// What a broker sees wrong with itself and its clients, a sentence each.
     Findings { findings: Vec<String> }
+}
+
+impl From<QueueOffsets> for ListedOffsets {
+    fn from(offsets: QueueOffsets) -> Self {
+        let listed = |(queue, offset): (MessageQueue, i64)| ListedOffset {
+            broker_name: queue.broker_name,
+            offset,
+            queue_id: queue.queue_id,
+            topic: queue.topic,
+        };
+        Self {
+            offset_table: offsets.offset_table.into_iter().map(listed).collect(),
+        }
+    }
 }
 
 impl GroupProgress {

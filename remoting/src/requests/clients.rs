@@ -2,7 +2,8 @@
 
 use super::messaging::Offset;
 use crate::bodies::{
-    ClientCheck, ConsumerIds, ConsumerStatus, Heartbeat, LockRequest, LockedQueues, QueueOffsets,
+    ClientCheck, ConsumerIds, ConsumerStatus, Heartbeat, ListedOffsets, LockRequest, LockedQueues,
+    QueueOffsets,
 };
 use crate::typed::messages;
 
@@ -45,6 +46,13 @@ messages! {
         time: i64 = "timestamp",
         force: bool = "isForce",
     } + QueueOffsets => 220 -> ();
+    /// The same, to a C++ consumer.
+    ApplyListedOffsets {
+        topic: String = "topic",
+        group: String = "group",
+        time: i64 = "timestamp",
+        force: bool = "isForce",
+    } + ListedOffsets => 220 -> ();
     /// Broker to consumer.
     ReportOffsets { topic: String = "topic", group: String = "group" } => 221 -> ConsumerStatus;
     /// Tool to broker to consumer. The reply is a `RunningInfo`, which the broker relays unread.

@@ -8,7 +8,7 @@ use retrorocket_message::{QueueId, QueueOffset, UnixMillis};
 
 use crate::consume::{Boundary, Lookup};
 use crate::link::OffsetReset;
-use crate::state::{Member, Offsets, Topics};
+use crate::state::{Groups, Member, Offsets, Topics};
 
 /// Where a group is to go on in each queue.
 #[derive(Clone, Copy)]
@@ -33,8 +33,8 @@ pub struct Reset<'a> {
 pub enum ResetError {
     #[error("there is no such topic")]
     UnknownTopic,
-    #[error("the group has no offset in a queue of the topic")]
-    NoOffset,
+    #[error("there is no such group")]
+    UnknownGroup,
     #[error(transparent)]
     Io(#[from] io::Error),
 }
@@ -48,6 +48,7 @@ pub struct NotAllTold {
 
 pub struct Resets {
     pub(crate) topics: Arc<Topics>,
+    pub(crate) groups: Arc<Groups>,
     pub(crate) offsets: Arc<Offsets>,
     pub(crate) lookup: Arc<Lookup>,
 }
@@ -57,16 +58,21 @@ impl Resets {
     pub fn plan(&self, reset: Reset<'_>) -> Result<BTreeMap<QueueId, QueueOffset>, ResetError> {
         let Reset { topic, group, .. } = reset;
         let config = self.topics.get(topic).ok_or(ResetError::UnknownTopic)?;
+        if self.groups.get(group).is_none() && self.offsets.of_group(topic, group).is_empty() {
+            return Err(ResetError::UnknownGroup);
+        }
         let mut offsets = BTreeMap::new();
         for queue_id in config
             .queue_ids()
             .filter(|id| reset.queue_id.is_none_or(|only| only == *id))
         {
-            let committed = match self.offsets.get(topic, group, queue_id) {
-                Some(committed) => committed,
+            let furthest = match self.offsets.get(topic, group, queue_id) {
                 // Nobody reads a queue that is only written, so nobody has an offset in it.
                 None if queue_id.to_wire() >= config.read_queue_nums => continue,
-                None => return Err(ResetError::NoOffset),
+                _ if reset.may_skip => QueueOffset::MAX,
+                Some(committed) => committed,
+                // Without an offset there is no telling which way is backwards.
+                None => continue,
             };
             let target = match reset.target {
                 ResetTarget::End => self.lookup.range(topic, queue_id).end,
@@ -76,14 +82,7 @@ impl Resets {
                 }
                 ResetTarget::Offset(offset) => offset,
             };
-            offsets.insert(
-                queue_id,
-                if reset.may_skip {
-                    target
-                } else {
-                    target.min(committed)
-                },
-            );
+            offsets.insert(queue_id, target.min(furthest));
         }
         Ok(offsets)
     }
@@ -91,7 +90,11 @@ impl Resets {
     pub fn tell(members: &[Member], reset: &OffsetReset<'_>) -> Result<(), NotAllTold> {
         let mut unreached = 0;
         for member in members {
-            if member.link.reset_offsets(reset).is_err() {
+            if member
+                .link
+                .reset_offsets(reset, member.client.language)
+                .is_err()
+            {
                 unreached += 1;
             }
         }
@@ -107,6 +110,8 @@ impl Resets {
 
 #[cfg(test)]
 mod tests {
+    use retrorocket_message::config::GroupConfig;
+
     use super::*;
     use crate::testing::{GROUP, QUEUE, TOPIC, TestCore};
 
@@ -127,5 +132,22 @@ mod tests {
         };
         assert_eq!(planned(false), 0);
         assert_eq!(planned(true), 1);
+    }
+
+    #[test]
+    fn a_group_that_has_never_consumed_can_be_reset_once_it_exists() {
+        let core = TestCore::master("");
+        core.send("unread").unwrap();
+        let reset = Reset {
+            topic: TOPIC,
+            group: "new",
+            queue_id: Some(QUEUE),
+            target: ResetTarget::End,
+            may_skip: true,
+        };
+        let resets = &core.admin.resets;
+        assert!(matches!(resets.plan(reset), Err(ResetError::UnknownGroup)));
+        core.state.groups.put(GroupConfig::new("new")).unwrap();
+        assert_eq!(resets.plan(reset).unwrap()[&QUEUE].get(), 1);
     }
 }

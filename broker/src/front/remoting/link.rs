@@ -5,6 +5,7 @@ use std::any::Any;
 use retrorocket_core::link::{ClientLink, ConnectionId, OffsetReset, Unreachable};
 use retrorocket_core::state::Member;
 use retrorocket_message::QueueOffset;
+use retrorocket_message::consumer::Language;
 use retrorocket_message::properties::{self, UNIQUE_KEY};
 use retrorocket_message::record::Record;
 use retrorocket_message::{MessageQueue, UnixMillis};
@@ -12,7 +13,9 @@ use retrorocket_remoting::bodies::QueueOffsets;
 use retrorocket_remoting::code::PULL_NOT_FOUND;
 use retrorocket_remoting::frame::ReplyTo;
 use retrorocket_remoting::net::Peer;
-use retrorocket_remoting::requests::{ApplyOffsets, CheckTransaction, MembersChanged, Pulled};
+use retrorocket_remoting::requests::{
+    ApplyListedOffsets, ApplyOffsets, CheckTransaction, MembersChanged, Pulled,
+};
 
 pub(crate) struct RemotingLink {
     pub(super) peer: Peer,
@@ -67,7 +70,11 @@ impl ClientLink for RemotingLink {
         self.peer.notify(&check).map_err(|_| Unreachable)
     }
 
-    fn reset_offsets(&self, reset: &OffsetReset<'_>) -> Result<(), Unreachable> {
+    fn reset_offsets(
+        &self,
+        reset: &OffsetReset<'_>,
+        language: Language,
+    ) -> Result<(), Unreachable> {
         let notice = ApplyOffsets {
             topic: reset.topic.into(),
             group: reset.group.into(),
@@ -75,7 +82,18 @@ impl ClientLink for RemotingLink {
             force: false,
             body: queue_offsets(reset, &self.broker_name),
         };
-        self.peer.notify(&notice).map_err(|_| Unreachable)
+        let sent = if language == Language::Cpp {
+            self.peer.notify(&ApplyListedOffsets {
+                topic: notice.topic,
+                group: notice.group,
+                time: notice.time,
+                force: notice.force,
+                body: notice.body.into(),
+            })
+        } else {
+            self.peer.notify(&notice)
+        };
+        sent.map_err(|_| Unreachable)
     }
 
     fn answer_lost_pull(&self, request_id: i32, offset: QueueOffset, broker_id: i64) {

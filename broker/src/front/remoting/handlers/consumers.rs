@@ -50,7 +50,7 @@ pub(crate) fn reset_offsets(call: &Call, request: ResetOffsets) -> Result<QueueO
             ResetError::UnknownTopic => Refused::system(format_args!(
                 "[reset-offset] reset offset failed, no topic in this broker. topic={topic}"
             )),
-            ResetError::NoOffset => {
+            ResetError::UnknownGroup => {
                 Refused::system(format_args!("THe consumer group <{group}> not exist"))
             }
             ResetError::Io(error) => error.into(),
