@@ -60,7 +60,8 @@ impl Witness {
     ) -> Self {
         let mut app = Driver::start_with(site, profile, options, name_servers);
         for (group, words) in Self::GROUPS {
-            app.run(&format!("consume group={group} {words}"));
+            // A consumer that loses its offset then skips messages, where another would repeat them.
+            app.run(&format!("consume group={group} {words} defaultStart=true"));
         }
         app.run("stream topic=Busy prefix=m byKey=true pauseMillis=2");
         for (group, _) in Self::GROUPS {

@@ -213,6 +213,21 @@ fn a_relayed_request_is_failed_when_the_master_goes_and_its_connection_stays() {
 }
 
 #[test]
+fn a_relayed_query_for_an_offset_is_never_failed() {
+    let site = Site::default();
+    let (replicas, old) = replicas_with_message(&site, "");
+    let mut wire = replicas.brokers[(old + 1) % 3].wire();
+    wire.await_send_ok();
+    replicas.brokers[old].process.signal(Signal::STOP);
+    let query = json!({"consumerGroup": "readers", "topic": "T", "queueId": 0});
+    wire.start_call(request::QUERY_CONSUMER_OFFSET, query, b"");
+    wire.send("T", "", "unknown").assert_code(SYSTEM_ERROR);
+
+    wire.await_send_ok();
+    assert_eq!(wire.take_unclaimed(), []);
+}
+
+#[test]
 fn a_send_that_has_sat_out_a_freeze_is_not_relayed() {
     let site = Site::default();
     let (replicas, master) = replicas_with_message(&site, "");

@@ -10,12 +10,12 @@ use std::task::{Context, Poll};
 use std::time::{Duration, Instant};
 
 use retrorocket_core::role::{CurrentRole, Routing};
-use retrorocket_remoting::frame::{Frame, ReplyTo};
+use retrorocket_remoting::frame::Frame;
 use retrorocket_remoting::net::{Network, Replies};
 use retrorocket_service::clock::monotonic_now;
 use retrorocket_service::wake::{Alarm, Watch};
 
-use super::upstream::Upstream;
+use super::upstream::{Relayed, Upstream};
 
 /// With this much waiting or unsent, no more is read from the client.
 const MAX_WAITING_BYTES: usize = 64 << 10;
@@ -29,7 +29,7 @@ const BACKLOG_TIME: Duration = Duration::from_millis(500);
 pub(super) struct Relay {
     /// Frames of which it is not yet known where they go.
     waiting: Vec<u8>,
-    waiting_replies: Vec<ReplyTo>,
+    waiting_requests: Vec<Relayed>,
     upstream: Option<Upstream>,
     /// This is set while the upstream leads to a former master.
     drain_deadline: Option<Instant>,
@@ -44,7 +44,7 @@ impl Relay {
     pub(super) fn new() -> Self {
         Self {
             waiting: Vec::new(),
-            waiting_replies: Vec::new(),
+            waiting_requests: Vec::new(),
             upstream: None,
             drain_deadline: None,
             opened: monotonic_now(),
@@ -83,7 +83,7 @@ impl Relay {
 
     pub(super) fn shrink(&mut self) {
         self.waiting.shrink_to_fit();
-        self.waiting_replies.shrink_to_fit();
+        self.waiting_requests.shrink_to_fit();
         if let Some(upstream) = &mut self.upstream {
             upstream.shrink();
         }
@@ -115,7 +115,7 @@ impl Relay {
 
     pub(super) fn divert(&mut self, frame: &Frame<'_>) {
         self.waiting.extend_from_slice(frame.bytes);
-        self.waiting_replies.push(frame.reply_to());
+        self.waiting_requests.push(Relayed::of(frame));
     }
 
     /// Returns the waiting frames if they are to be served here after all.
@@ -124,7 +124,7 @@ impl Relay {
         if !is_answered || self.routing(role) != Routing::Local {
             return Vec::new();
         }
-        self.waiting_replies.clear();
+        self.waiting_requests.clear();
         std::mem::take(&mut self.waiting)
     }
 
@@ -163,7 +163,7 @@ impl Relay {
         let upstream = self
             .upstream
             .get_or_insert_with(|| Upstream::connect(network.clone(), master));
-        upstream.send(&mut self.waiting, &mut self.waiting_replies);
+        upstream.send(&mut self.waiting, &mut self.waiting_requests);
     }
 
     fn poll_upstream(&mut self, cx: &mut Context<'_>, out: &mut Replies) {

@@ -1,4 +1,7 @@
 //! The connection over which one client's requests are relayed. Frames pass both ways unchanged.
+//!
+//! A Java client takes any failure of its query for an offset to mean that there is none, and then
+//! starts at the queue's end. After a timeout it asks again. So such a failure is never passed on.
 
 use std::fmt::Display;
 use std::io;
@@ -9,9 +12,11 @@ use std::time::Duration;
 
 use foldhash::HashMap;
 use futures_util::future::BoxFuture;
-use retrorocket_remoting::code::Refusal;
+use retrorocket_remoting::code::{QUERY_NOT_FOUND, Refusal, SUCCESS};
 use retrorocket_remoting::frame::{self, Frame, Front, ReplyTo};
 use retrorocket_remoting::net::{Network, Replies, Socket};
+use retrorocket_remoting::requests::GetConsumerOffset;
+use retrorocket_remoting::typed::Request;
 use retrorocket_service::budget::{Reservation, Turn};
 use retrorocket_service::warn_throttled;
 use tokio::io::AsyncWrite;
@@ -25,12 +30,32 @@ enum Link {
     Open(Socket),
 }
 
+/// What is kept of a request until the master has answered it.
+#[derive(Clone, Copy)]
+pub(super) struct Relayed {
+    reply_to: ReplyTo,
+    is_offset_query: bool,
+}
+
+impl Relayed {
+    pub(super) fn of(request: &Frame<'_>) -> Self {
+        Self {
+            reply_to: request.reply_to(),
+            is_offset_query: request.code == GetConsumerOffset::CODE,
+        }
+    }
+
+    fn would_misread(self, answer: &Frame<'_>) -> bool {
+        self.is_offset_query && ![SUCCESS, QUERY_NOT_FOUND].contains(&answer.code)
+    }
+}
+
 pub(super) struct Upstream {
     master: Arc<str>,
     link: Link,
     unsent: Vec<u8>,
     /// By `opaque`.
-    unanswered: HashMap<i32, ReplyTo>,
+    unanswered: HashMap<i32, Relayed>,
     /// What has been read, and is not yet a whole frame.
     received: Vec<u8>,
     /// The memory of that frame, if it is a long one.
@@ -79,11 +104,11 @@ impl Upstream {
     }
 
     /// Takes these frames, and the means to answer them.
-    pub(super) fn send(&mut self, frames: &mut Vec<u8>, replies: &mut Vec<ReplyTo>) {
+    pub(super) fn send(&mut self, frames: &mut Vec<u8>, requests: &mut Vec<Relayed>) {
         self.unsent.append(frames);
-        for reply_to in replies.drain(..) {
-            if !reply_to.is_one_way() {
-                self.unanswered.insert(reply_to.opaque(), reply_to);
+        for request in requests.drain(..) {
+            if !request.reply_to.is_one_way() {
+                self.unanswered.insert(request.reply_to.opaque(), request);
             }
         }
     }
@@ -100,8 +125,10 @@ impl Upstream {
             "this broker passed the request on to the master {master}, which may or may not have \
              carried it out: {cause}"
         ));
-        for reply_to in self.unanswered.into_values() {
-            reply_to.refuse(out, &refusal);
+        for request in self.unanswered.into_values() {
+            if !request.is_offset_query {
+                request.reply_to.refuse(out, &refusal);
+            }
         }
     }
 
@@ -146,8 +173,13 @@ impl Upstream {
             let mut rest = &self.received[..];
             while let Some(whole) = frame::take_frame(&mut rest).map_err(io::Error::other)? {
                 let frame = Frame::parse(whole).map_err(io::Error::other)?;
-                if frame.is_response() {
-                    self.unanswered.remove(&frame.opaque);
+                if frame.is_response()
+                    && let Some(request) = self.unanswered.remove(&frame.opaque)
+                    && request.would_misread(&frame)
+                {
+                    let cause = frame.remark.to_str();
+                    warn_throttled!(%cause, "the master refused a relayed query for an offset");
+                    continue;
                 }
                 out.extend_from_slice(whole);
             }

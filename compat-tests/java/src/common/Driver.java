@@ -112,7 +112,10 @@ public final class Driver {
     private void consume(Map<String, String> words) throws Exception {
         String group = words.get("group");
         DefaultMQPushConsumer consumer = new DefaultMQPushConsumer(group);
-        app.configure(consumer, consumer::shutdown).setConsumeFromWhere(ConsumeFromWhere.CONSUME_FROM_FIRST_OFFSET);
+        app.configure(consumer, consumer::shutdown);
+        if (!words.containsKey("defaultStart")) {
+            consumer.setConsumeFromWhere(ConsumeFromWhere.CONSUME_FROM_FIRST_OFFSET);
+        }
         if (words.containsKey("filter")) {
             Generation.subscribeToClass(consumer, words.get("topic"), words.get("filter"));
         } else {
