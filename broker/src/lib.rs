@@ -21,7 +21,7 @@ mod registration;
 mod replication;
 
 pub use environment::Environment;
-pub use monitor::{Mastery, Monitor};
+pub use monitor::{MasterStatus, Monitor};
 pub use node::RunningBroker;
 pub use retrorocket_core::settings::BrokerSettings;
 pub use retrorocket_core::{check_metadata, fold_journals};

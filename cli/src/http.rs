@@ -11,7 +11,7 @@ use axum::response::{IntoResponse, Response};
 use axum::routing::{get, get_service};
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
-use retrorocket_broker::Mastery;
+use retrorocket_broker::MasterStatus;
 use retrorocket_controller::Controller;
 use retrorocket_remoting::net;
 use retrorocket_service::access::{AllowLists, Needs};
@@ -78,7 +78,7 @@ impl Monitors {
         Router::new()
             .route("/healthz", get(async || "ok\n"))
             .route("/readyz", get(readiness))
-            .route(MASTER_PATH, get(mastery))
+            .route(MASTER_PATH, get(master_status))
             .route("/metrics", get(metrics))
             .with_state(Arc::new(self))
     }
@@ -116,11 +116,15 @@ async fn readiness(State(monitors): State<Arc<Monitors>>) -> (StatusCode, String
 }
 
 /// HAProxy can tell the two refusals apart: after a 404 it leaves the open connections alone.
-async fn mastery(State(monitors): State<Arc<Monitors>>) -> (StatusCode, &'static str) {
-    match monitors.broker.as_ref().map(|broker| broker.mastery()) {
-        Some(Mastery::Master) => (StatusCode::OK, "ok\n"),
-        Some(Mastery::Follower) | None => (StatusCode::NOT_FOUND, "this is not a master\n"),
-        Some(Mastery::CutOff) => (
+async fn master_status(State(monitors): State<Arc<Monitors>>) -> (StatusCode, &'static str) {
+    match monitors
+        .broker
+        .as_ref()
+        .map(|broker| broker.master_status())
+    {
+        Some(MasterStatus::Master) => (StatusCode::OK, "ok\n"),
+        Some(MasterStatus::Follower) | None => (StatusCode::NOT_FOUND, "this is not a master\n"),
+        Some(MasterStatus::CutOff) => (
             StatusCode::SERVICE_UNAVAILABLE,
             "this master has lost touch with the other replicas\n",
         ),

@@ -17,7 +17,7 @@ use crate::replication::Replication;
 
 /// Whether a stable address should lead to this broker.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Mastery {
+pub enum MasterStatus {
     Master,
     /// It takes no new clients, but serves or relays for those that it has.
     Follower,
@@ -66,13 +66,13 @@ impl Monitor {
         store.log().refusal()
     }
 
-    pub fn mastery(&self) -> Mastery {
+    pub fn master_status(&self) -> MasterStatus {
         if !self.core.role.get().is_leader() || self.core.role.is_stopping() {
-            Mastery::Follower
+            MasterStatus::Follower
         } else if self.replication.is_cut_off() {
-            Mastery::CutOff
+            MasterStatus::CutOff
         } else {
-            Mastery::Master
+            MasterStatus::Master
         }
     }
 

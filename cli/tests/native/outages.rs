@@ -109,6 +109,19 @@ fn a_new_master_answers_a_lost_pull_and_keeps_its_client() {
 }
 
 #[test]
+fn the_other_follower_answers_a_lost_pull_too() {
+    let site = Site::default();
+    let (mut replicas, old) = replicas_with_message(&site, "");
+    let mut consumer = Consumer::join(&replicas.brokers, "a");
+    let pull = consumer.park(old, 1, 1);
+    let new = kill_master(&mut replicas, old, 1);
+
+    let other = (0..3).find(|index| ![old, new].contains(index)).unwrap();
+    let answer = consumer.wires[other].answer_to(pull);
+    assert_eq!(answer.number("nextBeginOffset"), 1);
+}
+
+#[test]
 fn processes_that_share_a_client_id_get_no_answer() {
     let site = Site::default();
     let (mut replicas, old) = replicas_with_message(&site, "");

@@ -34,4 +34,4 @@ pub use pulls::{PullReplies, Pulls};
 pub use reader::Reader;
 pub(crate) use selector::Selectors;
 pub use selector::check_expression_type;
-pub use stalls::{Objection, StalledGroup, Stalls};
+pub use stalls::{RestartError, StalledGroup, Stalls};

@@ -39,7 +39,7 @@ const MAX_PULLED_QUEUES: usize = 1_000_000;
 
 /// Why a restart of a group could do harm.
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
-pub enum Objection {
+pub enum RestartError {
     #[error("answerLostPulls or notifyConsumerIdsChangedEnable is off")]
     SwitchedOff,
     #[error("clients cannot reach this master at its former address")]
@@ -144,7 +144,7 @@ impl Stalls {
         })
     }
 
-    pub fn check_restart(&self, group: &str) -> Result<(), Objection> {
+    pub fn check_restart(&self, group: &str) -> Result<(), RestartError> {
         self.topics_to_restart(group, &self.locks.groups())?;
         Ok(())
     }
@@ -153,25 +153,25 @@ impl Stalls {
         &self,
         group: &str,
         orderly: &HashSet<String>,
-    ) -> Result<Vec<String>, Objection> {
+    ) -> Result<Vec<String>, RestartError> {
         let settings = self.settings.get();
         if !settings.answer_lost_pulls || !settings.notify_members {
-            return Err(Objection::SwitchedOff);
+            return Err(RestartError::SwitchedOff);
         }
         if self.watch.is_old_address_dead.load(Relaxed) {
-            return Err(Objection::OldAddressIsDead);
+            return Err(RestartError::OldAddressIsDead);
         }
         if orderly.contains(group) {
-            return Err(Objection::Orderly);
+            return Err(RestartError::Orderly);
         }
         let (topics, start) = self
             .members
             .with_group(group, subscriptions_if_restartable)
             .flatten()
-            .ok_or(Objection::OtherClients)?;
+            .ok_or(RestartError::OtherClients)?;
         let lacks_offset = |topic: &String| self.lacks_offset(group, topic);
         if start.may_start_at_end() && topics.iter().any(lacks_offset) {
-            return Err(Objection::NoOffset);
+            return Err(RestartError::NoOffset);
         }
         Ok(topics)
     }

@@ -14,11 +14,14 @@ const SWITCH_TIME: Duration = Duration::from_secs(2);
 /// A pull that is on its way when the connection closes would wait for 30 s. A refused one waits
 /// for 3 s, so pulls are refused for this long first.
 const REFUSAL_TIME: Duration = Duration::from_millis(250);
+/// A busy producer may always have a send under way, so the wait for a quiet moment is bounded.
+const CLOSING_TIME: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Stage {
     Serving,
     RefusingPulls,
+    ClosingWhenQuiet,
     Closing,
 }
 
@@ -43,6 +46,8 @@ impl Dismissal {
             Stage::Serving
         } else if now < self.refuses_from + REFUSAL_TIME {
             Stage::RefusingPulls
+        } else if now < self.refuses_from + REFUSAL_TIME + CLOSING_TIME {
+            Stage::ClosingWhenQuiet
         } else {
             Stage::Closing
         }
@@ -54,6 +59,9 @@ impl Dismissal {
         match stage {
             Stage::Serving => self.alarm.wake_by(self.refuses_from, cx),
             Stage::RefusingPulls => self.alarm.wake_by(self.refuses_from + REFUSAL_TIME, cx),
+            Stage::ClosingWhenQuiet => self
+                .alarm
+                .wake_by(self.refuses_from + REFUSAL_TIME + CLOSING_TIME, cx),
             Stage::Closing => {}
         }
         stage

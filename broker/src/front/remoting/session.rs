@@ -330,8 +330,11 @@ impl Handler for Session {
     }
 
     fn hangs_up(&self) -> bool {
-        let stage = self.dismissal.as_ref().map(Dismissal::stage);
-        stage == Some(Stage::Closing) && !self.relay.is_busy()
+        match self.dismissal.as_ref().map(Dismissal::stage) {
+            None | Some(Stage::Serving | Stage::RefusingPulls) => false,
+            Some(Stage::ClosingWhenQuiet) => !self.relay.is_busy(),
+            Some(Stage::Closing) => true,
+        }
     }
 
     fn kept_bytes(&self) -> usize {

@@ -32,6 +32,8 @@ const RETRY_PAUSE: Duration = Duration::from_millis(50);
 const QUIET_ATTEMPTS: u32 = 2;
 /// How often a master whose log is damaged tries to hand over.
 const DAMAGE_HANDOVER_INTERVAL: Duration = Duration::from_secs(5);
+/// The new master's answers to lost pulls should arrive first, so that consumers go to it.
+const NEW_MASTERS_HEAD_START: Duration = Duration::from_millis(300);
 
 pub(super) struct Duties {
     pub(super) replica: Arc<LocalReplica>,
@@ -89,11 +91,14 @@ impl Duties {
                     self.lead(&term, &roster, dead_master, &mut rosters).await;
                 }
                 Duty::Follow(master) => {
-                    last_followed = Some(master);
-                    self.follow(&roster, roster.replicas.get(&master), &mut rosters)
+                    let former = last_followed.replace(master);
+                    let has_lost_master =
+                        former.is_some_and(|store| !roster.in_sync.contains(&store));
+                    let master = roster.replicas.get(&master);
+                    self.follow(&roster, master, has_lost_master, &mut rosters)
                         .await
                 }
-                Duty::Wait => self.follow(&roster, None, &mut rosters).await,
+                Duty::Wait => self.follow(&roster, None, false, &mut rosters).await,
             }
         }
     }
@@ -122,9 +127,7 @@ impl Duties {
         self.replica.set_differing_settings(Vec::new());
         self.role.change_routing(|_| Routing::Local);
         tracing::info!(epoch = %roster.epoch, from = %start, "this broker is the master");
-        if let Some(own) = roster.replicas.get(&identity.store_id()) {
-            self.pull_copier.lost_pulls.answer(&self.role.get(), own.id);
-        }
+        self.answer_lost_pulls(roster);
         if roster.is_lossy {
             tracing::warn!(
                 "this master may lack messages: no replica that was known to have all of them was \
@@ -132,6 +135,12 @@ impl Duties {
             );
         }
         Ok(term)
+    }
+
+    fn answer_lost_pulls(&self, roster: &Roster) {
+        if let Some(own) = roster.replicas.get(&self.replica.identity.store_id()) {
+            self.pull_copier.lost_pulls.answer(&self.role.get(), own.id);
+        }
     }
 
     fn promotion_by(&self, roster: &Roster) -> Promotion {
@@ -199,6 +208,7 @@ impl Duties {
         &self,
         roster: &Roster,
         master: Option<&Replica>,
+        has_lost_master: bool,
         rosters: &mut watch::Receiver<Roster>,
     ) {
         self.terms.follow(self.follower_in(roster));
@@ -212,6 +222,11 @@ impl Duties {
         self.replica.hear_master();
         let watch_master = reach::watch_for_ever(&self.replica, &self.follower.network, roster);
         let copy_pulls = async {
+            // The new master may have restarted lately, and then has no clients to answer yet.
+            if has_lost_master {
+                tokio::time::sleep(NEW_MASTERS_HEAD_START).await;
+                blocking(|| self.answer_lost_pulls(roster));
+            }
             match master {
                 Some(master) => self.pull_copier.copy_for_ever(&master.address).await,
                 None => std::future::pending().await,

@@ -26,7 +26,14 @@ pub(super) fn after_epoch(routing: &Routing) -> Routing {
     let now = monotonic_now();
     match routing {
         Routing::Paused { until } if now < *until => paused(),
-        _ => Routing::Paused { until: now },
+        _ => out_of_touch(),
+    }
+}
+
+/// A pause that is over already, so requests are served here until a master is heard of.
+fn out_of_touch() -> Routing {
+    Routing::Paused {
+        until: monotonic_now(),
     }
 }
 

@@ -17,6 +17,8 @@ const COST_TURNS: usize = 9;
 const COST_MESSAGES: &str = "600000";
 /// What has not resumed this long after the election is waiting for its client's own timers.
 const PATIENCE: Duration = Duration::from_secs(5);
+/// A client makes a round of calls a second after its start, which a running application is past.
+const START_UP_TIME: Duration = Duration::from_secs(2);
 const GROUPS: [&str; 4] = ["quiet", "quiet-orderly", "busy", "busy-orderly"];
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -103,6 +105,7 @@ fn run_outage(trial: &mut Trial<'_>, client: &str, label: &str, signal: Signal, 
     }
     let list = &replicas.name_server_list;
     let witness = Witness::start(site, client, &[], list, &replicas.brokers, old);
+    std::thread::sleep(START_UP_TIME);
 
     replicas.brokers[old].process.signal(signal);
     let fault_time = host_clock();

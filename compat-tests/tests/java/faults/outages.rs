@@ -15,6 +15,8 @@ use super::hosts::APPLICATIONS;
 use super::servers::{CONTROLLERS, METRICS_PORT, Servers};
 
 const RARE_POLLS: &str = "-DpollMillis=600000";
+/// A 4.9 client drops its pulls when a heartbeat happens to time out, and then needs a new route.
+const KEPT_CONNECTIONS: &str = "-Dcom.rocketmq.remoting.client.closeSocketIfTimeout=false";
 /// A client gets over a lost pull by itself after this long.
 const PULL_TIMEOUT: Duration = Duration::from_secs(30);
 
@@ -27,7 +29,8 @@ fn start_witness(site: &Site, servers: &Servers<'_>, client: &str) -> (Witness, 
         replicas.await_routes(topic);
     }
     let list = &replicas.name_server_list;
-    let witness = Witness::start(site, client, &[RARE_POLLS], list, &replicas.brokers, master);
+    let options = [RARE_POLLS, KEPT_CONNECTIONS];
+    let witness = Witness::start(site, client, &options, list, &replicas.brokers, master);
     (witness, master)
 }
 

@@ -71,7 +71,7 @@ async fn no_restart_is_allowed_while_the_old_address_is_dead() {
     join(&core);
     core.consume.stalls.begin_watch();
     let objection = core.consume.stalls.check_restart(GROUP);
-    assert_eq!(objection, Err(Objection::OldAddressIsDead));
+    assert_eq!(objection, Err(RestartError::OldAddressIsDead));
 }
 
 #[tokio::test]
@@ -81,7 +81,7 @@ async fn an_orderly_group_is_not_restarted() {
     let queues = [MessageQueue::new(TOPIC, "broker-a", 0)].into();
     core.state.locks.lock(GROUP, "a", queues).unwrap();
     let objection = core.consume.stalls.check_restart(GROUP);
-    assert_eq!(objection, Err(Objection::Orderly));
+    assert_eq!(objection, Err(RestartError::Orderly));
 }
 
 #[tokio::test]
@@ -102,7 +102,7 @@ async fn a_group_with_an_untested_or_broadcasting_member_is_not_restarted() {
         join(&core);
         core.join_as(client, data);
         let objection = core.consume.stalls.check_restart(GROUP);
-        assert_eq!(objection, Err(Objection::OtherClients));
+        assert_eq!(objection, Err(RestartError::OtherClients));
     }
 }
 
@@ -112,5 +112,5 @@ async fn a_group_that_would_skip_to_the_end_is_not_restarted() {
     core.send("before the group").unwrap();
     join(&core);
     let objection = core.consume.stalls.check_restart(GROUP);
-    assert_eq!(objection, Err(Objection::NoOffset));
+    assert_eq!(objection, Err(RestartError::NoOffset));
 }
