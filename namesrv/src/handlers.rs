@@ -16,6 +16,8 @@ use crate::route_table::RouteTable;
 pub(crate) struct Tables {
     pub(crate) routes: RwLock<RouteTable<Peer>>,
     pub(crate) kv: Kv,
+    /// The settings in effect, as a file would have them.
+    pub(crate) settings_text: String,
 }
 
 /// What a handler is given beside its request.
@@ -207,4 +209,13 @@ fn no_item(namespace: &str, key: Option<&str>) -> Refusal {
         code::QUERY_NOT_FOUND,
         format!("No config item, Namespace: {namespace}{key}"),
     )
+}
+
+pub(crate) fn settings(call: &Call<'_>, _: GetNameServerSettings) -> Result<Vec<u8>, Refusal> {
+    Ok(call.tables.settings_text.clone().into())
+}
+
+pub(crate) fn refuse_settings(_: &Call<'_>, _: UpdateNameServerSettings) -> Result<(), Refusal> {
+    let cause = "a name server's settings cannot change at run time; edit its file and restart it";
+    Err(Refusal::new(code::NO_PERMISSION, cause))
 }

@@ -35,6 +35,8 @@ fn rows() -> Vec<Row> {
         row::<DeleteRoute>                   (Administer, handlers::delete_route),
         row::<WipeWritePermission>           (Administer, handlers::wipe_write_permission),
         row::<AddWritePermission>            (Administer, handlers::add_write_permission),
+        row::<GetNameServerSettings>         (Administer, handlers::settings),
+        row::<UpdateNameServerSettings>      (Administer, handlers::refuse_settings),
 
         row::<ListKv>                        (Administer, handlers::list_namespace),
         row::<FindKvByValue>                 (Administer, handlers::find_keys),

@@ -9,6 +9,7 @@ use std::time::Duration;
 use retrorocket_remoting::net::{Handler, Limits, Network, Peer, Server};
 use retrorocket_service::clock::monotonic_now;
 use retrorocket_service::resources::{affordable_connections, memory_bytes};
+use retrorocket_service::settings::{Flags, Settings};
 use retrorocket_service::tasks::{Failure, Supervisor, Task};
 
 use crate::handlers::Tables;
@@ -45,6 +46,7 @@ impl NameServer {
         let tables = Arc::new(Tables {
             routes: Default::default(),
             kv: Kv::load(settings.kv_path.clone())?,
+            settings_text: settings.print(Flags::empty()),
         });
         let listener = network.listen(settings.bind_address, settings.port)?;
         if settings.hangs_up_on_applications() {

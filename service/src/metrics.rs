@@ -45,6 +45,33 @@ impl Histogram {
         regrouped
     }
 
+    /// What has been counted since this histogram was `earlier`. The slowest time stays.
+    #[must_use]
+    pub fn since(&self, earlier: &Self) -> Self {
+        Self {
+            counts: std::array::from_fn(|bucket| self.counts[bucket] - earlier.counts[bucket]),
+            total_seconds: self.total_seconds - earlier.total_seconds,
+            slowest: self.slowest,
+        }
+    }
+
+    /// The upper end of the bucket by which this share of the times has been counted, or 0 if there
+    /// are none.
+    pub fn quantile_millis(&self, share: f64) -> f64 {
+        let wanted = self.counts.iter().sum::<u64>() as f64 * share;
+        let ends_micros = BUCKET_MICROS
+            .into_iter()
+            .chain([self.slowest.as_micros() as u64]);
+        let mut counted = 0;
+        for (micros, count) in ends_micros.zip(self.counts) {
+            counted += count;
+            if counted > 0 && counted as f64 >= wanted {
+                return micros as f64 / 1e3;
+            }
+        }
+        0.0
+    }
+
     fn encode(&self, mut encoder: MetricEncoder<'_>) -> fmt::Result {
         let ends = BUCKET_MICROS.iter().map(|micros| *micros as f64 / 1e6);
         let buckets: Vec<(f64, u64)> = ends.chain([f64::INFINITY]).zip(self.counts).collect();

@@ -33,6 +33,7 @@ impl Maintenance {
     pub fn sweep(&self) {
         self.membership.expire();
         self.stats.check_date();
+        self.stats.note_appends();
         let role = self.role.get();
         // A replica does not see renewals, so only its master can tell that a lease has ended.
         if role.owns_tables() {

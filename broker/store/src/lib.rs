@@ -46,7 +46,7 @@ pub use log::{Flaw, Log};
 pub use operations::append::{AppendError, StageError};
 pub use operations::copy::CopyError;
 pub use operations::read::{Found, ReadError, ReadLimits, ReadStatus};
-pub use queues::{Queue, Queues, folder_name};
+pub use queues::{Entry, Queue, Queues, folder_name};
 pub use recovery::{Report, check, dump, repair};
 pub use space::{Usage, Volumes};
 pub use store::{Store, open_file_limit};

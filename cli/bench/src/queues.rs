@@ -48,6 +48,7 @@ pub(crate) async fn create_topics(broker: &Peer, options: &Options) -> Result<()
             filter_type: "SINGLE_TAG".into(),
             sys_flag: LooseNumber(Some(0)),
             order: Some(false),
+            attributes: None,
         };
         broker
             .call(&request, TIMEOUT)

@@ -109,6 +109,7 @@ impl BrokerAdmin {
             filter_type: filter_type.name().into(),
             sys_flag: LooseNumber(Some(topic.unit_flags)),
             order: Some(topic.order),
+            attributes: None,
         };
         self.call(request).await
     }

@@ -300,6 +300,7 @@ impl Group {
             retry_max_times: self.max_retries,
             broker_id: self.broker_id,
             which_broker_when_consume_slowly: self.slow_broker_id,
+            consume_message_orderly: false,
         }
     }
 }

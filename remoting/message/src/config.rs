@@ -86,6 +86,8 @@ impl FilterType {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct TopicConfig {
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub attributes: BTreeMap<String, String>,
     pub order: bool,
     pub perm: Permission,
     pub read_queue_nums: i32,
@@ -98,6 +100,7 @@ pub struct TopicConfig {
 impl TopicConfig {
     pub fn new(name: &str, queues: i32, perm: Permission) -> Self {
         Self {
+            attributes: BTreeMap::new(),
             order: false,
             perm,
             read_queue_nums: queues,
@@ -151,6 +154,9 @@ pub struct GroupConfig {
     pub consume_broadcast_enable: bool,
     pub consume_enable: bool,
     pub consume_from_min_enable: bool,
+    /// Tools from 5.0 on set this and show it. The broker only keeps it.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub consume_message_orderly: bool,
     pub group_name: String,
     pub retry_max_times: i32,
     pub retry_queue_nums: i32,
@@ -165,6 +171,7 @@ impl GroupConfig {
             consume_broadcast_enable: true,
             consume_enable: true,
             consume_from_min_enable: true,
+            consume_message_orderly: false,
             group_name: name.into(),
             retry_max_times: 16,
             retry_queue_nums: 1,

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use retrorocket_fastjson::object_keys;
 use retrorocket_message::MessageQueue;
 use retrorocket_message::consumer::{
-    Connection, ConsumeType, ConsumerData, MessageModel, StartPolicy, Subscription,
+    Connection, ConsumeType, ConsumerData, Language, MessageModel, StartPolicy, Subscription,
 };
 use serde::Serialize;
 
@@ -30,6 +30,15 @@ bodies! {
     ClientCheck { subscription_data: Subscription }
     ConsumerIds { consumer_id_list: Vec<String> }
     ProducerConnections { connection_set: Vec<Connection> }
+    AllProducers { data: BTreeMap<String, Vec<ProducerInfo>> }
+    ProducerInfo {
+        client_id: String,
+        language: Language,
+        last_update_timestamp: i64,
+        #[serde(rename = "remoteIP")]
+        remote_ip: String,
+        version: i32,
+    }
     ConsumerConnections {
         connection_set: Vec<Connection>,
         consume_from_where: StartPolicy,

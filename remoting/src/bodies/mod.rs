@@ -15,6 +15,11 @@ pub use routes::*;
 
 use crate::typed::JsonBody;
 
+declare::bodies! {
+    TopicConfigs { topic_config_list: Vec<TopicConfig> }
+    GroupConfigs { group_config_list: Vec<GroupConfig> }
+}
+
 // A broker saves these in the same form as it sends them, so they are declared with the nouns.
 impl JsonBody for DelayOffsets {}
 impl JsonBody for GroupConfig {}

@@ -30,6 +30,8 @@ bodies! {
         offset_table: BTreeMap<MessageQueue, QueueStats>,
     }
     QueueStats { last_update_timestamp: i64, max_offset: i64, min_offset: i64 }
+    QueueEntries { max_queue_index: i64, min_queue_index: i64, queue_data: Vec<QueueEntry> }
+    QueueEntry { physic_offset: i64, physic_size: i32, tags_code: i64 }
     GroupProgress {
         consume_tps: i64,
         #[serde(serialize_with = "object_keys")]

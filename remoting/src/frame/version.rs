@@ -4,7 +4,7 @@
 pub const VERSION: i32 = 79;
 
 const V3_0_1_SNAPSHOT: i32 = 16;
-const LAST_3_X: i32 = 139;
+pub const LAST_3_X: i32 = 139;
 
 /// The name of a release ordinal, as 3.2.6 tools print it.
 pub fn version_name(ordinal: i32) -> String {

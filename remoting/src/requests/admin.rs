@@ -1,10 +1,11 @@
 //! Administrative requests to a broker, and the ones that slaves poll.
 
 use crate::bodies::{
-    BrokerProgress, ConsumerConnections, ConsumerStatus, CorrectionOffsets, DelayOffsets, Findings,
-    GroupConfig, GroupList, GroupProgress, GroupTable, KvTable, OffsetTable, OpenTransactions,
-    ProducerConnections, QueueOffsets, StatsWindows, TimeSpans, TombstoneTable, TopicConfig,
-    TopicList, TopicStats, TopicTable,
+    AllProducers, BrokerProgress, ConsumerConnections, ConsumerStatus, CorrectionOffsets,
+    DelayOffsets, Findings, GroupConfig, GroupConfigs, GroupList, GroupProgress, GroupTable,
+    KvTable, OffsetTable, OpenTransactions, ProducerConnections, QueueEntries, QueueOffsets,
+    StatsWindows, TimeSpans, TombstoneTable, TopicConfig, TopicConfigs, TopicList, TopicStats,
+    TopicTable,
 };
 use crate::typed::{LooseNumber, messages};
 
@@ -18,16 +19,21 @@ messages! {
         filter_type: String = "topicFilterType",
         sys_flag: LooseNumber = "topicSysFlag",
         order: Option<bool> = "order",
+        /// Changes, as in `+message.type=FIFO,-reserve.time`.
+        attributes: Option<String> = "attributes",
     } => 17 -> ();
+    PutTopics {} + TopicConfigs => 18 -> ();
     GetTopic { topic: String = "topic" } => 351 -> TopicConfig;
     DeleteTopic { topic: String = "topic" } => 215 -> ();
     PutGroup {} + GroupConfig => 200 -> ();
+    PutGroups {} + GroupConfigs => 225 -> ();
+    GetGroup { group: String = "group" } => 352 -> GroupConfig;
     DeleteGroup {
         group: String = "groupName",
         with_offsets: Option<bool> = "cleanOffset" | "removeOffset",
     } => 207 -> ();
     ListSystemTopics {} => 305 -> TopicList;
-    CleanExpiredQueues {} => 306 -> ();
+    CleanExpiredQueues {} => 306 | 329 -> ();
     CleanUnusedTopics {} => 316 -> ();
 
     // `known` and `revision` are ours: a broker leaves the body out when the two are equal.
@@ -69,6 +75,14 @@ messages! {
     GetConsumerConnections { group: String = "consumerGroup" } => 203 -> ConsumerConnections;
     GetProducerConnections { group: String = "producerGroup" } => 204 -> ProducerConnections;
     ListTopicGroups { topic: String = "topic" } => 300 -> GroupList;
+    ListGroupTopics { group: String = "group" } => 343 -> TopicList;
+    GetAllProducers {} => 328 -> AllProducers;
+    GetQueueEntries {
+        topic: String = "topic",
+        queue_id: i32 = "queueId",
+        first: i64 = "index",
+        count: i32 = "count",
+    } => 321 -> QueueEntries;
     GetTimeSpans { topic: String = "topic", group: String = "group" } => 303 -> TimeSpans;
     GetCorrectionOffsets {
         topic: String = "topic",

@@ -62,6 +62,9 @@ messages! {
     WipeWritePermission { broker_name: String = "brokerName" } => 205 -> WipedTopics;
     RestoredTopics { count: i32 = "addTopicCount" };
     AddWritePermission { broker_name: String = "brokerName" } => 327 -> RestoredTopics;
+    /// Both bodies are `key=value` lines.
+    UpdateNameServerSettings {} + Vec<u8> => 318 -> ();
+    GetNameServerSettings {} => 319 -> Vec<u8>;
     ListTopics {} => 206 -> TopicList;
     DeleteRoute { topic: String = "topic", cluster: Option<String> = "clusterName" } => 216 -> ();
     ListClusterTopics { cluster: String = "cluster" } => 224 -> TopicList;

@@ -1,5 +1,6 @@
 //! What operators ask of a broker. All of it may wait for the disk.
 
+mod attributes;
 mod findings;
 mod groups;
 mod progress;
@@ -7,6 +8,7 @@ mod reset;
 mod settings;
 mod topics;
 
+pub use attributes::{AttributeChanges, AttributeError};
 pub use findings::Findings;
 pub use groups::{GroupAdmin, OffsetsOnDelete};
 pub use progress::{CloneError, Progress, QueueProgress, TopicChoice};

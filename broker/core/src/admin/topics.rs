@@ -9,6 +9,7 @@ use retrorocket_message::names::{SCHEDULE_TOPIC, TopicName};
 use retrorocket_service::info_throttled;
 use retrorocket_store::Store;
 
+use super::attributes::AttributeChanges;
 use crate::role::Role;
 use crate::settings::BrokerSettings;
 use crate::state::{Deletions, QueueStarts, Tables, TopicError, Topics};
@@ -32,11 +33,17 @@ pub struct TopicAdmin {
 }
 
 impl TopicAdmin {
-    pub fn put(&self, settings: &BrokerSettings, topic: TopicConfig) -> Result<(), TopicError> {
+    pub fn put(
+        &self,
+        settings: &BrokerSettings,
+        topic: TopicConfig,
+        changes: AttributeChanges,
+    ) -> Result<(), TopicError> {
         if topic.topic_name == settings.cluster {
             return Err(TopicError::Reserved(topic.topic_name));
         }
-        self.topics.put(topic)
+        self.topics
+            .put(topic, |attributes| changes.apply(attributes))
     }
 
     /// Deletes a topic with its messages, and all that the broker knows about it.

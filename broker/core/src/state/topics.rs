@@ -48,6 +48,13 @@ impl CatalogEntry for TopicConfig {
     fn queues(&self) -> usize {
         self.queue_count().clamp(0, MAX_QUEUES) as usize
     }
+
+    fn extra_bytes(&self) -> usize {
+        if self.attributes.is_empty() {
+            return 0;
+        }
+        r#""attributes":,"#.len() + retrorocket_fastjson::to_vec(&self.attributes).len()
+    }
 }
 
 /// Why a topic was not created or changed.
@@ -160,9 +167,20 @@ impl Topics {
 
     /// Creates or replaces a topic. Even an unchanged one is announced, since that is how operators
     /// restore a route or undo a wipe of its write permission.
-    pub(crate) fn put(&self, topic: TopicConfig) -> Result<(), TopicError> {
+    pub(crate) fn put(
+        &self,
+        mut topic: TopicConfig,
+        edit_attributes: impl FnOnce(&mut BTreeMap<String, String>),
+    ) -> Result<(), TopicError> {
         let name = topic.topic_name.clone();
-        self.change(&name, |_| topic)?;
+        self.change(&name, |known| {
+            // Most tools know no attributes, and their updates must not remove them.
+            topic.attributes = known
+                .map(|known| known.attributes.clone())
+                .unwrap_or_default();
+            edit_attributes(&mut topic.attributes);
+            topic
+        })?;
         Ok(())
     }
 
@@ -226,12 +244,12 @@ impl Topics {
         self.get_or_create(topic)
     }
 
-    /// A group's dead-letter topic, made if it is missing. As in 3.2.6, consumers may not read it.
+    /// A group's dead-letter topic, made if it is missing. It is readable, as from 4.9 on.
     pub(crate) fn dead_letter_topic(&self, group: &str) -> Result<Arc<TopicConfig>, TopicError> {
         self.get_or_create(TopicConfig::new(
             &names::dead_letter_topic(group),
             1,
-            Permission::WRITE,
+            Permission::READ_WRITE,
         ))
     }
 
@@ -321,7 +339,7 @@ mod tests {
             ..folder.store_config()
         };
         let topics = Topics::load(&config, Arc::default()).unwrap();
-        assert!(topics.put(topic("A")).is_err());
+        assert!(topics.put(topic("A"), |_| ()).is_err());
         let failure = config.supervisor.failure().unwrap();
         assert!(
             failure.to_string().contains("topics.journal failed: "),
@@ -334,7 +352,7 @@ mod tests {
         let folder = Folder::new();
         let topics = load(&folder);
         for name in ["A", "B", "C"] {
-            topics.put(topic(name)).unwrap();
+            topics.put(topic(name), |_| ()).unwrap();
         }
         topics.remove("B").unwrap();
         assert_eq!(names(&load(&folder)), ["A", "C"]);
@@ -358,10 +376,10 @@ mod tests {
     fn a_follower_has_the_masters_topics_on_disk_once_it_has_applied_them() {
         let master_folder = Folder::new();
         let master = load(&master_folder);
-        master.put(topic("Kept")).unwrap();
+        master.put(topic("Kept"), |_| ()).unwrap();
         let follower_folder = Folder::new();
         let follower = load(&follower_folder);
-        follower.put(topic("Stray")).unwrap();
+        follower.put(topic("Stray"), |_| ()).unwrap();
 
         replicate(&*master.table(), &*follower.table());
         assert_eq!(names(&load(&follower_folder)), ["Kept"]);

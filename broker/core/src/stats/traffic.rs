@@ -1,5 +1,6 @@
 //! The broker's meters: one for each kind of event, and one for each topic and group.
 
+use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
 use foldhash::HashMap;
@@ -61,6 +62,8 @@ struct State {
     /// The topics in which each group has a meter.
     topics_by_group: Relation<String, String>,
     latencies: Latencies,
+    /// The histogram of appends as it was at each sweep, back to about a minute ago.
+    earlier_appends: VecDeque<(Instant, Histogram)>,
     today: jiff::civil::Date,
     this_morning: Totals,
     yesterday_morning: Totals,
@@ -121,6 +124,7 @@ impl Stats {
             meter_count: 0,
             topics_by_group: Relation::default(),
             latencies: Latencies::default(),
+            earlier_appends: [(clock.now(), Histogram::default())].into(),
             today: clock.local_time().date(),
             this_morning: Totals::default(),
             yesterday_morning: Totals::default(),
@@ -223,6 +227,21 @@ impl Stats {
         self.state.lock().latencies.clone()
     }
 
+    pub fn appends_of_last_minute(&self) -> Histogram {
+        let state = self.state.lock();
+        let (_, oldest) = &state.earlier_appends[0];
+        state.latencies.appends.since(oldest)
+    }
+
+    /// Moves the start of the last minute on.
+    pub(crate) fn note_appends(&self) {
+        let now = self.clock.now();
+        let state = &mut *self.state.lock();
+        let earlier = &mut state.earlier_appends;
+        earlier.push_back((now, state.latencies.appends.clone()));
+        earlier.retain(|(taken, _)| now - *taken <= Duration::from_mins(1));
+    }
+
     pub fn totals(&self) -> Totals {
         self.state.lock().totals()
     }
@@ -273,5 +292,23 @@ impl Stats {
                 }
             }
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::testing::TestCore;
+
+    #[test]
+    fn an_append_counts_as_recent_for_a_minute() {
+        let core = TestCore::master("");
+        core.send("once").unwrap();
+        let recent = || core.stats.appends_of_last_minute().regroup(&[]);
+        core.maintenance.sweep();
+        assert_eq!(recent(), [1]);
+        core.advance(Duration::from_secs(61));
+        core.maintenance.sweep();
+        assert_eq!(recent(), [0]);
     }
 }

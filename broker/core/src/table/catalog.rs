@@ -53,6 +53,11 @@ pub(crate) trait CatalogEntry:
     fn queues(&self) -> usize {
         0
     }
+
+    /// How much longer than most its JSON is.
+    fn extra_bytes(&self) -> usize {
+        0
+    }
 }
 
 /// Why a topic or a group was not changed.
@@ -94,7 +99,7 @@ impl<T: CatalogEntry> State<T> {
     fn size_with(&self, name: &str, entry: Option<&T>) -> Size {
         let size_of = |entry: &T| Size {
             queues: entry.queues(),
-            bytes: T::JSON_BYTES + 2 * name.len(),
+            bytes: T::JSON_BYTES + 2 * name.len() + entry.extra_bytes(),
         };
         let old = self
             .entries

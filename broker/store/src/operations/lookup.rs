@@ -15,7 +15,7 @@ use super::read::ReadLimits;
 use crate::config::FlushPolicy;
 use crate::file::ReadMode;
 use crate::index::key_hasher;
-use crate::queues::{Queue, partition_point};
+use crate::queues::{Entry, Queue, partition_point};
 use crate::store::Store;
 
 /// The index keeps times only to the second.
@@ -26,6 +26,18 @@ const INDEX_PRECISION: Duration = Duration::from_millis(999);
 const MAX_CLOCK_STEP: Duration = Duration::from_hours(25);
 
 impl Store {
+    /// Up to `count` of a queue's entries, as they are stored.
+    pub fn entries_of(
+        &self,
+        queue: &Queue,
+        from: QueueOffset,
+        count: u64,
+    ) -> io::Result<Vec<Entry>> {
+        let mut entries = Vec::new();
+        queue.entries(from, count, ReadMode::Blocking, &mut entries)?;
+        Ok(entries)
+    }
+
     /// The live record that starts at a log offset, read into `buffer`. The offset may come from
     /// anyone.
     pub fn record_at<'a>(

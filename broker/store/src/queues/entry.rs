@@ -10,7 +10,7 @@ const LOST_TAG: i64 = i64::MIN;
 
 #[derive(Clone, Copy, Debug, FromBytes, IntoBytes, KnownLayout, Immutable, Unaligned)]
 #[repr(C)]
-pub(crate) struct Entry {
+pub struct Entry {
     log_offset: U64,
     length: U32,
     tag: I64,
@@ -39,12 +39,12 @@ impl Entry {
     }
 
     #[inline]
-    pub(crate) fn log_offset(self) -> LogOffset {
+    pub fn log_offset(self) -> LogOffset {
         LogOffset::new(self.log_offset.get())
     }
 
     #[inline]
-    pub(crate) fn length(self) -> usize {
+    pub fn length(self) -> usize {
         self.length.get() as usize
     }
 
@@ -55,7 +55,7 @@ impl Entry {
 
     /// The tag's hash, or in the schedule topic the time at which the message is due.
     #[inline]
-    pub(crate) fn tag(self) -> i64 {
+    pub fn tag(self) -> i64 {
         self.tag.get()
     }
 

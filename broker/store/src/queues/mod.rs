@@ -4,7 +4,7 @@ mod entry;
 mod queue;
 mod table;
 
-pub(crate) use entry::Entry;
+pub use entry::Entry;
 pub use queue::Queue;
 pub(crate) use queue::partition_point;
 pub(crate) use table::{Publisher, open_file_limit};

@@ -273,6 +273,17 @@ impl Members {
         self.members_of(Kind::Producer, group)
     }
 
+    /// Each producer, with the time since its last heartbeat.
+    pub fn producers_with_silence(&self, group: &str) -> Vec<(Member, Duration)> {
+        let state = self.state.lock();
+        let Some(group) = state.groups(Kind::Producer).get(group) else {
+            return Vec::new();
+        };
+        let now = self.clock.now();
+        let with_silence = |joined: &Membership| (joined.member.clone(), now - joined.renewed);
+        group.memberships.values().map(with_silence).collect()
+    }
+
     fn members_of(&self, kind: Kind, group: &str) -> Vec<Member> {
         let state = self.state.lock();
         state

@@ -5,7 +5,8 @@ use std::sync::Arc;
 use retrorocket_core::consume::{HeartbeatError, check_expression_type};
 use retrorocket_core::state::{ConsumerGroup, Member, Upload};
 use retrorocket_remoting::bodies::{
-    Connection, ConsumerConnections, ConsumerIds, LockRequest, LockedQueues, ProducerConnections,
+    AllProducers, Connection, ConsumerConnections, ConsumerIds, LockRequest, LockedQueues,
+    ProducerConnections, ProducerInfo,
 };
 use retrorocket_remoting::code;
 use retrorocket_remoting::requests::*;
@@ -153,6 +154,26 @@ pub(crate) fn producers(
     Ok(ProducerConnections {
         connection_set: members.iter().map(connection_of).collect(),
     })
+}
+
+pub(crate) fn all_producers(call: &Call, _: GetAllProducers) -> Result<AllProducers, Refused> {
+    let members = &call.core.state.members;
+    let now = call.core.store.config().clock.wall_time();
+    let mut all = AllProducers::default();
+    for group in members.producer_group_names() {
+        let mut producers = Vec::new();
+        for (Member { client, .. }, silence) in members.producers_with_silence(&group) {
+            producers.push(ProducerInfo {
+                client_id: client.client_id.clone(),
+                language: client.language,
+                last_update_timestamp: (now - silence).get(),
+                remote_ip: format!("/{}", client.client_addr),
+                version: client.version,
+            });
+        }
+        all.data.insert(group, producers);
+    }
+    Ok(all)
 }
 
 pub(crate) fn consumers(

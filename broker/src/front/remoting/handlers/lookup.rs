@@ -1,12 +1,15 @@
 //! Finding offsets and single messages.
 
 use retrorocket_core::consume::Boundary;
-use retrorocket_message::{LogOffset, QueueId, UnixMillis};
+use retrorocket_message::{LogOffset, QueueId, QueueOffset, UnixMillis};
+use retrorocket_remoting::bodies::{QueueEntries, QueueEntry};
 use retrorocket_remoting::code;
 use retrorocket_remoting::requests::*;
 
 use crate::front::remoting::call::Call;
 use crate::front::remoting::refused::Refused;
+
+const MAX_LISTED_ENTRIES: i32 = 10_000;
 
 /// The original answers for a negative id as for any queue that it does not have.
 pub(super) fn queue_id_or_none(wire: i32) -> QueueId {
@@ -99,5 +102,36 @@ pub(crate) fn find_by_key(call: &Call, request: FindByKey) -> Result<FoundByKey,
         index_time: index_end.store_time.get(),
         index_offset: index_end.log_offset.to_wire(),
         body,
+    })
+}
+
+pub(crate) fn queue_entries(
+    call: &Call,
+    request: GetQueueEntries,
+) -> Result<QueueEntries, Refused> {
+    let GetQueueEntries {
+        topic, queue_id, ..
+    } = &request;
+    let store = &call.core.store;
+    let Some(queue) = store.queues().find(topic, queue_id_or_none(*queue_id)) else {
+        return Err(Refused::system(format_args!(
+            "{queue_id}@{topic} is not exist!"
+        )));
+    };
+    let first = QueueOffset::from_wire(request.first).unwrap_or(QueueOffset::MAX);
+    let count = request.count.clamp(0, MAX_LISTED_ENTRIES) as u64;
+    let mut queue_data = Vec::new();
+    for entry in store.entries_of(&queue, first, count)? {
+        queue_data.push(QueueEntry {
+            physic_offset: entry.log_offset().to_wire(),
+            physic_size: entry.length() as i32,
+            tags_code: entry.tag(),
+        });
+    }
+    let range = queue.range();
+    Ok(QueueEntries {
+        max_queue_index: range.end.to_wire(),
+        min_queue_index: range.start.to_wire(),
+        queue_data,
     })
 }

@@ -137,3 +137,15 @@ pub(crate) fn topic_groups(call: &Call, request: ListTopicGroups) -> Result<Grou
         group_list: call.core.admin.progress.groups_of(&request.topic),
     })
 }
+
+pub(crate) fn group_topics(call: &Call, request: ListGroupTopics) -> Result<TopicList, Refused> {
+    let choice = TopicChoice {
+        name: None,
+        with_unsubscribed: true,
+    };
+    let topics = call.core.admin.progress.topics_of(&request.group, choice);
+    Ok(topics
+        .iter()
+        .map(|topic| topic.topic_name.clone())
+        .collect())
+}

@@ -7,7 +7,7 @@ use retrorocket_core::stats::{Event, Rate, Stats, Window};
 use retrorocket_failover::Roster;
 use retrorocket_remoting::bodies::{Findings, KvTable, StatsWindow, StatsWindows};
 use retrorocket_remoting::code::Refusal;
-use retrorocket_remoting::frame::{VERSION, version_name};
+use retrorocket_remoting::frame::{LAST_3_X, VERSION, version_name};
 use retrorocket_remoting::requests::{GetFindings, GetRuntimeInfo, GetStats};
 use retrorocket_service::metrics::Histogram;
 
@@ -15,7 +15,7 @@ use crate::figures;
 use crate::front::remoting::call::Call;
 use crate::front::remoting::refused::Refused;
 
-/// The upper ends of the bands in `putMessageDistributeTime`.
+/// The upper ends of the bands in 3.2.6's `putMessageDistributeTime`.
 const APPEND_BANDS_MILLIS: [u64; 6] = [1, 10, 100, 500, 1000, 10_000];
 
 /// What `mqadmin brokerStatus` prints.
@@ -26,7 +26,13 @@ pub(crate) fn runtime_info(call: &Call, _: GetRuntimeInfo) -> Result<KvTable, Re
     let mut info = RuntimeInfo::default();
     info.add_broker(call);
     info.add_store(call)?;
-    info.add_traffic(&call.core.stats);
+    info.add_traffic(&call.core.stats, call.version);
+    for figure in figures::all(&call.core)? {
+        info.put(figure.key, figure.value);
+    }
+    for (key, _) in figures::ALWAYS_ZERO {
+        info.put(key, 0);
+    }
     if let Some(roster) = call.replication.roster() {
         info.add_roster(&roster);
         info.put("failoverLeads", call.role.is_leader());
@@ -49,21 +55,24 @@ impl RuntimeInfo {
         self.put("heldPulls", core.consume.reader.held_count());
         self.put("copiedParkedPulls", core.consume.lost_pulls.count());
         self.put("connectedSlaves", core.slaves.count());
-        // Nothing queues between reading a send and filing its message.
-        self.put("dispatchMaxBuffer", 0);
-        self.put("sendThreadPoolQueueSize", 0);
-        self.put("sendThreadPoolQueueCapacity", call.settings.send_backlog);
     }
 
     fn add_store(&mut self, call: &Call) -> io::Result<()> {
         let store = &call.core.store;
-        let volumes = store.volumes()?;
-        self.put("commitLogMinOffset", store.log().start());
-        self.put("commitLogMaxOffset", store.log().end());
+        let volume = store.volumes()?.log;
+        let gibibytes = |bytes: u64| format!("{:.1} GiB", bytes as f64 / f64::from(1 << 30));
+        let capacity = format!(
+            "Total : {}, Free : {}.",
+            gibibytes(volume.total_bytes),
+            gibibytes(volume.free_bytes)
+        );
+        self.put("commitLogDirCapacity", capacity);
         self.put("commitLogSyncedOffset", store.log().synced_end());
-        self.put("commitLogDiskRatio", volumes.log.ratio());
-        self.put("consumeQueueDiskRatio", volumes.queues.ratio());
-        self.put("earliestMessageTimeStamp", figures::earliest_millis(store)?);
+        // The exporter takes the number for bytes, whatever unit follows it.
+        self.put(
+            "remainHowManyDataToFlush",
+            format!("{} B", figures::unsynced_bytes(store)),
+        );
         self.put("openTransactions", store.transactions().open_count());
         let delay_progress = &call.core.state.delay_progress;
         for (level, next) in delay_progress.java_table().offset_table {
@@ -76,41 +85,19 @@ impl RuntimeInfo {
         Ok(())
     }
 
-    fn add_traffic(&mut self, stats: &Stats) {
+    fn add_traffic(&mut self, stats: &Stats, callers_version: i32) {
         for throughput in figures::throughputs(stats) {
             let rates = throughput.per_second.map(|rate| format!("{rate:.2}"));
             self.put(&format!("{}Tps", throughput.name), rates.join(" "));
         }
-
-        let now = stats.totals();
-        for (when, totals) in [
-            ("TodayNow", now),
-            ("TodayMorning", stats.totals_this_morning()),
-            ("YesterdayMorning", stats.totals_yesterday_morning()),
-        ] {
-            self.put(&format!("msgPutTotal{when}"), totals.puts.messages);
-            self.put(&format!("msgGetTotal{when}"), totals.gets.messages);
-        }
-        self.put("putMessageTimesTotal", now.puts.messages);
-        self.put("putMessageSizeTotal", now.puts.bytes);
-        self.put(
-            "putMessageAverageSize",
-            format!("{:.1}", figures::average_message_bytes(now)),
-        );
-
-        let latencies = stats.latencies();
-        self.put(
-            "putMessageEntireTimeMax",
-            latencies.appends.slowest.as_millis(),
-        );
-        self.put(
-            "getMessageEntireTimeMax",
-            latencies.pulls.slowest.as_millis(),
-        );
-        self.put(
-            "putMessageDistributeTime",
-            describe_bands(&latencies.appends),
-        );
+        let average_bytes = figures::average_message_bytes(stats.totals());
+        self.put("putMessageAverageSize", format!("{average_bytes:.1}"));
+        let bands = if callers_version > LAST_3_X {
+            describe_later_bands(stats)
+        } else {
+            describe_bands(&stats.latencies().appends)
+        };
+        self.put("putMessageDistributeTime", bands);
     }
 
     fn add_roster(&mut self, roster: &Roster) {
@@ -151,6 +138,12 @@ fn describe_bands(appends: &Histogram) -> String {
         text += &format!("\r\n\t\t{count}({percent:.1}%)");
     }
     text
+}
+
+/// The form of 4.x and later, which the exporter parses.
+fn describe_later_bands(stats: &Stats) -> String {
+    let describe = |band: figures::Band| format!("[{}]:{} ", band.label, band.messages);
+    figures::bands(stats).map(describe).collect()
 }
 
 /// The key is a topic, `topic@group` or the cluster's name.

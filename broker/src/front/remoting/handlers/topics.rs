@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use retrorocket_core::admin::DeleteError;
+use retrorocket_core::admin::{AttributeChanges, DeleteError};
 use retrorocket_core::state::{MAX_QUEUES, built_in_topics};
 use retrorocket_remoting::bodies::{FilterType, TopicConfig, TopicList};
 use retrorocket_remoting::code;
@@ -19,23 +19,48 @@ pub(crate) fn put(call: &Call, request: PutTopic) -> Result<(), Refused> {
     };
     let topic = TopicConfig {
         topic_name: request.topic,
-        read_queue_nums: checked_queue_count("readQueueNums", request.read_queues)?,
-        write_queue_nums: checked_queue_count("writeQueueNums", request.write_queues)?,
+        read_queue_nums: request.read_queues,
+        write_queue_nums: request.write_queues,
         perm: request.perm.into(),
         topic_filter_type,
         topic_sys_flag: request.sys_flag.0.unwrap_or(0).into(),
         order: request.order == Some(true),
+        ..TopicConfig::default()
     };
-    Ok(call.core.admin.topics.put(&call.settings, topic)?)
+    put_one(call, topic, &request.attributes.unwrap_or_default())
 }
 
-fn checked_queue_count(field: &str, count: i32) -> Result<i32, Refused> {
+/// The topics before one that is refused stay.
+pub(crate) fn put_many(call: &Call, request: PutTopics) -> Result<(), Refused> {
+    for topic in request.body.topic_config_list {
+        // Here the changes come as a map, with each sign before its name.
+        let as_change = |(name, value): (&String, &String)| {
+            if name.starts_with('-') {
+                format!("{name},")
+            } else {
+                format!("{name}={value},")
+            }
+        };
+        let changes: String = topic.attributes.iter().map(as_change).collect();
+        put_one(call, topic, &changes)?;
+    }
+    Ok(())
+}
+
+fn put_one(call: &Call, topic: TopicConfig, attribute_changes: &str) -> Result<(), Refused> {
+    check_queue_count("readQueueNums", topic.read_queue_nums)?;
+    check_queue_count("writeQueueNums", topic.write_queue_nums)?;
+    let changes = AttributeChanges::parse(attribute_changes).map_err(Refused::system)?;
+    Ok(call.core.admin.topics.put(&call.settings, topic, changes)?)
+}
+
+fn check_queue_count(field: &str, count: i32) -> Result<(), Refused> {
     if !(0..=MAX_QUEUES).contains(&count) {
         return Err(Refused::system(format_args!(
             "the field {field} is {count}; the range is 0 to {MAX_QUEUES}"
         )));
     }
-    Ok(count)
+    Ok(())
 }
 
 pub(crate) fn get(call: &Call, request: GetTopic) -> Result<TopicConfig, Refused> {
