@@ -4,9 +4,9 @@ use std::fmt::Display;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use retrorocket_message::compression;
 use retrorocket_message::flags::RecordFlags;
-use retrorocket_message::record::Record;
+use retrorocket_message::record::{Record, RecordError};
+use retrorocket_message::{compression, later_form};
 use retrorocket_remoting::bodies::MessageQueue;
 
 use crate::error::{Error, ErrorKind};
@@ -41,13 +41,30 @@ pub(crate) fn all(
     let reply = Bytes::from(reply);
     let mut messages: Vec<Decoded> = Vec::new();
     let mut previous_queue: Option<Arc<MessageQueue>> = None;
-    for record in Record::all(&reply) {
-        let record = record.map_err(|cause| {
-            Error::new(
-                ErrorKind::Corrupt,
-                format!("a reply from {broker_name}: {cause}"),
-            )
-        })?;
+    let corrupt = |cause| {
+        Error::new(
+            ErrorKind::Corrupt,
+            format!("a reply from {broker_name}: {cause}"),
+        )
+    };
+    let mut rest = &reply[..];
+    while !rest.is_empty() {
+        let converted;
+        let mut ipv6_id = None;
+        let (buffer, record) = match Record::parse(rest) {
+            Ok(record) => {
+                rest = &rest[record.bytes().len()..];
+                (&reply, record)
+            }
+            Err(cause @ RecordError::LaterForm(_)) => {
+                let later = later_form::convert(rest).ok_or_else(|| corrupt(cause))?;
+                rest = &rest[later.read_bytes..];
+                ipv6_id = later.ipv6_id;
+                converted = Bytes::from(later.bytes);
+                (&converted, Record::parse(&converted).map_err(corrupt)?)
+            }
+            Err(cause) => return Err(corrupt(cause)),
+        };
         let qualified_topic = record.topic_name();
         let topic = project.unqualify(&qualified_topic);
         let queue_id = record.queue_id().to_wire();
@@ -56,7 +73,9 @@ pub(crate) fn all(
             Some(queue) if queue.queue_id == queue_id && queue.topic == topic => queue,
             _ => Arc::new(MessageQueue::new(topic, broker_name, queue_id)),
         };
-        messages.push(one(&reply, &record, queue.clone()));
+        let mut decoded = one(buffer, &record, queue.clone());
+        decoded.message.ipv6_id = ipv6_id.map(Arc::new);
+        messages.push(decoded);
         previous_queue = Some(queue);
     }
     Ok(messages)

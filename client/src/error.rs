@@ -93,6 +93,13 @@ impl Error {
         }
     }
 
+    pub(crate) fn with_cause(self, cause: &str) -> Self {
+        Self {
+            text: format!("{}; {cause}", self.text).into(),
+            ..self
+        }
+    }
+
     /// True if the server gave no answer at all.
     pub(crate) fn is_transport(&self) -> bool {
         matches!(self.kind, ErrorKind::Connection | ErrorKind::Timeout)

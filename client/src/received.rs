@@ -21,6 +21,8 @@ pub struct Received {
     record: Bytes,
     body: Bytes,
     queue: Arc<MessageQueue>,
+    /// The record has no room for the id that an IPv6 broker gave it.
+    pub(crate) ipv6_id: Option<Arc<String>>,
 }
 
 impl Received {
@@ -30,6 +32,7 @@ impl Received {
             record,
             body,
             queue,
+            ipv6_id: None,
         }
     }
 
@@ -93,7 +96,10 @@ impl Received {
 
     /// The broker's id for this copy. A delayed, retried or committed copy has a new one.
     pub fn id(&self) -> String {
-        self.record().id().to_string()
+        match &self.ipv6_id {
+            Some(id) => id.to_string(),
+            None => self.record().id().to_string(),
+        }
     }
 
     /// The queue it was read from. The broker name is empty where the reply does not tell.
@@ -121,7 +127,7 @@ impl Received {
         from_unix_millis(self.record().store_time().get())
     }
 
-    /// The address of the sender's connection.
+    /// The address of the sender's connection. An IPv6 address shows as 0.0.0.0.
     pub fn sender(&self) -> SocketAddrV4 {
         self.record().born_host()
     }

@@ -10,7 +10,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use parking_lot::RwLock;
-use retrorocket_message::names::TEMPLATE_TOPIC;
+use retrorocket_message::names::{SELF_TEST_TOPIC, TEMPLATE_TOPIC};
 use retrorocket_remoting::bodies::Route;
 use retrorocket_remoting::requests::GetRoute;
 
@@ -154,13 +154,30 @@ impl Routes {
             Ok(route) => return Ok(TopicRoute::new(topic, route, RouteSource::Topic)),
             Err(error) => error,
         };
-        if error.kind() == ErrorKind::UnknownTopic
-            && if_unknown == IfUnknown::UseTemplate
-            && let Ok(template) = self.request_route(TEMPLATE_TOPIC).await
-        {
-            return Ok(TopicRoute::new(topic, template, RouteSource::Template));
+        if error.kind() != ErrorKind::UnknownTopic || if_unknown == IfUnknown::Fail {
+            return Err(error);
         }
-        Err(error)
+        match self.request_route(TEMPLATE_TOPIC).await {
+            Ok(template) => Ok(TopicRoute::new(topic, template, RouteSource::Template)),
+            Err(cause) if cause.kind() == ErrorKind::UnknownTopic => {
+                Err(self.explain_no_template(error).await)
+            }
+            Err(_) => Err(error),
+        }
+    }
+
+    /// Every broker has the self-test topic, so its route tells whether there is any broker.
+    async fn explain_no_template(&self, error: Error) -> Error {
+        match self.request_route(SELF_TEST_TOPIC).await {
+            Ok(_) => error.with_cause(
+                "no broker creates topics, since autoCreateTopicEnable is false. Create it with \
+                 `mqadmin updateTopic`",
+            ),
+            Err(cause) if cause.kind() == ErrorKind::UnknownTopic => error.with_cause(
+                "no broker is registered with the name servers. Start one, and check its namesrvAddr",
+            ),
+            Err(_) => error,
+        }
     }
 
     async fn request_route(&self, topic: &str) -> Result<Route, Error> {

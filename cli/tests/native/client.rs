@@ -172,3 +172,16 @@ async fn a_drain_succeeds_only_if_the_broker_has_the_offset() {
         }
     }
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_send_says_that_no_broker_is_registered() {
+    let site = Site::default();
+    let name_server = site.name_server(Kind::Ours);
+    let client = Client::connect(&name_server.address).await.unwrap();
+    let producer = client.producer("producer").unwrap();
+    let error = producer.send(Message::new("T", "x")).await.unwrap_err();
+    assert!(
+        error.to_string().contains("no broker is registered"),
+        "{error}"
+    );
+}

@@ -4,8 +4,8 @@ use retrorocket_compat_tests::response::{
     MESSAGE_ILLEGAL, NO_PERMISSION, QUERY_NOT_FOUND, REQUEST_CODE_NOT_SUPPORTED, SYSTEM_ERROR,
 };
 use retrorocket_compat_tests::{
-    Answer, DEAD_LETTER_LEVEL, Kind, RECORD_BODY_START, Site, Wire, message_flag, pull_flag,
-    request, send_field, wait_until,
+    Answer, DEAD_LETTER_LEVEL, Kind, RECORD_BODY_START, Site, Wire, message_flag, permission,
+    pull_flag, request, send_field, wait_until,
 };
 use retrorocket_message::{LogOffset, QueueOffset, UnixMillis, properties, record};
 use serde_json::{Value, json};
@@ -173,7 +173,10 @@ fn d12_d13_dead_letters_are_stored_at_once() {
     wire.send_with("%RETRY%readers", "DELAY=2", out_of_retries, b"spent")
         .ok();
 
-    // Only the tools' group may read dead letters.
+    wire.pull("%DLQ%readers", 0).ok();
+    // The tools' group may read dead letters even in a topic that 3.2.6 has made unreadable.
+    wire.put_topic("%DLQ%readers", 1, json!({"perm": permission::WRITE}))
+        .ok();
     wire.pull("%DLQ%readers", 0)
         .assert_refused(NO_PERMISSION, "forbidden");
     let letters = wire.pull_with(

@@ -1,7 +1,7 @@
 //! Deciding transactions, and asking about the undecided.
 
-use retrorocket_compat_tests::{Kind, Site, request, response};
-use serde_json::Value;
+use retrorocket_compat_tests::{Kind, Site, message_flag, request, response, send_field};
+use serde_json::{Value, json};
 
 const QUICK_CHECKS: &str = "transactionTimeOut=0\ntransactionCheckInterval=100";
 

@@ -2,8 +2,8 @@
 //! transactions. A call that takes a message id is on [`Admin`], since the id names the broker.
 
 use retrorocket_fastjson::Text;
-use retrorocket_message::MessageId;
 use retrorocket_message::flags::RecordFlags;
+use retrorocket_message::later_form;
 use retrorocket_message::names::{self, TEMPLATE_TOPIC};
 use retrorocket_message::properties;
 use retrorocket_remoting::requests::{
@@ -69,10 +69,10 @@ impl Admin {
     }
 
     fn locate(&self, id: &str) -> Result<Location, Error> {
-        let id: MessageId = id.parse().map_err(Error::invalid)?;
+        let (host, log_offset) = later_form::split_id(id).map_err(Error::invalid)?;
         Ok(Location {
-            broker: self.at(&id.host.to_string()),
-            log_offset: id.log_offset.to_wire(),
+            broker: self.at(&host.to_string()),
+            log_offset: log_offset.to_wire(),
         })
     }
 }

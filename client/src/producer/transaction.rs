@@ -2,8 +2,8 @@
 //! commits the message or rolls it back.
 
 use futures_util::FutureExt;
-use retrorocket_message::MessageId;
 use retrorocket_message::flags::TransactionState;
+use retrorocket_message::later_form;
 use retrorocket_remoting::requests::EndTransaction;
 
 use super::check_back::{self, Decision};
@@ -103,14 +103,12 @@ impl Prepared {
 
     async fn end(self, decision_flag: i32) -> Result<(), Error> {
         let Self { producer, receipt } = self;
-        let id: MessageId = receipt
-            .id
-            .parse()
+        let (_, log_offset) = later_form::split_id(&receipt.id)
             .map_err(|cause| Error::new(ErrorKind::Corrupt, cause))?;
         let request = EndTransaction {
             producer_group: producer.sender.group.clone(),
             queue_offset: receipt.offset as i64,
-            log_offset: id.log_offset.to_wire(),
+            log_offset: log_offset.to_wire(),
             decision: decision_flag,
             from_check: Some(false),
             message_id: Some(receipt.id),

@@ -151,3 +151,14 @@ async fn a_dead_name_server_is_passed_over() {
         client.queues(TEMPLATE_TOPIC).await.unwrap();
     }
 }
+
+#[tokio::test]
+async fn a_send_to_a_missing_topic_says_that_auto_creation_is_off() {
+    let (_server, client) = start("autoCreateTopicEnable=false").await;
+    let producer = client.producer("producer").unwrap();
+    let error = producer.send(Message::new("T", "x")).await.unwrap_err();
+    assert!(
+        error.to_string().contains("autoCreateTopicEnable"),
+        "{error}"
+    );
+}

@@ -219,7 +219,7 @@ impl<'a> Lexer<'a> {
     pub fn peek(&mut self) -> Option<u8> {
         loop {
             match self.input.get(self.at) {
-                Some(b' ' | b'\t' | b'\n' | b'\r' | FORM_FEED | BACKSPACE) => self.at += 1,
+                Some(&(b' ' | b'\t' | b'\n' | b'\r' | FORM_FEED | BACKSPACE)) => self.at += 1,
                 other => return other.copied(),
             }
         }

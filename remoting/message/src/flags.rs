@@ -15,6 +15,8 @@ bitflags! {
         const TRANSACTION = 0xC;
         /// From 4.6 on, these mark hosts that are written as IPv6.
         const IPV6_HOSTS = 0x30;
+        const IPV6_BORN_HOST = 0x10;
+        const IPV6_STORE_HOST = 0x20;
         /// Three bits that name the codec of a compressed body. None set means zlib too.
         const CODEC = 0x700;
         const LZ4 = 0x100;

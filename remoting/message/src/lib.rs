@@ -9,6 +9,7 @@ pub mod config;
 pub mod consumer;
 pub mod flags;
 mod ids;
+pub mod later_form;
 mod message_id;
 pub mod names;
 pub mod properties;

@@ -14,6 +14,7 @@ pub const SCHEDULE_TOPIC: &str = "SCHEDULE_TOPIC_XXXX";
 pub const OFFSET_MOVED_TOPIC: &str = "OFFSET_MOVED_EVENT";
 pub const RETRY_PREFIX: &str = "%RETRY%";
 pub const DEAD_LETTER_PREFIX: &str = "%DLQ%";
+pub const SELF_TEST_TOPIC: &str = "SELF_TEST_TOPIC";
 /// The group under which mqadmin reads messages.
 pub const TOOLS_GROUP: &str = "TOOLS_CONSUMER";
 /// The part of a name server's key-value table that lists order topics.

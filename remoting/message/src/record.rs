@@ -20,7 +20,7 @@ pub const HEADER_BYTES: usize = size_of::<Header>();
 pub const OVERHEAD_BYTES: usize = HEADER_BYTES + 3;
 pub const MAX_PROPERTIES_BYTES: usize = i16::MAX as usize;
 
-const LONG_TOPIC_MAGIC: u32 = 0xDAA3_20AB;
+pub(crate) const LONG_TOPIC_MAGIC: u32 = 0xDAA3_20AB;
 
 #[derive(Debug, FromBytes, IntoBytes, KnownLayout, Immutable, Unaligned)]
 #[repr(C)]

@@ -90,7 +90,7 @@ pub fn built_in_topics(settings: &BrokerSettings) -> Vec<TopicConfig> {
     let mut topics = vec![
         TopicConfig::new(&settings.cluster, 16, template(settings.cluster_topic)),
         TopicConfig::new(&settings.name, 1, template(settings.broker_topic)),
-        TopicConfig::new("SELF_TEST_TOPIC", 1, Permission::READ_WRITE),
+        TopicConfig::new(names::SELF_TEST_TOPIC, 1, Permission::READ_WRITE),
         TopicConfig::new("BenchmarkTest", 1024, Permission::READ_WRITE),
         TopicConfig::new(OFFSET_MOVED_TOPIC, 1, Permission::READ_WRITE),
     ];

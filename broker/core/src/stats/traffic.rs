@@ -307,7 +307,7 @@ mod tests {
         let recent = || core.stats.appends_of_last_minute().regroup(&[]);
         core.maintenance.sweep();
         assert_eq!(recent(), [1]);
-        core.advance(Duration::from_secs(61));
+        core.time.advance(Duration::from_secs(61));
         core.maintenance.sweep();
         assert_eq!(recent(), [0]);
     }
