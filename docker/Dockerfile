@@ -16,10 +16,12 @@ RUN groupadd -g 3000 rocketmq && useradd -u 3000 -g 3000 -m rocketmq \
 ENV ROCKETMQ_HOME=/home/rocketmq/retrorocket LANG=C.UTF-8
 ENV PATH=$ROCKETMQ_HOME/bin:$PATH
 COPY bin $ROCKETMQ_HOME/bin
+COPY docker/entrypoint $ROCKETMQ_HOME/bin/docker-entrypoint.sh
 COPY conf $ROCKETMQ_HOME/conf
 COPY --from=build /retrorocket $ROCKETMQ_HOME/bin/retrorocket
 USER 3000:3000
 WORKDIR $ROCKETMQ_HOME/bin
 EXPOSE 5557 9876 10909 10911 10912
 HEALTHCHECK --interval=5s --timeout=4s --start-period=60s CMD ["retrorocket", "health"]
-CMD ["retrorocket", "standalone", "-c", "../conf/container.properties"]
+ENTRYPOINT ["docker-entrypoint.sh"]
+CMD ["standalone"]

@@ -19,6 +19,7 @@ mod node;
 mod ports;
 mod registration;
 mod replication;
+mod vip_port;
 
 pub use environment::Environment;
 pub use monitor::{MasterStatus, Monitor};

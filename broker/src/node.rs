@@ -22,6 +22,7 @@ use crate::monitor::Monitor;
 use crate::ports::{self, Ports};
 use crate::registration::{KnownMaster, Registrar, Registration};
 use crate::replication::Replication;
+use crate::vip_port::{self, Ownership};
 
 const SWEEP_INTERVAL: Duration = Duration::from_secs(5);
 const MIN_SAVE_INTERVAL: Duration = Duration::from_millis(100);
@@ -37,6 +38,7 @@ pub struct RunningBroker {
     replication: Arc<Replication>,
     replication_tasks: Vec<Task>,
     periodic_tasks: Vec<Task>,
+    port_ownership: [Ownership; 2],
 }
 
 impl RunningBroker {
@@ -81,7 +83,7 @@ impl RunningBroker {
             ..settings.store_config()
         };
         check_metadata(&config)?;
-        let ports = Ports::bind(&network, &mut settings)?;
+        let ports = Ports::bind(&network, &mut settings).await?;
         let host = SocketAddrV4::new(
             ports::resolve_ipv4(&settings.client_host.0).await,
             settings.port,
@@ -99,10 +101,15 @@ impl RunningBroker {
             Some(Upkeep::start(&core.store)?)
         };
 
-        let mut listeners = vec![ports.clients];
-        listeners.extend(ports::bind_vip_port(&network, &core.settings.get()));
+        let vip_port = vip_port::open(&network, &core.settings.get(), core.store.config()).await;
         let registrar = Registrar::new(&core, &network, known_master);
-        let front = RemotingFront::start(core.clone(), replication.clone(), network, listeners);
+        let front = RemotingFront::start(
+            core.clone(),
+            replication.clone(),
+            network,
+            ports.clients,
+            vip_port,
+        );
         let mut replication_tasks = vec![replication.start_serving(ports.replication)];
         let periodic_tasks = start_periodic_tasks(&core);
         let registration = Registration::start(registrar, &core.store.config().supervisor).await;
@@ -115,6 +122,7 @@ impl RunningBroker {
             replication,
             replication_tasks,
             periodic_tasks,
+            port_ownership: ports.ownership,
         })
     }
 
@@ -153,6 +161,7 @@ impl RunningBroker {
             replication,
             replication_tasks,
             periodic_tasks,
+            port_ownership: _port_ownership,
         } = self;
 
         // First the clients are sent elsewhere.

@@ -1,10 +1,12 @@
 //! The ports that a broker listens on, and the host in its message ids.
 
 use std::io;
-use std::net::{Ipv4Addr, SocketAddr};
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 
 use retrorocket_core::settings::BrokerSettings;
 use retrorocket_remoting::net::{Listener, Network};
+
+use crate::vip_port::{Ownership, listen_as_owner};
 
 /// How often a free port is tried before one is found whose neighbour is free too.
 const FREE_PORT_ATTEMPTS: u32 = 100;
@@ -12,45 +14,39 @@ const FREE_PORT_ATTEMPTS: u32 = 100;
 pub(crate) struct Ports {
     pub(crate) clients: Listener,
     pub(crate) replication: Listener,
+    pub(crate) ownership: [Ownership; 2],
 }
 
 impl Ports {
     /// A `listenPort` of 0 takes any two free ports in a row, and writes them into `settings`.
-    pub(crate) fn bind(network: &Network, settings: &mut BrokerSettings) -> io::Result<Self> {
-        let mut attempts_left = if settings.port == 0 {
-            FREE_PORT_ATTEMPTS
-        } else {
-            1
+    pub(crate) async fn bind(network: &Network, settings: &mut BrokerSettings) -> io::Result<Self> {
+        let address = settings.bind_address;
+        let (clients, replication) = match settings.port {
+            0 => free_pair(network, address)?,
+            port => (
+                listen_as_owner(network, address, port).await?,
+                listen_as_owner(network, address, port.wrapping_add(1)).await?,
+            ),
         };
-        loop {
-            attempts_left -= 1;
-            let clients = network.listen(settings.bind_address, settings.port)?;
-            let port = clients.local_addr()?.port();
-            let replication_port = port.wrapping_add(1);
-            match network.listen(settings.bind_address, replication_port) {
-                Ok(replication) => {
-                    settings.port = port;
-                    settings.replication_port = replication_port;
-                    return Ok(Self {
-                        clients,
-                        replication,
-                    });
-                }
-                Err(error) if attempts_left == 0 => return Err(error),
-                Err(_) => {}
-            }
-        }
+        settings.port = clients.local_addr()?.port();
+        settings.replication_port = replication.local_addr()?.port();
+        Ok(Self {
+            ownership: [Ownership::of(&clients)?, Ownership::of(&replication)?],
+            clients,
+            replication,
+        })
     }
 }
 
-/// Clients from 3.5.8 to 4.4 send to the port two below `listenPort` by default. A 3.2.6 broker
-/// does not use that port, so it may be taken, and that must not stop the start.
-pub(crate) fn bind_vip_port(network: &Network, settings: &BrokerSettings) -> Option<Listener> {
-    match network.listen(settings.bind_address, settings.port.saturating_sub(2)) {
-        Ok(listener) => Some(listener),
-        Err(error) => {
-            tracing::warn!("{error}; clients from 3.5.8 to 4.4 need vipChannelEnabled=false");
-            None
+fn free_pair(network: &Network, address: Option<IpAddr>) -> io::Result<(Listener, Listener)> {
+    let mut attempts_left = FREE_PORT_ATTEMPTS;
+    loop {
+        attempts_left -= 1;
+        let first = network.listen(address, 0)?;
+        match network.listen(address, first.local_addr()?.port().wrapping_add(1)) {
+            Ok(second) => return Ok((first, second)),
+            Err(error) if attempts_left == 0 => return Err(error),
+            Err(_) => {}
         }
     }
 }

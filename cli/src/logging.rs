@@ -26,7 +26,7 @@ struct LocalTime;
 
 impl FormatTime for LocalTime {
     fn format_time(&self, out: &mut Writer<'_>) -> fmt::Result {
-        let now = jiff::Zoned::now();
+        let now = jiff::Timestamp::now().to_zoned(retrorocket_service::time_zone::local());
         write!(out, "{}", now.strftime("%Y-%m-%dT%H:%M:%S%.3f%:z"))
     }
 }

@@ -87,6 +87,12 @@ fn parse_command_line() -> Command {
 }
 
 fn run(command: Command) -> Result<(), Failure> {
+    // The servers log this with their other warnings.
+    if matches!(command, Command::Admin(_) | Command::Console(_))
+        && let Some(problem) = retrorocket_service::time_zone::problem()
+    {
+        eprintln!("warning: {problem}");
+    }
     match command {
         Command::Standalone(options) => serve::standalone(&options)?,
         Command::Namesrv(options) => serve::name_server(&options)?,

@@ -12,7 +12,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, anyhow, bail, ensure};
 use retrorocket_remoting::net::{CallError, Pool};
 use retrorocket_remoting::requests::UnregisterClient;
-use retrorocket_service::settings::in_home;
+use retrorocket_service::settings::home_by_java_opt;
 use rustix::process::{Pid, Signal, kill_process};
 
 use crate::failure::{Failure, status};
@@ -40,7 +40,7 @@ impl ServerKind {
 }
 
 fn folder() -> PathBuf {
-    in_home(".retrorocket/run").into()
+    home_by_java_opt().join(".retrorocket/run")
 }
 
 /// The pid file of this process: its pid on one line, and its address on the next.

@@ -16,7 +16,8 @@ use retrorocket_remoting::net::{self, Handler, Network, NoRequests, Peer};
 use retrorocket_service::access::AllowLists;
 use retrorocket_service::settings::file::{self, Line};
 use retrorocket_service::settings::{
-    Diagnostic, Flags, NameServers, SettingValue, Settings, in_home, java_property,
+    Diagnostic, Flags, NameServers, SettingValue, Settings, check_environment, in_home,
+    java_property,
 };
 use retrorocket_service::tasks::{self, Supervisor};
 use tokio::net::TcpListener;
@@ -44,6 +45,8 @@ pub(crate) struct Options {
     /// Print only the important ones
     #[arg(short = 'm', long = "printImportantConfig")]
     print_important: bool,
+    #[arg(long, hide = true)]
+    enable_proxy: bool,
     /// Settings as key=value, over the file's
     #[arg(hide = true)]
     words: Vec<String>,
@@ -59,6 +62,11 @@ struct Loaded<S> {
 impl Options {
     /// The lines of the file, followed by the `key=value` words of the command line.
     fn lines(&self, warnings: &mut Vec<Diagnostic>) -> Result<Vec<Line>, Failure> {
+        if self.enable_proxy {
+            return Err(cannot_load(anyhow!(
+                "--enable-proxy asks for gRPC, which Retrorocket does not provide; remove it"
+            )));
+        }
         let mut lines = read_lines(self.file.as_deref())?;
         for word in &self.words {
             let Some((key, value)) = word.split_once('=') else {
@@ -81,10 +89,11 @@ impl Options {
     }
 
     fn load_name_server_settings(&self) -> Result<Loaded<NameServerSettings>, Failure> {
-        let mut warnings = Vec::new();
+        let mut warnings = check_environment().map_err(cannot_load)?;
         let lines = self.lines(&mut warnings)?;
         let mut settings = NameServerSettings::default();
         warnings.extend(settings.apply(&lines).map_err(cannot_load)?);
+        warnings.extend(settings.keep_first_releases_place(&lines));
         settings.resolve().map_err(cannot_load)?;
         Ok(Loaded {
             settings,
@@ -98,7 +107,7 @@ impl Options {
         &self,
         mut settings: BrokerSettings,
     ) -> Result<Loaded<BrokerSettings>, Failure> {
-        let mut warnings = Vec::new();
+        let mut warnings = check_environment().map_err(cannot_load)?;
         let lines = self.lines(&mut warnings)?;
         warnings.extend(settings.resolve(&lines).map_err(cannot_load)?);
         if let Some(list) = &self.name_servers {

@@ -4,7 +4,7 @@ use std::io::{self, Write};
 use std::ops::Range;
 use std::path::PathBuf;
 
-use anyhow::{anyhow, ensure};
+use anyhow::{anyhow, bail, ensure};
 use indicatif::{ProgressBar, ProgressStyle};
 use retrorocket_broker::BrokerSettings;
 use retrorocket_message::LogOffset;
@@ -95,6 +95,11 @@ fn check(config: &Config) -> anyhow::Result<()> {
     let report = scan_with_progress_bar(config.clone(), retrorocket_store::check)?;
     print_report(&report);
     retrorocket_broker::check_metadata(config)?;
+    match &report.stranded {
+        Some(stranded) if stranded.stops_start => bail!("{stranded}"),
+        Some(stranded) => eprintln!("warning: {stranded}"),
+        None => {}
+    }
     ensure!(
         report.problem_count == 0,
         "problems: {}; see `retrorocket store repair`",

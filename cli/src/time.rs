@@ -5,8 +5,8 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use jiff::Timestamp;
 use jiff::civil::DateTime;
-use jiff::tz::TimeZone;
 use retrorocket_message::UnixMillis;
+use retrorocket_service::time_zone;
 
 /// Some 35,000 years. Later times are cut to this, so that arithmetic on them cannot overflow.
 const MAX_MILLIS: u64 = 1 << 50;
@@ -14,7 +14,7 @@ const MAX_MILLIS: u64 = 1 << 50;
 /// Writes Unix milliseconds in a `strftime` format.
 pub(crate) fn local_time(millis: i64, format: &str) -> String {
     let time = Timestamp::from_millisecond(millis).unwrap_or_default();
-    time.to_zoned(TimeZone::system())
+    time.to_zoned(time_zone::local())
         .strftime(format)
         .to_string()
 }
@@ -83,6 +83,6 @@ fn parse_iso_format(text: &str) -> Option<u64> {
 }
 
 fn unix_millis(local: DateTime) -> Option<i64> {
-    let zoned = local.to_zoned(TimeZone::system()).ok()?;
+    let zoned = local.to_zoned(time_zone::local()).ok()?;
     Some(zoned.timestamp().as_millisecond())
 }

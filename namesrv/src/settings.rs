@@ -7,8 +7,10 @@ use std::path::PathBuf;
 use retrorocket_service::access::{AllowList, AllowLists};
 use retrorocket_service::files::folder_of;
 use retrorocket_service::settings;
+use retrorocket_service::settings::file::Line;
 use retrorocket_service::settings::{
-    Diagnostic, LogFormat, LogLevel, NameServers, SettingValue, default_log_directory, in_home,
+    Diagnostic, LogFormat, LogLevel, NameServers, SettingValue, default_log_directory,
+    first_releases_place, in_home, stays_in_place,
 };
 
 settings! {
@@ -100,6 +102,20 @@ impl SettingValue for ControllerPeers {
 }
 
 impl NameServerSettings {
+    /// The first release took `-Duser.home` only from `JAVA_OPT`, and what it stored must stay in use.
+    pub fn keep_first_releases_place(&mut self, lines: &[Line]) -> Option<Diagnostic> {
+        const KEY: &str = "kvConfigPath";
+        let former = first_releases_place(&self.kv_path)?;
+        let has_data = folder_of(&former).join("controller").is_dir()
+            || (former.exists() && !self.kv_path.exists());
+        if !has_data || lines.iter().any(|line| line.key == KEY) {
+            return None;
+        }
+        let warning = stays_in_place(KEY, &former, &self.kv_path);
+        self.kv_path = former;
+        Some(warning)
+    }
+
     /// Fills in the controller's defaults.
     pub fn resolve(&mut self) -> Result<(), Diagnostic> {
         self.controller_folder

@@ -50,12 +50,12 @@ impl Clock {
         }
     }
 
-    /// The wall clock's time in the host's zone.
+    /// The wall clock's time in the local zone.
     pub fn local_time(&self) -> jiff::Zoned {
         let timestamp = jiff::Timestamp::from_millisecond(self.wall_time().get());
         timestamp
             .unwrap_or_default()
-            .to_zoned(jiff::tz::TimeZone::system())
+            .to_zoned(crate::time_zone::local())
     }
 }
 

@@ -184,7 +184,11 @@ impl Disk {
         if backup == Backup::Keep && old.is_some() {
             self.rename(path, &backup_of(path))?;
         }
-        self.rename(&temporary, path)?;
+        if let Err(error) = self.rename(&temporary, path) {
+            // The error that matters is the rename's.
+            _ = self.remove(&temporary);
+            return Err(error);
+        }
         // Windows cannot open a folder, and the client may run there.
         if cfg!(unix) {
             self.sync(folder_of(path))?;

@@ -25,4 +25,6 @@ pub mod settings;
 #[cfg(feature = "server")]
 pub mod tasks;
 #[cfg(feature = "server")]
+pub mod time_zone;
+#[cfg(feature = "server")]
 pub mod wake;

@@ -31,6 +31,8 @@ pub struct Config {
     pub flush: FlushPolicy,
     /// The log may hold records that another broker wrote, so a queue's offsets may jump.
     pub is_replica: bool,
+    /// A later version's store is taken over even if messages wait in it.
+    pub abandons_waiting_messages: bool,
     /// The delays of the schedule topic's queues, from level 1.
     pub delay_levels: Vec<Duration>,
     pub disk: Disk,

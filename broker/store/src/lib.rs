@@ -47,7 +47,7 @@ pub use operations::append::{AppendError, StageError};
 pub use operations::copy::CopyError;
 pub use operations::read::{Found, ReadError, ReadLimits, ReadStatus};
 pub use queues::{Entry, Queue, Queues, folder_name};
-pub use recovery::{Report, check, dump, repair};
+pub use recovery::{Report, Stranded, check, dump, repair};
 pub use space::{Usage, Volumes};
 pub use store::{Store, open_file_limit};
 pub use tombstones::Tombstones;

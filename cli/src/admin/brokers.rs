@@ -146,7 +146,9 @@ pub(super) async fn update_setting(
 ) -> Result<()> {
     let UpdateBrokerConfig { target, key, value } = args;
     for address in cluster.masters(&target.into_target()).await? {
-        cluster.update_setting(&address, &key, &value).await?;
+        if let Some(warning) = cluster.update_setting(&address, &key, &value).await? {
+            eprintln!("warning: {address}: {warning}");
+        }
         writeln!(out, "update broker config success, {address}")?;
     }
     Ok(())

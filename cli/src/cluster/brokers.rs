@@ -76,8 +76,18 @@ impl Cluster {
         Ok(false)
     }
 
-    pub(crate) async fn update_setting(&self, address: &str, key: &str, value: &str) -> Result<()> {
-        Ok(self.admin.at(address).update_setting(key, value).await?)
+    /// Returns the broker's warning, if the change will not outlive a restart.
+    pub(crate) async fn update_setting(
+        &self,
+        address: &str,
+        key: &str,
+        value: &str,
+    ) -> Result<Option<String>> {
+        Ok(self
+            .admin
+            .at(address)
+            .update_setting_with_warning(key, value)
+            .await?)
     }
 
     /// Returns, for each name server's address, how many topics lost their write permission.

@@ -155,6 +155,17 @@ impl BrokerAdmin {
 
     /// Changes a setting, in the running broker and in its file.
     pub async fn update_setting(&self, key: &str, value: &str) -> Result<(), Error> {
+        self.update_setting_with_warning(key, value).await?;
+        Ok(())
+    }
+
+    /// The warning says that the change will not outlive a restart.
+    #[doc(hidden)]
+    pub async fn update_setting_with_warning(
+        &self,
+        key: &str,
+        value: &str,
+    ) -> Result<Option<String>, Error> {
         let is_plain_key = key.bytes().all(|byte| byte.is_ascii_alphanumeric());
         if !is_plain_key || value.contains(char::is_control) {
             return Err(Error::invalid(
@@ -164,7 +175,7 @@ impl BrokerAdmin {
         // The body is a line of a `.properties` file, where a backslash begins an escape.
         let escaped_value = value.replace('\\', "\\\\");
         let body = format!("{key}={escaped_value}\n").into_bytes();
-        self.call(UpdateSettings { body }).await
+        Ok(self.call(UpdateSettings { body }).await?.0)
     }
 
     /// Its running figures, under the original's names.

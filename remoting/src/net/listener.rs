@@ -91,6 +91,19 @@ impl Server {
         }
     }
 
+    /// The same server, for a listener whose connections can be closed apart from the others.
+    pub fn part(&self) -> Self {
+        Self {
+            close_all: self.close_all.child_token(),
+            ..self.clone()
+        }
+    }
+
+    /// Closes the connections of a [`part`](Self::part), without waiting.
+    pub fn hang_up(&self) {
+        self.close_all.cancel();
+    }
+
     /// Returns the accept loop, for the caller to spawn. It ends when the server stops accepting.
     /// `open` makes each connection's handler, or none to drop the connection.
     pub fn serve<H: Handler, F: Fn(&Peer) -> Option<H> + Send + Sync + 'static>(

@@ -71,6 +71,10 @@ pub enum Listener {
 }
 
 impl Listener {
+    pub fn is_real(&self) -> bool {
+        matches!(self, Self::Tcp(_))
+    }
+
     /// Bounds the connections that the kernel accepts before this process has taken them.
     pub fn set_backlog(&self, connections: u16) -> io::Result<()> {
         match self {

@@ -7,7 +7,7 @@ use crate::bodies::{
     StatsWindows, TimeSpans, TombstoneTable, TopicConfig, TopicConfigs, TopicList, TopicStats,
     TopicTable,
 };
-use crate::typed::{LooseNumber, messages};
+use crate::typed::{Caveat, LooseNumber, messages};
 
 messages! {
     PutTopic {
@@ -59,7 +59,7 @@ messages! {
     /// From a new master to those of other broker names, for a group that has lost a pull.
     RestartGroup { group: String = "consumerGroup", check_only: bool = "checkOnly" } => 9013 -> ();
     /// The body is `key=value` lines.
-    UpdateSettings {} + Vec<u8> => 25 -> ();
+    UpdateSettings {} + Vec<u8> => 25 -> Caveat;
     GetSettings {} => 26 -> SettingsText;
     SettingsText { version: Option<String> = "version" } + Vec<u8>;
     GetRuntimeInfo {} => 28 -> KvTable;

@@ -9,5 +9,8 @@ mod values;
 
 pub use declaration::{Declaration, Flags, Settings};
 pub use diagnostic::{Diagnostic, Problem};
-pub use environment::{default_log_directory, in_home, java_property};
+pub use environment::{
+    check_environment, default_log_directory, first_releases_place, home_by_java_opt, in_home,
+    java_property, stays_in_place,
+};
 pub use values::{Address, Bounded, Host, LogFormat, LogLevel, NameServers, SettingValue};

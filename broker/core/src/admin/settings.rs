@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use retrorocket_store::Store;
 
-use crate::settings::{LiveSettings, UpdateError};
+use crate::settings::{LiveSettings, NotInFile, UpdateError};
 use crate::state::SharedSettings;
 
 pub struct SettingsAdmin {
@@ -14,17 +14,18 @@ pub struct SettingsAdmin {
 }
 
 impl SettingsAdmin {
-    /// Applies all of the `key=value` lines, or none.
-    pub fn update(&self, text: &[u8]) -> Result<(), UpdateError> {
-        let changes = self.settings.update(text)?;
+    /// Applies all of the `key=value` lines, or none. Returns the cause if a restart will undo one.
+    pub fn update(&self, text: &[u8]) -> Result<Option<NotInFile>, UpdateError> {
+        let update = self.settings.update(text)?;
         self.shared
-            .record(&changes)
+            .record(&update.changes)
             .map_err(UpdateError::Unshared)?;
         // A new limit applies before the operator is answered. If the volume cannot be asked just
         // now, the store's own upkeep applies the limit later.
         if let Err(error) = self.store.check_space() {
             tracing::warn!(%error, "cannot tell how full the store's volumes are");
         }
-        Ok(())
+        let are_in_store = update.changes.iter().all(|(key, _)| self.shared.keeps(key));
+        Ok(update.not_in_file.filter(|_| !are_in_store))
     }
 }

@@ -140,6 +140,8 @@ settings! {
         "storePathRootDir" [IMPORTANT DETECTED] root: PathBuf = in_home("store");
         /// The log. It does not follow the root. Default: `~/store/commitlog`.
         "storePathCommitLog" [IMPORTANT DETECTED] log_folder: PathBuf = in_home("store/commitlog");
+        /// Take over a 4.x or 5.x store although its timers and open transactions are then lost.
+        "abandonWaitingMessages" [OURS] abandons_waiting_messages: bool = "false";
         /// A log file's length. It must match the store.
         "mapedFileSizeCommitLog" [] log_file_bytes: Bounded<256, INT_MAX> = "1073741824";
         /// A queue file's length, rounded up to a multiple of 20. It must match the store.
@@ -269,6 +271,7 @@ impl BrokerSettings {
                 FlushType::Async => FlushPolicy::Background,
             },
             is_replica: self.role == BrokerRole::Slave || self.has_failover,
+            abandons_waiting_messages: self.abandons_waiting_messages,
             delay_levels: self.delay_levels.delays.clone(),
             disk: Default::default(),
             clock: Default::default(),

@@ -1,8 +1,9 @@
 //! The settings in effect, and changing them while the broker runs.
 
 use std::collections::BTreeMap;
-use std::io;
-use std::path::PathBuf;
+use std::fs::File;
+use std::io::{self, ErrorKind, Write};
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use arc_swap::ArcSwap;
@@ -44,6 +45,22 @@ struct Changed {
     settings: BrokerSettings,
     /// Each key of the update, with its new value.
     changes: Vec<(&'static str, String)>,
+}
+
+/// A change that is in effect.
+pub(crate) struct Update {
+    /// Each key with its new value.
+    pub(crate) changes: Vec<(&'static str, String)>,
+    pub(crate) not_in_file: Option<NotInFile>,
+}
+
+/// Why a change is not in the broker's file, which is no reason to refuse it.
+#[derive(Debug, thiserror::Error)]
+pub enum NotInFile {
+    #[error("the broker was started without a file")]
+    NoFile,
+    #[error("the broker's file cannot be written: {0}")]
+    ReadOnly(io::Error),
 }
 
 /// It is given the new settings before another change can begin.
@@ -89,16 +106,23 @@ impl LiveSettings {
     }
 
     /// Applies all of the `key=value` lines or none, and edits just those lines of the broker's
-    /// file. Returns each key with its new value.
-    pub(crate) fn update(&self, text: &[u8]) -> Result<Vec<(&'static str, String)>, UpdateError> {
+    /// file.
+    pub(crate) fn update(&self, text: &[u8]) -> Result<Update, UpdateError> {
         let mut version = self.version.lock();
         let Changed { settings, changes } = self.changed_by(text)?;
-        self.edit_file(&changes).map_err(UpdateError::Unsaved)?;
+        let not_in_file = match self.edit_file(&changes) {
+            Ok(()) => self.file.is_none().then_some(NotInFile::NoFile),
+            Err(error) if is_read_only(&error) => Some(NotInFile::ReadOnly(error)),
+            Err(error) => return Err(UpdateError::Unsaved(error)),
+        };
         for (key, value) in &changes {
             retrorocket_service::info_throttled!(key, value, "a setting was changed");
         }
         self.replace(settings, &mut version);
-        Ok(changes)
+        Ok(Update {
+            changes,
+            not_in_file,
+        })
     }
 
     /// Says why an update would refuse these lines, and changes nothing.
@@ -155,7 +179,13 @@ impl LiveSettings {
         };
         let old = std::fs::read(path).map_err(at_path(path))?;
         let new = file::edit(&old, changes).map_err(io::Error::other)?;
-        Disk::default().replace(path, &new, Backup::None)
+        match Disk::default().replace(path, &new, Backup::None) {
+            // A file that is mounted into a container cannot be replaced, but may be writable.
+            Err(error) if error.kind() == ErrorKind::ResourceBusy || is_read_only(&error) => {
+                overwrite(path, &new).map_err(at_path(path))
+            }
+            result => result,
+        }
     }
 
     /// The value of each setting that all replicas of a broker name should agree on, by its key.
@@ -168,6 +198,21 @@ impl LiveSettings {
             .map(|declared| (declared.key.into(), (declared.get)(&settings)))
             .collect()
     }
+}
+
+fn is_read_only(error: &io::Error) -> bool {
+    matches!(
+        error.kind(),
+        ErrorKind::ReadOnlyFilesystem | ErrorKind::PermissionDenied
+    )
+}
+
+/// The file is cut only afterwards, so that a crash cannot leave it empty.
+fn overwrite(path: &Path, content: &[u8]) -> io::Result<()> {
+    let mut file = File::options().write(true).open(path)?;
+    file.write_all(content)?;
+    file.set_len(content.len() as u64)?;
+    file.sync_all()
 }
 
 /// Splits `key=value` lines into those that hold for the whole broker name, and the others.
@@ -208,7 +253,7 @@ mod tests {
             Clock::default(),
             Box::new(|_| {}),
         );
-        let update = |text: &str| live.update(text.as_bytes()).unwrap_err().to_string();
+        let update = |text: &str| live.update(text.as_bytes()).err().unwrap().to_string();
         assert_eq!(
             update("maxMessageSize=2000\ndeleteWen=04"),
             "deleteWen is not a setting; did you mean deleteWhen?"

@@ -4,9 +4,11 @@ use std::path::{Path, PathBuf};
 
 use retrorocket_message::config::MASTER_ID;
 use retrorocket_service::settings::file::Line;
-use retrorocket_service::settings::{Diagnostic, Settings};
+use retrorocket_service::settings::{Diagnostic, Settings, first_releases_place, stays_in_place};
+use retrorocket_store::SIDE_FOLDER;
 
 use super::declared::BrokerSettings;
+use super::later_versions::unmet_demand;
 use super::values::BrokerRole;
 
 /// A 3.2.6 consumer reads replies of up to 8 MiB. A record has to fit one, even with the properties
@@ -35,12 +37,17 @@ fn has_content(folder: &Path) -> bool {
         .is_ok_and(|mut entries| entries.next().is_some())
 }
 
+fn is_own_store(root: &Path) -> bool {
+    root.join(SIDE_FOLDER).is_dir()
+}
+
 impl BrokerSettings {
     /// Applies a file over these values. Returns warnings, or why the broker must not start.
     pub fn resolve(&mut self, lines: &[Line]) -> Result<Vec<Diagnostic>, Diagnostic> {
         let defaults = self.clone();
         let mut warnings = self.apply(lines)?;
         self.resolve_store(lines, &defaults, &mut warnings)?;
+        self.check_later_settings(lines, &mut warnings)?;
         self.resolve_identity(&mut warnings)?;
         self.resolve_replication(lines, &mut warnings)?;
         for clamped in self.clamp() {
@@ -69,6 +76,7 @@ impl BrokerSettings {
         if let Some(line) = log_line {
             self.log_folder = resolve_path(line, &defaults.log_folder, warnings)?;
         }
+        self.keep_first_releases_store(root_line, log_line, warnings);
 
         if let Some(line) = last_line(lines, "fileReservedTime") {
             let read_by_java = line.java_value.as_ref().and_then(|text| text.parse().ok());
@@ -86,6 +94,55 @@ impl BrokerSettings {
             let folder = self.log_folder.display();
             let text = format!("it does not follow storePathRootDir, so the log is in {folder}");
             warnings.push(Diagnostic::new("storePathCommitLog", text));
+        }
+        Ok(())
+    }
+
+    /// The first release took `-Duser.home` only from `JAVA_OPT`, and what it stored must stay in use.
+    fn keep_first_releases_store(
+        &mut self,
+        root_line: Option<&Line>,
+        log_line: Option<&Line>,
+        warnings: &mut Vec<Diagnostic>,
+    ) {
+        let former_root = first_releases_place(&self.root)
+            .filter(|former| root_line.is_none() && is_own_store(former));
+        let has_log_there = |former: &PathBuf| {
+            former_root.is_some()
+                || (is_own_store(&self.root)
+                    && has_content(former)
+                    && !has_content(&self.log_folder))
+        };
+        let former_log = first_releases_place(&self.log_folder)
+            .filter(|former| log_line.is_none() && has_log_there(former));
+        if let Some(former) = former_root {
+            warnings.push(stays_in_place("storePathRootDir", &former, &self.root));
+            self.root = former;
+        }
+        if let Some(former) = former_log {
+            warnings.push(stays_in_place(
+                "storePathCommitLog",
+                &former,
+                &self.log_folder,
+            ));
+            self.log_folder = former;
+        }
+    }
+
+    /// A store that is already ours has done without, so it gets only a warning.
+    fn check_later_settings(
+        &self,
+        lines: &[Line],
+        warnings: &mut Vec<Diagnostic>,
+    ) -> Result<(), Diagnostic> {
+        let in_effect = lines.iter().filter(|line| {
+            last_line(lines, &line.key).is_some_and(|last| last.number == line.number)
+        });
+        for demand in in_effect.filter_map(unmet_demand) {
+            if !is_own_store(&self.root) {
+                return Err(demand);
+            }
+            warnings.push(demand);
         }
         Ok(())
     }

@@ -56,14 +56,19 @@ impl SharedSettings {
         })
     }
 
+    /// Whether a change of this setting is kept here.
+    pub(crate) fn keeps(&self, key: &str) -> bool {
+        let declaration = BrokerSettings::declaration(key);
+        self.live.get().has_failover
+            && declaration.is_some_and(|declared| declared.flags.contains(Flags::SHARED))
+    }
+
     /// Takes note of a master's changes, as far as they hold for the broker name.
     pub(crate) fn record(&self, changes: &[(&str, String)]) -> io::Result<()> {
         let mut values = self.values.lock();
         let before = values.cursor();
         for (key, value) in changes {
-            let is_shared = BrokerSettings::declaration(key)
-                .is_some_and(|declared| declared.flags.contains(Flags::SHARED));
-            if is_shared && self.live.get().has_failover {
+            if self.keeps(key) {
                 values.insert((*key).into(), value.clone());
             }
         }

@@ -9,8 +9,9 @@ use retrorocket_service::resources::{affordable_connections, memory_bytes};
 use retrorocket_service::tasks::Task;
 use tokio_util::task::TaskTracker;
 
-use super::session::{Session, Shared};
+use super::session::{Port, Session, Shared};
 use crate::replication::Replication;
+use crate::vip_port::Claims;
 
 pub(crate) struct RemotingFront {
     server: Server,
@@ -23,7 +24,8 @@ impl RemotingFront {
         core: Arc<Core>,
         replication: Arc<Replication>,
         network: Network,
-        listeners: Vec<Listener>,
+        listener: Listener,
+        vip_port: Option<(Listener, Claims)>,
     ) -> Self {
         let settings = core.settings.get();
         let supervisor = core.store.config().supervisor.clone();
@@ -43,11 +45,14 @@ impl RemotingFront {
         ));
 
         let mut accepting = Vec::new();
-        for listener in listeners {
-            let shared = shared.clone();
-            let accept = server.serve(listener, move |peer| Session::open(&shared, peer));
-            accepting.push(supervisor.spawn("accepting of clients", accept));
+        if let Some((listener, claims)) = vip_port {
+            let serving = serve_vip_port(server.part(), shared.clone(), listener, claims);
+            accepting.push(supervisor.spawn("accepting on the VIP port", serving));
         }
+        let accept = server.serve(listener, move |peer| {
+            Session::open(&shared, peer, Port::Main)
+        });
+        accepting.push(supervisor.spawn("accepting of clients", accept));
         Self {
             server,
             deferred_work,
@@ -68,5 +73,16 @@ impl RemotingFront {
         self.server.close().await;
         self.deferred_work.close();
         self.deferred_work.wait().await;
+    }
+}
+
+async fn serve_vip_port(server: Server, shared: Arc<Shared>, listener: Listener, claims: Claims) {
+    let accept = server.serve(listener, move |peer| {
+        Session::open(&shared, peer, Port::Vip)
+    });
+    // The listener is closed before the branch runs, and so before the claim is dropped.
+    tokio::select! {
+        () = accept => {}
+        _claim = claims.next() => server.hang_up(),
     }
 }

@@ -9,6 +9,7 @@ use retrorocket_core::link::ClientLink;
 use retrorocket_core::produce::Effort;
 use retrorocket_core::role::{Admission, Role, Routing};
 use retrorocket_core::settings::BrokerSettings;
+use retrorocket_message::consumer::Language;
 use retrorocket_remoting::code;
 use retrorocket_remoting::frame::{self, Frame};
 use retrorocket_remoting::net::{Handler, Network, Peer, PutOff, Replies};
@@ -81,7 +82,15 @@ impl RunContext {
     }
 }
 
+/// Where a connection came in.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Port {
+    Main,
+    Vip,
+}
+
 pub(super) struct Session {
+    port: Port,
     shared: Arc<Shared>,
     link: Arc<RemotingLink>,
     access: Access,
@@ -97,7 +106,7 @@ pub(super) struct Session {
 
 impl Session {
     /// Returns none for a peer that is on no allow list.
-    pub(super) fn open(shared: &Arc<Shared>, peer: &Peer) -> Option<Self> {
+    pub(super) fn open(shared: &Arc<Shared>, peer: &Peer, port: Port) -> Option<Self> {
         let core = &shared.core;
         let settings = core.settings.get();
         let access = settings
@@ -116,6 +125,7 @@ impl Session {
             turns: Turns::new(shared.slots.clone()),
             dismissal: None,
             shared: shared.clone(),
+            port,
             link,
             access,
             is_first_request: true,
@@ -209,7 +219,24 @@ impl Session {
         self.access
             .check(needs)
             .map_err(|denied| Refused::new(code::NO_PERMISSION, denied))?;
+        if self.port == Port::Vip && !matches!(needs, Needs::Administer | Needs::Inspect) {
+            self.check_addressee(frame)?;
+        }
         row.ok_or_else(|| routes::unsupported(frame.code))
+    }
+
+    /// The VIP port may be the own port of a broker that is down, and whose clients still call it.
+    fn check_addressee(&self, frame: &Frame<'_>) -> Result<(), Refused> {
+        let own_name = &self.link.broker_name;
+        let knows_vip_ports = frame.language == Language::Java && frame.version > frame::VERSION;
+        let addressee = frame.field("bname").or_else(|| frame.field("n"));
+        if knows_vip_ports && addressee.is_none_or(|name| name.to_str() == *own_name) {
+            return Ok(());
+        }
+        Err(Refused::unavailable(
+            code::SERVICE_NOT_AVAILABLE,
+            format_args!("this is the VIP port of {own_name}, and not the broker that was meant"),
+        ))
     }
 
     /// Whether this run's requests for the master are served here. They are not while they can be

@@ -8,6 +8,7 @@ use retrorocket_message::{LogOffset, QueueOffset};
 
 use super::open::make_plan;
 use super::plan::{ByQueue, Plan, Trust, live_topic};
+use super::stranded::{self, Stranded};
 use crate::checkpoints::Abort;
 use crate::config::Config;
 use crate::health::unusable;
@@ -28,6 +29,7 @@ pub struct Report {
     pub problems: Vec<String>,
     /// The stretches of the log that hold no usable record.
     pub damaged: Vec<Range<LogOffset>>,
+    pub stranded: Option<Stranded>,
     pub(super) has_later_forms: bool,
 }
 
@@ -129,6 +131,9 @@ pub(super) fn inspect(store: &Store, progress: Progress<'_>) -> io::Result<Repor
             None
         }
     };
+    if let Some(plan) = &plan {
+        report.stranded = stranded::find(store, plan)?;
+    }
     // A start would cut what lies past the plan's end, so that is no problem.
     let limit = plan.as_ref().map_or(covered.end, |plan| plan.end);
     if let Some(plan) = &plan

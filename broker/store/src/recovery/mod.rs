@@ -8,7 +8,9 @@ mod open;
 mod plan;
 mod repair;
 mod resume;
+mod stranded;
 mod takeover;
 
 pub use inspect::{Report, check, dump};
 pub use repair::repair;
+pub use stranded::Stranded;

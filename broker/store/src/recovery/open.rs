@@ -5,9 +5,10 @@ use std::io;
 use retrorocket_service::warn_throttled;
 
 use super::plan::{Past, Plan, Trust, ended_early};
-use super::{missing_log, resume, takeover};
+use super::{missing_log, resume, stranded, takeover};
 use crate::checkpoints::Abort;
 use crate::config::Config;
+use crate::health::unusable;
 use crate::lock::{self, Lock};
 use crate::operations::copy::Unfiled;
 use crate::store::Store;
@@ -72,6 +73,11 @@ pub(super) fn make_plan(store: &Store, trust: Trust) -> io::Result<Plan> {
 
 pub(super) fn recover(store: &Store, trust: Trust) -> io::Result<()> {
     let plan = make_plan(store, trust)?;
+    match stranded::find(store, &plan)? {
+        Some(stranded) if stranded.stops_start => return Err(unusable(stranded.to_string())),
+        Some(stranded) => tracing::warn!("{stranded}"),
+        None => {}
+    }
     store.log.resume(
         plan.covered.clone(),
         plan.end,

@@ -30,6 +30,13 @@ pub fn repair(config: Config, progress: Progress<'_>) -> io::Result<Report> {
             "the log holds records that only RocketMQ 4.x or later reads; repair would drop them";
         return Err(unusable(text.into()));
     }
+    if let Some(stranded) = report
+        .stranded
+        .as_ref()
+        .filter(|stranded| stranded.stops_start)
+    {
+        return Err(unusable(stranded.to_string()));
+    }
     let has_problems = report.problem_count > 0;
     if has_problems {
         // Even with no damaged record, the log may have lost its end.

@@ -96,6 +96,7 @@ pub(crate) fn config(root: &Path) -> Config {
         index_enabled: true,
         flush: FlushPolicy::Background,
         is_replica: false,
+        abandons_waiting_messages: false,
         delay_levels: vec![Duration::from_secs(1)],
         disk: Default::default(),
         clock: Default::default(),

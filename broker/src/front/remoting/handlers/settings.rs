@@ -8,8 +8,10 @@ use retrorocket_core::settings::{BrokerSettings, UpdateError, split_shared};
 use retrorocket_remoting::code;
 use retrorocket_remoting::net::Pool;
 use retrorocket_remoting::requests::{GetSettings, SettingsText, UpdateSettings};
+use retrorocket_remoting::typed::Caveat;
 use retrorocket_service::settings::{Flags, Settings};
 use retrorocket_service::tasks::blocking;
+use retrorocket_service::warn_throttled;
 
 use crate::front::remoting::call::Call;
 use crate::front::remoting::deferred::{begin_wait, confirm};
@@ -40,29 +42,37 @@ pub(crate) fn get(call: &Call, _: GetSettings) -> Result<SettingsText, Refused> 
 
 /// Under failover, a follower passes the settings that hold for the whole broker name on to its
 /// master, and gets them back from there.
-pub(crate) async fn update(call: Arc<Call>, request: UpdateSettings) -> Result<(), Refused> {
+pub(crate) async fn update(call: Arc<Call>, request: UpdateSettings) -> Result<Caveat, Refused> {
     call.core.settings.check(&request.body).map_err(refusal)?;
     let (shared, own) = split_shared(&request.body).map_err(refusal)?;
     if shared.is_empty() {
         return apply(&call, &request.body);
     }
     if call.role.owns_tables() {
-        apply(&call, &request.body)?;
-        return confirm(&call, begin_wait(&call, Some(Written::Tables))).await;
+        let caveat = apply(&call, &request.body)?;
+        confirm(&call, begin_wait(&call, Some(Written::Tables))).await?;
+        return Ok(caveat);
     }
-    pass_on(&call, shared).await?;
+    let masters_caveat = pass_on(&call, shared).await?;
     if own.is_empty() {
-        Ok(())
+        Ok(masters_caveat)
     } else {
         apply(&call, own.as_bytes())
     }
 }
 
-fn apply(call: &Call, text: &[u8]) -> Result<(), Refused> {
-    blocking(|| call.core.admin.settings.update(text)).map_err(refusal)
+fn apply(call: &Call, text: &[u8]) -> Result<Caveat, Refused> {
+    let not_in_file = blocking(|| call.core.admin.settings.update(text)).map_err(refusal)?;
+    let caveat =
+        not_in_file.map(|cause| format!("the change will not outlive a restart, since {cause}"));
+    // Java's mqadmin does not show the remark of a success.
+    if let Some(caveat) = &caveat {
+        warn_throttled!("{caveat}");
+    }
+    Ok(Caveat(caveat))
 }
 
-async fn pass_on(call: &Call, text: String) -> Result<(), Refused> {
+async fn pass_on(call: &Call, text: String) -> Result<Caveat, Refused> {
     let master = call.replication.other_master().ok_or_else(|| {
         Refused::system(
             "this setting holds for the whole broker name, which has no master just now",
