@@ -29,6 +29,15 @@ install_system_packages() {
     fi
 }
 
+# Installs the Python package $2 into target/compat/python, unless its module $1 is there.
+pip_install() {
+    if ! "$out/python/bin/python" -c "import $1" 2>/dev/null; then
+        python3 -c 'import ensurepip' 2>/dev/null || install_system_packages python3-venv
+        python3 -m venv "$out/python"
+        "$out/python/bin/pip" install -q --disable-pip-version-check --only-binary :all: "$2"
+    fi
+}
+
 # Installs the conda-forge package $2 into target/compat/$1.
 fetch() {
     echo "fetching $2" >&2
@@ -38,11 +47,7 @@ fetch() {
         return
     fi
     # The conda project's own library does the same from Python.
-    if ! "$out/python/bin/python" -c 'import rattler' 2>/dev/null; then
-        python3 -c 'import ensurepip' 2>/dev/null || install_system_packages python3-venv
-        python3 -m venv "$out/python"
-        "$out/python/bin/pip" install -q --disable-pip-version-check --only-binary :all: 'py-rattler==0.30.*'
-    fi
+    pip_install rattler 'py-rattler==0.30.*'
     "$out/python/bin/python" -c '
 import asyncio, sys, rattler
 solving = rattler.solve(["conda-forge"], [sys.argv[2]], virtual_packages=rattler.VirtualPackage.detect())

@@ -138,6 +138,17 @@ var scenarios = map[app]func(app){
 			panic("it came early")
 		}
 	},
+	"trace": func(a app) {
+		tracing := &primitive.TraceConfig{Access: primitive.Local, NamesrvAddrs: os.Args[1:]}
+		must(a.producer(producer.WithTrace(tracing)).SendSync(ctx, a.message("traced")))
+		puller := must(rocketmq.NewPullConsumer(a.consumerOptions("puller")...))
+		traces := &primitive.MessageQueue{Topic: "RMQ_SYS_TRACE_TOPIC", BrokerName: "broker-a"}
+		check(puller.Subscribe(traces.Topic, consumer.MessageSelector{Type: consumer.TAG, Expression: "*"}))
+		check(puller.Start())
+		for len(must(puller.PullFrom(ctx, traces, 0, 1)).GetMessageExts()) == 0 {
+			time.Sleep(50 * time.Millisecond)
+		}
+	},
 	"transactions": func(a app) {
 		sender := must(rocketmq.NewTransactionProducer(decider{}, a.producerOptions()...))
 		check(sender.Start())

@@ -68,5 +68,32 @@
         </dependency>
       </dependencies>
     </profile>
+    <profile>
+      <id>client-3.0.10</id>
+      <dependencies>
+        <dependency>
+          <groupId>com.alibaba.rocketmq</groupId><artifactId>rocketmq-client</artifactId><version>3.0.10</version>
+        </dependency>
+      </dependencies>
+    </profile>
+    <profile>
+      <id>ons-1.8</id>
+      <dependencies>
+        <dependency>
+          <groupId>com.aliyun.openservices</groupId><artifactId>ons-client</artifactId><version>1.8.8.8.Final</version>
+        </dependency>
+      </dependencies>
+    </profile>
+    <profile>
+      <id>apache-4.9.7</id>
+      <dependencies>
+        <dependency>
+          <groupId>org.apache.rocketmq</groupId><artifactId>rocketmq-broker</artifactId><version>4.9.7</version>
+        </dependency>
+        <dependency>
+          <groupId>org.apache.rocketmq</groupId><artifactId>rocketmq-namesrv</artifactId><version>4.9.7</version>
+        </dependency>
+      </dependencies>
+    </profile>
   </profiles>
 </project>

@@ -43,6 +43,7 @@ pub mod request {
     pub const DELETE_SUBSCRIPTIONGROUP: i32 = 207;
     pub const GET_CONSUME_STATS: i32 = 208;
     pub const DELETE_TOPIC_IN_BROKER: i32 = 215;
+    pub const INVOKE_BROKER_TO_RESET_OFFSET: i32 = 222;
     pub const INVOKE_BROKER_TO_GET_CONSUMER_STATUS: i32 = 223;
     pub const QUERY_TOPIC_CONSUME_BY_WHO: i32 = 300;
     pub const REGISTER_MESSAGE_FILTER_CLASS: i32 = 302;
@@ -54,6 +55,12 @@ pub mod request {
     pub const CLONE_GROUP_OFFSET: i32 = 314;
     pub const CLEAN_UNUSED_TOPIC: i32 = 316;
     pub const SEND_BATCH_MESSAGE: i32 = 320;
+    pub const UPDATE_AND_CREATE_TOPIC_LIST: i32 = 18;
+    pub const UPDATE_AND_CREATE_SUBSCRIPTIONGROUP_LIST: i32 = 225;
+    pub const GET_ALL_PRODUCER_INFO: i32 = 328;
+    pub const QUERY_TOPICS_BY_CONSUMER: i32 = 343;
+    pub const GET_TOPIC_CONFIG: i32 = 351;
+    pub const GET_SUBSCRIPTIONGROUP_CONFIG: i32 = 352;
     pub const POP_MESSAGE: i32 = 200_050;
 
     // From a broker to a client.

@@ -27,8 +27,10 @@ pub enum Kind {
     Ours,
     /// The original, RocketMQ 3.2.6.
     Java,
-    /// Apache RocketMQ 5.5.0, which only the benchmark runs as a server.
+    /// Apache RocketMQ 5.5.0.
     Apache,
+    /// Apache RocketMQ 4.9.7.
+    Apache4,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -169,6 +171,7 @@ impl Site {
             Kind::Ours => self.retrorocket(&[role.subcommand()]),
             Kind::Java => self.java_server("original", &format!("com.alibaba.{class}")),
             Kind::Apache => self.java_server("apache-5.5.0", &format!("org.apache.{class}")),
+            Kind::Apache4 => self.java_server("apache-4.9.7", &format!("org.apache.{class}")),
         };
         command.arg("-c").arg(file);
         Process::spawn(&format!("{kind:?} {role:?}"), &mut command)

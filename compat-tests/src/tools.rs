@@ -26,7 +26,9 @@ impl Site {
                 "original",
                 &["com.alibaba.rocketmq.tools.command.MQAdminStartup"],
             ),
-            Kind::Apache => panic!("later releases of mqadmin run through Tools.java"),
+            Kind::Apache | Kind::Apache4 => {
+                panic!("later releases of mqadmin run through Tools.java")
+            }
         };
         command.args(line.split(' ')).args(["-n", name_servers]);
         command

@@ -16,6 +16,8 @@ mod durability;
 mod failover;
 mod filters;
 mod groups;
+mod habits;
+mod later_tools;
 mod launchers;
 mod limits;
 mod memory;

@@ -119,6 +119,13 @@ fn later_mqadmins_run_their_everyday_commands() {
         check("topicStatus -t T", "broker-a");
         check(&format!("brokerStatus -b {address}"), "commitLogMaxOffset");
         check(&format!("getBrokerConfig -b {address}"), "flushDiskType");
+        check("getNamesrvConfig", "kvConfigPath");
+        check(&format!("producer -b {address}"), "member");
+        check(
+            &format!("queryCq -b {address} -t T -q 0 -i {first_offset}"),
+            "physicOffset",
+        );
+        check(&format!("deleteExpiredCommitLog -b {address}"), "success");
         check("sendMessage -t T -p hello", "SEND_OK");
         check("consumeMessage -t T", "hello");
         check("consumerProgress -g g", "Diff Total: 2");
@@ -138,7 +145,10 @@ fn later_mqadmins_run_their_everyday_commands() {
 /// Each scenario uses a topic of its own name. `scenarios` has blanks between the names.
 fn run_scenarios(site: &Site, mut program: Command, scenarios: &str) {
     let scenarios: BTreeSet<&str> = scenarios.split(' ').collect();
-    let (name_server, broker) = site.single(Kind::Ours, "messageDelayLevel=1s 1s 1s 1s");
+    let (name_server, broker) = site.single(
+        Kind::Ours,
+        "messageDelayLevel=1s 1s 1s 1s\ntraceTopicEnable=true",
+    );
     for topic in &scenarios {
         broker.wire().create_topic(topic, 2);
         name_server.await_route(topic, &["broker-a:0"]);
@@ -166,6 +176,6 @@ fn spring_boot_starter_2_3_6() {
 fn go_client_2_1_2() {
     let site = Site::default();
     let program = site.command(repository().join("target/compat/go-scenarios"));
-    let scenarios = "sendModes batch pull orderly broadcast retry delay transactions";
+    let scenarios = "sendModes batch pull orderly broadcast retry delay trace transactions";
     run_scenarios(&site, program, scenarios);
 }

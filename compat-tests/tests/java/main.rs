@@ -13,6 +13,7 @@ mod later_clients;
 mod leniency;
 mod monitoring;
 mod mqadmin;
+mod other_clients;
 mod packages;
 mod promises;
 mod rust_client;

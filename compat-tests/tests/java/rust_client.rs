@@ -1,4 +1,4 @@
-//! The Rust client on the original servers, and beside the Java client.
+//! The Rust client on the original's and Apache's servers, and beside the Java client.
 
 #[path = "../../../client/tests/client/scenarios.rs"]
 mod scenarios;
@@ -11,15 +11,29 @@ use retrorocket_compat_tests::{Driver, Kind, Site, assert_contains, wait_until};
 use tokio::sync::oneshot;
 use tokio::task::JoinHandle;
 
-#[tokio::test(flavor = "multi_thread")]
-async fn scenarios_on_the_original() {
+async fn run_scenarios_on(servers: Kind) {
     let site = Site::default();
-    let (name_server, _broker) = site.single(Kind::Java, scenarios::SETTINGS);
+    let (name_server, _broker) = site.single(servers, scenarios::SETTINGS);
     let client = Client::connect(&name_server.address).await.unwrap();
     macro_rules! run {
         ($($name:ident)*) => { tokio::join!($(scenarios::$name(&client)),*) };
     }
     scenarios::for_each!(run);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn scenarios_on_the_original() {
+    run_scenarios_on(Kind::Java).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn scenarios_on_apache_4_9() {
+    run_scenarios_on(Kind::Apache4).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn scenarios_on_apache_5_5() {
+    run_scenarios_on(Kind::Apache).await;
 }
 
 /// The prefix of the bodies that Java sends to a queue chosen by key.

@@ -5,7 +5,10 @@
 use std::collections::BTreeSet;
 use std::fs;
 
-use retrorocket_compat_tests::{Broker, Kind, Site, Wire, assert_contains, request, wait_until};
+use retrorocket_compat_tests::{
+    Broker, Kind, Output, PATIENT_CLIENTS, Site, Wire, assert_contains, exit_status, request,
+    wait_until,
+};
 use retrorocket_remoting::bodies::GroupTable;
 use serde_json::{Value, json};
 
@@ -154,4 +157,32 @@ fn java_ours_java_ours_java_on_one_store() {
         add_data(&broker, stage, &mut sent);
         end_stage(&site, &mut broker, kind, ending);
     }
+}
+
+#[test]
+fn a_5_x_store_with_waiting_messages_is_taken_over_only_on_request() {
+    let site = Site::default();
+    let sizes = "mappedFileSizeCommitLog=8388608\nmappedFileSizeConsumeQueue=60000";
+    let (name_server, mut broker) = site.single(Kind::Apache, sizes);
+    let arguments = [PATIENT_CLIENTS, "Waiting", &name_server.address];
+    Output::of(&mut site.java("apache-5.5.0", &arguments)).ok();
+    // The broker notes a decision only some seconds later.
+    let mut wire = broker.wire();
+    wait_until("the note of the commit", || {
+        wire.max_offset("RMQ_SYS_TRANS_OP_HALF_TOPIC") == 1
+    });
+    broker.process.stop();
+
+    let check = site.run_store_tool(&broker, "check");
+    check.assert_failed(exit_status::FAILURE, "Waiting timers: 1, such as");
+    assert_contains(&check.stderr, "Open transactions: 1, such as");
+    let start = Output::of(site.retrorocket(&["broker", "-c"]).arg(&broker.file));
+    start.assert_failed(exit_status::CANNOT_LOAD, "abandonWaitingMessages");
+
+    broker.add_settings("abandonWaitingMessages=true");
+    broker.restart(&site, Kind::Ours);
+    broker.process.stop();
+    broker.add_settings("abandonWaitingMessages=false");
+    broker.restart(&site, Kind::Ours);
+    broker.process.wait_for_log("Waiting timers: 1");
 }

@@ -22,7 +22,7 @@ impl Column {
         match kind {
             Kind::Ours => Self::Ours,
             Kind::Java => Self::Java,
-            Kind::Apache => Self::Apache,
+            Kind::Apache | Kind::Apache4 => Self::Apache,
         }
     }
 

@@ -1,0 +1,56 @@
+"""An application on Apache's Python client, which wraps the C++ one: application.py NAME_SERVER.
+
+It sends to the topic T and consumes it, refuses the body "poison" once, and runs until its input ends.
+"""
+
+import ctypes
+import os
+import sys
+
+from rocketmq.client import ConsumeStatus, Message, Producer, PushConsumer
+from rocketmq.exceptions import ffi_check
+from rocketmq.ffi import _CSendResult, dll
+
+
+def message(body):
+    made = Message("T")
+    made.set_tags("A")
+    made.set_body(body)
+    return made
+
+
+def send_batch(producer, bodies):
+    """The package declares the C++ client's batches, but has no method for them."""
+    batch = dll.CreateBatchMessage()
+    for body in bodies:
+        ffi_check(dll.AddMessage(batch, message(body)))
+    ffi_check(dll.SendBatchMessage(producer._handle, batch, ctypes.pointer(_CSendResult())))
+
+
+def consume(received):
+    body = received.body.decode()
+    os.write(sys.stdout.fileno(), f"GOT {body} {received.reconsume_times}\n".encode())
+    if body == "poison" and received.reconsume_times == 0:
+        return ConsumeStatus.RECONSUME_LATER
+    return ConsumeStatus.CONSUME_SUCCESS
+
+
+def main():
+    consumer = PushConsumer("readers")
+    consumer.set_namesrv_addr(sys.argv[1])
+    consumer.set_instance_name("consumer")
+    consumer.set_thread_count(2)
+    consumer.subscribe("T", consume, "A")
+    consumer.start()
+
+    producer = Producer("writers", timeout=30_000)
+    producer.set_namesrv_addr(sys.argv[1])
+    producer.start()
+    producer.send_sync(message("sync"))
+    producer.send_oneway(message("oneway"))
+    producer.send_sync(message("poison"))
+    send_batch(producer, ["batch-1", "batch-2"])
+    sys.stdin.read()
+
+
+main()
