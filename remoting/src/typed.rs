@@ -166,7 +166,13 @@ pub struct NumericBool(pub bool);
 /// An optional number that counts as absent if it cannot be read, as in 3.2.6. Clients in scripting
 /// languages write `None` or `undefined` for one.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct LooseNumber(pub Option<i32>);
+pub struct LooseNumber<T>(pub Option<T>);
+
+impl<T> From<T> for LooseNumber<T> {
+    fn from(number: T) -> Self {
+        Self(Some(number))
+    }
+}
 
 // Each row says how a type is parsed, and which method of `FieldWriter` writes which bytes.
 fields! {
@@ -201,10 +207,10 @@ impl<'a, T: Field<'a>> Field<'a> for Option<T> {
     }
 }
 
-impl<'a> Field<'a> for LooseNumber {
+impl<'a, T: Field<'a>> Field<'a> for LooseNumber<T> {
     #[inline]
     fn parse(text: Text<'a>) -> Option<Self> {
-        Some(Self(i32::parse(text)))
+        Some(Self(T::parse(text)))
     }
 
     #[inline]

@@ -56,8 +56,8 @@ pub(crate) fn pull_request(
         queue_offset: offset,
         max_messages: 32,
         sys_flag: (flags | PullFlags::HAS_SUBSCRIPTION).bits(),
-        commit_offset: offset,
-        hold_millis: 1000,
+        commit_offset: offset.into(),
+        hold_millis: 1000.into(),
         expression: Some("*".into()),
         ..PullMessage::default()
     }

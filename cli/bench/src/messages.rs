@@ -10,7 +10,6 @@ use retrorocket_message::names::{TEMPLATE_TOPIC, TOOLS_GROUP};
 use retrorocket_message::record::Record;
 use retrorocket_message::{UnixMillis, properties};
 use retrorocket_remoting::requests::{PullFlags, PullMessage, SendMessage};
-use retrorocket_remoting::typed::LooseNumber;
 
 use crate::connection::write_request;
 use crate::queues::Queue;
@@ -47,11 +46,11 @@ impl SendWriter {
             producer_group: Some(Text::plain(b"bench")),
             topic: (&queue.topic).into(),
             template_topic: Some(Text::plain(TEMPLATE_TOPIC.as_bytes())),
-            template_queues: LooseNumber(Some(4)),
+            template_queues: 4.into(),
             queue_id: queue.id,
             born_time: self.born_time,
             properties: Some(Text::plain(&self.properties)),
-            reconsume_times: LooseNumber(Some(0)),
+            reconsume_times: 0.into(),
             unit_mode: Some(false),
             body: &self.body,
             ..SendMessage::default()
@@ -84,7 +83,9 @@ pub(crate) fn pull_request(queue: &Queue, queue_offset: i64, hold_millis: i64) -
         queue_offset,
         max_messages: 32,
         sys_flag: sys_flag.bits(),
-        hold_millis,
+        hold_millis: hold_millis.into(),
+        commit_offset: 0.into(),
+        subscription_version: 0.into(),
         expression: Some("*".into()),
         ..PullMessage::default()
     }

@@ -7,7 +7,6 @@ use retrorocket_message::flags::Permission;
 use retrorocket_message::names::TEMPLATE_TOPIC;
 use retrorocket_remoting::net::Peer;
 use retrorocket_remoting::requests::{GetMaxOffset, PutTopic};
-use retrorocket_remoting::typed::LooseNumber;
 
 use crate::connection::TIMEOUT;
 use crate::options::Options;
@@ -46,7 +45,7 @@ pub(crate) async fn create_topics(broker: &Peer, options: &Options) -> Result<()
             write_queues: options.queues as i32,
             perm: Permission::READ_WRITE.bits(),
             filter_type: "SINGLE_TAG".into(),
-            sys_flag: LooseNumber(Some(0)),
+            sys_flag: 0.into(),
             order: Some(false),
             attributes: None,
         };

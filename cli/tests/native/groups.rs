@@ -1,6 +1,6 @@
 //! Membership and offsets, and how both get through a restart.
 
-use retrorocket_compat_tests::{Kind, Site, Wire, pull_flag, request, response};
+use retrorocket_compat_tests::{Kind, Site, Wire, pull_flag, request, response, wait_until};
 use retrorocket_remoting::bodies::CorrectionOffsets;
 use serde_json::{Value, json};
 
@@ -61,12 +61,14 @@ fn d14_an_id_is_listed_once_and_leaving_is_announced() {
     broker.process.wait_for_log("both use the client id a");
     broker.process.wait_for_log("subscribe differently");
 
-    // The first member is told of the three joins, and then of the closed connection.
+    // Several joins may make one notice, so the notices so far are not counted.
+    first.members("readers");
+    first.take_unclaimed();
     drop(other);
-    for _ in 0..4 {
+    wait_until("a notice of the shorter list", || {
         first.request_with(request::NOTIFY_CONSUMER_IDS_CHANGED);
-    }
-    assert_eq!(first.members("readers"), ["a"]);
+        first.members("readers") == ["a"]
+    });
 }
 
 #[test]

@@ -194,6 +194,12 @@ fn a_slave_answers_for_a_frozen_master_once_the_name_server_has_dropped_that() {
     assert_eq!(answer.number("suggestWhichBrokerId"), 1);
 }
 
+/// Waits until a send through this follower succeeds.
+#[track_caller]
+fn await_relay(wire: &mut Wire) {
+    wait_until("the relay", || wire.send("Probe", "", "x").is_ok());
+}
+
 #[test]
 fn a_killed_master_comes_back_and_relays() {
     let site = Site::default();
@@ -205,7 +211,7 @@ fn a_killed_master_comes_back_and_relays() {
     replicas.await_in_sync(3);
 
     let mut wire = replicas.brokers[old].wire();
-    wire.await_send_ok();
+    await_relay(&mut wire);
     wire.send("T", "", "relayed").ok();
     assert_eq!(member.await_message("T", 1).bodies(), ["relayed"]);
     assert_eq!(wire.members("readers"), ["a"]);
@@ -218,11 +224,11 @@ fn a_relayed_request_is_failed_when_the_master_goes_and_its_connection_stays() {
     let site = Site::default();
     let (replicas, old) = replicas_with_message(&site, "");
     let mut wire = replicas.brokers[(old + 1) % 3].wire();
-    wire.await_send_ok();
+    await_relay(&mut wire);
     replicas.brokers[old].process.signal(Signal::STOP);
     wire.send("T", "", "unknown")
         .assert_refused(SYSTEM_ERROR, "may or may not");
-    wire.await_send_ok();
+    await_relay(&mut wire);
 }
 
 #[test]
@@ -230,13 +236,13 @@ fn a_relayed_query_for_an_offset_is_never_failed() {
     let site = Site::default();
     let (replicas, old) = replicas_with_message(&site, "");
     let mut wire = replicas.brokers[(old + 1) % 3].wire();
-    wire.await_send_ok();
+    await_relay(&mut wire);
     replicas.brokers[old].process.signal(Signal::STOP);
     let query = json!({"consumerGroup": "readers", "topic": "T", "queueId": 0});
     wire.start_call(request::QUERY_CONSUMER_OFFSET, query, b"");
     wire.send("T", "", "unknown").assert_code(SYSTEM_ERROR);
 
-    wire.await_send_ok();
+    await_relay(&mut wire);
     assert_eq!(wire.take_unclaimed(), []);
 }
 
@@ -246,7 +252,7 @@ fn a_send_that_has_sat_out_a_freeze_is_not_relayed() {
     let (replicas, master) = replicas_with_message(&site, "");
     let follower = &replicas.brokers[(master + 1) % 3];
     let mut wire = follower.wire();
-    wire.await_send_ok();
+    await_relay(&mut wire);
 
     follower.process.signal(Signal::STOP);
     let fields = Wire::send_fields("T", "", Value::Null);
@@ -257,7 +263,7 @@ fn a_send_that_has_sat_out_a_freeze_is_not_relayed() {
     follower.process.signal(Signal::CONT);
 
     wire.answer_to(stale).assert_code(SERVICE_NOT_AVAILABLE);
-    wire.await_send_ok();
+    await_relay(&mut wire);
     let mut masters = replicas.brokers[master].wire();
     assert_eq!(masters.read_all("T"), ["first", "later"]);
 }

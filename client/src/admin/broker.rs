@@ -14,7 +14,6 @@ use retrorocket_remoting::requests::{
     CleanExpiredQueues, DeleteGroup, DeleteTopic, GetFindings, GetGroups, GetRuntimeInfo,
     GetSettings, GetStats, GetTopics, HandOver, PutGroup, PutTopic, TakeOver, UpdateSettings,
 };
-use retrorocket_remoting::typed::LooseNumber;
 use retrorocket_remoting::typed::{JsonBody, Request};
 
 use super::types::{Group, Topic, Window};
@@ -107,7 +106,7 @@ impl BrokerAdmin {
             write_queues: topic.write_queues,
             perm: topic.perm,
             filter_type: filter_type.name().into(),
-            sys_flag: LooseNumber(Some(topic.unit_flags)),
+            sys_flag: topic.unit_flags.into(),
             order: Some(topic.order),
             attributes: None,
         };

@@ -9,7 +9,6 @@ use retrorocket_message::properties;
 use retrorocket_remoting::requests::{
     ConsumeDirectly, DecideTransaction, FindByKey, ListOpenTransactions, SendMessage, ViewMessage,
 };
-use retrorocket_remoting::typed::LooseNumber;
 use retrorocket_remoting::{bodies, code};
 
 use super::broker::BrokerAdmin;
@@ -105,12 +104,12 @@ impl BrokerAdmin {
             producer_group: Some(Text::plain(group.as_bytes())),
             topic: names::retry_topic(group).into(),
             template_topic: Some(Text::plain(TEMPLATE_TOPIC.as_bytes())),
-            template_queues: LooseNumber(Some(1)),
+            template_queues: 1.into(),
             sys_flag: (record.sys_flag() & RecordFlags::COMPRESSED).bits(),
             born_time: record.born_time().get(),
             flag: record.flag(),
             properties: Some(Text::plain(&new_properties)),
-            reconsume_times: LooseNumber(Some(0)),
+            reconsume_times: 0.into(),
             unit_mode: Some(false),
             body: record.body,
             ..SendMessage::default()

@@ -6,7 +6,6 @@ use retrorocket_message::flags::{RecordFlags, TransactionState};
 use retrorocket_message::names::TEMPLATE_TOPIC;
 use retrorocket_message::{UnixMillis, compression, properties};
 use retrorocket_remoting::requests::SendMessage;
-use retrorocket_remoting::typed::LooseNumber;
 
 use crate::error::Error;
 use crate::message::{Message, Placement};
@@ -96,13 +95,13 @@ impl Outgoing {
             producer_group: Some(Text::plain(group.as_bytes())),
             topic: (&self.topic).into(),
             template_topic: Some(Text::plain(TEMPLATE_TOPIC.as_bytes())),
-            template_queues: LooseNumber(Some(TEMPLATE_QUEUES)),
+            template_queues: TEMPLATE_QUEUES.into(),
             queue_id,
             sys_flag: self.sys_flag.bits(),
             born_time: UnixMillis::now().get(),
             flag: self.flag,
             properties: Some(Text::plain(&self.properties)),
-            reconsume_times: LooseNumber(Some(0)),
+            reconsume_times: 0.into(),
             unit_mode: Some(false),
             body: &self.body,
             ..SendMessage::default()

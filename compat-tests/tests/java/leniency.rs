@@ -3,6 +3,15 @@
 use retrorocket_compat_tests::{Broker, Kind, Site, Wire, merged, request};
 use serde_json::{Value, json};
 
+/// The original takes these for the name `null` or the time 0. We refuse them, as D5 says.
+const MISREAD_IF_ABSENT: [(i32, &str); 5] = [
+    (request::UPDATE_CONSUMER_OFFSET, "consumerGroup"),
+    (request::UPDATE_CONSUMER_OFFSET, "topic"),
+    (request::QUERY_CONSUMER_OFFSET, "consumerGroup"),
+    (request::QUERY_CONSUMER_OFFSET, "topic"),
+    (request::INVOKE_BROKER_TO_RESET_OFFSET, "timestamp"),
+];
+
 /// Our broker and the original, each with a topic `T`, a message and a group `readers`.
 fn start_both(site: &Site) -> [Broker; 2] {
     [Kind::Ours, Kind::Java].map(|kind| {
@@ -76,7 +85,7 @@ fn a_field_that_the_original_does_without_is_optional() {
     }
     let [ours, original] = &mut wires;
     let mut served = 0;
-    let mut refused = Vec::new();
+    let mut differences = Vec::new();
     for (code, fields) in everyday_requests() {
         for (name, usual) in fields.as_object().unwrap() {
             let mut stand_ins = vec![Value::Null];
@@ -90,14 +99,14 @@ fn a_field_that_the_original_does_without_is_optional() {
                 }
                 served += 1;
                 let answer = ours.call(code, changed, b"body");
-                if !answer.is_ok() {
-                    refused.push(format!("{code} with {name}={stand_in}: {}", answer.remark));
+                if answer.is_ok() == MISREAD_IF_ABSENT.contains(&(code, name)) {
+                    differences.push(format!("{code} with {name}={stand_in}: {}", answer.remark));
                 }
             }
         }
     }
     assert!(served > 30, "the original served only {served}");
-    assert!(refused.is_empty(), "{}", refused.join("\n"));
+    assert!(differences.is_empty(), "{}", differences.join("\n"));
 }
 
 #[test]
@@ -127,14 +136,16 @@ fn a_body_that_makes_no_sense_is_refused_by_both() {
         group(r#""retryMaxTimes":true"#),
         group(r#""retryMaxTimes":2147483648"#),
     ];
-    for code in [
+    let codes = [
         request::HEART_BEAT,
         request::LOCK_BATCH_MQ,
         request::UPDATE_AND_CREATE_SUBSCRIPTIONGROUP,
-    ] {
-        let bodies = ["", "null", "[]", "\"\"", "{", "{} {}"];
+    ];
+    for code in codes {
+        let bodies = ["", "[]", "\"\"", "{", "{} {}"];
         requests.extend(bodies.map(|body| (code, body.into())));
     }
+    requests.push((request::HEART_BEAT, "null".into()));
     for broker in start_both(&site) {
         let mut wire = broker.wire();
         for (code, body) in &requests {

@@ -17,7 +17,7 @@ messages! {
         write_queues: i32 = "writeQueueNums",
         perm: i32 = "perm",
         filter_type: String = "topicFilterType",
-        sys_flag: LooseNumber = "topicSysFlag",
+        sys_flag: LooseNumber<i32> = "topicSysFlag",
         order: Option<bool> = "order",
         /// Changes, as in `+message.type=FIFO,-reserve.time`.
         attributes: Option<String> = "attributes",

@@ -100,19 +100,21 @@ impl PullHandler {
 #[inline]
 fn to_request<'a>(pull: &'a PullMessage<'_>, opaque: i32) -> PullRequest<'a> {
     let flags = PullFlags::from_bits_retain(pull.sys_flag);
+    let subscription_version = pull.subscription_version.0.unwrap_or(0);
+    let commit = pull.commit_offset.0.and_then(QueueOffset::from_wire);
     let wanted = if flags.contains(PullFlags::CLASS_FILTER) {
         Wanted::Class
     } else if flags.contains(PullFlags::HAS_SUBSCRIPTION) {
         Wanted::Expression(pull.expression.as_deref().unwrap_or_default())
     } else {
-        Wanted::Subscription(pull.subscription_version)
+        Wanted::Subscription(subscription_version)
     };
-    let hold = Duration::from_millis(pull.hold_millis.max(0) as u64);
+    let hold = Duration::from_millis(pull.hold_millis.0.unwrap_or(0).max(0) as u64);
     // Java's pull consumer sends no version, and neither does our Rust client. That one states
     // Java's release, but counts requests for each connection, so no other broker may answer them.
-    let stamp = (pull.subscription_version > 0).then_some(PullStamp {
+    let stamp = (subscription_version > 0).then_some(PullStamp {
         request_id: opaque,
-        subscription_version: pull.subscription_version,
+        subscription_version,
     });
     PullRequest {
         stamp,
@@ -128,8 +130,7 @@ fn to_request<'a>(pull: &'a PullMessage<'_>, opaque: i32) -> PullRequest<'a> {
         wanted,
         expression_type: pull.expression_type.as_deref(),
         hold: flags.contains(PullFlags::MAY_HOLD).then_some(hold),
-        commit: QueueOffset::from_wire(pull.commit_offset)
-            .filter(|_| flags.contains(PullFlags::COMMIT_OFFSET)),
+        commit: commit.filter(|_| flags.contains(PullFlags::COMMIT_OFFSET)),
     }
 }
 
