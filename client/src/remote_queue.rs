@@ -162,7 +162,10 @@ impl RemoteQueue {
             queue_offset: offset as i64,
             max_messages: MAX_MESSAGES_PER_PULL,
             sys_flag: sys_flag.bits(),
-            hold_millis: hold.as_millis() as i64,
+            hold_millis: (hold.as_millis() as i64).into(),
+            // Apache's brokers need these two even where they do not use them.
+            commit_offset: 0.into(),
+            subscription_version: 0.into(),
             expression: Some(expression.into()),
             ..PullMessage::default()
         }
@@ -181,6 +184,7 @@ impl RemoteQueue {
             group: self.group.to_string(),
             log_offset: message.record().log_offset().to_wire(),
             delay_level,
+            origin_topic: Some(message.topic().into()),
             unit_mode: Some(false),
             max_reconsume_times: None,
         };

@@ -56,6 +56,9 @@
           <groupId>org.apache.rocketmq</groupId><artifactId>rocketmq-broker</artifactId><version>5.5.0</version>
         </dependency>
         <dependency>
+          <groupId>org.apache.rocketmq</groupId><artifactId>rocketmq-namesrv</artifactId><version>5.5.0</version>
+        </dependency>
+        <dependency>
           <groupId>org.apache.rocketmq</groupId><artifactId>rocketmq-tools</artifactId><version>5.5.0</version>
         </dependency>
       </dependencies>

@@ -11,6 +11,8 @@ from rocketmq.client import ConsumeStatus, Message, Producer, PushConsumer
 from rocketmq.exceptions import ffi_check
 from rocketmq.ffi import _CSendResult, dll
 
+refused = []
+
 
 def message(body):
     made = Message("T")
@@ -30,7 +32,8 @@ def send_batch(producer, bodies):
 def consume(received):
     body = received.body.decode()
     os.write(sys.stdout.fileno(), f"GOT {body} {received.reconsume_times}\n".encode())
-    if body == "poison" and received.reconsume_times == 0:
+    if body == "poison" and not refused:
+        refused.append(body)
         return ConsumeStatus.RECONSUME_LATER
     return ConsumeStatus.CONSUME_SUCCESS
 
@@ -48,8 +51,9 @@ def main():
     producer.start()
     producer.send_sync(message("sync"))
     producer.send_oneway(message("oneway"))
-    producer.send_sync(message("poison"))
     send_batch(producer, ["batch-1", "batch-2"])
+    # This comes last, since the client also sends back the rest of a pull after a refused message.
+    producer.send_sync(message("poison"))
     sys.stdin.read()
 
 

@@ -7,10 +7,9 @@ use std::sync::Arc;
 use futures_util::future::join_all;
 use retrorocket_remoting::code;
 use retrorocket_remoting::requests::{
-    DeleteKv, DeleteKvByValue, DeleteRoute, FindKvByValue, GetClusterInfo, GetKv, GetRoute,
-    ListClusterAndBrokerNames, ListClusterTopics, ListKv, ListSystemTopics, ListTopics,
-    ListUnitSubscribedPlainTopics, ListUnitSubscribedTopics, ListUnitTopics, PutKv,
-    WipeWritePermission,
+    DeleteKv, DeleteRoute, GetClusterInfo, GetKv, GetRoute, ListClusterAndBrokerNames,
+    ListClusterTopics, ListKv, ListSystemTopics, ListTopics, ListUnitSubscribedPlainTopics,
+    ListUnitSubscribedTopics, ListUnitTopics, PutKv, WipeWritePermission,
 };
 use retrorocket_remoting::typed::Request;
 
@@ -184,14 +183,10 @@ impl Admin {
 
     /// The keys that have this value.
     pub async fn kv_keys_with(&self, namespace: &str, value: &str) -> Result<Vec<String>, Error> {
-        let request = FindKvByValue {
-            namespace: namespace.into(),
-            value: value.into(),
-        };
-        let found = none_on_code(self.call_any(request).await, code::QUERY_NOT_FOUND)?;
-        let joined_keys = found.unwrap_or_default().value;
-        let keys = joined_keys.split(';').filter(|key| !key.is_empty());
-        Ok(keys.map(String::from).collect())
+        // Apache's name servers lack 3.2.6's requests by value, and 5.x gives one another meaning.
+        let mut table = self.kv_namespace(namespace).await?;
+        table.retain(|_, found| found == value);
+        Ok(table.into_keys().collect())
     }
 
     /// Sets a value.
@@ -217,11 +212,9 @@ impl Admin {
 
     /// Removes every key that has this value.
     pub async fn delete_kv_with(&self, namespace: &str, value: &str) -> Result<(), Error> {
-        let request = DeleteKvByValue {
-            namespace: namespace.into(),
-            value: value.into(),
-        };
-        self.call_all(request).await?;
+        for key in self.kv_keys_with(namespace, value).await? {
+            self.delete_kv(namespace, &key).await?;
+        }
         Ok(())
     }
 }

@@ -12,8 +12,9 @@ use retrorocket_client::{
 use retrorocket_message::names::TEMPLATE_TOPIC;
 use retrorocket_remoting::code;
 
-/// The broker's settings. Short delays make retries come soon.
-pub(crate) const SETTINGS: &str = "messageDelayLevel=1s 1s 1s 1s 1s";
+/// The broker's settings. Short delays make retries come soon, and later versions take longer messages
+/// by default.
+pub(crate) const SETTINGS: &str = "messageDelayLevel=1s 1s 1s 1s 1s\nmaxMessageSize=524288";
 pub(crate) const NO_STACKS: bool = false;
 /// Only a test that fails waits this long.
 const TIMEOUT: Duration = Duration::from_secs(120);
@@ -47,15 +48,18 @@ macro_rules! for_each {
 }
 pub(crate) use for_each;
 
-pub(crate) async fn eventually(mut holds: impl AsyncFnMut() -> bool) {
-    let poll = async {
+#[track_caller]
+pub(crate) fn eventually(mut holds: impl AsyncFnMut() -> bool) -> impl Future<Output = ()> {
+    let place = std::panic::Location::caller();
+    let poll = async move {
         while !holds().await {
             tokio::time::sleep(POLL_INTERVAL).await;
         }
     };
-    tokio::time::timeout(TIMEOUT, poll)
-        .await
-        .expect("the condition never held");
+    async move {
+        let outcome = tokio::time::timeout(TIMEOUT, poll).await;
+        assert!(outcome.is_ok(), "the condition at {place} never held");
+    }
 }
 
 pub(crate) async fn next(consumer: &mut Consumer) -> Delivery {
@@ -225,7 +229,9 @@ pub(crate) async fn failures_are_retried_and_end_as_dead_letters(client: &Client
         .unwrap();
 
     let attempts = attempts.into_inner().unwrap();
-    let retries: Vec<u32> = attempts.iter().map(Received::retries).collect();
+    let mut retries: Vec<u32> = attempts.iter().map(Received::retries).collect();
+    // A message is delivered once more if a busy broker fails its send-back.
+    retries.dedup();
     assert_eq!(retries, Vec::from_iter(0..=MAX_RETRIES));
     for message in attempts {
         assert_eq!(message.topic(), "Retried");

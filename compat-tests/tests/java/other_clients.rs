@@ -14,7 +14,7 @@ fn await_deliveries(application: &mut Process, bodies: &[&str], times: usize) {
     for body in bodies {
         application.wait_for_lines(&format!("GOT {body} 0"), times);
     }
-    application.wait_for_lines("GOT poison 1", times);
+    application.wait_for_lines("GOT poison 1", 1);
     let lines = application.stdout();
     let got = lines
         .iter()

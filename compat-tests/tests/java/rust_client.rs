@@ -14,6 +14,8 @@ use tokio::task::JoinHandle;
 async fn run_scenarios_on(servers: Kind) {
     let site = Site::default();
     let (name_server, _broker) = site.single(servers, scenarios::SETTINGS);
+    // A 5.x broker registers only after its boot line.
+    name_server.await_route("TBW102", &["broker-a:0"]);
     let client = Client::connect(&name_server.address).await.unwrap();
     macro_rules! run {
         ($($name:ident)*) => { tokio::join!($(scenarios::$name(&client)),*) };

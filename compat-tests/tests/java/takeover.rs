@@ -164,6 +164,7 @@ fn a_5_x_store_with_waiting_messages_is_taken_over_only_on_request() {
     let site = Site::default();
     let sizes = "mappedFileSizeCommitLog=8388608\nmappedFileSizeConsumeQueue=60000";
     let (name_server, mut broker) = site.single(Kind::Apache, sizes);
+    name_server.await_route("TBW102", &["broker-a:0"]);
     let arguments = [PATIENT_CLIENTS, "Waiting", &name_server.address];
     Output::of(&mut site.java("apache-5.5.0", &arguments)).ok();
     // The broker notes a decision only some seconds later.
