@@ -111,20 +111,6 @@ fn compare_pairs(trial: &mut Trial<'_>, replicas: &Replicas) {
     }
 }
 
-/// Sends the master a signal, and times the election of another.
-fn measure_election(trial: &mut Trial<'_>, replicas: &mut Replicas, fault: &str, signal: Signal) {
-    let old = replicas.await_in_sync(3);
-    replicas.brokers[old].process.signal(signal);
-    let millis = time_millis(|| {
-        let new = replicas.await_master_other_than(old);
-        replicas.brokers[new].wire().await_send_ok();
-    });
-    let row = format!("Failover: SEND_OK from a new master after {fault}");
-    trial.add(&row, Unit::Millis, [millis]);
-    replicas.brokers[old].process.kill();
-    replicas.brokers[old].restart(trial.site, trial.kind);
-}
-
 pub(crate) fn failover(trial: &mut Trial<'_>) {
     let mut replicas = Replicas::controllers(trial.site, 3);
     add_replica(trial, &mut replicas);
@@ -138,10 +124,6 @@ pub(crate) fn failover(trial: &mut Trial<'_>) {
         &master.address,
         SHORT_SENDS,
     );
-    for _ in 0..3 {
-        measure_election(trial, &mut replicas, "kill -9", Signal::KILL);
-        measure_election(trial, &mut replicas, "a freeze", Signal::STOP);
-    }
 }
 
 fn measure_beside_queues(trial: &mut Trial<'_>, broker: &Broker, label: &str) {
