@@ -83,7 +83,7 @@ impl RunningBroker {
             ..settings.store_config()
         };
         check_metadata(&config)?;
-        let ports = Ports::bind(&network, &mut settings).await?;
+        let mut ports = Ports::bind(&network, &mut settings).await?;
         let host = SocketAddrV4::new(
             ports::resolve_ipv4(&settings.client_host.0).await,
             settings.port,
@@ -101,6 +101,9 @@ impl RunningBroker {
             Some(Upkeep::start(&core.store)?)
         };
 
+        for ownership in &mut ports.ownership {
+            ownership.confirm().await;
+        }
         let vip_port = vip_port::open(&network, &core.settings.get(), core.store.config()).await;
         let registrar = Registrar::new(&core, &network, known_master);
         let front = RemotingFront::start(

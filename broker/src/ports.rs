@@ -21,30 +21,32 @@ impl Ports {
     /// A `listenPort` of 0 takes any two free ports in a row, and writes them into `settings`.
     pub(crate) async fn bind(network: &Network, settings: &mut BrokerSettings) -> io::Result<Self> {
         let address = settings.bind_address;
-        let (clients, replication) = match settings.port {
+        let [(clients, of_clients), (replication, of_replication)] = match settings.port {
             0 => free_pair(network, address)?,
-            port => (
+            port => [
                 listen_as_owner(network, address, port).await?,
                 listen_as_owner(network, address, port.wrapping_add(1)).await?,
-            ),
+            ],
         };
         settings.port = clients.local_addr()?.port();
         settings.replication_port = replication.local_addr()?.port();
         Ok(Self {
-            ownership: [Ownership::of(&clients)?, Ownership::of(&replication)?],
+            ownership: [of_clients, of_replication],
             clients,
             replication,
         })
     }
 }
 
-fn free_pair(network: &Network, address: Option<IpAddr>) -> io::Result<(Listener, Listener)> {
+fn free_pair(network: &Network, address: Option<IpAddr>) -> io::Result<[(Listener, Ownership); 2]> {
+    let owned =
+        |listener: Listener| Ownership::of(&listener).map(|ownership| (listener, ownership));
     let mut attempts_left = FREE_PORT_ATTEMPTS;
     loop {
         attempts_left -= 1;
         let first = network.listen(address, 0)?;
         match network.listen(address, first.local_addr()?.port().wrapping_add(1)) {
-            Ok(second) => return Ok((first, second)),
+            Ok(second) => return Ok([owned(first)?, owned(second)?]),
             Err(error) if attempts_left == 0 => return Err(error),
             Err(_) => {}
         }

@@ -15,14 +15,18 @@ use retrorocket_service::disk::Backup;
 use retrorocket_service::files::load_json;
 use retrorocket_service::tasks::blocking;
 use retrorocket_store::Config;
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use rustix::process::{Uid, geteuid};
+use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::net::{UnixListener, UnixStream};
-use tokio::time::timeout;
+use tokio::time::{sleep, timeout};
 
 const CLAIM_TIMEOUT: Duration = Duration::from_secs(3);
 /// This file in the store has the number of a port that was found to be a neighbour's.
 const NEIGHBOUR_FILE: &str = "neighbourPort.json";
 const MAX_CLAIM_BYTES: u64 = 64;
+/// The holder sends this when it has let go of the port, and the owner when it has started.
+const DONE: u8 = 1;
+const EXIT_TIME: Duration = Duration::from_millis(200);
 
 fn owners_socket(port: u16) -> String {
     format!("\0retrorocket/own-port/{port}")
@@ -35,6 +39,8 @@ fn holders_socket(port: u16) -> String {
 /// While this lives, neighbours can tell that a port is a broker's own.
 pub(crate) struct Ownership {
     _socket: Option<UnixListener>,
+    /// The neighbour that has given the port up. It takes the port back unless it gets a word.
+    former_holder: Option<UnixStream>,
 }
 
 impl Ownership {
@@ -44,7 +50,16 @@ impl Ownership {
         let socket = listener.is_real().then(|| UnixListener::bind(name).ok());
         Ok(Self {
             _socket: socket.flatten(),
+            former_holder: None,
         })
+    }
+
+    /// Call this once the start can no longer fail.
+    pub(crate) async fn confirm(&mut self) {
+        if let Some(mut holder) = self.former_holder.take() {
+            // A holder that has stopped meets this broker at its next start.
+            _ = holder.write_u8(DONE).await;
+        }
     }
 }
 
@@ -53,37 +68,44 @@ pub(crate) async fn listen_as_owner(
     network: &Network,
     address: Option<IpAddr>,
     port: u16,
-) -> io::Result<Listener> {
-    match network.listen(address, port) {
+) -> io::Result<(Listener, Ownership)> {
+    let mut former_holder = None;
+    let listener = match network.listen(address, port) {
         Err(error) if error.kind() == ErrorKind::AddrInUse => {
-            // The second attempt tells whether the claim has worked.
-            _ = timeout(CLAIM_TIMEOUT, claim(address, port)).await;
-            network.listen(address, port)
+            if let Ok(Ok(holder)) = timeout(CLAIM_TIMEOUT, claim(address, port)).await {
+                former_holder = Some(holder);
+            }
+            network.listen(address, port)?
         }
-        result => result,
-    }
+        result => result?,
+    };
+    let ownership = Ownership {
+        former_holder,
+        ..Ownership::of(&listener)?
+    };
+    Ok((listener, ownership))
 }
 
-/// A claim is the address that is wanted, or nothing for all. The holder hangs up once it has let go.
-async fn claim(address: Option<IpAddr>, port: u16) -> io::Result<()> {
+/// A claim is a line with the address that is wanted, or an empty one for all addresses.
+async fn claim(address: Option<IpAddr>, port: u16) -> io::Result<UnixStream> {
     let mut holder = UnixStream::connect(holders_socket(port)).await?;
     let text = address.map(|ip| ip.to_string()).unwrap_or_default();
-    holder.write_all(text.as_bytes()).await?;
-    holder.shutdown().await?;
-    holder.read(&mut [0]).await.map(drop)
+    holder.write_all(format!("{text}\n").as_bytes()).await?;
+    holder.read_u8().await?;
+    Ok(holder)
 }
 
-/// Waits for a neighbour to claim the port.
+/// The claims of neighbours to a VIP port that this broker holds.
 pub(crate) struct Claims {
     socket: Option<UnixListener>,
+    network: Network,
     address: Option<IpAddr>,
     port: u16,
     store: Config,
 }
 
-/// The neighbour waits until this is dropped.
 pub(crate) struct Claim {
-    _neighbour: UnixStream,
+    neighbour: UnixStream,
 }
 
 /// A port that cannot be had must not stop the start.
@@ -104,6 +126,7 @@ pub(crate) async fn open(
                 .then(|| UnixListener::bind(holders_socket(port)).ok());
             let claims = Claims {
                 socket: socket.flatten(),
+                network: network.clone(),
                 address: settings.bind_address,
                 port,
                 store: store.clone(),
@@ -115,44 +138,61 @@ pub(crate) async fn open(
             None
         }
         Err(error) => {
-            tracing::warn!("{error}; clients from 3.5.8 to 4.4 need vipChannelEnabled=false");
+            warn_of_loss(&error);
             None
         }
     }
 }
 
 impl Claims {
-    /// Returns once a neighbour needs the port. Close its listener, and then drop the claim.
-    pub(crate) async fn next(self) -> Claim {
+    /// Returns once a neighbour needs the port. Close its listener, and then call `grant`.
+    pub(crate) async fn next(&self) -> Claim {
         if let Some(socket) = &self.socket {
             while let Ok((mut neighbour, _)) = socket.accept().await {
                 if let Ok(Ok(true)) =
-                    timeout(CLAIM_TIMEOUT, self.is_in_the_way_of(&mut neighbour)).await
+                    timeout(CLAIM_TIMEOUT, self.must_yield_to(&mut neighbour)).await
                 {
-                    remember_neighbour(self.port, &self.store);
-                    return Claim {
-                        _neighbour: neighbour,
-                    };
+                    return Claim { neighbour };
                 }
             }
         }
         std::future::pending().await
     }
 
-    async fn is_in_the_way_of(&self, neighbour: &mut UnixStream) -> io::Result<bool> {
-        let mut text = String::new();
-        neighbour
-            .take(MAX_CLAIM_BYTES)
-            .read_to_string(&mut text)
+    /// Lets the neighbour go on. If its start fails, this listens on the port again.
+    pub(crate) async fn grant(&self, Claim { mut neighbour }: Claim) -> Option<Listener> {
+        if neighbour.write_u8(DONE).await.is_ok() && neighbour.read_u8().await.is_ok() {
+            remember_neighbour(self.port, &self.store);
+            return None;
+        }
+        // A process that is ending closes its sockets one by one.
+        sleep(EXIT_TIME).await;
+        let listener = self.network.listen(self.address, self.port);
+        listener.inspect_err(warn_of_loss).ok()
+    }
+
+    async fn must_yield_to(&self, neighbour: &mut UnixStream) -> io::Result<bool> {
+        // Any process on the host can reach an abstract socket.
+        let user = Uid::from_raw(neighbour.peer_cred()?.uid());
+        if user != geteuid() && !user.is_root() {
+            return Ok(false);
+        }
+        let mut line = String::new();
+        BufReader::new(neighbour.take(MAX_CLAIM_BYTES))
+            .read_line(&mut line)
             .await?;
         let specific = |address: Option<IpAddr>| address.filter(|ip| !ip.is_unspecified());
         Ok(
-            match (specific(self.address), specific(text.parse().ok())) {
+            match (specific(self.address), specific(line.trim().parse().ok())) {
                 (Some(own), Some(wanted)) => own == wanted,
                 _ => true,
             },
         )
     }
+}
+
+fn warn_of_loss(error: &io::Error) {
+    tracing::warn!("{error}; clients from 3.5.8 to 4.4 need vipChannelEnabled=false");
 }
 
 fn remember_neighbour(port: u16, store: &Config) {

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::net::IpAddr;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use retrorocket_service::access::{AllowList, AllowLists};
 use retrorocket_service::files::folder_of;
@@ -106,9 +106,9 @@ impl NameServerSettings {
     pub fn keep_first_releases_place(&mut self, lines: &[Line]) -> Option<Diagnostic> {
         const KEY: &str = "kvConfigPath";
         let former = first_releases_place(&self.kv_path)?;
-        let has_data = folder_of(&former).join("controller").is_dir()
-            || (former.exists() && !self.kv_path.exists());
-        if !has_data || lines.iter().any(|line| line.key == KEY) {
+        let has_data = |path: &Path| path.exists() || folder_of(path).join("controller").is_dir();
+        if !has_data(&former) || has_data(&self.kv_path) || lines.iter().any(|line| line.key == KEY)
+        {
             return None;
         }
         let warning = stays_in_place(KEY, &former, &self.kv_path);

@@ -46,8 +46,8 @@ pub fn problem() -> Option<Diagnostic> {
 
 fn unknown(key: &str, name: &str, used: &str) -> Diagnostic {
     let text = format!(
-        "this host knows no time zone {name:?}, so {used} is used. Install tzdata, or write it \
-         like GMT+8"
+        "this host knows no time zone {name:?}, so {used} is used. Write it like GMT+8, or \
+         like Asia/Shanghai with tzdata installed"
     );
     Diagnostic::new(key, text)
 }

@@ -246,7 +246,7 @@ impl TestCore {
         let core = Self::open(folder.settings(settings), folder, FakeClock::default());
         core.state
             .topics
-            .put(TopicConfig::new(TOPIC, 4, Permission::READ_WRITE), |_| ())
+            .put(TopicConfig::new(TOPIC, 4, Permission::READ_WRITE))
             .unwrap();
         core
     }

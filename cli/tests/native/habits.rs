@@ -7,6 +7,7 @@ use retrorocket_compat_tests::exit_status::CANNOT_LOAD;
 use retrorocket_compat_tests::response::SERVICE_NOT_AVAILABLE;
 use retrorocket_compat_tests::{
     BOOT_LINE, Broker, Kind, Output, Process, Site, Wire, assert_contains, assert_lacks, version,
+    wait_until,
 };
 use serde_json::json;
 
@@ -57,6 +58,36 @@ fn a_broker_leaves_its_neighbours_port_alone_while_that_is_down() {
     higher.restart(&site, Kind::Ours);
     assert!(std::net::TcpStream::connect(&lower.address).is_err());
     higher.process.wait_for_log("is another broker's");
+}
+
+#[test]
+fn a_neighbour_whose_start_fails_does_not_keep_the_vip_port() {
+    let site = Site::default();
+    let (mut higher, lower) = neighbours(&site);
+    higher.restart(&site, Kind::Ours);
+    let mut at_vip_port = later_client(&lower.address);
+    at_vip_port.max_offset("T");
+    let file = higher.file.display().to_string();
+    let port = format!("listenPort={}", lower.port);
+    let on_a_store_in_use = Output::of(&mut site.retrorocket(&["broker", "-c", &file, &port]));
+    on_a_store_in_use.assert_failed(CANNOT_LOAD, "in use");
+    at_vip_port.assert_closed();
+    wait_until("the VIP port", || {
+        std::net::TcpStream::connect(&lower.address).is_ok()
+    });
+
+    higher.process.stop();
+    higher.restart(&site, Kind::Ours);
+    assert_eq!(later_client(&lower.address).max_offset("T"), 0);
+}
+
+#[test]
+fn the_vip_port_changes_nothing_for_a_tool_that_never_uses_one() {
+    let site = Site::default();
+    let broker = site.broker(Kind::Ours, "", "");
+    let mut wire = Wire::connect(&format!("127.0.0.1:{}", broker.port - 2));
+    let answer = wire.put_topic("T", 1, json!({}));
+    answer.assert_refused(SERVICE_NOT_AVAILABLE, "VIP port");
 }
 
 #[test]
@@ -163,6 +194,26 @@ fn a_store_in_the_first_releases_place_stays_in_use() {
     });
     assert_eq!(Wire::connect(&address).read_all("T"), ["kept"]);
     after.wait_for_log("stays in use");
+}
+
+#[test]
+fn a_store_is_not_given_up_for_one_that_appears_in_the_first_releases_place() {
+    let site = Site::default();
+    let port = site.port();
+    let address = format!("127.0.0.1:{port}");
+    let option = format!("-Duser.home={}/elsewhere", site.path().display());
+    let start_elsewhere = || {
+        start_on_default_paths(&site, port, |command| {
+            command.env("JAVA_OPT_EXT", &option);
+        })
+    };
+    let mut before = start_elsewhere();
+    Wire::connect(&address).send("T", "", "kept").ok();
+    before.stop();
+    start_on_default_paths(&site, port, |_| ()).stop();
+
+    let _after = start_elsewhere();
+    assert_eq!(Wire::connect(&address).read_all("T"), ["kept"]);
 }
 
 #[test]

@@ -162,6 +162,28 @@ fn topics_and_groups_can_be_made_in_lists() {
 }
 
 #[test]
+fn a_body_without_its_list_is_refused() {
+    let site = Site::default();
+    let broker = site.broker(Kind::Ours, "", "");
+    for code in [
+        request::UPDATE_AND_CREATE_TOPIC_LIST,
+        request::UPDATE_AND_CREATE_SUBSCRIPTIONGROUP_LIST,
+    ] {
+        let answer = broker.wire().call_with_json(code, json!({"x": 1}));
+        answer.assert_refused(SYSTEM_ERROR, "the body has no");
+    }
+}
+
+#[test]
+fn the_trace_mark_takes_no_room_from_the_largest_message() {
+    let site = Site::default();
+    let broker = site.broker(Kind::Ours, "", "traceTopicEnable=true\nmaxMessageSize=200");
+    // A record has 91 bytes besides its topic, its properties and its body.
+    let body = "x".repeat(200 - 91 - "T".len());
+    broker.wire().send("T", "", &body).ok();
+}
+
+#[test]
 fn a_groups_topics_are_those_that_it_has_offsets_in() {
     let site = Site::default();
     let broker = site.broker(Kind::Ours, "", "");

@@ -61,11 +61,11 @@ pub fn push(out: &mut Vec<u8>, name: &[u8], value: &[u8]) {
     out.push(VALUE_END);
 }
 
-/// Adds a property that is not there yet, if a record has room for it.
-pub fn add_if_absent(properties: &mut Vec<u8>, name: &[u8], value: &[u8]) {
+/// Adds a property that is not there yet, unless they would be longer than `max_bytes` with it.
+pub fn add_if_absent(properties: &mut Vec<u8>, name: &[u8], value: &[u8], max_bytes: usize) {
     const SEPARATORS: usize = 3;
     let length = properties.len() + name.len() + value.len() + SEPARATORS;
-    if length > MAX_PROPERTIES_BYTES || get(properties, name).is_some() {
+    if length > max_bytes.min(MAX_PROPERTIES_BYTES) || get(properties, name).is_some() {
         return;
     }
     if properties.last().is_some_and(|last| *last != VALUE_END) {

@@ -23,8 +23,6 @@ const UNDERSTOOD_PROPERTIES: [&str; 5] = [
     "rocketmq.namesrv.domain",
     "rocketmq.namesrv.domain.subgroup",
 ];
-/// With one of these, a later version's server speaks no plain text.
-const TLS_DEMANDS: [(&str, &str); 2] = [("tls.server.mode", "enforcing"), ("tls.enable", "true")];
 
 /// The name and the value of each `-D` option in these variables, in order.
 fn properties_in(variables: &[&str]) -> Vec<(String, String)> {
@@ -56,11 +54,10 @@ pub fn java_property(name: &str) -> Option<String> {
 
 /// Returns warnings about what has no effect here, or why a server must not start.
 pub fn check_environment() -> Result<Vec<Diagnostic>, Diagnostic> {
-    for (name, value) in TLS_DEMANDS {
-        if java_property(name).is_some_and(|given| given.eq_ignore_ascii_case(value)) {
-            let text = "this asks for TLS, which Retrorocket does not provide; remove the option";
-            return Err(Diagnostic::new(&format!("-D{name}={value}"), text));
-        }
+    // With this, a later version's server speaks no plain text.
+    if java_property("tls.server.mode").is_some_and(|mode| mode.eq_ignore_ascii_case("enforcing")) {
+        let text = "this asks for TLS, which Retrorocket does not provide; remove the option";
+        return Err(Diagnostic::new("-Dtls.server.mode=enforcing", text));
     }
     let mut warnings = Vec::from_iter(time_zone::problem());
     for (name, _) in properties_in(&OPTION_VARIABLES) {

@@ -14,4 +14,4 @@ pub use groups::{GroupAdmin, OffsetsOnDelete};
 pub use progress::{CloneError, Progress, QueueProgress, TopicChoice};
 pub use reset::{NotAllTold, Reset, ResetError, ResetTarget, Resets};
 pub use settings::SettingsAdmin;
-pub use topics::{DeleteError, TopicAdmin};
+pub use topics::{DeleteError, PutError, TopicAdmin};

@@ -9,7 +9,7 @@ use retrorocket_message::names::{SCHEDULE_TOPIC, TopicName};
 use retrorocket_service::info_throttled;
 use retrorocket_store::Store;
 
-use super::attributes::AttributeChanges;
+use super::attributes::{AttributeChanges, AttributeError};
 use crate::role::Role;
 use crate::settings::BrokerSettings;
 use crate::state::{Deletions, QueueStarts, Tables, TopicError, Topics};
@@ -24,6 +24,14 @@ pub enum DeleteError {
     Io(#[from] io::Error),
 }
 
+#[derive(Debug, thiserror::Error)]
+pub enum PutError {
+    #[error(transparent)]
+    Topic(#[from] TopicError),
+    #[error(transparent)]
+    Attributes(#[from] AttributeError),
+}
+
 pub struct TopicAdmin {
     pub(crate) store: Arc<Store>,
     pub(crate) topics: Arc<Topics>,
@@ -36,14 +44,17 @@ impl TopicAdmin {
     pub fn put(
         &self,
         settings: &BrokerSettings,
-        topic: TopicConfig,
+        mut topic: TopicConfig,
         changes: AttributeChanges,
-    ) -> Result<(), TopicError> {
+    ) -> Result<(), PutError> {
         if topic.topic_name == settings.cluster {
-            return Err(TopicError::Reserved(topic.topic_name));
+            return Err(TopicError::Reserved(topic.topic_name).into());
         }
-        self.topics
-            .put(topic, |attributes| changes.apply(attributes))
+        // Most tools know no attributes, and their updates must not remove them.
+        let known = self.topics.get(&topic.topic_name);
+        let attributes = known.map(|known| known.attributes.clone());
+        topic.attributes = changes.apply(attributes.unwrap_or_default())?;
+        Ok(self.topics.put(topic)?)
     }
 
     /// Deletes a topic with its messages, and all that the broker knows about it.

@@ -66,8 +66,8 @@ settings! {
         /// Proxies that may name their clients with the PROXY protocol, and ask for `/master`.
         /// Unset: none.
         "proxyAllowList" [OURS] proxy_allow_list: AllowList = "";
-        /// Without `namesrvAddr`, ask the address server that `-Drocketmq.namesrv.domain` in
-        /// `JAVA_OPT` names.
+        /// Without `namesrvAddr`, ask the address server that the Java option
+        /// `-Drocketmq.namesrv.domain` names.
         "fetchNamesrvAddrByAddressServer" [IMPORTANT] use_address_server: bool = "false";
 
         /// The most queues that an auto-created topic gets.
@@ -174,8 +174,8 @@ settings! {
         "diskMaxUsedSpaceRatio" [LIVE] expire_percent: u32 = "75";
         /// Delete unexpired files when the volume is nearly full.
         "cleanFileForciblyEnable" [IMPORTANT LIVE] delete_forcibly: bool = "true";
-        /// The percentage for that. Default: 85, or `-Drocketmq.broker.diskSpaceCleanForciblyRatio`
-        /// in `JAVA_OPT`.
+        /// The percentage for that. Default: 85, or the Java option
+        /// `-Drocketmq.broker.diskSpaceCleanForciblyRatio`.
         "diskSpaceCleanForciblyRatio" [OURS DETECTED] force_percent: Bounded<1, 100> =
             percent("diskSpaceCleanForciblyRatio", 85);
         /// Above this percentage sends are refused. Default: 90, or the `-D` option of this name

@@ -105,16 +105,14 @@ impl BrokerSettings {
         log_line: Option<&Line>,
         warnings: &mut Vec<Diagnostic>,
     ) {
+        let is_settled = is_own_store(&self.root);
         let former_root = first_releases_place(&self.root)
-            .filter(|former| root_line.is_none() && is_own_store(former));
-        let has_log_there = |former: &PathBuf| {
-            former_root.is_some()
-                || (is_own_store(&self.root)
-                    && has_content(former)
-                    && !has_content(&self.log_folder))
-        };
+            .filter(|former| root_line.is_none() && !is_settled && is_own_store(former));
+        // A store whose root is set by a line has its log in the default place all the same.
+        let misses_its_log = root_line.is_some() && is_settled && !has_content(&self.log_folder);
         let former_log = first_releases_place(&self.log_folder)
-            .filter(|former| log_line.is_none() && has_log_there(former));
+            .filter(|_| log_line.is_none())
+            .filter(|former| former_root.is_some() || (misses_its_log && has_content(former)));
         if let Some(former) = former_root {
             warnings.push(stays_in_place("storePathRootDir", &former, &self.root));
             self.root = former;

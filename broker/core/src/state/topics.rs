@@ -167,20 +167,9 @@ impl Topics {
 
     /// Creates or replaces a topic. Even an unchanged one is announced, since that is how operators
     /// restore a route or undo a wipe of its write permission.
-    pub(crate) fn put(
-        &self,
-        mut topic: TopicConfig,
-        edit_attributes: impl FnOnce(&mut BTreeMap<String, String>),
-    ) -> Result<(), TopicError> {
+    pub(crate) fn put(&self, topic: TopicConfig) -> Result<(), TopicError> {
         let name = topic.topic_name.clone();
-        self.change(&name, |known| {
-            // Most tools know no attributes, and their updates must not remove them.
-            topic.attributes = known
-                .map(|known| known.attributes.clone())
-                .unwrap_or_default();
-            edit_attributes(&mut topic.attributes);
-            topic
-        })?;
+        self.change(&name, |_| topic)?;
         Ok(())
     }
 
@@ -339,7 +328,7 @@ mod tests {
             ..folder.store_config()
         };
         let topics = Topics::load(&config, Arc::default()).unwrap();
-        assert!(topics.put(topic("A"), |_| ()).is_err());
+        assert!(topics.put(topic("A")).is_err());
         let failure = config.supervisor.failure().unwrap();
         assert!(
             failure.to_string().contains("topics.journal failed: "),
@@ -352,7 +341,7 @@ mod tests {
         let folder = Folder::new();
         let topics = load(&folder);
         for name in ["A", "B", "C"] {
-            topics.put(topic(name), |_| ()).unwrap();
+            topics.put(topic(name)).unwrap();
         }
         topics.remove("B").unwrap();
         assert_eq!(names(&load(&folder)), ["A", "C"]);
@@ -376,10 +365,10 @@ mod tests {
     fn a_follower_has_the_masters_topics_on_disk_once_it_has_applied_them() {
         let master_folder = Folder::new();
         let master = load(&master_folder);
-        master.put(topic("Kept"), |_| ()).unwrap();
+        master.put(topic("Kept")).unwrap();
         let follower_folder = Folder::new();
         let follower = load(&follower_folder);
-        follower.put(topic("Stray"), |_| ()).unwrap();
+        follower.put(topic("Stray")).unwrap();
 
         replicate(&*master.table(), &*follower.table());
         assert_eq!(names(&load(&follower_folder)), ["Kept"]);

@@ -77,12 +77,18 @@ impl RemotingFront {
 }
 
 async fn serve_vip_port(server: Server, shared: Arc<Shared>, listener: Listener, claims: Claims) {
-    let accept = server.serve(listener, move |peer| {
-        Session::open(&shared, peer, Port::Vip)
-    });
-    // The listener is closed before the branch runs, and so before the claim is dropped.
-    tokio::select! {
-        () = accept => {}
-        _claim = claims.next() => server.hang_up(),
+    let mut held = Some(listener);
+    while let Some(listener) = held {
+        let part = server.part();
+        let shared = shared.clone();
+        let accept = part.serve(listener, move |peer| {
+            Session::open(&shared, peer, Port::Vip)
+        });
+        let claim = tokio::select! {
+            () = accept => return,
+            claim = claims.next() => claim,
+        };
+        part.hang_up();
+        held = claims.grant(claim).await;
     }
 }

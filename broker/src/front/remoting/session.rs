@@ -219,7 +219,7 @@ impl Session {
         self.access
             .check(needs)
             .map_err(|denied| Refused::new(code::NO_PERMISSION, denied))?;
-        if self.port == Port::Vip && !matches!(needs, Needs::Administer | Needs::Inspect) {
+        if self.port == Port::Vip {
             self.check_addressee(frame)?;
         }
         row.ok_or_else(|| routes::unsupported(frame.code))

@@ -66,6 +66,11 @@ pub(crate) fn reset_offsets(call: &Call, request: ResetOffsets) -> Result<QueueO
         return Err(Refused::new(code::CONSUMER_NOT_ONLINE, remark));
     }
     require_reset_support(&members)?;
+    if offsets.is_empty() && !reset.may_skip {
+        return Err(Refused::system(format_args!(
+            "the group {group} has no offset in {topic}, so only a forced reset can move it"
+        )));
+    }
     let notice = OffsetReset {
         topic,
         group,

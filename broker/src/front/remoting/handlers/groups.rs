@@ -16,6 +16,9 @@ pub(crate) fn put(call: &Call, request: PutGroup) -> Result<(), Refused> {
 
 /// The groups before one that is refused stay.
 pub(crate) fn put_many(call: &Call, request: PutGroups) -> Result<(), Refused> {
+    if request.body.group_config_list.is_empty() {
+        return Err(Refused::system("the body has no groupConfigList"));
+    }
     for group in request.body.group_config_list {
         call.core.state.groups.put(group)?;
     }

@@ -11,6 +11,7 @@ use retrorocket_core::role::{Durability, Term};
 use retrorocket_core::settings::BrokerSettings;
 use retrorocket_core::state::AutoCreate;
 use retrorocket_message::flags::RecordFlags;
+use retrorocket_message::record::OVERHEAD_BYTES;
 use retrorocket_message::record::record_host;
 use retrorocket_message::{MessageId, QueueId, UnixMillis, names, properties};
 use retrorocket_remoting::code;
@@ -67,7 +68,7 @@ impl SendHandler {
             .properties
             .unwrap_or_default()
             .append_to(&mut self.properties);
-        self.mark_for_tracing(settings);
+        self.mark_for_tracing(settings, request.topic.len() + request.body.len());
         let template = request.template_topic.map(|name| name.to_str());
         let message = NewMessage {
             topic: &request.topic,
@@ -102,10 +103,18 @@ impl SendHandler {
     /// A 5.x consumer traces only a message that names its region, and a Go producer only a send
     /// whose reply says so. Java's producers trace unless the reply forbids it.
     #[inline]
-    fn mark_for_tracing(&mut self, settings: &BrokerSettings) {
+    fn mark_for_tracing(&mut self, settings: &BrokerSettings, topic_and_body_bytes: usize) {
         if settings.is_traced() {
             let region = &settings.region;
-            properties::add_if_absent(&mut self.properties, properties::REGION, region.as_bytes());
+            // The mark must not push a message over the limit.
+            let room = (settings.max_message_bytes.0 as usize)
+                .saturating_sub(OVERHEAD_BYTES + topic_and_body_bytes);
+            properties::add_if_absent(
+                &mut self.properties,
+                properties::REGION,
+                region.as_bytes(),
+                room,
+            );
             self.reply.region.get_or_insert_with(|| region.clone());
             self.reply.is_traced = Some(true);
         } else {

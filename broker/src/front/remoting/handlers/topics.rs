@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use retrorocket_core::admin::{AttributeChanges, DeleteError};
+use retrorocket_core::admin::{AttributeChanges, DeleteError, PutError};
 use retrorocket_core::state::{MAX_QUEUES, built_in_topics};
 use retrorocket_remoting::bodies::{FilterType, TopicConfig, TopicList};
 use retrorocket_remoting::code;
@@ -27,31 +27,30 @@ pub(crate) fn put(call: &Call, request: PutTopic) -> Result<(), Refused> {
         order: request.order == Some(true),
         ..TopicConfig::default()
     };
-    put_one(call, topic, &request.attributes.unwrap_or_default())
+    let changes = AttributeChanges::parse(&request.attributes.unwrap_or_default());
+    put_one(call, topic, changes.map_err(Refused::system)?)
 }
 
 /// The topics before one that is refused stay.
 pub(crate) fn put_many(call: &Call, request: PutTopics) -> Result<(), Refused> {
+    if request.body.topic_config_list.is_empty() {
+        return Err(Refused::system("the body has no topicConfigList"));
+    }
     for topic in request.body.topic_config_list {
-        // Here the changes come as a map, with each sign before its name.
-        let as_change = |(name, value): (&String, &String)| {
-            if name.starts_with('-') {
-                format!("{name},")
-            } else {
-                format!("{name}={value},")
-            }
-        };
-        let changes: String = topic.attributes.iter().map(as_change).collect();
-        put_one(call, topic, &changes)?;
+        let changes = AttributeChanges::from_map(&topic.attributes).map_err(Refused::system)?;
+        put_one(call, topic, changes)?;
     }
     Ok(())
 }
 
-fn put_one(call: &Call, topic: TopicConfig, attribute_changes: &str) -> Result<(), Refused> {
+fn put_one(call: &Call, topic: TopicConfig, changes: AttributeChanges) -> Result<(), Refused> {
     check_queue_count("readQueueNums", topic.read_queue_nums)?;
     check_queue_count("writeQueueNums", topic.write_queue_nums)?;
-    let changes = AttributeChanges::parse(attribute_changes).map_err(Refused::system)?;
-    Ok(call.core.admin.topics.put(&call.settings, topic, changes)?)
+    match call.core.admin.topics.put(&call.settings, topic, changes) {
+        Ok(()) => Ok(()),
+        Err(PutError::Topic(error)) => Err(error.into()),
+        Err(PutError::Attributes(error)) => Err(Refused::system(error)),
+    }
 }
 
 fn check_queue_count(field: &str, count: i32) -> Result<(), Refused> {
