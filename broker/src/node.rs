@@ -105,7 +105,7 @@ impl RunningBroker {
             ownership.confirm().await;
         }
         let vip_port = vip_port::open(&network, &core.settings.get(), core.store.config()).await;
-        let registrar = Registrar::new(&core, &network, known_master);
+        let registrar = Registrar::new(&core, &network, known_master, replication.store_id());
         let front = RemotingFront::start(
             core.clone(),
             replication.clone(),

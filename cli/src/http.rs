@@ -99,7 +99,7 @@ impl Monitors {
             name_server.scrape(&mut page);
         }
         if let Some(controller) = &self.controller {
-            controller.scrape(&mut page);
+            controller.scrape(&mut page).await;
         }
         if let Some(broker) = &self.broker {
             page = broker.scrape(page).await?;

@@ -1,20 +1,24 @@
 //! The handlers that the rows name. Only these know Java's codes and remarks.
 
-use parking_lot::RwLock;
+use parking_lot::{Mutex, RwLock};
 use retrorocket_message::flags::TopicFlags;
 use retrorocket_message::names::ORDER_NAMESPACE;
-use retrorocket_remoting::bodies::{ClusterInfo, KvTable, Route, TopicList};
+use retrorocket_remoting::bodies::{ClusterInfo, KnownServer, KvTable, Route, TopicList};
 use retrorocket_remoting::code::{self, Refusal};
 use retrorocket_remoting::net::Peer;
 use retrorocket_remoting::requests::*;
 use retrorocket_service::clock::monotonic_now;
+use retrorocket_service::tasks::blocking;
 
+use crate::known_servers::{KnownServers, KnownServersFile};
 use crate::kv::Kv;
 use crate::route_table::RouteTable;
 
 /// All that a name server knows.
 pub(crate) struct Tables {
     pub(crate) routes: RwLock<RouteTable<Peer>>,
+    pub(crate) known: Mutex<KnownServers>,
+    pub(crate) known_file: KnownServersFile,
     pub(crate) kv: Kv,
     /// The settings in effect, as a file would have them.
     pub(crate) settings_text: String,
@@ -40,12 +44,20 @@ pub(crate) fn route(call: &Call<'_>, request: GetRoute) -> Result<Route, Refusal
 }
 
 pub(crate) fn register(call: &Call<'_>, request: RegisterBroker) -> Result<Registered, Refusal> {
+    let server = KnownServer {
+        address: request.address.clone(),
+        broker_id: request.broker_id,
+        broker_name: request.broker_name.clone(),
+        cluster: request.cluster.clone(),
+        store_id: request.store_id.clone(),
+    };
     let registered =
         call.tables
             .routes
             .write()
             .register(request, call.peer.clone(), monotonic_now());
     let mut reply = registered.map_err(Refusal::system)?;
+    call.tables.known.lock().note(server);
     // A broker announces each new topic one-way, and that must not cost a copy of the list.
     if !call.is_one_way {
         reply.body = call
@@ -72,8 +84,33 @@ pub(crate) fn unregister(call: &Call<'_>, request: UnregisterBroker) -> Result<(
     Ok(())
 }
 
-pub(crate) fn cluster_info(call: &Call<'_>, _: GetClusterInfo) -> Result<ClusterInfo, Refusal> {
-    Ok(call.tables.routes.read().cluster_info())
+pub(crate) fn cluster_info(
+    call: &Call<'_>,
+    request: GetClusterInfo,
+) -> Result<ClusterInfo, Refusal> {
+    let mut info = call.tables.routes.read().cluster_info();
+    if request.with_departed == Some(true) {
+        info.departed_servers = Some(call.tables.known.lock().departed(&info));
+    }
+    Ok(info)
+}
+
+/// A server that is registered stays known.
+pub(crate) fn forget_servers(call: &Call<'_>, request: ForgetServers) -> Result<(), Refusal> {
+    let tables = call.tables;
+    let registered = tables.routes.read().cluster_info();
+    let mut known = tables.known.lock();
+    for server in known.departed(&registered) {
+        if request
+            .address
+            .as_ref()
+            .is_none_or(|only| *only == server.address)
+        {
+            known.forget(&request.broker_name, Some(&server.address));
+        }
+    }
+    drop(known);
+    blocking(|| tables.known_file.save(&tables.known)).map_err(Refusal::system)
 }
 
 pub(crate) fn topics(call: &Call<'_>, _: ListTopics) -> Result<TopicList, Refusal> {

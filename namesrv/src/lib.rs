@@ -7,6 +7,7 @@
 #![doc(hidden)]
 
 mod handlers;
+mod known_servers;
 mod kv;
 mod monitor;
 mod requests;
@@ -15,6 +16,7 @@ mod server;
 mod session;
 mod settings;
 
+pub use known_servers::KnownServers;
 pub use monitor::Monitor;
 pub use server::{NameServer, OpenController};
 pub use settings::NameServerSettings;

@@ -1,7 +1,9 @@
 //! A name server's metrics.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use retrorocket_remoting::bodies::ClusterInfo;
 use retrorocket_remoting::net::Server;
 use retrorocket_service::metrics::{Labels, Page};
 
@@ -31,8 +33,9 @@ impl Monitor {
             connections as f64,
         );
 
-        let brokers = self.tables.routes.read().cluster_info().broker_addr_table;
-        for (name, broker) in &brokers {
+        let registered = self.tables.routes.read().cluster_info();
+        self.add_departed(&registered, page);
+        for (name, broker) in &registered.broker_addr_table {
             let labels: &Labels<'_> = &[
                 ("cluster", broker.cluster.as_deref().unwrap_or_default()),
                 ("broker", name),
@@ -50,6 +53,28 @@ impl Monitor {
                 "1 while one of them is its master.",
                 labels,
                 has_master.into(),
+            );
+        }
+    }
+
+    fn add_departed(&self, registered: &ClusterInfo, page: &mut Page) {
+        let known = self.tables.known.lock().clone();
+        let departed = known.departed(registered);
+        let mut counts: BTreeMap<(&str, &str), u32> = BTreeMap::new();
+        for server in known.all() {
+            counts.insert((&server.cluster, &server.broker_name), 0);
+        }
+        for server in &departed {
+            *counts
+                .entry((&server.cluster, &server.broker_name))
+                .or_default() += 1;
+        }
+        for ((cluster, broker), count) in counts {
+            page.gauge(
+                "retrorocket_namesrv_departed_servers",
+                "A broker's servers that have been registered, and are not now.",
+                &[("cluster", cluster), ("broker", broker)],
+                count.into(),
             );
         }
     }

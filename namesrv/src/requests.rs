@@ -26,6 +26,7 @@ fn rows() -> Vec<Row> {
         for_controller::<CommandControllers> (Administer),
 
         row::<GetClusterInfo>                (Administer, handlers::cluster_info),
+        row::<ForgetServers>                 (Administer, handlers::forget_servers),
         row::<ListTopics>                    (Administer, handlers::topics),
         row::<ListClusterTopics>             (Administer, handlers::cluster_topics),
         row::<ListClusterAndBrokerNames>     (Administer, handlers::cluster_and_broker_names),

@@ -125,6 +125,7 @@ impl<C> RouteTable<C> {
             .into_iter()
             .chain(&request.replication_address)
             .chain(&request.stable_address)
+            .chain(&request.store_id)
             .chain(filter_servers)
             .chain(topics.clone());
         let has_route = |topic: &str| {

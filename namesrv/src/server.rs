@@ -8,17 +8,20 @@ use std::time::Duration;
 
 use retrorocket_remoting::net::{Handler, Limits, Network, Peer, Server};
 use retrorocket_service::clock::monotonic_now;
+use retrorocket_service::files::folder_of;
 use retrorocket_service::resources::{affordable_connections, memory_bytes};
 use retrorocket_service::settings::{Flags, Settings};
-use retrorocket_service::tasks::{Failure, Supervisor, Task};
+use retrorocket_service::tasks::{Failure, Supervisor, Task, blocking};
 
 use crate::handlers::Tables;
+use crate::known_servers::KnownServersFile;
 use crate::kv::Kv;
 use crate::monitor::Monitor;
 use crate::session::Session;
 use crate::settings::NameServerSettings;
 
 const EXPIRY_INTERVAL: Duration = Duration::from_secs(1);
+const SAVE_INTERVAL: Duration = Duration::from_secs(1);
 /// The kernel accepts connections for a frozen process, and a 3.2.6 client never leaves one. Clients
 /// that are hung up on try each name server in turn, so all would end up there. With a backlog this
 /// short, the brokers' and controllers' own retries fill it within seconds. From then on the frozen
@@ -33,7 +36,7 @@ pub struct NameServer {
     server: Server,
     tables: Arc<Tables>,
     supervisor: Supervisor,
-    _tasks: [Task; 2],
+    _tasks: [Task; 3],
 }
 
 impl NameServer {
@@ -43,7 +46,13 @@ impl NameServer {
         settings: NameServerSettings,
         open_controller: OpenController,
     ) -> io::Result<Self> {
+        // Name servers on one host often share the folder.
+        let file_name = format!("knownServers-{}.json", settings.port);
+        let known_path = (settings.port != 0).then(|| folder_of(&settings.kv_path).join(file_name));
+        let (known_file, known) = KnownServersFile::load(known_path);
         let tables = Arc::new(Tables {
+            known: known.into(),
+            known_file,
             routes: Default::default(),
             kv: Kv::load(settings.kv_path.clone())?,
             settings_text: settings.print(Flags::empty()),
@@ -62,6 +71,7 @@ impl NameServer {
 
         let supervisor = Supervisor::default();
         let expiry = supervisor.spawn("expiry of brokers", expire_for_ever(tables.clone()));
+        let saving = supervisor.spawn("saving of known servers", save_for_ever(tables.clone()));
         let shared = tables.clone();
         let accept = server.serve(listener, move |peer| {
             Session::open(&settings, shared.clone(), peer, open_controller(peer))
@@ -72,7 +82,7 @@ impl NameServer {
             server,
             tables,
             supervisor,
-            _tasks: [expiry, accepting],
+            _tasks: [expiry, saving, accepting],
         })
     }
 
@@ -94,6 +104,7 @@ impl NameServer {
 
     pub async fn stop(self) {
         self.server.close().await;
+        blocking(|| self.tables.known_file.save_or_warn(&self.tables.known));
     }
 }
 
@@ -110,5 +121,12 @@ async fn expire_for_ever(tables: Arc<Tables>) -> Infallible {
         for connection in silent {
             connection.close();
         }
+    }
+}
+
+async fn save_for_ever(tables: Arc<Tables>) -> Infallible {
+    loop {
+        tokio::time::sleep(SAVE_INTERVAL).await;
+        blocking(|| tables.known_file.save_or_warn(&tables.known));
     }
 }

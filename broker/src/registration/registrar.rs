@@ -10,8 +10,8 @@ use retrorocket_core::events::RouteListener;
 use retrorocket_core::role::CurrentRole;
 use retrorocket_core::settings::LiveSettings;
 use retrorocket_core::state::{FilterServers, Topics};
-use retrorocket_message::UnixMillis;
 use retrorocket_message::flags::Permission;
+use retrorocket_message::{StoreId, UnixMillis};
 use retrorocket_remoting::bodies::{self, DataVersion, TopicTable};
 use retrorocket_remoting::net::{Exchange, Network, Peer};
 use retrorocket_remoting::requests::{RegisterBroker, Registered, UnregisterBroker};
@@ -30,6 +30,7 @@ pub(crate) struct Registrar {
     topics: Arc<Topics>,
     filter_servers: Arc<FilterServers>,
     known_master: Arc<KnownMaster>,
+    store_id: Option<StoreId>,
     /// By address, the connections that have been sent the whole table. The lock is held while
     /// topics are read and queued, so that no older state overtakes a newer one.
     registered: Mutex<BTreeMap<String, Peer>>,
@@ -38,7 +39,12 @@ pub(crate) struct Registrar {
 }
 
 impl Registrar {
-    pub(crate) fn new(core: &Core, network: &Network, known_master: Arc<KnownMaster>) -> Arc<Self> {
+    pub(crate) fn new(
+        core: &Core,
+        network: &Network,
+        known_master: Arc<KnownMaster>,
+        store_id: Option<StoreId>,
+    ) -> Arc<Self> {
         let registrar = Arc::new(Self {
             settings: core.settings.clone(),
             role: core.role.clone(),
@@ -46,6 +52,7 @@ impl Registrar {
             filter_servers: core.state.filter_servers.clone(),
             network: network.clone(),
             known_master,
+            store_id,
             registered: Mutex::default(),
             changed: watch::Sender::default(),
         });
@@ -123,6 +130,7 @@ impl Registrar {
             epoch: role.failover_epoch().map(|epoch| epoch.get() as i64),
             lease_millis: Some(LEASE_MILLIS),
             stable_address: settings.stable_address.clone().map(|address| address.0),
+            store_id: self.store_id.map(|id| id.to_string()),
             body: Some(body),
         })
     }

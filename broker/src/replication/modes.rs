@@ -9,6 +9,7 @@ use retrorocket_core::Core;
 use retrorocket_core::role::Slaves;
 use retrorocket_core::settings::{BrokerSettings, LiveSettings};
 use retrorocket_failover::Roster;
+use retrorocket_message::StoreId;
 use retrorocket_remoting::net::{Listener, Network, Socket};
 use retrorocket_service::tasks::Task;
 use retrorocket_service::wake::wait_until;
@@ -141,6 +142,11 @@ impl Replication {
     /// Whether this master has lost touch with its followers, which may have replaced it.
     pub(crate) fn is_cut_off(&self) -> bool {
         self.failover().is_ok_and(Failover::is_cut_off)
+    }
+
+    /// What the controllers know this replica by, under failover.
+    pub(crate) fn store_id(&self) -> Option<StoreId> {
+        self.failover().ok().map(Failover::store_id)
     }
 
     /// What the controllers last said, under failover.

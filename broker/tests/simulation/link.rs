@@ -90,9 +90,10 @@ impl Link {
             .is_none_or(|(_, learned)| learned.elapsed() > ROUTE_LIFE)
         {
             let name_server = controller_address(fastrand::choice(CONTROLLERS)?).to_string();
+            let request = GetClusterInfo::default();
             let asked = self
                 .pool
-                .call_or_hang_up(&name_server, &GetClusterInfo {}, TIMEOUT / 6);
+                .call_or_hang_up(&name_server, &request, TIMEOUT / 6);
             if let Ok(Ok(info)) = tokio::time::timeout(TIMEOUT / 3, asked).await
                 && let Some(master) = info
                     .broker_addr_table

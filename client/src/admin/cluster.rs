@@ -67,7 +67,7 @@ impl Admin {
 
     /// Every registered broker, sorted by cluster and name.
     pub async fn brokers(&self) -> Result<Vec<Broker>, Error> {
-        let info = self.call_any(GetClusterInfo {}).await?;
+        let info = self.call_any(GetClusterInfo::default()).await?;
         let mut brokers = Vec::new();
         for (cluster, broker_names) in &info.cluster_addr_table {
             for name in broker_names {

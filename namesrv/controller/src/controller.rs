@@ -4,9 +4,11 @@ use std::collections::BTreeMap;
 use std::io;
 use std::path::Path;
 use std::sync::Arc;
+use std::time::Duration;
 
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
+use openraft::ReadPolicy;
 use openraft::async_runtime::WatchReceiver;
 use openraft::{Config, SnapshotPolicy};
 use retrorocket_remoting::net::{Handler, Network, Peer};
@@ -22,6 +24,8 @@ use crate::raft_log::RaftLog;
 use crate::rejoin::rejoin;
 use crate::rosters::{Raft, Rosters};
 use crate::session::Session;
+
+const PROOF_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// Clones share one controller.
 #[derive(Clone)]
@@ -121,11 +125,23 @@ impl Controller {
         self.supervisor.wait_for_failure().await
     }
 
+    /// A leader that has lost its majority stays one in its own eyes, so it has to prove itself.
     pub async fn has_leader(&self) -> bool {
-        self.node.raft.current_leader().await.is_some()
+        let raft = &self.node.raft;
+        if raft.is_leader() {
+            let proof = raft.ensure_linearizable(ReadPolicy::ReadIndex);
+            return matches!(tokio::time::timeout(PROOF_TIMEOUT, proof).await, Ok(Ok(_)));
+        }
+        raft.current_leader().await.is_some()
     }
 
-    pub fn scrape(&self, page: &mut Page) {
+    pub async fn scrape(&self, page: &mut Page) {
+        page.gauge(
+            "retrorocket_controller_has_leader",
+            "1 while this controller knows of a leader.",
+            &[],
+            self.has_leader().await.into(),
+        );
         let is_leader = self.node.raft.is_leader();
         page.gauge(
             "retrorocket_controller_leader",

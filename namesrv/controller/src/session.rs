@@ -5,8 +5,8 @@ use std::sync::Arc;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
-use retrorocket_failover::{Addendum, Report, Roster};
-use retrorocket_remoting::code::Refusal;
+use retrorocket_failover::{Addendum, ForgetError, Report, Roster};
+use retrorocket_remoting::code::{self, Refusal};
 use retrorocket_remoting::frame::{Frame, ReplyTo};
 use retrorocket_remoting::net::{Handler, Replies};
 use retrorocket_remoting::requests::{CallRaft, CommandControllers, ReportReplica};
@@ -15,7 +15,7 @@ use retrorocket_service::clock::monotonic_now;
 use serde::Serialize;
 use tokio::task::JoinSet;
 
-use crate::commands::Commands;
+use crate::commands::{CommandError, Commands};
 use crate::network::LocalNode;
 use crate::rosters::Rosters;
 
@@ -113,7 +113,7 @@ impl Session {
         };
         let reply_to = frame.reply_to();
         self.answers.spawn(async move {
-            let outcome = commands.run(command).await.map_err(Refusal::system);
+            let outcome = commands.run(command).await.map_err(refusal_of);
             let result =
                 outcome.and_then(|outcome| serde_json::to_vec(&outcome).map_err(Refusal::system));
             Answer { reply_to, result }
@@ -132,6 +132,16 @@ impl Session {
             }
         });
         Ok(())
+    }
+}
+
+/// A tool that removes a server has to tell whether the controllers have simply never known it.
+fn refusal_of(error: CommandError) -> Refusal {
+    match error {
+        CommandError::UnknownBroker(_) | CommandError::Forget(ForgetError::UnknownReplica(_)) => {
+            Refusal::new(code::QUERY_NOT_FOUND, error)
+        }
+        _ => Refusal::system(error),
     }
 }
 

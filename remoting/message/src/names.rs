@@ -17,6 +17,7 @@ pub const DEAD_LETTER_PREFIX: &str = "%DLQ%";
 pub const SELF_TEST_TOPIC: &str = "SELF_TEST_TOPIC";
 /// The group under which mqadmin reads messages.
 pub const TOOLS_GROUP: &str = "TOOLS_CONSUMER";
+pub const BUILT_IN_GROUPS: [&str; 3] = [TOOLS_GROUP, "FILTERSRV_CONSUMER", "SELF_TEST_C_GROUP"];
 /// The part of a name server's key-value table that lists order topics.
 pub const ORDER_NAMESPACE: &str = "ORDER_TOPIC_CONFIG";
 pub const MAX_TOPIC_BYTES: usize = 127;

@@ -33,6 +33,19 @@ bodies! {
     ClusterInfo {
         broker_addr_table: BTreeMap<String, BrokerData>,
         cluster_addr_table: BTreeMap<String, BTreeSet<String>>,
+        /// Ours, and only on request: the servers that have been registered, and are not now.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        departed_servers: Option<Vec<KnownServer>>,
+    }
+    /// A server as it last registered.
+    KnownServer {
+        address: String,
+        broker_id: i64,
+        broker_name: String,
+        cluster: String,
+        /// Only a replica under failover has one.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        store_id: Option<String>,
     }
     TopicList {
         #[serde(skip_serializing_if = "Option::is_none")]

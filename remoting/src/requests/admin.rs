@@ -102,6 +102,8 @@ messages! {
         force: Option<bool> = "isForce",
         queue_id: Option<i32> = "queueId",
         offset: Option<i64> = "offset",
+        /// Ours, with the meaning that it has in a search for an offset.
+        boundary: Option<String> = "boundaryType",
     } => 222 -> QueueOffsets;
     GetConsumerStatus {
         topic: String = "topic",

@@ -29,6 +29,8 @@ messages! {
         epoch: Option<i64> = "failoverEpoch",
         /// Ours: the address that routes give for this broker while it is the master.
         stable_address: Option<String> = "stableAddress",
+        /// Ours: under failover, what tells this replica from the others wherever it runs.
+        store_id: Option<String> = "storeId",
     } + Option<Registration> => 103 -> Registered;
     /// The body lists the order topics.
     Registered {
@@ -57,7 +59,15 @@ messages! {
     CommandControllers {} + Vec<u8> => 9011 -> Vec<u8>;
 
     GetRoute { topic: String = "topic" } => 105 -> Route;
-    GetClusterInfo {} => 106 -> ClusterInfo;
+    GetClusterInfo {
+        /// Ours. It is a field, since a 3.2.6 name server never answers a request that it lacks.
+        with_departed: Option<bool> = "withDeparted",
+    } => 106 -> ClusterInfo;
+    /// From an operator. Without an address it is for every server of the broker.
+    ForgetServers {
+        broker_name: String = "brokerName",
+        address: Option<String> = "brokerAddr",
+    } => 9014 -> ();
     WipedTopics { count: i32 = "wipeTopicCount" };
     WipeWritePermission { broker_name: String = "brokerName" } => 205 -> WipedTopics;
     RestoredTopics { count: i32 = "addTopicCount" };

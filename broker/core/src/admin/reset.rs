@@ -14,7 +14,7 @@ use crate::state::{Groups, Member, Offsets, Topics};
 #[derive(Clone, Copy)]
 pub enum ResetTarget {
     End,
-    Time(UnixMillis),
+    Time(UnixMillis, Boundary),
     Offset(QueueOffset),
 }
 
@@ -76,9 +76,8 @@ impl Resets {
             };
             let target = match reset.target {
                 ResetTarget::End => self.lookup.range(topic, queue_id).end,
-                ResetTarget::Time(time) => {
-                    self.lookup
-                        .offset_at(topic, queue_id, time, Boundary::Nearest)?
+                ResetTarget::Time(time, boundary) => {
+                    self.lookup.offset_at(topic, queue_id, time, boundary)?
                 }
                 ResetTarget::Offset(offset) => offset,
             };

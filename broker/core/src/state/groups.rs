@@ -5,13 +5,11 @@ use std::io;
 use std::sync::Arc;
 
 use retrorocket_message::config::{DataVersion, GroupConfig, GroupTable};
-use retrorocket_message::names::{GroupName, NameError, TOOLS_GROUP};
+use retrorocket_message::names::{BUILT_IN_GROUPS, GroupName, NameError};
 use retrorocket_store::Config;
 
 use crate::settings::BrokerSettings;
 use crate::table::{Catalog, CatalogEntry, CatalogError, Table};
-
-const BUILT_IN_GROUPS: [&str; 3] = [TOOLS_GROUP, "FILTERSRV_CONSUMER", "SELF_TEST_C_GROUP"];
 
 impl CatalogEntry for GroupConfig {
     type Name = GroupName;

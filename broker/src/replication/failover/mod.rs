@@ -28,6 +28,7 @@ use std::sync::Arc;
 
 use retrorocket_core::Core;
 use retrorocket_failover::Roster;
+use retrorocket_message::StoreId;
 use retrorocket_remoting::net::{Network, Socket};
 use retrorocket_service::tasks::{Supervisor, Task};
 
@@ -137,6 +138,10 @@ impl Failover {
 
     pub(super) async fn feed(&self, socket: Socket, address: SocketAddr) {
         self.feeds.serve(socket, address).await;
+    }
+
+    pub(super) fn store_id(&self) -> StoreId {
+        self.replica.identity.store_id()
     }
 
     pub(super) fn roster(&self) -> Roster {

@@ -15,6 +15,7 @@ use retrorocket_remoting::requests::*;
 use retrorocket_remoting::typed::Request;
 use retrorocket_service::tasks::blocking;
 
+use super::lookup::boundary_named;
 use super::lookup::view_message;
 use crate::front::remoting::call::Call;
 use crate::front::remoting::link::{peer_of, queue_offsets};
@@ -30,9 +31,10 @@ const NOW: i64 = -1;
 pub(crate) fn reset_offsets(call: &Call, request: ResetOffsets) -> Result<QueueOffsets, Refused> {
     let ResetOffsets { topic, group, .. } = &request;
     let time = (request.time != NOW).then(|| UnixMillis::new(request.time));
+    let boundary = boundary_named(request.boundary.as_deref());
     let target = match request.offset.and_then(QueueOffset::from_wire) {
         Some(offset) => ResetTarget::Offset(offset),
-        None => time.map_or(ResetTarget::End, ResetTarget::Time),
+        None => time.map_or(ResetTarget::End, |time| ResetTarget::Time(time, boundary)),
     };
     let reset = Reset {
         topic,

@@ -52,12 +52,16 @@ pub(crate) fn earliest_time(call: &Call, request: GetEarliestTime) -> Result<Tim
     })
 }
 
-pub(crate) fn search_offset(call: &Call, request: SearchOffset) -> Result<Offset, Refused> {
-    let boundary = match request.boundary {
+pub(super) fn boundary_named(name: Option<&str>) -> Boundary {
+    match name {
         Some(name) if name.eq_ignore_ascii_case("upper") => Boundary::Upper,
         Some(_) => Boundary::Lower,
         None => Boundary::Nearest,
-    };
+    }
+}
+
+pub(crate) fn search_offset(call: &Call, request: SearchOffset) -> Result<Offset, Refused> {
+    let boundary = boundary_named(request.boundary.as_deref());
     let queue_id = queue_id_or_none(request.queue_id);
     let time = UnixMillis::new(request.time);
     let offset = call
