@@ -52,6 +52,23 @@ pub(super) fn add(
         core.store.transactions().open_count() as u64,
     );
 
+    // A follower hears of decisions and deliveries late, so only the master's figures count.
+    if core.role.get().is_leader() {
+        gauge(
+            "oldest_transaction_seconds",
+            "How long the oldest undecided transaction has been open.",
+            core.transactions.oldest_age().as_secs(),
+        );
+        let waiting = core.state.delay_progress.waiting().into_values();
+        gauge(
+            "delayed_messages",
+            "Messages that wait for their delay to pass.",
+            waiting
+                .map(|level| level.end.distance_from(level.start))
+                .sum(),
+        );
+    }
+
     let slaves = core.slaves.log_ends();
     let lag = slaves
         .values()
@@ -78,6 +95,16 @@ pub(super) fn add(
             "failover_in_sync",
             "Replicas in sync, the master included.",
             roster.in_sync.len() as u64,
+        );
+    }
+
+    for (slave, end) in slaves {
+        let slave = slave.to_string();
+        page.gauge(
+            "retrorocket_broker_slave_lag_bytes",
+            "How far a slave is behind, by the address that it has connected from.",
+            &[labels, &[("slave", &*slave)]].concat(),
+            log.end().distance_from(end) as f64,
         );
     }
 

@@ -3,6 +3,7 @@
 
 use std::io;
 use std::sync::Arc;
+use std::time::Duration;
 
 use retrorocket_message::flags::TransactionState;
 use retrorocket_message::properties::{self, DELAY, KEYS, PRODUCER_GROUP};
@@ -149,6 +150,19 @@ impl Transactions {
     /// too.
     pub fn search_inherited(&self) -> io::Result<()> {
         self.store.search_transactions(LogOffset::ZERO)
+    }
+
+    /// How long the oldest undecided transaction has been open, or zero if none can be read.
+    pub fn oldest_age(&self) -> Duration {
+        let mut buffer = Vec::new();
+        let prepared_at = |log_offset| {
+            let record = self.store.record_at(log_offset, &mut buffer).ok()??;
+            Some(record.store_time())
+        };
+        let from = self.store.log().start();
+        let oldest = self.store.transactions().open(from, 1).pop();
+        let now = self.store.config().clock.wall_time();
+        now.duration_since(oldest.and_then(prepared_at).unwrap_or(now))
     }
 
     /// The oldest undecided transactions.

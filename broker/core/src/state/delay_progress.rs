@@ -1,6 +1,8 @@
 //! For each delay level, the next message to deliver. Level 1 is queue 0 of the schedule topic.
 
+use std::collections::BTreeMap;
 use std::io;
+use std::ops::Range;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
@@ -45,7 +47,7 @@ impl DelayProgress {
     }
 
     /// Where the queue of a level ends.
-    pub fn end_of(&self, level: u32) -> QueueOffset {
+    fn end_of(&self, level: u32) -> QueueOffset {
         self.store
             .queues()
             .range(SCHEDULE_TOPIC, QueueId::new(level.wrapping_sub(1)))
@@ -61,6 +63,32 @@ impl DelayProgress {
         if levels.get(&level) != Some(&next) {
             levels.insert(level, next);
         }
+    }
+
+    /// For each level that has ever had a message, the offsets of those that wait.
+    pub fn waiting(&self) -> BTreeMap<u32, Range<QueueOffset>> {
+        let mut waiting = BTreeMap::new();
+        for queue in self.store.queues().of_topic(SCHEDULE_TOPIC) {
+            let level = queue.id.get() + 1;
+            let held = queue.range();
+            if held.end > QueueOffset::ZERO {
+                let next = self.next(level).clamp(held.start, held.end);
+                waiting.insert(level, next..held.end);
+            }
+        }
+        waiting
+    }
+
+    /// How long the most overdue message has been due. A level that cannot be read is left out.
+    pub fn longest_overdue(&self) -> Duration {
+        let first_due = |(level, waiting): (u32, Range<QueueOffset>)| {
+            let queues = self.store.queues();
+            let queue = queues.find(SCHEDULE_TOPIC, QueueId::new(level - 1))?;
+            self.store.due_times(&queue, waiting.start, 1).ok()?.pop()
+        };
+        let now = self.store.config().clock.wall_time();
+        let earliest = self.waiting().into_iter().filter_map(first_due).min();
+        now.duration_since(earliest.unwrap_or(now))
     }
 
     pub fn java_table(&self) -> DelayOffsets {

@@ -233,7 +233,8 @@ impl ConsumerGroup {
             && let Some(other) = memberships.find(|other| other.asked != first.asked)
         {
             findings.push(format!(
-                "members of {name} subscribe differently, so messages are skipped: {}, {}",
+                "members of {name} subscribe differently, so messages are skipped: {}, {}; give each \
+                 subscription a group of its own",
                 first.describe(),
                 other.describe()
             ));
@@ -250,7 +251,8 @@ impl ConsumerGroup {
                 && !twin.versions.is_disjoint(&membership.versions);
             if !is_one_process {
                 findings.push(format!(
-                    "{} and {} both use the client id {} in {name}, so they take the same queues",
+                    "{} and {} both use the client id {} in {name}, so they take the same queues; give \
+                     each its own instanceName",
                     twin.member.client.client_addr, client.client_addr, client.client_id
                 ));
             }

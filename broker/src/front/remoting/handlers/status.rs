@@ -74,14 +74,19 @@ impl RuntimeInfo {
             format!("{} B", figures::unsynced_bytes(store)),
         );
         self.put("openTransactions", store.transactions().open_count());
+        let oldest = call.core.transactions.oldest_age();
+        self.put("oldestTransactionMillis", oldest.as_millis());
         let delay_progress = &call.core.state.delay_progress;
-        for (level, next) in delay_progress.java_table().offset_table {
-            let end = delay_progress.end_of(level);
+        for (level, waiting) in delay_progress.waiting() {
             self.put(
                 &format!("scheduleMessageOffset_{level}"),
-                format!("{next},{end}"),
+                format!("{},{}", waiting.start, waiting.end),
             );
         }
+        self.put(
+            "delayOverdueMillis",
+            delay_progress.longest_overdue().as_millis(),
+        );
         Ok(())
     }
 
