@@ -83,6 +83,7 @@ impl Options {
             lines.extend(file::parse(line.as_bytes()).map_err(cannot_load)?);
             if let Some(added) = lines.last_mut() {
                 added.number = number;
+                added.is_argument = true;
             }
         }
         Ok(lines)

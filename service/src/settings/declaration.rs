@@ -70,7 +70,7 @@ pub trait Settings: Default + 'static {
             let Some(declaration) = Self::declaration(&spelling_of_3_2_6(&line.key)) else {
                 refuse_unsupported_feature(line)?;
                 let problem = Problem::UnknownKey {
-                    line: line.number,
+                    place: line.place(),
                     nearest: Self::nearest_key(&line.key),
                 };
                 warnings.push(Diagnostic {
@@ -80,7 +80,7 @@ pub trait Settings: Default + 'static {
                 continue;
             };
             if let Err(expected) = (declaration.set)(self, &line.value) {
-                let text = format!("{:?} on line {} is not {expected}", line.value, line.number);
+                let text = format!("{:?} on {} is not {expected}", line.value, line.place());
                 return Err(Diagnostic::new(&line.key, text));
             }
             let used = (declaration.get)(self);
@@ -161,8 +161,9 @@ fn last_of_each_key<'a>(lines: &'a [Line], warnings: &mut Vec<Diagnostic>) -> Ve
         let earlier = last.insert(spelling_of_3_2_6(&line.key), line);
         if let Some(earlier) = earlier.filter(|earlier| earlier.value != line.value) {
             let text = format!(
-                "line {} overrides the different value on line {}",
-                line.number, earlier.number
+                "{} overrides the different value on {}",
+                line.place(),
+                earlier.place()
             );
             warnings.push(Diagnostic::new(&line.key, text));
         }

@@ -14,7 +14,7 @@ pub struct Diagnostic {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Problem {
     UnknownKey {
-        line: usize,
+        place: String,
         nearest: Option<&'static str>,
     },
     Other(String),
@@ -32,8 +32,8 @@ impl Diagnostic {
 impl fmt::Display for Problem {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::UnknownKey { line, nearest } => {
-                write!(out, "unknown key on line {line}, ignored")?;
+            Self::UnknownKey { place, nearest } => {
+                write!(out, "unknown key on {place}, ignored")?;
                 match nearest {
                     Some(key) => write!(out, "; did you mean {key}?"),
                     None => Ok(()),

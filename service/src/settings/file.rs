@@ -15,11 +15,24 @@ const UTF_8_BOM: &[u8] = b"\xEF\xBB\xBF";
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Line {
     pub number: usize,
+    /// It is a word of the command line, whose number only puts it after the file's lines.
+    pub is_argument: bool,
     pub key: String,
     /// The value that is meant: without surrounding blanks, quotes or a trailing comment.
     pub value: String,
     /// What Java reads, or none if it does not see the key.
     pub java_value: Option<String>,
+}
+
+impl Line {
+    /// Where the user finds it.
+    pub fn place(&self) -> String {
+        if self.is_argument {
+            "the command line".into()
+        } else {
+            format!("line {}", self.number)
+        }
+    }
 }
 
 struct Pair {
@@ -59,6 +72,7 @@ fn parse_line(number: usize, text: &str, java_sees_key: bool) -> Result<Option<L
     let javas = javas.filter(|pair| java_sees_key && pair.key == key);
     Ok(Some(Line {
         number,
+        is_argument: false,
         key: key.trim_matches(is_blank).into(),
         value: without_quotes(value.trim_matches(is_blank)).into(),
         java_value: javas.map(|pair| pair.value),
