@@ -9,7 +9,6 @@ mod console;
 mod failure;
 mod http;
 mod logging;
-mod operations;
 mod output;
 mod pid_files;
 mod process;

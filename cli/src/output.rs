@@ -1,38 +1,30 @@
-//! Where a command's results go: to stdout as text or as JSON, or into a console page.
+//! Where a command's results go: to stdout, as text or as JSON.
 //!
 //! A command writes each result twice, with `writeln!` and with [`Output::json`]. The output keeps
 //! the form that was asked for and drops the other.
 
-use std::cell::RefCell;
 use std::fmt;
 use std::io::{self, IsTerminal, Write};
 
 use anyhow::Result;
 use serde::Serialize;
 
-/// Text beyond this much is not captured.
-const MAX_CAPTURED_BYTES: usize = 256 << 10;
-
-pub(crate) enum Output<'a> {
+pub(crate) enum Output {
     Text,
     Json,
-    /// Collects the text in a string, for the console to show.
-    Captured(&'a RefCell<String>),
 }
 
-impl Output<'_> {
+impl Output {
     pub(crate) fn is_json(&self) -> bool {
         matches!(self, Self::Json)
     }
 
     /// Writes text. `write!` and `writeln!` call this.
     pub(crate) fn write_fmt(&self, text: fmt::Arguments<'_>) -> io::Result<()> {
-        match self {
-            Self::Text => print(text.to_string())?,
-            Self::Json => {}
-            Self::Captured(captured) => capture(&mut captured.borrow_mut(), &text.to_string()),
+        if self.is_json() {
+            return Ok(());
         }
-        Ok(())
+        print(text.to_string())
     }
 
     /// Writes a value as one line of JSON.
@@ -56,9 +48,4 @@ fn print(mut text: String) -> io::Result<()> {
 
 fn is_terminal_control(character: char) -> bool {
     character.is_control() && !matches!(character, '\n' | '\t' | '\r')
-}
-
-fn capture(captured: &mut String, text: &str) {
-    let room = MAX_CAPTURED_BYTES.saturating_sub(captured.len());
-    captured.push_str(&text[..text.floor_char_boundary(room)]);
 }

@@ -5,6 +5,7 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use jiff::Timestamp;
 use jiff::civil::DateTime;
+use jiff::tz::Offset;
 use retrorocket_message::UnixMillis;
 use retrorocket_service::time_zone;
 
@@ -37,6 +38,16 @@ impl Time {
             text: "now".into(),
             millis: UnixMillis::now().get() as u64,
         }
+    }
+
+    /// Reads ISO 8601 without a zone, as a time this far from UTC.
+    pub(crate) fn at_offset(text: &str, minutes_east: i16) -> Option<Self> {
+        let offset = Offset::from_seconds(i32::from(minutes_east) * 60).ok()?;
+        let time = offset.to_timestamp(text.parse().ok()?).ok()?;
+        Some(Self {
+            text: text.into(),
+            millis: u64::try_from(time.as_millisecond()).ok()?,
+        })
     }
 
     pub(crate) fn bounded_millis(&self) -> u64 {

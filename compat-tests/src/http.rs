@@ -6,6 +6,7 @@ use std::net::TcpStream;
 use crate::wait::PATIENCE;
 
 pub const OK: u16 = 200;
+pub const SEE_OTHER: u16 = 303;
 pub const UNAUTHORIZED: u16 = 401;
 pub const FORBIDDEN: u16 = 403;
 pub const NOT_FOUND: u16 = 404;

@@ -6,6 +6,7 @@
 
 mod answer;
 mod assertions;
+mod browser;
 mod codes;
 mod crowd;
 mod driver;
@@ -25,6 +26,7 @@ mod witness;
 
 pub use answer::Answer;
 pub use assertions::{assert_contains, assert_lacks};
+pub use browser::Browser;
 pub use codes::{
     DEAD_LETTER_LEVEL, RECORD_BODY_START, exit_status, frame_flag, message_flag, permission,
     pull_flag, request, response, send_field, version,

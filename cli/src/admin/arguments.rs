@@ -64,12 +64,12 @@ pub(super) struct UpdateTopic {
     pub(super) name: TopicName,
     #[command(flatten)]
     pub(super) target: TargetOptions,
-    /// Queues that consumers read
-    #[arg(short, long = "readQueueNums", default_value_t = 8)]
-    pub(super) read_queues: i32,
-    /// Queues that producers write
-    #[arg(short, long = "writeQueueNums", default_value_t = 8)]
-    pub(super) write_queues: i32,
+    /// Queues that consumers read; by default 8
+    #[arg(short, long = "readQueueNums")]
+    pub(super) read_queues: Option<i32>,
+    /// Queues that producers write; by default 8
+    #[arg(short, long = "writeQueueNums")]
+    pub(super) write_queues: Option<i32>,
     /// 2 write, 4 read, 6 both
     #[arg(short, long, default_value_t = 6)]
     pub(super) perm: i32,
@@ -90,9 +90,9 @@ pub(super) struct UpdateGroup {
     pub(super) name: GroupName,
     #[command(flatten)]
     pub(super) target: TargetOptions,
-    /// It may consume
-    #[arg(short = 's', long = "consumeEnable", action = ArgAction::Set, default_value_t = true)]
-    pub(super) consume: bool,
+    /// It may consume; by default true
+    #[arg(short = 's', long = "consumeEnable", action = ArgAction::Set)]
+    pub(super) consume: Option<bool>,
     /// Stored, with no effect
     #[arg(short = 'm', long = "consumeFromMinEnable")]
     #[arg(action = ArgAction::Set, default_value_t = false)]
@@ -104,9 +104,9 @@ pub(super) struct UpdateGroup {
     /// Queues of its retry topic
     #[arg(short = 'q', long = "retryQueueNums", default_value_t = 1)]
     pub(super) retry_queues: i32,
-    /// Retries before a message is a dead letter
-    #[arg(short = 'r', long = "retryMaxTimes", default_value_t = 16)]
-    pub(super) max_retries: i32,
+    /// Retries before a message is a dead letter; by default 16
+    #[arg(short = 'r', long = "retryMaxTimes")]
+    pub(super) max_retries: Option<i32>,
     /// The server it should read from
     #[arg(short = 'i', long = "brokerId", default_value_t = 0)]
     pub(super) broker_id: i64,
@@ -400,7 +400,7 @@ pub(super) struct ForgetBroker {
     /// The broker's name
     #[arg(short, long = "brokerName")]
     pub(super) broker_name: String,
-    /// The replica, as host:port; by default the whole broker name
+    /// The server, as host:port; by default the whole broker name
     #[arg(short, long)]
     pub(super) address: Option<String>,
     /// Forget the replica even if an election waits for it. Messages that only it has are lost

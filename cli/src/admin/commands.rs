@@ -1,4 +1,5 @@
-//! The subcommands, spelt as the original spells them, and the function that runs each.
+//! The subcommands, spelt as the original spells them, and the function that runs each. Their
+//! order is that of `--help`.
 
 use anyhow::Result;
 use clap::Subcommand;
@@ -14,93 +15,97 @@ use crate::output::Output;
 #[derive(Subcommand)]
 #[command(rename_all = "camelCase")]
 pub(super) enum Command {
-    /// Create a topic, or replace its whole configuration
-    UpdateTopic(arguments::UpdateTopic),
-    /// Delete a topic with its messages and offsets
-    DeleteTopic(arguments::DeleteTopic),
-    /// Create a consumer group, or replace its whole configuration
-    UpdateSubGroup(arguments::UpdateGroup),
-    /// Delete a consumer group; with -c, its retry and dead-letter topics too
-    DeleteSubGroup(arguments::DeleteSubGroup),
-    /// Change a setting of running brokers
-    UpdateBrokerConfig(arguments::UpdateBrokerConfig),
-    /// Set a value in the name servers' table
-    UpdateKvConfig(arguments::UpdateKvConfig),
-    /// Remove a value from the name servers' table
-    DeleteKvConfig(arguments::KvKey),
-    /// Set, show or remove an order topic's fixed queues
-    UpdateOrderConf(arguments::UpdateOrderConf),
-    /// Steer producers away from a broker
-    WipeWritePerm(arguments::WipeWritePerm),
-    /// Drop queue data whose messages have expired
-    #[command(name = "cleanExpiredCQ")]
-    CleanExpiredQueues(arguments::CleanExpiredQueues),
-    /// Move a group to a time, whether it is online or not
-    ResetOffsetByTime(arguments::ResetOffsetByTime),
-    /// Copy one group's offsets to another
-    CloneGroupOffset(arguments::CloneGroupOffset),
-
+    /// Name what is wrong with the cluster. Fails if anything is
+    Doctor,
     /// List brokers with their versions and rates
     ClusterList(arguments::ClusterList),
+    /// Show a broker's running figures
+    BrokerStatus(arguments::BrokerStatus),
+    /// Show rates by topic and group
+    StatsAll(arguments::StatsAll),
+    /// Print each group's backlog, the doctor's findings and moved offsets, every minute
+    StartMonitoring,
+
     /// List topics
     TopicList(arguments::TopicList),
     /// Show which brokers have a topic
     TopicRoute(arguments::TopicName),
     /// Show what a topic's queues hold
     TopicStatus(arguments::TopicName),
-    /// Show a broker's running figures
-    BrokerStatus(arguments::BrokerStatus),
-    /// Show rates by topic and group
-    StatsAll(arguments::StatsAll),
+    /// Create a topic, or replace its whole configuration
+    UpdateTopic(arguments::UpdateTopic),
+    /// Delete a topic with its messages and offsets
+    DeleteTopic(arguments::DeleteTopic),
+    /// Set, show or remove an order topic's fixed queues
+    UpdateOrderConf(arguments::UpdateOrderConf),
+
     /// Show a group's backlog by queue, or every group's in total
     ConsumerProgress(arguments::ConsumerProgress),
     /// Show a consumer group's members and subscriptions
     ConsumerConnection(arguments::GroupName),
-    /// Show a producer group's connections
-    ProducerConnection(arguments::ProducerConnection),
     /// Ask a group's members about themselves
     ConsumerStatus(arguments::ConsumerStatus),
-    /// Name what is wrong with the cluster. Fails if anything is
-    Doctor,
-    /// Print each group's backlog, the doctor's findings and moved offsets, every minute
-    StartMonitoring,
+    /// Show a producer group's connections
+    ProducerConnection(arguments::ProducerConnection),
+    /// Create a consumer group, or replace its whole configuration
+    UpdateSubGroup(arguments::UpdateGroup),
+    /// Delete a consumer group; with -c, its retry and dead-letter topics too
+    DeleteSubGroup(arguments::DeleteSubGroup),
+    /// Move a group to a time, whether it is online or not
+    ResetOffsetByTime(arguments::ResetOffsetByTime),
+    /// Copy one group's offsets to another
+    CloneGroupOffset(arguments::CloneGroupOffset),
+    /// List a group's dead letters that have been neither resent nor discarded
+    ListDeadLetters(arguments::GroupName),
+    /// Deliver those dead letters again, to that group alone
+    ResendDeadLetters(arguments::GroupName),
 
+    /// Send a message
+    SendMessage(arguments::SendMessage),
+    /// Print a topic's messages, one short line each, without moving any group
+    ConsumeMessage(arguments::PrintMessages),
+    /// Print a topic's messages in the original's form
+    PrintMsg(arguments::PrintMessages),
     /// Show a message and who has consumed it, or hand it to one consumer
     QueryMsgById(arguments::QueryMsgById),
     /// Show the message at a queue offset
     QueryMsgByOffset(arguments::QueryMsgByOffset),
     /// List the messages with a key
     QueryMsgByKey(arguments::QueryMsgByKey),
-    /// Print a topic's messages in the original's form
-    PrintMsg(arguments::PrintMessages),
-    /// Print a topic's messages, one short line each, without moving any group
-    ConsumeMessage(arguments::PrintMessages),
-    /// Send a message
-    SendMessage(arguments::SendMessage),
-    /// List a group's dead letters that have not been resent
-    ListDeadLetters(arguments::GroupName),
-    /// Deliver those dead letters again, to that group alone
-    ResendDeadLetters(arguments::GroupName),
     /// List transactions that are neither committed nor rolled back
     ListTransactions(arguments::ListTransactions),
     /// Commit or roll back an open transaction
     SettleTransaction(arguments::SettleTransaction),
-    /// Under automatic failover, show each broker's epoch, master, in-sync set and lag
-    GetSyncStateSet(arguments::GetSyncStateSet),
-    /// Under automatic failover, hand a master over to another replica
-    ElectMaster(arguments::ElectMaster),
-    /// Under automatic failover, drop a stopped replica, or a whole broker name, from the
-    /// controllers
+
+    /// Show the settings of running brokers
+    GetBrokerConfig(arguments::TargetOptions),
+    /// Change a setting of running brokers
+    UpdateBrokerConfig(arguments::UpdateBrokerConfig),
+    /// Steer producers away from a broker
+    WipeWritePerm(arguments::WipeWritePerm),
+    /// Forget a server, or a whole broker name, that is gone for good
     ForgetBroker(arguments::ForgetBroker),
-    /// Under automatic failover, show the controllers and their leader
-    ListControllers,
-    /// Under automatic failover, make a running name server with an empty folder a controller
-    AddController(arguments::AddController),
-    /// Under automatic failover, take a controller out of the quorum
-    RemoveController(arguments::ControllerName),
+    /// Drop queue data whose messages have expired
+    #[command(name = "cleanExpiredCQ")]
+    CleanExpiredQueues(arguments::CleanExpiredQueues),
     /// Check a stopped broker's queues against its log; `retrorocket store check` takes the
     /// broker's file instead
     CheckMsg(arguments::CheckMsg),
+    /// Set a value in the name servers' table
+    UpdateKvConfig(arguments::UpdateKvConfig),
+    /// Remove a value from the name servers' table
+    DeleteKvConfig(arguments::KvKey),
+
+    /// Show each broker's epoch, master, in-sync set and lag
+    GetSyncStateSet(arguments::GetSyncStateSet),
+    /// Hand a master over to another replica
+    ElectMaster(arguments::ElectMaster),
+    /// Show the controllers and their leader
+    ListControllers,
+    /// Make a running name server with an empty folder a controller
+    AddController(arguments::AddController),
+    /// Take a controller out of the quorum
+    RemoveController(arguments::ControllerName),
 }
 
 impl Command {
@@ -108,13 +113,14 @@ impl Command {
     pub(super) fn run<'a>(
         self,
         cluster: &'a Cluster,
-        out: &'a Output<'_>,
+        out: &'a Output,
     ) -> LocalBoxFuture<'a, Result<()>> {
         match self {
             Self::UpdateTopic(args) => Box::pin(topics::update(cluster, out, args)),
             Self::DeleteTopic(args) => Box::pin(topics::delete(cluster, out, args)),
             Self::UpdateSubGroup(args) => Box::pin(groups::update(cluster, out, args)),
             Self::DeleteSubGroup(args) => Box::pin(groups::delete(cluster, out, args)),
+            Self::GetBrokerConfig(args) => Box::pin(brokers::settings(cluster, out, args)),
             Self::UpdateBrokerConfig(args) => Box::pin(brokers::update_setting(cluster, out, args)),
             Self::UpdateKvConfig(args) => Box::pin(name_servers::put_kv(cluster, out, args)),
             Self::DeleteKvConfig(args) => Box::pin(name_servers::delete_kv(cluster, out, args)),
@@ -155,7 +161,7 @@ impl Command {
             Self::SettleTransaction(args) => Box::pin(transactions::end(cluster, out, args)),
             Self::GetSyncStateSet(args) => Box::pin(failover::sync_states(cluster, out, args)),
             Self::ElectMaster(args) => Box::pin(failover::elect_master(cluster, out, args)),
-            Self::ForgetBroker(args) => Box::pin(failover::forget(cluster, out, args)),
+            Self::ForgetBroker(args) => Box::pin(brokers::forget(cluster, out, args)),
             Self::ListControllers => Box::pin(failover::list_controllers(cluster, out)),
             Self::AddController(args) => Box::pin(failover::add_controller(cluster, out, args)),
             Self::RemoveController(args) => {

@@ -17,7 +17,7 @@ use crate::time::local_time;
 /// Reports by client id.
 type Reports<'a> = BTreeMap<&'a str, ConsumerReport>;
 
-pub(super) async fn run(cluster: &Cluster, out: &Output<'_>, args: ConsumerStatus) -> Result<()> {
+pub(super) async fn run(cluster: &Cluster, out: &Output, args: ConsumerStatus) -> Result<()> {
     let stacks = if args.stacks {
         Stacks::Include
     } else {
@@ -36,7 +36,7 @@ pub(super) async fn run(cluster: &Cluster, out: &Output<'_>, args: ConsumerStatu
 
 /// Lists the members and, unless the output is JSON, writes each one's report to a file.
 async fn save_reports<'a>(
-    out: &Output<'_>,
+    out: &Output,
     group: &'a OnlineGroup,
     stacks: Stacks,
 ) -> Result<Reports<'a>> {
@@ -65,7 +65,7 @@ fn safe_file_name(client_id: &str) -> String {
     name.trim_start_matches('.').into()
 }
 
-fn print_verdict(out: &Output<'_>, group: &OnlineGroup, reports: &Reports<'_>) -> Result<()> {
+fn print_verdict(out: &Output, group: &OnlineGroup, reports: &Reports<'_>) -> Result<()> {
     if subscriptions_differ(reports.values()) {
         writeln!(
             out,

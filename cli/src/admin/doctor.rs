@@ -7,7 +7,7 @@ use retrorocket_message::UnixMillis;
 use retrorocket_message::names::OFFSET_MOVED_TOPIC;
 
 use super::messages::{self, LineFormat};
-use super::offsets;
+use super::{offsets, warn_of_absences};
 use crate::cluster::Cluster;
 use crate::cluster::messages::Selection;
 use crate::output::Output;
@@ -15,7 +15,7 @@ use crate::time::{Time, readable_time};
 
 const MONITOR_INTERVAL: Duration = Duration::from_secs(60);
 
-pub(super) async fn run(cluster: &Cluster, out: &Output<'_>) -> Result<()> {
+pub(super) async fn run(cluster: &Cluster, out: &Output) -> Result<()> {
     match print_findings(cluster, out).await? {
         0 => Ok(writeln!(out, "No problems found.")?),
         1 => bail!("the doctor has 1 finding"),
@@ -24,17 +24,29 @@ pub(super) async fn run(cluster: &Cluster, out: &Output<'_>) -> Result<()> {
 }
 
 /// Returns how many findings there are.
-async fn print_findings(cluster: &Cluster, out: &Output<'_>) -> Result<usize> {
-    let findings = cluster.findings().await?;
-    let sentences: Vec<String> = findings.iter().map(ToString::to_string).collect();
+async fn print_findings(cluster: &Cluster, out: &Output) -> Result<usize> {
+    // The findings name every server that is away, so this look's warnings would only repeat them.
+    let look = cluster.look_again();
+    let examination = look
+        .examine()
+        .await
+        .inspect_err(|_| warn_of_absences(&look))?;
+    let sentences: Vec<String> = examination
+        .findings
+        .iter()
+        .map(ToString::to_string)
+        .collect();
     for sentence in &sentences {
         writeln!(out, "{sentence}")?;
     }
     out.json(&sentences)?;
-    Ok(findings.len())
+    for note in &examination.notes {
+        eprintln!("note: {note}");
+    }
+    Ok(sentences.len())
 }
 
-pub(super) async fn monitor(cluster: &Cluster, out: &Output<'_>) -> Result<()> {
+pub(super) async fn monitor(cluster: &Cluster, out: &Output) -> Result<()> {
     tokio::select! {
         result = report_periodically(cluster, out) => result,
         result = follow_moved_offsets(cluster, out) => result,
@@ -42,11 +54,11 @@ pub(super) async fn monitor(cluster: &Cluster, out: &Output<'_>) -> Result<()> {
 }
 
 /// A report that fails does not end the monitoring, since the cluster may recover.
-async fn report_periodically(cluster: &Cluster, out: &Output<'_>) -> Result<()> {
+async fn report_periodically(cluster: &Cluster, out: &Output) -> Result<()> {
     loop {
         writeln!(out, "{}", readable_time(UnixMillis::now().get()))?;
         // The doctor runs even if the progress cannot be had, since it may say why.
-        let progress = offsets::progress_by_group(cluster, out).await;
+        let progress = offsets::progress_by_group(&cluster.look_again(), out).await;
         let findings = print_findings(cluster, out).await;
         if let Err(error) = progress.and(findings) {
             eprintln!("error: {error:#}");
@@ -56,7 +68,7 @@ async fn report_periodically(cluster: &Cluster, out: &Output<'_>) -> Result<()> 
 }
 
 /// A broker writes a message to this topic whenever it moves an offset that was out of range.
-async fn follow_moved_offsets(cluster: &Cluster, out: &Output<'_>) -> Result<()> {
+async fn follow_moved_offsets(cluster: &Cluster, out: &Output) -> Result<()> {
     let selection = Selection {
         topic: OFFSET_MOVED_TOPIC.into(),
         tags: "*".into(),

@@ -6,14 +6,14 @@ use anyhow::{Result, ensure};
 use retrorocket_controller::{Command, ControllerState};
 use serde_json::{Value, json};
 
-use super::arguments::{AddController, ControllerName, ElectMaster, ForgetBroker, GetSyncStateSet};
+use super::arguments::{AddController, ControllerName, ElectMaster, GetSyncStateSet};
 use crate::cluster::Cluster;
 use crate::cluster::failover::{Role, Successor, SyncState};
 use crate::output::Output;
 
 pub(super) async fn sync_states(
     cluster: &Cluster,
-    out: &Output<'_>,
+    out: &Output,
     args: GetSyncStateSet,
 ) -> Result<()> {
     writeln!(
@@ -23,7 +23,7 @@ pub(super) async fn sync_states(
     )?;
     let mut rows = Vec::new();
     for broker in cluster.brokers_named(args.broker_name.as_deref()).await? {
-        if let Some(state) = cluster.sync_state(&broker).await {
+        if let Some(state) = broker.sync_state() {
             print_replicas(out, &broker.name, &state)?;
             rows.push(to_json(&broker.name, &state));
         }
@@ -35,7 +35,7 @@ pub(super) async fn sync_states(
     out.json(&rows)
 }
 
-fn print_replicas(out: &Output<'_>, broker_name: &str, state: &SyncState) -> io::Result<()> {
+fn print_replicas(out: &Output, broker_name: &str, state: &SyncState) -> io::Result<()> {
     for replica in &state.replicas {
         let is_in_sync = state.in_sync.contains(&replica.address);
         let lag = replica.lag_bytes.map(|bytes| bytes.to_string());
@@ -77,11 +77,7 @@ fn role_name(role: Role) -> &'static str {
     }
 }
 
-pub(super) async fn elect_master(
-    cluster: &Cluster,
-    out: &Output<'_>,
-    args: ElectMaster,
-) -> Result<()> {
+pub(super) async fn elect_master(cluster: &Cluster, out: &Output, args: ElectMaster) -> Result<()> {
     let successor = match args.address {
         Some(address) if args.force => Successor::Forced(address),
         Some(address) => Successor::InSync(address),
@@ -93,30 +89,7 @@ pub(super) async fn elect_master(
     Ok(())
 }
 
-pub(super) async fn forget(cluster: &Cluster, out: &Output<'_>, args: ForgetBroker) -> Result<()> {
-    let broker_name = args.broker_name;
-    let forgotten = args.address.clone().unwrap_or_else(|| broker_name.clone());
-    let is_whole_name = args.address.is_none();
-    let command = match args.address {
-        Some(address) => Command::ForgetReplica {
-            broker_name,
-            address,
-            accepts_loss: args.force,
-        },
-        None => Command::ForgetBroker { broker_name },
-    };
-    cluster.command_controllers(&command).await?;
-    writeln!(out, "The controllers have forgotten {forgotten}.")?;
-    if is_whole_name {
-        writeln!(
-            out,
-            "If its stores are ever started under failover again, start the last master first, or a stale one may be elected."
-        )?;
-    }
-    Ok(())
-}
-
-pub(super) async fn list_controllers(cluster: &Cluster, out: &Output<'_>) -> Result<()> {
+pub(super) async fn list_controllers(cluster: &Cluster, out: &Output) -> Result<()> {
     print_controllers(
         out,
         &cluster
@@ -127,7 +100,7 @@ pub(super) async fn list_controllers(cluster: &Cluster, out: &Output<'_>) -> Res
 
 pub(super) async fn add_controller(
     cluster: &Cluster,
-    out: &Output<'_>,
+    out: &Output,
     args: AddController,
 ) -> Result<()> {
     let command = Command::AddController {
@@ -139,14 +112,14 @@ pub(super) async fn add_controller(
 
 pub(super) async fn remove_controller(
     cluster: &Cluster,
-    out: &Output<'_>,
+    out: &Output,
     args: ControllerName,
 ) -> Result<()> {
     let command = Command::RemoveController { name: args.name };
     print_controllers(out, &cluster.command_controllers(&command).await?)
 }
 
-fn print_controllers(out: &Output<'_>, controllers: &[ControllerState]) -> Result<()> {
+fn print_controllers(out: &Output, controllers: &[ControllerState]) -> Result<()> {
     writeln!(
         out,
         "{:<12}  {:<22}  {:<8}  #Answers",

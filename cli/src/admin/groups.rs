@@ -5,23 +5,34 @@ use retrorocket_client::admin::{Connection, Group};
 use retrorocket_message::names;
 
 use super::arguments::{DeleteSubGroup, GroupName, ProducerConnection, UpdateGroup};
+use super::topics;
 use crate::cluster::Cluster;
 use crate::cluster::brokers::Target;
-use crate::operations;
 use crate::output::Output;
 
-pub(super) async fn update(cluster: &Cluster, out: &Output<'_>, args: UpdateGroup) -> Result<()> {
+const DEFAULT_RETRIES: i32 = 16;
+
+pub(super) async fn update(cluster: &Cluster, out: &Output, args: UpdateGroup) -> Result<()> {
     let mut group = Group::new(&args.name.group);
-    group.consume = args.consume;
+    group.consume = args.consume.unwrap_or(true);
     group.consume_from_min = args.from_min;
     group.broadcast = args.broadcast;
     group.retry_queues = args.retry_queues;
-    group.max_retries = args.max_retries;
+    group.max_retries = args.max_retries.unwrap_or(DEFAULT_RETRIES);
     group.broker_id = args.broker_id;
     group.slow_broker_id = args.slow_broker_id;
 
     for address in cluster.masters(&args.target.into_target()).await? {
-        cluster.put_group(&address, &group).await?;
+        if let Some(old) = cluster.put_group(&address, &group).await?
+            && (args.consume.is_none() && !old.consume
+                || args.max_retries.is_none() && old.max_retries != group.max_retries)
+        {
+            eprintln!(
+                "warning: updateSubGroup replaces the whole configuration, so {} on {address} went from \
+                 -s {} -r {} to -s {} -r {}",
+                group.name, old.consume, old.max_retries, group.consume, group.max_retries
+            );
+        }
         writeln!(out, "create subscription group to {address} success.")?;
     }
     writeln!(
@@ -41,11 +52,7 @@ pub(super) async fn update(cluster: &Cluster, out: &Output<'_>, args: UpdateGrou
     out.json(&group)
 }
 
-pub(super) async fn delete(
-    cluster: &Cluster,
-    out: &Output<'_>,
-    args: DeleteSubGroup,
-) -> Result<()> {
+pub(super) async fn delete(cluster: &Cluster, out: &Output, args: DeleteSubGroup) -> Result<()> {
     let group = &args.name.group;
     let target = args.target.into_target();
     let in_cluster = match &target {
@@ -53,7 +60,9 @@ pub(super) async fn delete(
         Target::Cluster(cluster_name) => format!(" in cluster [{cluster_name}]"),
     };
     for address in cluster.masters(&target).await? {
-        cluster.delete_group(&address, group).await?;
+        if !cluster.delete_group(&address, group).await? {
+            eprintln!("note: {address} had no group {group}");
+        }
         writeln!(
             out,
             "delete subscription group [{group}] from broker [{address}]{in_cluster} success."
@@ -62,13 +71,13 @@ pub(super) async fn delete(
     // After a delete on one broker, the other brokers still need the group's topics.
     if let Target::Cluster(cluster_name) = &target {
         for topic in [names::retry_topic(group), names::dead_letter_topic(group)] {
-            operations::delete_topic(cluster, out, &topic, cluster_name).await?;
+            topics::delete_everywhere(cluster, out, &topic, cluster_name).await?;
         }
     }
     Ok(())
 }
 
-pub(super) async fn consumers(cluster: &Cluster, out: &Output<'_>, args: GroupName) -> Result<()> {
+pub(super) async fn consumers(cluster: &Cluster, out: &Output, args: GroupName) -> Result<()> {
     let members = cluster.online_group(&args.group).await?.members;
     for (connection, number) in members.connections.iter().zip(1..) {
         writeln!(out, "{number:03}  {}", connection_row(connection))?;
@@ -89,7 +98,7 @@ pub(super) async fn consumers(cluster: &Cluster, out: &Output<'_>, args: GroupNa
 
 pub(super) async fn producers(
     cluster: &Cluster,
-    out: &Output<'_>,
+    out: &Output,
     args: ProducerConnection,
 ) -> Result<()> {
     let connections = cluster.producers(&args.group, &args.name.topic).await?;

@@ -2,6 +2,7 @@
 //!
 //! Each command gets its data from [`Cluster`], and prints it in the original's layout or as JSON.
 //! Scripts parse those layouts, so their widths, spellings and stray blanks must stay as they are.
+//! Whatever else an operator has to know goes to stderr.
 
 mod arguments;
 mod brokers;
@@ -10,6 +11,7 @@ mod consumer_status;
 mod doctor;
 mod failover;
 mod groups;
+mod help;
 mod java_text;
 mod messages;
 mod name_servers;
@@ -19,18 +21,21 @@ mod topics;
 mod transactions;
 
 use std::ffi::OsString;
+use std::time::Duration;
 
 use anyhow::Result;
 use clap::Subcommand;
-use retrorocket_client::Client;
 use retrorocket_service::settings::java_property;
 
 use self::commands::Command;
-use crate::cluster::Cluster;
+use crate::cluster::{Cluster, Contacts};
 use crate::output::Output;
 use crate::process::single_threaded_runtime;
 
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(3);
+
 #[derive(clap::Args)]
+#[command(help_template = help::template())]
 pub(crate) struct Invocation {
     #[command(subcommand)]
     command: Command,
@@ -60,10 +65,17 @@ impl Invocation {
             Output::Text
         };
         single_threaded_runtime()?.block_on(async {
-            let builder = Client::builder().name_servers(&name_servers);
-            let cluster = Cluster::new(builder.connect_later()?, &name_servers);
-            self.command.run(&cluster, &out).await
+            let cluster = Cluster::new(Contacts::new(&name_servers, REQUEST_TIMEOUT)?);
+            let result = self.command.run(&cluster, &out).await;
+            warn_of_absences(&cluster);
+            result.and_then(|()| cluster.require_completeness())
         })
+    }
+}
+
+fn warn_of_absences(cluster: &Cluster) {
+    for notice in cluster.take_notices() {
+        eprintln!("warning: {notice}");
     }
 }
 

@@ -6,18 +6,14 @@ use super::arguments::{KvKey, OrderMethod, UpdateKvConfig, UpdateOrderConf, Wipe
 use crate::cluster::Cluster;
 use crate::output::Output;
 
-pub(super) async fn put_kv(
-    cluster: &Cluster,
-    out: &Output<'_>,
-    args: UpdateKvConfig,
-) -> Result<()> {
+pub(super) async fn put_kv(cluster: &Cluster, out: &Output, args: UpdateKvConfig) -> Result<()> {
     let KvKey { namespace, key } = &args.key;
     cluster.put_kv(namespace, key, &args.value).await?;
     writeln!(out, "create or update kv config to namespace success.")?;
     Ok(())
 }
 
-pub(super) async fn delete_kv(cluster: &Cluster, out: &Output<'_>, args: KvKey) -> Result<()> {
+pub(super) async fn delete_kv(cluster: &Cluster, out: &Output, args: KvKey) -> Result<()> {
     cluster.delete_kv(&args.namespace, &args.key).await?;
     writeln!(out, "delete kv config from namespace success.")?;
     Ok(())
@@ -25,7 +21,7 @@ pub(super) async fn delete_kv(cluster: &Cluster, out: &Output<'_>, args: KvKey) 
 
 pub(super) async fn order_list(
     cluster: &Cluster,
-    out: &Output<'_>,
+    out: &Output,
     args: UpdateOrderConf,
 ) -> Result<()> {
     let topic = &args.name.topic;
@@ -57,7 +53,7 @@ pub(super) async fn order_list(
 
 pub(super) async fn wipe_write_permission(
     cluster: &Cluster,
-    out: &Output<'_>,
+    out: &Output,
     args: WipeWritePerm,
 ) -> Result<()> {
     let broker_name = &args.broker_name;

@@ -9,13 +9,13 @@ use serde_json::json;
 use super::arguments::{CloneGroupOffset, ConsumerProgress, ResetOffsetByTime};
 use crate::cluster::Cluster;
 use crate::cluster::groups::{GroupSummary, are_pull_consumers, queue_backlog};
-use crate::cluster::offsets::{Direction, OffsetCopy, Reset};
-use crate::operations;
+use crate::cluster::offsets::{Direction, OffsetCopy, QueueMove, Reset, ResetPlan};
 use crate::output::Output;
+use crate::time::Time;
 
 pub(super) async fn progress(
     cluster: &Cluster,
-    out: &Output<'_>,
+    out: &Output,
     args: ConsumerProgress,
 ) -> Result<()> {
     match &args.group {
@@ -24,8 +24,8 @@ pub(super) async fn progress(
     }
 }
 
-async fn progress_by_queue(cluster: &Cluster, out: &Output<'_>, group: &str) -> Result<()> {
-    let progress = cluster.group_progress(group).await?;
+async fn progress_by_queue(cluster: &Cluster, out: &Output, group: &str) -> Result<()> {
+    let progress = cluster.group(group).await?.progress;
     writeln!(
         out,
         "{:<32}  {:<32}  {:<4}  {:<20}  {:<20}  #Diff",
@@ -53,8 +53,10 @@ async fn progress_by_queue(cluster: &Cluster, out: &Output<'_>, group: &str) -> 
 }
 
 /// The groups with the most members come first, and among those the largest backlogs.
-pub(super) async fn progress_by_group(cluster: &Cluster, out: &Output<'_>) -> Result<()> {
-    let mut groups = cluster.all_groups().await?;
+pub(super) async fn progress_by_group(cluster: &Cluster, out: &Output) -> Result<()> {
+    let with_retry_topics = cluster.groups_with_retry_topics().await?;
+    let mut groups = cluster.groups(cluster.group_names().await?).await?;
+    groups.retain(|group| group.is_in_use() || with_retry_topics.contains(&group.name));
     groups.sort_by_key(|group| Reverse((group.connections().len(), group.progress.backlog())));
     writeln!(
         out,
@@ -74,7 +76,7 @@ pub(super) async fn progress_by_group(cluster: &Cluster, out: &Output<'_>) -> Re
     out.json(&rows)
 }
 
-fn print_group_row(out: &Output<'_>, group: &GroupSummary) -> io::Result<()> {
+fn print_group_row(out: &Output, group: &GroupSummary) -> io::Result<()> {
     let versions = group.connections().iter().map(|member| &*member.version);
     let lowest_version = versions.min().unwrap_or("OFFLINE");
     let (consumer_type, model) = match &group.members {
@@ -92,11 +94,7 @@ fn print_group_row(out: &Output<'_>, group: &GroupSummary) -> io::Result<()> {
     )
 }
 
-pub(super) async fn reset(
-    cluster: &Cluster,
-    out: &Output<'_>,
-    args: ResetOffsetByTime,
-) -> Result<()> {
+pub(super) async fn reset(cluster: &Cluster, out: &Output, args: ResetOffsetByTime) -> Result<()> {
     let direction = if args.force {
         Direction::Either
     } else {
@@ -108,14 +106,98 @@ pub(super) async fn reset(
         time: args.time,
         direction,
     };
-    operations::reset_offsets(cluster, out, reset).await
+    if reset.time.millis > Time::now().millis {
+        eprintln!(
+            "warning: {} is in the future, so it means the end of each queue",
+            reset.time.text
+        );
+    }
+    let plan = cluster.plan_reset(&reset).await?;
+    if plan.online_members > 0 {
+        reset_online_group(cluster, out, &reset, &plan).await
+    } else {
+        reset_offline_group(cluster, out, &reset, &plan).await
+    }
 }
 
-pub(super) async fn copy(
+/// The original has another `group_label` for an offline group than for an online one.
+fn reset_heading(group_label: &str, reset: &Reset) -> String {
+    let Reset { group, topic, .. } = reset;
+    let Time { text, millis } = &reset.time;
+    let force = reset.direction == Direction::Either;
+    format!(
+        "rollback consumer offset by specified {group_label}[{group}], topic[{topic}], \
+         force[{force}], timestamp(string)[{text}], timestamp(long)[{millis}]"
+    )
+}
+
+async fn reset_online_group(
     cluster: &Cluster,
-    out: &Output<'_>,
-    args: CloneGroupOffset,
+    out: &Output,
+    reset: &Reset,
+    plan: &ResetPlan<'_>,
 ) -> Result<()> {
+    let offsets = cluster.tell_members(plan).await?;
+    writeln!(out, "{}", reset_heading("group", reset))?;
+    writeln!(
+        out,
+        "{:<40}  {:<40}  {:<40}",
+        "#brokerName", "#queueId", "#offset"
+    )?;
+    let mut rows = Vec::new();
+    for (queue, offset) in offsets {
+        writeln!(
+            out,
+            "{:<40.32}  {:<40}  {offset:<40}",
+            queue.broker_name, queue.queue_id
+        )?;
+        rows.push(json!({"queue": queue, "offset": offset}));
+    }
+    eprintln!(
+        "note: the members were told, and move by themselves; a Java consumer takes ten seconds. \
+         `mqadmin consumerProgress -g {}` shows where they are",
+        reset.group
+    );
+    out.json(&rows)
+}
+
+async fn reset_offline_group(
+    cluster: &Cluster,
+    out: &Output,
+    reset: &Reset,
+    plan: &ResetPlan<'_>,
+) -> Result<()> {
+    writeln!(out, "{}", reset_heading("consumerGroup", reset))?;
+    writeln!(
+        out,
+        "{:<20}  {:<20}  {:<20}  {:<20}  {:<20}  {:<20}",
+        "#brokerName",
+        "#queueId",
+        "#brokerOffset",
+        "#consumerOffset",
+        "#timestampOffset",
+        "#rollbackOffset"
+    )?;
+    let mut rows = Vec::new();
+    let print = |moved: &QueueMove| {
+        writeln!(
+            out,
+            "{:<20.32}  {:<20}  {:<20}  {:<20}  {:<20}  {:<20}",
+            moved.queue.broker_name,
+            moved.queue.queue_id,
+            moved.max_offset,
+            moved.committed,
+            moved.offset_at_time,
+            moved.new_offset
+        )?;
+        rows.push(json!({"queue": moved.queue, "offset": moved.new_offset}));
+        Ok(())
+    };
+    cluster.store_offsets(plan, print).await?;
+    out.json(&rows)
+}
+
+pub(super) async fn copy(cluster: &Cluster, out: &Output, args: CloneGroupOffset) -> Result<()> {
     let copy = OffsetCopy {
         source: args.source,
         destination: args.destination,

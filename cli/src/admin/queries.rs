@@ -37,7 +37,7 @@ impl GroupTrack {
     }
 }
 
-pub(super) async fn by_id(cluster: &Cluster, out: &Output<'_>, args: QueryMsgById) -> Result<()> {
+pub(super) async fn by_id(cluster: &Cluster, out: &Output, args: QueryMsgById) -> Result<()> {
     if let Some(group) = &args.group
         && let Some(client_id) = &args.client_id
     {
@@ -49,7 +49,7 @@ pub(super) async fn by_id(cluster: &Cluster, out: &Output<'_>, args: QueryMsgByI
 
 pub(super) async fn by_offset(
     cluster: &Cluster,
-    out: &Output<'_>,
+    out: &Output,
     args: QueryMsgByOffset,
 ) -> Result<()> {
     let queue = MessageQueue::new(args.name.topic, args.broker_name, args.queue_id);
@@ -57,10 +57,18 @@ pub(super) async fn by_offset(
     show(cluster, out, &message).await
 }
 
-pub(super) async fn by_key(cluster: &Cluster, out: &Output<'_>, args: QueryMsgByKey) -> Result<()> {
+pub(super) async fn by_key(cluster: &Cluster, out: &Output, args: QueryMsgByKey) -> Result<()> {
     let topic = &args.name.topic;
     let key = &args.key;
-    let messages = cluster.messages_with_key(topic, key).await?;
+    let matches = cluster.messages_with_key(topic, key).await?;
+    if let Some(notice) = matches.notice() {
+        eprintln!("note: {notice}");
+    }
+    let messages: Vec<&Received> = matches
+        .by_broker
+        .iter()
+        .flat_map(|(_, found)| found)
+        .collect();
     ensure!(
         !messages.is_empty(),
         "{topic} has no message with the key {key}"
@@ -82,7 +90,7 @@ pub(super) async fn by_key(cluster: &Cluster, out: &Output<'_>, args: QueryMsgBy
 
 async fn consume_directly(
     cluster: &Cluster,
-    out: &Output<'_>,
+    out: &Output,
     id: &str,
     group: &str,
     client_id: &str,
@@ -102,7 +110,7 @@ async fn consume_directly(
 }
 
 /// Prints a message and who has consumed it. JSON holds the body, and text names a file with it.
-async fn show(cluster: &Cluster, out: &Output<'_>, message: &Received) -> Result<()> {
+async fn show(cluster: &Cluster, out: &Output, message: &Received) -> Result<()> {
     let tracks = tracks_of(cluster, message).await;
     if out.is_json() {
         let mut groups = Map::new();
@@ -147,7 +155,7 @@ fn save_body(path: &str, body: &[u8]) -> io::Result<()> {
     file.write_all(body)
 }
 
-fn print_fields(out: &Output<'_>, message: &Received, body_location: String) -> io::Result<()> {
+fn print_fields(out: &Output, message: &Received, body_location: String) -> io::Result<()> {
     let record = message.record();
     let bracketed = |name: &str| format!("[{}]", message.property(name).unwrap_or("null"));
     let fields = [
@@ -172,7 +180,7 @@ fn print_fields(out: &Output<'_>, message: &Received, body_location: String) -> 
     Ok(())
 }
 
-fn print_tracks(out: &Output<'_>, tracks: &[GroupTrack]) -> io::Result<()> {
+fn print_tracks(out: &Output, tracks: &[GroupTrack]) -> io::Result<()> {
     if tracks.is_empty() {
         return writeln!(out, "\n\nWARN: No Consumer");
     }

@@ -8,11 +8,7 @@ use crate::cluster::messages::{Decision, TransactionSearch};
 use crate::output::Output;
 use crate::time::readable_time;
 
-pub(super) async fn list(
-    cluster: &Cluster,
-    out: &Output<'_>,
-    args: ListTransactions,
-) -> Result<()> {
+pub(super) async fn list(cluster: &Cluster, out: &Output, args: ListTransactions) -> Result<()> {
     let search = if args.inherited {
         TransactionSearch::WithInherited
     } else {
@@ -39,11 +35,7 @@ pub(super) async fn list(
     out.json(&transactions)
 }
 
-pub(super) async fn end(
-    cluster: &Cluster,
-    out: &Output<'_>,
-    args: SettleTransaction,
-) -> Result<()> {
+pub(super) async fn end(cluster: &Cluster, out: &Output, args: SettleTransaction) -> Result<()> {
     let id = &args.id;
     // The parser has made sure of exactly one of `--commit` and `--rollback`.
     if args.commit {

@@ -1,12 +1,14 @@
-//! Finding brokers, and changes to brokers and to the name servers' key-value table.
+//! Finding the brokers that a question or a change goes to, and changing their settings.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::SocketAddr;
 
-use anyhow::{Context, Result, ensure};
-use retrorocket_client::admin::{Broker, BrokerAdmin};
+use anyhow::{Result, ensure};
+use retrorocket_client::Error;
+use retrorocket_client::admin::BrokerAdmin;
 
 use super::Cluster;
+use super::survey::Broker;
 
 /// The servers that a change goes to.
 pub(crate) enum Target {
@@ -17,63 +19,88 @@ pub(crate) enum Target {
 }
 
 impl Cluster {
-    /// Every registered broker, sorted by cluster name and broker name.
-    pub(crate) async fn brokers(&self) -> Result<Vec<Broker>> {
-        Ok(self.admin.brokers().await?)
-    }
-
     pub(crate) async fn cluster_names(&self) -> Result<BTreeSet<String>> {
-        Ok(cluster_names_of(&self.brokers().await?))
+        Ok(cluster_names_of(self.brokers().await?))
     }
 
     /// Fails if no broker has this cluster name.
-    async fn brokers_in(&self, cluster_name: &str) -> Result<Vec<Broker>> {
-        let mut brokers = self.brokers().await?;
-        let known = cluster_names_of(&brokers);
+    pub(super) async fn brokers_in(&self, cluster_name: &str) -> Result<Vec<&Broker>> {
+        let known = self.cluster_names().await?;
         ensure!(
             known.contains(cluster_name),
             "there is no cluster {cluster_name}; the name server knows {known:?}"
         );
-        brokers.retain(|broker| broker.cluster.as_deref() == Some(cluster_name));
-        Ok(brokers)
+        let brokers = self.brokers().await?.iter();
+        Ok(brokers
+            .filter(|broker| broker.cluster == cluster_name)
+            .collect())
     }
 
-    /// The addresses of a target's masters. Fails if a broker has no master, so that a change
-    /// which would miss that broker is not begun.
-    pub(crate) async fn masters(&self, target: &Target) -> Result<Vec<String>> {
-        let cluster_name = match target {
-            Target::Broker(address) => return Ok(vec![address.clone()]),
-            Target::Cluster(cluster_name) => cluster_name,
+    /// The brokers that have the topic, and those that may have it. A broker's routes go with its
+    /// last server, so nobody can tell for one that has left a cluster of the topic.
+    pub(super) async fn brokers_of_topic(&self, topic: &str) -> Result<Vec<&Broker>> {
+        let route = self.route(topic).await?;
+        let brokers = self.brokers().await?;
+        let has_topic = |broker: &&Broker| route.topics.contains_key(&broker.name);
+        let clusters = cluster_names_of(brokers.iter().filter(has_topic));
+        let may_have_topic = |broker: &&Broker| {
+            broker.registered().next().is_none() && clusters.contains(&broker.cluster)
         };
+        let mut found: Vec<&Broker> = brokers
+            .iter()
+            .filter(|broker| has_topic(broker) || may_have_topic(broker))
+            .collect();
+        found.sort_by_key(|broker| &broker.name);
+        Ok(found)
+    }
+
+    /// Each broker with its master's address. A broker whose master is away is noted as missed.
+    pub(super) fn masters_of<'a>(
+        &self,
+        brokers: impl IntoIterator<Item = &'a Broker>,
+    ) -> Result<Vec<(&'a Broker, &'a str)>> {
         let mut masters = Vec::new();
-        for broker in self.brokers_in(cluster_name).await? {
-            let master = broker.master().with_context(|| {
-                format!("{} has no master; name the others with -b", broker.name)
-            })?;
-            masters.push(master.to_owned());
+        for broker in brokers {
+            match broker.master() {
+                Some(master) => masters.push((broker, master.address.as_str())),
+                None => self.note_missed(&broker.name),
+            }
         }
+        ensure!(
+            !masters.is_empty(),
+            "no master answers, so nothing was done"
+        );
         Ok(masters)
     }
 
-    /// One server of each broker that has the topic: the master, or else a slave.
-    pub(super) async fn servers_of_topic(&self, topic: &str) -> Result<Vec<BrokerAdmin>> {
-        let route = self.admin.route(topic).await?;
-        let addresses = route.brokers.iter().filter_map(Broker::any);
-        Ok(addresses.map(|address| self.admin.at(address)).collect())
+    /// The addresses of a target's masters, as [`Self::masters_of`] finds them.
+    pub(crate) async fn masters(&self, target: &Target) -> Result<Vec<String>> {
+        match target {
+            Target::Broker(address) => Ok(vec![address.clone()]),
+            Target::Cluster(name) => {
+                let masters = self.masters_of(self.brokers_in(name).await?)?;
+                Ok(masters
+                    .iter()
+                    .map(|(_, address)| (*address).into())
+                    .collect())
+            }
+        }
     }
 
     /// Whether some registered server has this address, or a host name that resolves to it.
     pub(crate) async fn is_registered(&self, address: SocketAddr) -> Result<bool> {
-        for broker in self.brokers().await? {
-            for registered in broker.addresses.values() {
-                if let Ok(mut resolved) = tokio::net::lookup_host(registered).await
-                    && resolved.any(|resolved| resolved == address)
-                {
-                    return Ok(true);
-                }
+        for server in self.brokers().await?.iter().flat_map(Broker::registered) {
+            if let Ok(mut resolved) = tokio::net::lookup_host(&server.address).await
+                && resolved.any(|resolved| resolved == address)
+            {
+                return Ok(true);
             }
         }
         Ok(false)
+    }
+
+    pub(crate) async fn settings(&self, address: &str) -> Result<BTreeMap<String, String>> {
+        Ok(settings_of(&self.admin.at(address)).await?)
     }
 
     /// Returns the broker's warning, if the change will not outlive a restart.
@@ -83,58 +110,46 @@ impl Cluster {
         key: &str,
         value: &str,
     ) -> Result<Option<String>> {
-        Ok(self
-            .admin
-            .at(address)
-            .update_setting_with_warning(key, value)
-            .await?)
+        let server = self.admin.at(address);
+        Ok(server.update_setting_with_warning(key, value).await?)
     }
 
-    /// Returns, for each name server's address, how many topics lost their write permission.
-    pub(crate) async fn wipe_write_permission(
-        &self,
-        broker_name: &str,
-    ) -> Result<BTreeMap<String, i32>> {
-        let counts = self.admin.wipe_write_permission(broker_name).await?;
-        ensure!(
-            counts.values().any(|count| *count > 0),
-            "no name server knows a broker named {broker_name}"
-        );
-        Ok(counts)
-    }
-
-    /// Cleans slaves as well as masters. Without a target, it cleans every registered server.
+    /// Cleans slaves as well as masters. Without a target, it cleans every server.
     pub(crate) async fn clean_expired_queues(&self, target: Option<&Target>) -> Result<()> {
-        let addresses = match target {
-            Some(Target::Broker(address)) => vec![address.clone()],
-            Some(Target::Cluster(name)) => addresses_of(self.brokers_in(name).await?),
-            None => addresses_of(self.brokers().await?),
+        let brokers = match target {
+            Some(Target::Broker(address)) => {
+                return Ok(self.admin.at(address).clean_expired_queues().await?);
+            }
+            Some(Target::Cluster(name)) => self.brokers_in(name).await?,
+            None => self.brokers().await?.iter().collect(),
         };
-        for address in addresses {
-            self.admin.at(&address).clean_expired_queues().await?;
+        for server in brokers.iter().flat_map(|broker| &broker.servers) {
+            if server.is_reachable() {
+                self.admin
+                    .at(&server.address)
+                    .clean_expired_queues()
+                    .await?;
+            } else {
+                self.note_missed(&server.address);
+            }
         }
         Ok(())
     }
-
-    pub(crate) async fn put_kv(&self, namespace: &str, key: &str, value: &str) -> Result<()> {
-        Ok(self.admin.put_kv(namespace, key, value).await?)
-    }
-
-    pub(crate) async fn delete_kv(&self, namespace: &str, key: &str) -> Result<()> {
-        Ok(self.admin.delete_kv(namespace, key).await?)
-    }
 }
 
-pub(super) fn cluster_names_of(brokers: &[Broker]) -> BTreeSet<String> {
-    brokers
-        .iter()
-        .filter_map(|broker| broker.cluster.clone())
-        .collect()
+pub(super) async fn settings_of(server: &BrokerAdmin) -> Result<BTreeMap<String, String>, Error> {
+    let text = server.settings().await?;
+    let pairs = text.lines().filter_map(|line| line.split_once('='));
+    Ok(pairs
+        .map(|(key, value)| (key.into(), value.trim().into()))
+        .collect())
 }
 
-fn addresses_of(brokers: Vec<Broker>) -> Vec<String> {
+pub(super) fn cluster_names_of<'a>(
+    brokers: impl IntoIterator<Item = &'a Broker>,
+) -> BTreeSet<String> {
     brokers
         .into_iter()
-        .flat_map(|broker| broker.addresses.into_values())
+        .map(|broker| broker.cluster.clone())
         .collect()
 }

@@ -4,11 +4,11 @@ use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
-use retrorocket_client::admin::Broker;
+use futures_util::future::join_all;
 
 use super::Cluster;
-use super::status::{FailoverView, ServerStatus};
-use super::survey::{BrokerStatus, ServerAnswer};
+use super::status::ServerStatus;
+use super::survey::{Broker, Server};
 
 const PROMOTION_TIMEOUT: Duration = Duration::from_secs(10);
 const PROMOTION_POLL: Duration = Duration::from_millis(5);
@@ -55,31 +55,17 @@ impl Successor {
     }
 }
 
-impl Cluster {
-    /// The brokers with a name or, without one, all brokers. Fails if that leaves none.
-    pub(crate) async fn brokers_named(&self, name: Option<&str>) -> Result<Vec<Broker>> {
-        let mut brokers = self.brokers().await?;
-        if let Some(name) = name {
-            brokers.retain(|broker| broker.name == name);
-            ensure!(
-                !brokers.is_empty(),
-                "no name server knows a broker named {name}"
-            );
-        }
-        ensure!(!brokers.is_empty(), "no name server knows a broker");
-        Ok(brokers)
-    }
-
+impl Broker {
     /// Returns `None` if no server of the broker both answers and runs under automatic failover.
-    pub(crate) async fn sync_state(&self, broker: &Broker) -> Option<SyncState> {
-        let status = self.broker_status(broker.clone()).await;
-        let view = latest_view(&status)?;
-        let master_end = log_end_offset(&status, view.master);
+    pub(crate) fn sync_state(&self) -> Option<SyncState> {
+        let view = self.failover()?;
+        let log_end_at = |address| Some(self.server_at(address)?.status()?.log_end_offset());
+        let master_end = log_end_at(view.master);
 
         let addresses: BTreeSet<_> = view.replicas.iter().chain(&view.in_sync).collect();
         let mut replicas = Vec::new();
         for &address in addresses {
-            let end = log_end_offset(&status, address);
+            let end = log_end_at(address);
             let role = match end {
                 None => Role::Unreachable,
                 Some(_) if address == view.master => Role::Master,
@@ -103,15 +89,37 @@ impl Cluster {
         })
     }
 
+    fn has_elected_master(&self) -> bool {
+        let elected = self.failover().and_then(|view| self.server_at(view.master));
+        let status = elected.and_then(Server::status);
+        status.is_some_and(ServerStatus::has_taken_over)
+    }
+}
+
+impl Cluster {
+    /// The brokers with a name or, without one, all brokers. Fails if that leaves none.
+    pub(crate) async fn brokers_named(&self, name: Option<&str>) -> Result<Vec<&Broker>> {
+        let mut brokers: Vec<&Broker> = self.brokers().await?.iter().collect();
+        if let Some(name) = name {
+            brokers.retain(|broker| broker.name == name);
+            ensure!(
+                !brokers.is_empty(),
+                "no name server knows a broker named {name}"
+            );
+        }
+        ensure!(!brokers.is_empty(), "no name server knows a broker");
+        Ok(brokers)
+    }
+
     pub(crate) async fn elect_master(&self, name: &str, successor: &Successor) -> Result<()> {
-        let broker = self.brokers_named(Some(name)).await?.remove(0);
+        let broker = self.brokers_named(Some(name)).await?[0];
         if let Successor::Forced(address) = successor {
             ensure!(
-                broker.addresses.values().any(|known| known == address),
+                broker.server_at(address).is_some(),
                 "{address} is not a replica of {name}"
             );
             self.admin.at(address).take_over().await?;
-            return self.await_promotion(&broker).await;
+            return self.await_promotion(broker).await;
         }
         let master = broker.master().with_context(|| {
             format!(
@@ -119,24 +127,27 @@ impl Cluster {
                  with --force, a replica takes over and the rest is lost"
             )
         })?;
-        self.admin.at(master).hand_over(successor.address()).await?;
-        self.await_promotion(&broker).await
+        self.admin
+            .at(&master.address)
+            .hand_over(successor.address())
+            .await?;
+        self.await_promotion(broker).await
     }
 
     /// The replica that was elected hears of it a moment after the one that asked.
     async fn await_promotion(&self, broker: &Broker) -> Result<()> {
         let deadline = Instant::now() + PROMOTION_TIMEOUT;
         loop {
-            let status = self.broker_status(broker.clone()).await;
-            let master = latest_view(&status).map(|view| view.master);
-            let leads = |server: &ServerAnswer| {
-                Some(&*server.address) == master
-                    && server
-                        .status
-                        .as_ref()
-                        .is_ok_and(ServerStatus::has_taken_over)
+            let servers = broker.servers.iter();
+            let running = servers.filter(|server| server.is_reachable());
+            let probes =
+                running.map(|server| Server::probe(&self.contacts, server.id, &server.address));
+            let now = Broker {
+                name: broker.name.clone(),
+                cluster: broker.cluster.clone(),
+                servers: join_all(probes).await,
             };
-            if status.servers.iter().any(leads) {
+            if now.has_elected_master() {
                 return Ok(());
             }
             ensure!(
@@ -146,30 +157,4 @@ impl Cluster {
             tokio::time::sleep(PROMOTION_POLL).await;
         }
     }
-}
-
-/// Among views of the same epoch the first wins, since the master is first and knows best.
-fn latest_view(broker: &BrokerStatus) -> Option<FailoverView<'_>> {
-    let mut latest: Option<FailoverView<'_>> = None;
-    for server in &broker.servers {
-        if let Ok(status) = &server.status
-            && let Some(view) = status.failover()
-            && latest.as_ref().is_none_or(|best| view.epoch > best.epoch)
-        {
-            latest = Some(view);
-        }
-    }
-    latest
-}
-
-/// Returns `None` if no server at that address has answered.
-fn log_end_offset(broker: &BrokerStatus, address: &str) -> Option<u64> {
-    for server in &broker.servers {
-        if server.address == address
-            && let Ok(status) = &server.status
-        {
-            return Some(status.log_end_offset());
-        }
-    }
-    None
 }

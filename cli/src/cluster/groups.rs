@@ -3,16 +3,17 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use futures_util::future::join_all;
-use futures_util::{StreamExt, stream};
+use futures_util::{StreamExt, TryStreamExt, stream};
 use retrorocket_client::MessageQueue;
 use retrorocket_client::admin::{
-    Broker, BrokerAdmin, Connection, ConsumerReport, Group, Members, Progress, QueueProgress,
+    BrokerAdmin, Connection, ConsumerReport, Group, Members, Progress, QueueProgress,
 };
-use retrorocket_message::names::{self, RETRY_PREFIX};
+use retrorocket_message::names::{BUILT_IN_GROUPS, RETRY_PREFIX};
 
 use super::Cluster;
+use super::survey::Broker;
 
 /// How many groups a survey asks about at once.
 pub(crate) const GROUPS_AT_ONCE: usize = 8;
@@ -46,6 +47,10 @@ pub(crate) fn are_pull_consumers(members: &Members) -> bool {
     members.consume_type == "CONSUME_ACTIVELY"
 }
 
+pub(crate) fn is_broadcasting(members: &Members) -> bool {
+    members.model == "BROADCASTING"
+}
+
 pub(crate) fn subscriptions_differ<'a>(
     mut reports: impl Iterator<Item = &'a ConsumerReport>,
 ) -> bool {
@@ -63,6 +68,11 @@ pub(crate) struct GroupSummary {
 }
 
 impl GroupSummary {
+    /// Whether it has members or offsets.
+    pub(crate) fn is_in_use(&self) -> bool {
+        self.members.is_some() || !self.progress.queues.is_empty()
+    }
+
     pub(crate) fn connections(&self) -> &[Connection] {
         match &self.members {
             Some(members) => &members.connections,
@@ -86,20 +96,6 @@ pub(crate) struct OnlineGroup {
 }
 
 impl OnlineGroup {
-    /// Takes the members from the first server that has any. Returns `None` if no server has.
-    pub(super) async fn find(servers: &[BrokerAdmin], name: &str) -> Result<Option<Self>> {
-        for server in servers {
-            if let Some(members) = server.members(name).await? {
-                return Ok(Some(Self {
-                    server: server.clone(),
-                    name: name.into(),
-                    members,
-                }));
-            }
-        }
-        Ok(None)
-    }
-
     /// Asks one member about itself.
     pub(crate) async fn report(&self, client_id: &str, stacks: Stacks) -> Result<ConsumerReport> {
         let with_stacks = stacks == Stacks::Include;
@@ -111,8 +107,8 @@ impl OnlineGroup {
 }
 
 impl Cluster {
-    /// The name servers know a group only by its retry topic.
-    pub(crate) async fn group_names(&self) -> Result<Vec<String>> {
+    /// The groups that have a retry topic. Those are all that the name servers know of.
+    pub(crate) async fn groups_with_retry_topics(&self) -> Result<BTreeSet<String>> {
         let topics = self.topic_names().await?;
         let groups = topics
             .iter()
@@ -120,50 +116,44 @@ impl Cluster {
         Ok(groups.map(String::from).collect())
     }
 
-    /// One server of each broker that has the group's retry topic.
-    pub(super) async fn servers_of_group(&self, group: &str) -> Result<Vec<BrokerAdmin>> {
-        self.servers_of_topic(&names::retry_topic(group))
-            .await
-            .with_context(|| format!("cannot find the group {group}"))
+    /// The groups that some broker has a configuration or a retry topic for.
+    pub(crate) async fn group_names(&self) -> Result<BTreeSet<String>> {
+        let mut names = self.groups_with_retry_topics().await?;
+        let ask = async |server: BrokerAdmin, _| server.groups().await;
+        let configured = self.ask_each(self.brokers().await?, ask).await;
+        let configured = configured.into_iter().flatten().map(|group| group.name);
+        names.extend(configured.filter(|name| !BUILT_IN_GROUPS.contains(&name.as_str())));
+        Ok(names)
     }
 
-    /// Fails if the group is offline.
-    pub(crate) async fn online_group(&self, group: &str) -> Result<OnlineGroup> {
-        let servers = self.servers_of_group(group).await?;
-        OnlineGroup::find(&servers, group)
-            .await?
-            .with_context(|| format!("the consumer group[{group}] not online"))
+    /// Fails for a name that no broker knows, which must not pass for a group that is up to date.
+    pub(crate) async fn group(&self, name: &str) -> Result<GroupSummary> {
+        let group = self.summarize(name.into()).await?;
+        ensure!(
+            group.is_in_use() || self.group_names().await?.contains(name),
+            "there is no consumer group {name}{}",
+            if self.is_partial() {
+                " on the servers that answered"
+            } else {
+                ""
+            }
+        );
+        Ok(group)
+    }
+
+    /// The result has the order of the names.
+    pub(crate) async fn groups(&self, names: BTreeSet<String>) -> Result<Vec<GroupSummary>> {
+        let summaries = stream::iter(names).map(|name| self.summarize(name));
+        summaries.buffered(GROUPS_AT_ONCE).try_collect().await
     }
 
     /// The queues of the result are sorted.
-    pub(crate) async fn group_progress(&self, group: &str) -> Result<GroupProgress> {
-        let servers = self.servers_of_group(group).await?;
-        progress_on(&servers, group).await
-    }
-
-    pub(crate) async fn all_groups(&self) -> Result<Vec<GroupSummary>> {
-        let mut summaries = Vec::new();
-        for name in self.group_names().await? {
-            let servers = self.servers_of_group(&name).await?;
-            let progress = progress_on(&servers, &name).await?;
-            let online = OnlineGroup::find(&servers, &name).await?;
-            summaries.push(GroupSummary {
-                name,
-                progress,
-                members: online.map(|online| online.members),
-            });
-        }
-        Ok(summaries)
-    }
-
-    /// A group as `brokers` see it. A broker that does not answer is left out.
-    pub(crate) async fn group_on(&self, brokers: &[Broker], name: String) -> GroupSummary {
-        let ask = async |server: BrokerAdmin, _: &Broker| {
+    async fn summarize(&self, name: String) -> Result<GroupSummary> {
+        let ask = async |server: BrokerAdmin, _| {
             let progress = server.progress(&name, None).await?;
-            let members = server.members(&name).await?;
-            Ok((progress, members))
+            Ok((progress, server.members(&name).await?))
         };
-        let answers = self.ask_each(brokers, ask).await.found;
+        let answers = self.ask_each(self.brokers().await?, ask).await;
         let mut summary = GroupSummary {
             name,
             progress: GroupProgress::default(),
@@ -171,69 +161,76 @@ impl Cluster {
         };
         for (progress, members) in answers {
             summary.progress.add(progress);
-            if summary.members.is_none() {
-                summary.members = members;
-            }
+            summary.members = summary.members.or(members);
         }
-        summary
+        let queues = &mut summary.progress.queues;
+        queues.sort_by(|left, right| left.queue.cmp(&right.queue));
+        Ok(summary)
     }
 
-    /// Calls [`Self::group_on`] for each name, and keeps their order.
-    pub(crate) async fn groups_on(
-        &self,
-        brokers: &[Broker],
-        names: Vec<String>,
-    ) -> Vec<GroupSummary> {
-        stream::iter(names)
-            .map(|name| self.group_on(brokers, name))
-            .buffered(GROUPS_AT_ONCE)
-            .collect()
-            .await
+    /// Takes the members from the first broker that has any. Fails if the group is offline.
+    pub(crate) async fn online_group(&self, name: &str) -> Result<OnlineGroup> {
+        let ask = async |server: BrokerAdmin, _| {
+            let members = server.members(name).await?;
+            Ok(members.map(|members| OnlineGroup {
+                server,
+                name: name.into(),
+                members,
+            }))
+        };
+        let answers = self.ask_each(self.brokers().await?, ask).await;
+        let online = answers.into_iter().flatten().next();
+        if online.is_none() {
+            self.group(name).await?;
+        }
+        online.with_context(|| format!("the consumer group[{name}] not online"))
     }
 
     /// For each queue with a backlog, when its oldest unconsumed message was stored, in Unix
-    /// milliseconds. A broker that does not answer is left out.
+    /// milliseconds.
     pub(crate) async fn oldest_unconsumed(
         &self,
-        brokers: &[Broker],
         group: &GroupSummary,
-    ) -> BTreeMap<MessageQueue, i64> {
-        let mut queues_behind = BTreeSet::new();
-        let mut topics_behind = BTreeSet::new();
-        for progress in &group.progress.queues {
-            if queue_backlog(progress) > 0 {
-                queues_behind.insert(&progress.queue);
-                topics_behind.insert(&progress.queue.topic);
+    ) -> Result<BTreeMap<MessageQueue, i64>> {
+        let behind = group
+            .progress
+            .queues
+            .iter()
+            .filter(|row| queue_backlog(row) > 0);
+        let queues_behind: BTreeSet<&MessageQueue> = behind.map(|row| &row.queue).collect();
+        let ask = async |server: BrokerAdmin, broker: &Broker| {
+            let here = queues_behind
+                .iter()
+                .filter(|queue| queue.broker_name == broker.name);
+            let topics: BTreeSet<&str> = here.map(|queue| queue.topic.as_str()).collect();
+            let mut spans = Vec::new();
+            for topic in topics {
+                spans.extend(server.time_spans(topic, &group.name).await?);
             }
-        }
-
+            Ok(spans)
+        };
         let mut oldest = BTreeMap::new();
-        for topic in topics_behind {
-            let ask =
-                async |server: BrokerAdmin, _: &Broker| server.time_spans(topic, &group.name).await;
-            for span in self.ask_each(brokers, ask).await.found.concat() {
-                if queues_behind.contains(&span.queue)
-                    && let Some(stored_millis) = span.next_millis
-                {
-                    oldest.insert(span.queue, stored_millis);
-                }
+        for span in self.ask_each(self.brokers().await?, ask).await.concat() {
+            if queues_behind.contains(&span.queue)
+                && let Some(stored_millis) = span.next_millis
+            {
+                oldest.insert(span.queue, stored_millis);
             }
         }
-        oldest
+        Ok(oldest)
     }
 
     /// For each queue, the client ids of the members that read it. Only the members know that, so
     /// each is asked, and one that does not answer within `timeout` is left out.
     pub(crate) async fn queue_owners(
         &self,
-        brokers: &[Broker],
         group: &str,
         members: &[Connection],
         timeout: Duration,
     ) -> BTreeMap<MessageQueue, Vec<String>> {
         let requests = members
             .iter()
-            .map(|member| self.report_through_any(brokers, group, &member.client_id, timeout));
+            .map(|member| self.report_through_any(group, &member.client_id, timeout));
         let reports = join_all(requests).await;
 
         let mut owners: BTreeMap<MessageQueue, Vec<String>> = BTreeMap::new();
@@ -251,14 +248,19 @@ impl Cluster {
 
     async fn report_through_any(
         &self,
-        brokers: &[Broker],
         group: &str,
         client_id: &str,
         timeout: Duration,
     ) -> Option<ConsumerReport> {
         let with_stacks = false;
-        for address in brokers.iter().filter_map(Broker::any) {
-            let server = self.admin.at(address);
+        for reader in self
+            .survey()
+            .await
+            .brokers
+            .iter()
+            .filter_map(Broker::reader)
+        {
+            let server = self.admin.at(&reader.address);
             let request = server.consumer_report(group, client_id, with_stacks);
             match tokio::time::timeout(timeout, request).await {
                 Ok(Ok(report)) => return Some(report),
@@ -271,29 +273,36 @@ impl Cluster {
         None
     }
 
-    /// A producer group's connections to the first broker of a topic.
+    /// A producer group's connections to the first broker of a topic that answers.
     pub(crate) async fn producers(&self, group: &str, topic: &str) -> Result<Vec<Connection>> {
-        let servers = self.servers_of_topic(topic).await?;
-        let server = servers.first().context("the topic has no broker")?;
-        Ok(server.producers(group).await?)
+        let brokers = self.brokers_of_topic(topic).await?;
+        let server = brokers.iter().find_map(|broker| self.reader_of(broker));
+        Ok(server
+            .context("no broker of the topic answers")?
+            .producers(group)
+            .await?)
     }
 
-    pub(crate) async fn put_group(&self, address: &str, group: &Group) -> Result<()> {
-        Ok(self.admin.at(address).put_group(group).await?)
+    async fn group_config(&self, address: &str, name: &str) -> Result<Option<Group>> {
+        let groups = self.admin.at(address).groups().await?;
+        Ok(groups.into_iter().find(|group| group.name == name))
     }
 
-    pub(crate) async fn delete_group(&self, address: &str, group: &str) -> Result<()> {
-        Ok(self.admin.at(address).delete_group(group).await?)
+    /// Returns the configuration that it has replaced.
+    pub(crate) async fn put_group(&self, address: &str, group: &Group) -> Result<Option<Group>> {
+        let replaced = self.group_config(address, &group.name).await?;
+        self.admin.at(address).put_group(group).await?;
+        Ok(replaced)
     }
-}
 
-async fn progress_on(servers: &[BrokerAdmin], group: &str) -> Result<GroupProgress> {
-    let mut total = GroupProgress::default();
-    for server in servers {
-        total.add(server.progress(group, None).await?);
+    /// Returns whether the group was there.
+    pub(crate) async fn delete_group(&self, address: &str, name: &str) -> Result<bool> {
+        let existed = self.group_config(address, name).await?.is_some();
+        self.admin.at(address).delete_group(name).await?;
+        ensure!(
+            !existed || self.group_config(address, name).await?.is_none(),
+            "the group {name} is back on {address}; stop its consumers, which create it again"
+        );
+        Ok(existed)
     }
-    total
-        .queues
-        .sort_by(|left, right| left.queue.cmp(&right.queue));
-    Ok(total)
 }

@@ -5,15 +5,18 @@ use std::time::{Duration, SystemTime};
 
 use anyhow::{Result, bail, ensure};
 use futures_util::future::try_join_all;
-use retrorocket_client::admin::{Broker, BrokerAdmin, DirectResult, OpenTransaction};
+use retrorocket_client::admin::{BrokerAdmin, DirectResult, OpenTransaction, Topic};
 use retrorocket_client::{Cursor, Message, MessageQueue, Position, Receipt, Received};
-use retrorocket_message::names::TOOLS_GROUP;
+use retrorocket_message::flags::Permission;
+use retrorocket_message::names::{DEAD_LETTER_PREFIX, TOOLS_GROUP};
 
 use super::Cluster;
 use super::brokers::Target;
-use super::survey::Survey;
+use super::survey::Broker;
 
 const PRODUCER_GROUP: &str = "mqadmin";
+/// The client asks each broker for at most this many messages of a key.
+const MAX_MESSAGES_PER_KEY: usize = 64;
 /// How long one pull waits for a new message while a topic is followed.
 const FOLLOW_WAIT: Duration = Duration::from_secs(15);
 
@@ -39,6 +42,24 @@ impl Selection {
 
     fn includes(&self, message: &Received) -> bool {
         !self.is_too_early(message) && !self.is_too_late(message)
+    }
+}
+
+/// The newest messages with a key.
+pub(crate) struct KeyMatches {
+    /// Each broker's name, with its messages.
+    pub(crate) by_broker: Vec<(String, Vec<Received>)>,
+}
+
+impl KeyMatches {
+    /// Says so if older messages with the key may have been left out.
+    pub(crate) fn notice(&self) -> Option<String> {
+        let mut lists = self.by_broker.iter();
+        let (name, _) = lists.find(|(_, messages)| messages.len() >= MAX_MESSAGES_PER_KEY)?;
+        Some(format!(
+            "a broker gives only its newest {MAX_MESSAGES_PER_KEY} messages of a key, so {name} may \
+             have older ones"
+        ))
     }
 }
 
@@ -78,30 +99,32 @@ impl Cluster {
         bail!("there is no message {offset}; the queue holds {range:?}")
     }
 
-    pub(crate) async fn messages_with_key(&self, topic: &str, key: &str) -> Result<Vec<Received>> {
-        let mut messages = Vec::new();
-        for server in self.servers_of_topic(topic).await? {
-            messages.extend(server.find_by_key(topic, key).await?);
-        }
-        Ok(messages)
-    }
-
-    pub(crate) async fn survey_key(&self, topic: &str, key: &str) -> Result<Survey<Vec<Received>>> {
-        let brokers = self.route(topic).await?.brokers;
-        let ask = async |server: BrokerAdmin, _: &Broker| server.find_by_key(topic, key).await;
-        let survey = self.ask_each(&brokers, ask).await;
-        Ok(survey.map(|by_broker| by_broker.into_iter().flatten().collect()))
-    }
-
-    pub(crate) async fn readable_queues(&self, topic: &str) -> Result<Vec<MessageQueue>> {
-        Ok(self.client.queues(topic).await?)
+    pub(crate) async fn messages_with_key(&self, topic: &str, key: &str) -> Result<KeyMatches> {
+        let ask = async |server: BrokerAdmin, broker: &Broker| {
+            Ok((broker.name.clone(), server.find_by_key(topic, key).await?))
+        };
+        let by_broker = self
+            .ask_each(self.brokers_of_topic(topic).await?, ask)
+            .await;
+        Ok(KeyMatches { by_broker })
     }
 
     /// Reads the stored messages queue by queue, and then follows all queues at once if the
     /// selection says so. No group's offsets move.
     pub(crate) async fn read_topic(&self, selection: &Selection, visit: Visitor<'_>) -> Result<()> {
         let Selection { topic, tags, .. } = selection;
-        let queues = self.readable_queues(topic).await?;
+        let mut queues = self.queues_of(topic).await?;
+        if !topic.starts_with(DEAD_LETTER_PREFIX) {
+            let route = self.route(topic).await?;
+            let is_readable =
+                |topic: &Topic| Permission::from(topic.perm).contains(Permission::READ);
+            queues.retain(|queue| {
+                route
+                    .topics
+                    .get(&queue.broker_name)
+                    .is_some_and(is_readable)
+            });
+        }
         ensure!(
             !queues.is_empty(),
             "{topic} has no readable queue; see its perm in topicRoute"
@@ -185,4 +208,13 @@ async fn follow(mut cursor: Cursor, selection: &Selection, visit: Visitor<'_>) -
             }
         }
     }
+}
+
+/// `keys` are joined by spaces.
+pub(crate) fn new_message(topic: &str, body: &str, tag: &str, keys: &str) -> Message {
+    let mut message = Message::new(topic, body.to_owned());
+    for key in keys.split_whitespace() {
+        message = message.key(key);
+    }
+    message.tag(tag)
 }

@@ -1,6 +1,7 @@
 //! What a server says about itself. It sends a table of text, and only this file knows the keys.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use retrorocket_client::Error;
 
@@ -27,6 +28,12 @@ pub(crate) struct FailoverView<'a> {
     pub(crate) master: &'a str,
     pub(crate) replicas: Vec<&'a str>,
     pub(crate) in_sync: Vec<&'a str>,
+}
+
+impl From<BTreeMap<String, String>> for ServerStatus {
+    fn from(table: BTreeMap<String, String>) -> Self {
+        Self { table }
+    }
 }
 
 impl ServerStatus {
@@ -77,6 +84,31 @@ impl ServerStatus {
         }
     }
 
+    /// By level, how many delayed messages wait. A level without any is left out.
+    pub(crate) fn waiting_delays(&self) -> BTreeMap<u32, u64> {
+        let parse = |(key, value): (&String, &String)| {
+            let level = key.strip_prefix("scheduleMessageOffset_")?.parse().ok()?;
+            let (next, end) = value.split_once(',')?;
+            let waiting = end.parse::<u64>().ok()?.checked_sub(next.parse().ok()?)?;
+            (waiting > 0).then_some((level, waiting))
+        };
+        self.table.iter().filter_map(parse).collect()
+    }
+
+    /// How long the most overdue delayed message has been due. A Java server does not say.
+    pub(crate) fn longest_overdue(&self) -> Duration {
+        Duration::from_millis(self.number("delayOverdueMillis") as u64)
+    }
+
+    /// Returns `None` for a Java server, which keeps no track of them.
+    pub(crate) fn open_transactions(&self) -> Option<u64> {
+        self.table.get("openTransactions")?.parse().ok()
+    }
+
+    pub(crate) fn oldest_transaction_age(&self) -> Duration {
+        Duration::from_millis(self.number("oldestTransactionMillis") as u64)
+    }
+
     /// Returns `None` unless the server runs under automatic failover.
     pub(crate) fn failover(&self) -> Option<FailoverView<'_>> {
         if !self.table.contains_key("failoverEpoch") {
@@ -112,7 +144,6 @@ impl ServerStatus {
 
 impl Cluster {
     pub(crate) async fn server_status(&self, address: &str) -> Result<ServerStatus, Error> {
-        let table = self.admin.at(address).status().await?;
-        Ok(ServerStatus { table })
+        Ok(self.admin.at(address).status().await?.into())
     }
 }

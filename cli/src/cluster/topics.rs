@@ -3,15 +3,16 @@
 //! An order topic also has an *order list* in the name servers, which fixes the queues that
 //! producers use. It has an entry for each broker, as in `broker-a:4;broker-b:4`.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
-use anyhow::{Result, ensure};
-use retrorocket_client::admin::{Broker, BrokerAdmin, QueueStats, Route, Topic, TopicSelection};
+use anyhow::{Result, bail, ensure};
+use retrorocket_client::ErrorKind;
+use retrorocket_client::admin::{BrokerAdmin, QueueStats, Topic};
 use retrorocket_message::names::{DEAD_LETTER_PREFIX, ORDER_NAMESPACE, RETRY_PREFIX};
 
 use super::Cluster;
 use super::brokers::{Target, cluster_names_of};
-use super::survey::Survey;
+use super::survey::Broker;
 
 pub(crate) struct TopicUpdate {
     /// The addresses of the servers that took the topic.
@@ -20,20 +21,9 @@ pub(crate) struct TopicUpdate {
     pub(crate) order_entries: Option<String>,
 }
 
-#[derive(Default)]
-pub(crate) struct TopicDetails {
-    pub(crate) queues: Vec<QueueStats>,
-    /// The consumer groups that read the topic.
-    pub(crate) groups: BTreeSet<String>,
-}
-
 impl Cluster {
-    pub(crate) async fn topic_names(&self) -> Result<Vec<String>> {
-        Ok(self.admin.topics(TopicSelection::All).await?)
-    }
-
     /// The topics that are neither retry topics nor dead-letter topics.
-    pub(crate) async fn plain_topic_names(&self) -> Result<Vec<String>> {
+    pub(crate) async fn plain_topic_names(&self) -> Result<BTreeSet<String>> {
         let mut topics = self.topic_names().await?;
         topics.retain(|topic| {
             !topic.starts_with(RETRY_PREFIX) && !topic.starts_with(DEAD_LETTER_PREFIX)
@@ -41,49 +31,80 @@ impl Cluster {
         Ok(topics)
     }
 
-    pub(crate) async fn route(&self, topic: &str) -> Result<Route> {
-        Ok(self.admin.route(topic).await?)
+    /// Every topic that has a route, with its configuration by the name of each broker that answers.
+    pub(crate) async fn topics(&self) -> Result<BTreeMap<String, BTreeMap<String, Topic>>> {
+        let names = self.topic_names().await?.into_iter();
+        let mut topics: BTreeMap<_, _> = names.map(|name| (name, BTreeMap::new())).collect();
+        let ask = async |server: BrokerAdmin, broker: &Broker| {
+            Ok((broker.name.clone(), server.topics().await?))
+        };
+        for (broker_name, configured) in self.ask_each(self.brokers().await?, ask).await {
+            for topic in configured {
+                if let Some(by_broker) = topics.get_mut(&topic.name) {
+                    by_broker.insert(broker_name.clone(), topic);
+                }
+            }
+        }
+        Ok(topics)
     }
 
     /// The cluster names of the brokers that have the topic.
     pub(crate) async fn cluster_names_of_topic(&self, topic: &str) -> Result<BTreeSet<String>> {
-        let route = self.route(topic).await?;
-        let mut brokers = self.brokers().await?;
-        brokers.retain(|broker| route.topics.contains_key(&broker.name));
-        Ok(cluster_names_of(&brokers))
+        Ok(cluster_names_of(self.brokers_of_topic(topic).await?))
     }
 
     /// The consumer groups that subscribe to the topic or have offsets in it.
     pub(crate) async fn groups_of_topic(&self, topic: &str) -> Result<BTreeSet<String>> {
-        let mut groups = BTreeSet::new();
-        for server in self.servers_of_topic(topic).await? {
-            groups.extend(server.groups_of(topic).await?);
-        }
-        Ok(groups)
+        let ask = async |server: BrokerAdmin, _| server.groups_of(topic).await;
+        let by_broker = self
+            .ask_each(self.brokers_of_topic(topic).await?, ask)
+            .await;
+        Ok(by_broker.into_iter().flatten().collect())
     }
 
     pub(crate) async fn queue_stats(&self, topic: &str) -> Result<Vec<QueueStats>> {
-        let mut queues = Vec::new();
-        for server in self.servers_of_topic(topic).await? {
-            queues.extend(server.queue_stats(topic).await?);
-        }
-        Ok(queues)
+        let ask = async |server: BrokerAdmin, _| server.queue_stats(topic).await;
+        Ok(self
+            .ask_each(self.brokers_of_topic(topic).await?, ask)
+            .await
+            .concat())
     }
 
-    pub(crate) async fn survey_topic(&self, topic: &str) -> Result<Survey<TopicDetails>> {
-        let brokers = self.route(topic).await?.brokers;
-        let ask = async |server: BrokerAdmin, _: &Broker| {
-            Ok(TopicDetails {
-                queues: server.queue_stats(topic).await?,
-                groups: server.groups_of(topic).await?.into_iter().collect(),
-            })
+    /// By broker name, what an update of a topic would replace.
+    pub(crate) async fn replaced_topics(
+        &self,
+        target: &Target,
+        name: &str,
+    ) -> Result<BTreeMap<String, Topic>> {
+        let (route, broker_names): (_, Vec<String>) = match target {
+            Target::Cluster(cluster_name) => {
+                let brokers = self.brokers_in(cluster_name).await?.into_iter();
+                (
+                    self.find_route(name).await?,
+                    brokers.map(|broker| broker.name.clone()).collect(),
+                )
+            }
+            // A change to one given broker must work without a name server.
+            Target::Broker(address) => {
+                let route = self.admin.route(name).await.ok();
+                let brokers = route.iter().flat_map(|route| &route.brokers);
+                let meant = brokers.filter(|broker| broker.master() == Some(address));
+                let names = meant.map(|broker| broker.name.clone()).collect();
+                (route, names)
+            }
         };
-        Ok(self.ask_each(&brokers, ask).await.map(merge_details))
+        let mut topics = route.map(|route| route.topics).unwrap_or_default();
+        topics.retain(|broker_name, _| broker_names.contains(broker_name));
+        Ok(topics)
     }
 
     /// Creates a topic or replaces its configuration, and keeps an order topic's list in step.
     pub(crate) async fn put_topic(&self, target: &Target, topic: &Topic) -> Result<TopicUpdate> {
         let masters = self.masters(target).await?;
+        ensure!(
+            !topic.order || self.missed().is_empty(),
+            "nothing was done, since an order list without every broker would move keys to other queues"
+        );
         for address in &masters {
             self.admin.at(address).put_topic(topic).await?;
         }
@@ -108,7 +129,7 @@ impl Cluster {
         let mut entries = Vec::new();
         for broker in self.brokers().await? {
             if let Some(master) = broker.master()
-                && masters.iter().any(|address| address == master)
+                && masters.contains(&master.address)
             {
                 entries.push(format!("{}:{}", broker.name, topic.write_queues));
             }
@@ -146,27 +167,51 @@ impl Cluster {
         self.delete_kv(ORDER_NAMESPACE, topic).await
     }
 
-    /// Deletes a topic on the masters. Its route stays until [`Self::delete_route`] is called.
-    pub(crate) async fn delete_topic(&self, topic: &str, cluster_name: &str) -> Result<()> {
-        let target = Target::Cluster(cluster_name.into());
-        for address in self.masters(&target).await? {
-            self.admin.at(&address).delete_topic(topic).await?;
+    /// The masters that a topic's deletion goes to. Any server that it would miss is noted.
+    pub(crate) async fn plan_deletion(&self, cluster_name: &str) -> Result<Vec<String>> {
+        self.name_servers_to_change().await?;
+        self.masters(&Target::Cluster(cluster_name.into())).await
+    }
+
+    /// Deletes a topic on the masters, and sees that it is gone. Its route stays until
+    /// [`Self::delete_route`] is called. Returns whether any master had it.
+    pub(crate) async fn delete_topic(&self, topic: &str, cluster_name: &str) -> Result<bool> {
+        let mut existed = false;
+        for address in self.plan_deletion(cluster_name).await? {
+            let master = self.admin.at(&address);
+            existed |= has_topic(&master, topic).await?;
+            master.delete_topic(topic).await?;
+            if has_topic(&master, topic).await? {
+                bail!("{topic} is back on {address}; stop its clients, which create it again");
+            }
         }
-        Ok(())
+        if let Some(group) = topic.strip_prefix(DEAD_LETTER_PREFIX) {
+            let brokers = self.brokers_in(cluster_name).await?;
+            let is_emptied = |name: &str| {
+                let mut brokers = brokers.iter();
+                brokers.any(|broker| broker.name == name && broker.master().is_some())
+            };
+            self.drop_marks(group, |letter| is_emptied(&letter.broker_name))
+                .await?;
+        }
+        Ok(existed)
     }
 
     pub(crate) async fn delete_route(&self, topic: &str) -> Result<()> {
-        Ok(self.admin.delete_route(topic).await?)
+        for server in self.name_servers_to_change().await? {
+            server.admin.delete_route(topic).await?;
+        }
+        Ok(())
     }
 }
 
-fn merge_details(by_broker: Vec<TopicDetails>) -> TopicDetails {
-    let mut merged = TopicDetails::default();
-    for details in by_broker {
-        merged.queues.extend(details.queues);
-        merged.groups.extend(details.groups);
+async fn has_topic(server: &BrokerAdmin, topic: &str) -> Result<bool> {
+    match server.queue_stats(topic).await {
+        Err(error) if error.kind() == ErrorKind::UnknownTopic => Ok(false),
+        // Any other refusal is about the topic's queues, and must not keep it from being deleted.
+        Err(error) if error.code().is_none() => Err(error.into()),
+        _ => Ok(true),
     }
-    merged
 }
 
 /// Replaces or appends one broker's entry. The other brokers keep their places, because a keyed

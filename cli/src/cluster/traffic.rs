@@ -12,42 +12,31 @@ pub(crate) struct Traffic {
 }
 
 pub(crate) struct TopicTraffic {
-    servers: Vec<BrokerAdmin>,
-    topic: String,
-    /// The consumer groups that read the topic, sorted.
-    pub(crate) groups: Vec<String>,
     pub(crate) incoming: Traffic,
-}
-
-impl TopicTraffic {
-    pub(crate) async fn outgoing_to(&self, group: &str) -> Result<Traffic> {
-        let key = format!("{}@{group}", self.topic);
-        sum_counter(&self.servers, "GROUP_GET_NUMS", &key).await
-    }
+    /// For each consumer group that reads the topic, sorted.
+    pub(crate) outgoing: Vec<(String, Traffic)>,
 }
 
 impl Cluster {
     pub(crate) async fn traffic(&self, topic: &str) -> Result<TopicTraffic> {
-        let servers = self.servers_of_topic(topic).await?;
-        let groups = self.groups_of_topic(topic).await?;
-        let incoming = sum_counter(&servers, "TOPIC_PUT_NUMS", topic).await?;
-        Ok(TopicTraffic {
-            servers,
-            topic: topic.into(),
-            groups: groups.into_iter().collect(),
-            incoming,
-        })
-    }
-}
-
-async fn sum_counter(servers: &[BrokerAdmin], counter: &str, key: &str) -> Result<Traffic> {
-    let mut total = Traffic::default();
-    for server in servers {
-        if let Some([minute, hour, day]) = server.counter(counter, key).await? {
-            total.per_second += minute.per_second;
-            // A Java broker's longer windows stay empty until it has run that long.
-            total.last_day += day.sum.max(hour.sum).max(minute.sum);
+        let brokers = self.brokers_of_topic(topic).await?;
+        let sum = async |counter: &str, key: &str| {
+            let ask = async |server: BrokerAdmin, _| server.counter(counter, key).await;
+            let counters = self.ask_each(brokers.iter().copied(), ask).await;
+            let mut total = Traffic::default();
+            for [minute, hour, day] in counters.into_iter().flatten() {
+                total.per_second += minute.per_second;
+                // A Java broker's longer windows stay empty until it has run that long.
+                total.last_day += day.sum.max(hour.sum).max(minute.sum);
+            }
+            total
+        };
+        let mut outgoing = Vec::new();
+        for group in self.groups_of_topic(topic).await? {
+            let traffic = sum("GROUP_GET_NUMS", &format!("{topic}@{group}")).await;
+            outgoing.push((group, traffic));
         }
+        let incoming = sum("TOPIC_PUT_NUMS", topic).await;
+        Ok(TopicTraffic { incoming, outgoing })
     }
-    Ok(total)
 }

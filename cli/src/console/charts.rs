@@ -12,10 +12,22 @@ const MIN_SPAN_SECONDS: f64 = 30.0;
 const MIN_TOP_VALUE: f64 = 4.0;
 /// The value axis is this much taller than the highest point.
 const HEADROOM: f64 = 1.15;
+/// Nothing is known of the time between two points that are further apart.
+const MAX_STEP_SECONDS: f64 = 15.0;
 
 pub(super) struct Point {
     pub(super) seconds_ago: f64,
     pub(super) value: f64,
+    /// It lacks a broker, and is drawn in grey.
+    pub(super) is_partial: bool,
+}
+
+/// The stretches of a series that can each be drawn as one line.
+fn stretches(points: &[Point]) -> impl Iterator<Item = &[Point]> {
+    points.chunk_by(|earlier, later| {
+        earlier.seconds_ago - later.seconds_ago <= MAX_STEP_SECONDS
+            && earlier.is_partial == later.is_partial
+    })
 }
 
 /// Draws one or two series.
@@ -54,9 +66,14 @@ fn draw(svg: &mut String, series: &[Vec<Point>]) -> Result<()> {
         .y_label_formatter(&value_label)
         .draw()?;
     for (points, colour) in series.iter().zip(SERIES_COLOURS) {
-        let coordinates = points.iter().map(|point| (-point.seconds_ago, point.value));
-        let filled = AreaSeries::new(coordinates, 0.0, colour.mix(0.1));
-        chart.draw_series(filled.border_style(colour.stroke_width(2)))?;
+        for stretch in stretches(points) {
+            let colour = if stretch[0].is_partial { GREY } else { colour };
+            let coordinates = stretch
+                .iter()
+                .map(|point| (-point.seconds_ago, point.value));
+            let filled = AreaSeries::new(coordinates, 0.0, colour.mix(0.1));
+            chart.draw_series(filled.border_style(colour.stroke_width(2)))?;
+        }
     }
     area.present()?;
     Ok(())
@@ -75,5 +92,28 @@ fn value_label(value: &f64) -> String {
         1e6.. => format!("{}M", value / 1e6),
         1e3.. => format!("{}k", value / 1e3),
         _ => value.to_string(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_line_ends_at_a_gap_and_where_a_broker_goes_missing() {
+        let points = [
+            (100.0, false),
+            (98.0, false),
+            (4.0, false),
+            (2.0, true),
+            (0.0, true),
+        ];
+        let points = points.map(|(seconds_ago, is_partial)| Point {
+            seconds_ago,
+            value: 1.0,
+            is_partial,
+        });
+        let lengths: Vec<usize> = stretches(&points).map(<[Point]>::len).collect();
+        assert_eq!(lengths, [2, 1, 2]);
     }
 }

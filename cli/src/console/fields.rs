@@ -2,7 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
+
+use crate::time::Time;
 
 pub(super) struct Fields {
     values: BTreeMap<String, String>,
@@ -29,7 +31,17 @@ impl Fields {
         Ok(value)
     }
 
-    pub(super) fn all(&self) -> &BTreeMap<String, String> {
-        &self.values
+    /// The field `time`, if it is given. The field `zone` has the browser's minutes east of UTC.
+    pub(super) fn time(&self) -> Result<Option<Time>> {
+        let text = self.get("time");
+        if text.is_empty() {
+            return Ok(None);
+        }
+        let time = match self.get("zone").parse() {
+            Ok(minutes_east) => Time::at_offset(text, minutes_east),
+            Err(_) => text.parse().ok(),
+        };
+        time.with_context(|| format!("{text} is not a time since 1970"))
+            .map(Some)
     }
 }

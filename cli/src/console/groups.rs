@@ -1,21 +1,20 @@
 //! The list of consumer groups, and the page of one group: its members, queues and backlog.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::time::Duration;
 
 use anyhow::Result;
-use futures_util::{StreamExt, stream};
+use futures_util::{StreamExt, TryStreamExt, stream};
 use maud::{Markup, html};
 use retrorocket_client::MessageQueue;
-use retrorocket_client::admin::{Broker, Connection, QueueProgress};
+use retrorocket_client::admin::{Connection, QueueProgress};
 
-use super::fields::Fields;
 use super::guard::Guard;
 use super::layout::{
-    Column, PAGE_ROWS, action_form, age, count, dead_letters_url, group_link, hidden_input,
-    is_group_topic, number_cell, paged, problems, table, tile, topic_link,
+    action_form, age, dead_letters_url, group_link, hidden_input, is_group_topic, none, sum, tile,
+    time_input, topic_link,
 };
-use crate::cluster::Cluster;
+use super::server::{REQUEST_TIMEOUT, Request};
+use super::table::{Cell, Column, List, PAGE_ROWS, Row, table};
 use crate::cluster::groups::{GROUPS_AT_ONCE, GroupSummary, queue_backlog};
 
 /// Only this many members of a group are asked which queues they read.
@@ -23,10 +22,10 @@ const MAX_ASKED_MEMBERS: usize = PAGE_ROWS;
 
 const GROUP_COLUMNS: &[Column] = &[
     Column::Text("Group"),
-    Column::Text("Members"),
-    Column::Number("Out/s"),
     Column::Number("Backlog"),
-    Column::Text("Oldest unconsumed"),
+    Column::Number("Oldest unconsumed"),
+    Column::Number("Members"),
+    Column::Number("Out/s"),
 ];
 
 const MEMBER_COLUMNS: &[Column] = &[
@@ -40,101 +39,103 @@ const QUEUE_COLUMNS: &[Column] = &[
     Column::Text("Topic"),
     Column::Text("Broker"),
     Column::Number("Queue"),
-    Column::Number("Offset"),
     Column::Number("Backlog"),
-    Column::Text("Oldest unconsumed"),
+    Column::Number("Oldest unconsumed"),
+    Column::Number("Offset"),
     Column::Text("Read by"),
 ];
 
-pub(super) async fn list_page(cluster: &Cluster, fields: &Fields) -> Result<Markup> {
-    let names = cluster.group_names().await?;
-    let page = paged("/groups", fields, names, String::clone);
-    let brokers = cluster.reachable_brokers().await?;
-    let groups = cluster.groups_on(&brokers.found, page.items).await;
-    let rows: Vec<Markup> = stream::iter(&groups)
-        .map(|group| group_row(cluster, &brokers.found, group))
+pub(super) async fn list_page(request: &Request<'_>) -> Result<Markup> {
+    let cluster = request.cluster;
+    let groups = cluster.groups(cluster.group_names().await?).await?;
+    let oldest: Vec<_> = stream::iter(&groups)
+        .map(|group| cluster.oldest_unconsumed(group))
         .buffered(GROUPS_AT_ONCE)
-        .collect()
-        .await;
+        .try_collect()
+        .await?;
+    let is_partial = cluster.is_partial();
+    let row = |(group, oldest): (&GroupSummary, BTreeMap<MessageQueue, i64>)| {
+        vec![
+            Cell::named(&group.name, group_link(&group.name)),
+            Cell::sum(group.progress.backlog(), is_partial),
+            age_cell(oldest.into_values().min()),
+            members_cell(group, is_partial),
+            Cell::sum(group.progress.rate, is_partial),
+        ]
+    };
+    let list = List {
+        columns: GROUP_COLUMNS,
+        sorted_by: "Backlog",
+        if_empty: none("There is no group.", is_partial),
+    };
     Ok(html! {
         h1 { "Groups" }
-        (problems(&brokers.failures))
-        (page.controls)
-        (table(GROUP_COLUMNS, &rows, "No group matches."))
+        (list.render(request, groups.iter().zip(oldest).map(row).collect()))
     })
 }
 
-async fn group_row(cluster: &Cluster, brokers: &[Broker], group: &GroupSummary) -> Markup {
-    let oldest = cluster.oldest_unconsumed(brokers, group).await;
-    html! {
-        td { (group_link(&group.name)) }
-        td {
-            @match &group.members {
-                Some(members) => span.badge.good { (members.connections.len()) " online" },
-                None => span.badge { "offline" },
-            }
-        }
-        (number_cell(group.progress.rate))
-        (number_cell(group.progress.backlog()))
-        td { (age(oldest.into_values().min())) }
-    }
+fn age_cell(stored_millis: Option<i64>) -> Cell {
+    stored_millis.map_or_else(Cell::empty, |millis| {
+        Cell::ranked(-millis, html! { (age(millis)) })
+    })
 }
 
-/// `member_timeout` is how long a member may take to say which queues it reads.
-pub(super) async fn group_page(
-    cluster: &Cluster,
-    guard: &Guard,
-    fields: &Fields,
-    member_timeout: Duration,
-) -> Result<Markup> {
-    let name = fields.require("name")?;
-    let brokers = cluster.reachable_brokers().await?;
-    let group = cluster.group_on(&brokers.found, name.into()).await;
-    let oldest = cluster.oldest_unconsumed(&brokers.found, &group).await;
+fn members_cell(group: &GroupSummary, is_partial: bool) -> Cell {
+    let members = group.connections().len();
+    let badge = html! {
+        @if members > 0 { span.badge.good { (members) " online" } }
+        @else if is_partial { span.badge { "none seen" } }
+        @else { span.badge { "offline" } }
+    };
+    Cell::ranked(members as i64, badge)
+}
+
+pub(super) async fn group_page(request: &Request<'_>) -> Result<Markup> {
+    let cluster = request.cluster;
+    let name = request.fields.require("name")?;
+    let group = cluster.group(name).await?;
+    let oldest = cluster.oldest_unconsumed(&group).await?;
+    let dead_letters: u64 = cluster.dead_letters(name).await?.waiting().iter().sum();
     let members = group.connections();
     let asked_members = &members[..members.len().min(MAX_ASKED_MEMBERS)];
     let owners = cluster
-        .queue_owners(&brokers.found, name, asked_members, member_timeout)
+        .queue_owners(name, asked_members, REQUEST_TIMEOUT)
         .await;
 
-    let mut queues = group.progress.queues.clone();
-    // The topics of applications come before the group's retry topic.
-    queues.sort_by_key(|row| (is_group_topic(&row.queue.topic), row.queue.clone()));
-    let page = paged("/group", fields, queues, |row| {
-        format!("{} {}", row.queue.topic, row.queue.broker_name)
-    });
-    let queue_rows: Vec<Markup> = page
-        .items
+    let mut queues: Vec<&QueueProgress> = group.progress.queues.iter().collect();
+    // Among equal backlogs, the topics of applications come before the group's retry topic.
+    queues.sort_by_key(|row| is_group_topic(&row.queue.topic));
+    let queue_rows = queues
         .iter()
-        .map(|progress| queue_row(progress, &oldest, &owners))
-        .collect();
-    let member_rows: Vec<Markup> = members.iter().map(member_row).collect();
-    Ok(html! {
-        h1 { small { "Group" } (name) }
-        (problems(&brokers.failures))
-        (tiles(&group, &oldest))
-        (links(&group))
-        (reset_form(guard, &group))
-        h2 { "Members" }
-        (table(MEMBER_COLUMNS, &member_rows, "The group is offline."))
-        h2 { "Queues" }
-        (page.controls)
-        (table(QUEUE_COLUMNS, &queue_rows, "No queue matches."))
-    })
-}
-
-fn tiles(group: &GroupSummary, oldest: &BTreeMap<MessageQueue, i64>) -> Markup {
+        .map(|progress| queue_row(progress, &oldest, &owners));
+    let member_rows: Vec<Row> = members.iter().map(member_row).collect();
+    let is_partial = cluster.is_partial();
+    let list = List {
+        columns: QUEUE_COLUMNS,
+        sorted_by: "Backlog",
+        if_empty: none("The group has no offsets.", is_partial),
+    };
     let oldest_age = match oldest.values().min() {
-        Some(stored_millis) => age(Some(*stored_millis)),
+        Some(stored_millis) if is_partial => format!("≥ {}", age(*stored_millis)),
+        Some(stored_millis) => age(*stored_millis),
+        None if is_partial => "unknown".into(),
         None => "none".into(),
     };
-    html! {
+    Ok(html! {
+        h1 { small { "Group" } (name) }
         .tiles {
-            (tile("Backlog", &count(group.progress.backlog())))
+            (tile("Backlog", &sum(group.progress.backlog(), is_partial)))
             (tile("Oldest unconsumed", &oldest_age))
-            (tile("Messages out a second", &count(group.progress.rate)))
+            (tile("Messages out a second", &sum(group.progress.rate, is_partial)))
+            (tile("Dead letters waiting", &sum(dead_letters as i64, is_partial)))
         }
-    }
+        (links(&group))
+        (reset_form(request.guard, &group))
+        h2 { "Members" }
+        (table(MEMBER_COLUMNS, &member_rows, none("The group is offline.", is_partial)))
+        h2 { "Queues" }
+        (list.render(request, queue_rows.collect()))
+    })
 }
 
 fn links(group: &GroupSummary) -> Markup {
@@ -153,42 +154,46 @@ fn links(group: &GroupSummary) -> Markup {
 }
 
 fn reset_form(guard: &Guard, group: &GroupSummary) -> Markup {
-    let mut topics = BTreeSet::new();
-    for progress in &group.progress.queues {
-        if !is_group_topic(&progress.queue.topic) {
-            topics.insert(&progress.queue.topic);
-        }
-    }
+    let topics = group
+        .progress
+        .queues
+        .iter()
+        .map(|progress| &progress.queue.topic);
+    let topics: BTreeSet<_> = topics.map(|topic| (is_group_topic(topic), topic)).collect();
     let inputs = html! {
         (hidden_input("group", &group.name))
-        label { "Topic" select name="topic" { @for topic in topics { option { (topic) } } } }
-        label { "To this time; empty for now" input type="datetime-local" name="time" step="1"; }
+        label { "Topic" select name="topic" { @for (_, topic) in &topics { option { (topic) } } } }
+        (time_input("To this time, or empty to skip the backlog", None))
     };
-    action_form(guard, "reset", "Reset offsets", &inputs)
+    html! { @if !topics.is_empty() { (action_form(guard, "reset", "Skip or repeat messages", &inputs)) } }
 }
 
-fn member_row(member: &Connection) -> Markup {
-    html! {
-        td { code { (member.client_id) } }
-        td { code { (member.address) } }
-        td { (member.language) }
-        td { (member.version) }
-    }
+fn member_row(member: &Connection) -> Row {
+    vec![
+        Cell::new(html! { code { (member.client_id) } }),
+        Cell::new(html! { code { (member.address) } }),
+        Cell::text(&member.language),
+        Cell::text(&member.version),
+    ]
 }
 
 fn queue_row(
     progress: &QueueProgress,
     oldest: &BTreeMap<MessageQueue, i64>,
     owners: &BTreeMap<MessageQueue, Vec<String>>,
-) -> Markup {
+) -> Row {
     let queue = &progress.queue;
-    html! {
-        td { (topic_link(&queue.topic)) }
-        td { (queue.broker_name) }
-        (number_cell(queue.queue_id.into()))
-        (number_cell(progress.committed))
-        (number_cell(queue_backlog(progress)))
-        td { (age(oldest.get(queue).copied())) }
-        td { code { @if let Some(client_ids) = owners.get(queue) { (client_ids.join(", ")) } } }
-    }
+    let read_by = owners
+        .get(queue)
+        .map(|client_ids| client_ids.join(", "))
+        .unwrap_or_default();
+    vec![
+        Cell::named(&queue.topic, topic_link(&queue.topic)),
+        Cell::text(&queue.broker_name),
+        super::message_lists::queue_cell(queue),
+        Cell::number(queue_backlog(progress)),
+        age_cell(oldest.get(queue).copied()),
+        Cell::number(progress.committed),
+        Cell::named(&read_by, html! { code { (read_by) } }),
+    ]
 }

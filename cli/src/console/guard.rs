@@ -16,7 +16,7 @@ use super::fields::Fields;
 
 const TOKEN_VARIABLE: &str = "RETROROCKET_CONSOLE_TOKEN";
 const MIN_TOKEN_BYTES: usize = 12;
-const FORM_SECRET_BYTES: usize = 16;
+const RANDOM_TOKEN_BYTES: usize = 16;
 const LOGIN_CHALLENGE: &str = "Basic realm=\"Retrorocket\", charset=\"UTF-8\"";
 
 /// The headers that every page is sent with.
@@ -45,14 +45,10 @@ pub(super) enum Refusal {
     WrongFormSecret,
 }
 
-impl IntoResponse for Refusal {
-    fn into_response(self) -> Response {
-        let reason = match self {
-            Self::NotLoggedIn => {
-                let challenge = [(header::WWW_AUTHENTICATE, LOGIN_CHALLENGE)];
-                let text = "Log in with any name, and the token as the password.\n";
-                return (StatusCode::UNAUTHORIZED, challenge, text).into_response();
-            }
+impl Refusal {
+    pub(super) fn reason(&self) -> &'static str {
+        match self {
+            Self::NotLoggedIn => "Log in with any name, and the token as the password.",
             Self::ForeignHost => {
                 "Without a token, the console answers only as localhost or a loopback address."
             }
@@ -61,9 +57,28 @@ impl IntoResponse for Refusal {
             Self::WrongFormSecret => {
                 "This form is not from this run of the console; load its page again."
             }
-        };
-        (StatusCode::FORBIDDEN, format!("{reason}\n")).into_response()
+        }
     }
+}
+
+/// This is for someone who may not even read the console's pages.
+impl IntoResponse for Refusal {
+    fn into_response(self) -> Response {
+        let text = format!("{}\n", self.reason());
+        if matches!(self, Self::NotLoggedIn) {
+            let challenge = [(header::WWW_AUTHENTICATE, LOGIN_CHALLENGE)];
+            return (StatusCode::UNAUTHORIZED, challenge, text).into_response();
+        }
+        (StatusCode::FORBIDDEN, text).into_response()
+    }
+}
+
+/// Text that nobody can guess.
+pub(super) fn random_token() -> Result<String> {
+    let mut bytes = [0; RANDOM_TOKEN_BYTES];
+    getrandom::fill(&mut bytes)
+        .map_err(|error| anyhow!("the system gives no random numbers: {error}"))?;
+    Ok(hex::encode(bytes))
 }
 
 pub(super) struct Guard {
@@ -88,12 +103,9 @@ impl Guard {
                 "a console on {address} needs a password in {TOKEN_VARIABLE}"
             ),
         }
-        let mut secret = [0; FORM_SECRET_BYTES];
-        getrandom::fill(&mut secret)
-            .map_err(|error| anyhow!("the system gives no random numbers: {error}"))?;
         Ok(Self {
             token,
-            form_secret: hex::encode(secret),
+            form_secret: random_token()?,
             mode,
         })
     }

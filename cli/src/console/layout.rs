@@ -1,4 +1,4 @@
-//! The parts that pages share: the frame, links, notices, tables and forms.
+//! The parts that pages share: the frame, links, notices, figures, times and forms.
 //!
 //! `maud` escapes all text, so names and bodies can go into a page as they are.
 
@@ -8,10 +8,10 @@ use indicatif::{HumanCount, HumanDuration};
 use maud::{DOCTYPE, Markup, html};
 use retrorocket_message::UnixMillis;
 
-use super::fields::Fields;
 use super::guard::{Guard, Mode};
+use crate::time::local_time;
 
-pub(super) const PAGE_ROWS: usize = 50;
+const ZONE_FORMAT: &str = "UTC%:z";
 
 pub(super) fn frame(path: &str, mode: Mode, content: &Markup) -> Markup {
     html! {
@@ -33,6 +33,7 @@ pub(super) fn frame(path: &str, mode: Mode, content: &Markup) -> Markup {
                         (section_link("/topics", "Topics", path))
                         (section_link("/groups", "Groups", path))
                         (section_link("/messages", "Messages", path))
+                        (section_link("/waiting", "Waiting", path))
                     }
                     @if mode == Mode::ReadOnly { span.badge { "read-only" } }
                 }
@@ -49,9 +50,10 @@ fn section_link(section_path: &str, title: &str, current_path: &str) -> Markup {
     html! { a href=(section_path) aria-current=[is_current.then_some("page")] { (title) } }
 }
 
+/// Fields that are empty are left out.
 pub(super) fn url(path: &str, fields: &[(&str, &str)]) -> String {
     let query = form_urlencoded::Serializer::new(String::new())
-        .extend_pairs(fields)
+        .extend_pairs(fields.iter().filter(|(_, value)| !value.is_empty()))
         .finish();
     format!("{path}?{query}")
 }
@@ -62,10 +64,6 @@ pub(super) fn topic_url(name: &str) -> String {
 
 pub(super) fn group_url(name: &str) -> String {
     url("/group", &[("name", name)])
-}
-
-pub(super) fn messages_url(topic: &str) -> String {
-    url("/messages", &[("topic", topic)])
 }
 
 pub(super) fn dead_letters_url(group: &str) -> String {
@@ -80,6 +78,10 @@ pub(super) fn group_link(name: &str) -> Markup {
     html! { a href=(group_url(name)) { (name) } }
 }
 
+pub(super) fn message_link(id: &str) -> Markup {
+    html! { a href=(url("/message", &[("id", id)])) { code { (id) } } }
+}
+
 /// Whether a topic is one that brokers make for a group, such as `%RETRY%orders`.
 pub(super) fn is_group_topic(name: &str) -> bool {
     name.starts_with('%')
@@ -89,14 +91,25 @@ pub(super) fn problem(error: &anyhow::Error) -> Markup {
     html! { p.problem { (format!("{error:#}")) } }
 }
 
-/// A notice for each failure of a survey.
-pub(super) fn problems(failures: &[retrorocket_client::Error]) -> Markup {
-    html! { @for failure in failures { (problem(&failure.clone().into())) } }
+/// Says which servers a page had to do without.
+pub(super) fn absences(notices: &[String]) -> Markup {
+    html! {
+        @if !notices.is_empty() {
+            .problem.absences role="alert" {
+                strong { "Some servers are missing from this page." }
+                ul { @for notice in notices { li { (notice) } } }
+            }
+        }
+    }
 }
 
-/// The heading and the notice of a page or an action that has failed.
-pub(super) fn failed(error: &anyhow::Error) -> Markup {
-    html! { h1 { "That did not work" } (problem(error)) }
+/// A page or a change that has failed.
+pub(super) fn failed(cause: &str, back_url: &str) -> Markup {
+    html! {
+        h1 { "That did not work" }
+        p.problem { (cause) }
+        p.links { a.button href=(back_url) { "Go back" } }
+    }
 }
 
 /// A number with separators between its thousands.
@@ -105,13 +118,51 @@ pub(super) fn count(number: i64) -> String {
     format!("{sign}{}", HumanCount(number.unsigned_abs()))
 }
 
-/// How long ago a message was stored, or nothing if there is no message.
-pub(super) fn age(stored_millis: Option<i64>) -> String {
-    let Some(stored_millis) = stored_millis else {
-        return String::new();
-    };
+/// Such as "1 message" or "2,000 messages".
+pub(super) fn counted(number: i64, noun: &str) -> String {
+    let ending = if number == 1 { "" } else { "s" };
+    format!("{} {noun}{ending}", count(number))
+}
+
+/// A sum over brokers. One that lacks a broker must not pass for the whole, least of all a zero.
+pub(super) fn sum(number: i64, is_partial: bool) -> String {
+    match (is_partial, number) {
+        (false, _) => count(number),
+        (true, 0) => "unknown".into(),
+        (true, _) => format!("≥ {}", count(number)),
+    }
+}
+
+/// Words that say that there is none of something, unless that is not known.
+pub(super) fn none(text: &str, is_partial: bool) -> &str {
+    if is_partial {
+        "Unknown: the servers that answered have none."
+    } else {
+        text
+    }
+}
+
+/// How long ago a message was stored.
+pub(super) fn age(stored_millis: i64) -> String {
     let age_millis = (UnixMillis::now().get() - stored_millis).max(0);
     HumanDuration(Duration::from_millis(age_millis as u64)).to_string()
+}
+
+/// A time in the console's zone, which the script puts into the browser's.
+pub(super) fn time(millis: i64) -> Markup {
+    let text = local_time(millis, &format!("%Y-%m-%d %H:%M:%S.%3f {ZONE_FORMAT}"));
+    html! { time data-millis=(millis) { (text) } }
+}
+
+/// The field `time`. The script names the browser's zone in the label, and in the field `zone`.
+pub(super) fn time_input(label: &str, value: Option<&str>) -> Markup {
+    html! {
+        label {
+            span { (label) ", in " span.zone { (local_time(UnixMillis::now().get(), ZONE_FORMAT)) } }
+            input type="datetime-local" name="time" step="1" value=[value];
+        }
+        (hidden_input("zone", ""))
+    }
 }
 
 /// One large figure under its label.
@@ -119,49 +170,26 @@ pub(super) fn tile(label: &str, figure: &str) -> Markup {
     html! { .card { span { (label) } strong { (figure) } } }
 }
 
-/// A table's column, with its heading.
-pub(super) enum Column {
-    Text(&'static str),
-    Number(&'static str),
-}
-
-/// Each row holds only its cells. Without rows, the text `if_empty` stands in for the table.
-pub(super) fn table(columns: &[Column], rows: &[Markup], if_empty: &str) -> Markup {
-    html! {
-        .card.scroll {
-            @if rows.is_empty() {
-                p.empty { (if_empty) }
-            } @else {
-                table {
-                    thead { tr { @for column in columns { (heading(column)) } } }
-                    tbody { @for row in rows { tr { (row) } } }
-                }
-            }
-        }
-    }
-}
-
-fn heading(column: &Column) -> Markup {
-    let (Column::Text(text) | Column::Number(text)) = column;
-    html! { th.number[matches!(column, Column::Number(_))] { (text) } }
-}
-
-pub(super) fn number_cell(number: i64) -> Markup {
-    html! { td.number { (count(number)) } }
-}
-
-/// A folded form that posts to `/action`. A read-only console shows nothing in its place.
+/// A folded form that asks for a change. A read-only console shows nothing in its place.
 pub(super) fn action_form(guard: &Guard, action: &str, title: &str, inputs: &Markup) -> Markup {
     html! {
         @if guard.mode() == Mode::ReadWrite {
             details.card {
                 summary { (title) }
-                form.fields method="post" action="/action" {
-                    (hidden_input("secret", guard.form_secret()))
-                    (hidden_input("action", action))
-                    (inputs)
-                    button { "Continue" }
-                }
+                (action_button(guard, action, "Continue", inputs))
+            }
+        }
+    }
+}
+
+pub(super) fn action_button(guard: &Guard, action: &str, title: &str, inputs: &Markup) -> Markup {
+    html! {
+        @if guard.mode() == Mode::ReadWrite {
+            form.fields method="post" action="/action" {
+                (hidden_input("secret", guard.form_secret()))
+                (hidden_input("action", action))
+                (inputs)
+                button { (title) }
             }
         }
     }
@@ -169,59 +197,4 @@ pub(super) fn action_form(guard: &Guard, action: &str, title: &str, inputs: &Mar
 
 pub(super) fn hidden_input(name: &str, value: &str) -> Markup {
     html! { input type="hidden" name=(name) value=(value); }
-}
-
-/// One page of a list, and the controls that search the list and turn its pages.
-pub(super) struct Paged<T> {
-    pub(super) items: Vec<T>,
-    pub(super) controls: Markup,
-}
-
-/// Keeps the items whose `search_text` matches the request's search, and cuts out its page.
-pub(super) fn paged<T>(
-    path: &str,
-    fields: &Fields,
-    mut items: Vec<T>,
-    search_text: fn(&T) -> String,
-) -> Paged<T> {
-    let search = fields.get("search").to_lowercase();
-    items.retain(|item| search_text(item).to_lowercase().contains(&search));
-    let page = requested_page(fields, items.len());
-    let controls = page_controls(path, fields, page, items.len());
-    items.drain(..(page - 1) * PAGE_ROWS);
-    items.truncate(PAGE_ROWS);
-    Paged { items, controls }
-}
-
-/// Pages count from 1, and an empty list has one page.
-fn page_count(item_count: usize) -> usize {
-    item_count.div_ceil(PAGE_ROWS).max(1)
-}
-
-fn requested_page(fields: &Fields, item_count: usize) -> usize {
-    let page = fields.get("page").parse().unwrap_or(1);
-    page.clamp(1, page_count(item_count))
-}
-
-fn page_controls(path: &str, fields: &Fields, page: usize, item_count: usize) -> Markup {
-    let name = fields.get("name");
-    let search = fields.get("search");
-    let pages = page_count(item_count);
-    let page_url = |page: usize| {
-        let page = page.to_string();
-        url(path, &[("name", name), ("search", search), ("page", &page)])
-    };
-    html! {
-        form.toolbar action=(path) {
-            (hidden_input("name", name))
-            input type="search" name="search" value=(search)
-                placeholder="Search" aria-label="Search";
-            span.muted {
-                (count(item_count as i64)) " in all"
-                @if pages > 1 { ", page " (page) " of " (pages) }
-            }
-            @if page > 1 { a.button href=(page_url(page - 1)) { "Previous" } }
-            @if page < pages { a.button href=(page_url(page + 1)) { "Next" } }
-        }
-    }
 }

@@ -8,16 +8,19 @@ use retrorocket_client::Received;
 use retrorocket_message::MessageId;
 
 use super::body_views::{self, View};
-use super::fields::Fields;
-use super::layout::{Column, group_link, problem, table, topic_link, url};
+use super::layout::{group_link, problem, time, topic_link, url};
+use super::server::Request;
+use super::table::{Cell, Column, Row, table};
 use crate::cluster::Cluster;
 use crate::cluster::tracks::Consumption;
-use crate::time::readable_time;
 
 const MAX_SHOWN_BODY_BYTES: usize = 256 << 10;
 const GROUP_COLUMNS: &[Column] = &[Column::Text("Group"), Column::Text("State")];
 
-pub(super) async fn page(cluster: &Cluster, fields: &Fields) -> Result<Markup> {
+pub(super) async fn page(request: &Request<'_>) -> Result<Markup> {
+    let Request {
+        cluster, fields, ..
+    } = request;
     let id = fields.require("id")?;
     require_registered_host(cluster, id).await?;
     let message = cluster.message(id).await?;
@@ -55,27 +58,25 @@ fn details(message: &Received) -> Markup {
             dt { "Queue" } dd { (record.queue_id()) }
             dt { "Offset" } dd { (message.offset()) }
             dt { "Sent" }
-            dd { (readable_time(record.born_time().get())) " by " (record.born_host()) }
+            dd { (time(record.born_time().get())) " by " (record.born_host()) }
             dt { "Stored" }
-            dd { (readable_time(record.store_time().get())) " by " (record.id().host) }
+            dd { (time(record.store_time().get())) " by " (record.id().host) }
             dt { "Retries" } dd { (message.retries()) }
             @for (name, value) in message.properties() { dt { code { (name) } } dd { (value) } }
         }
     }
 }
 
-fn group_row(group: &str, consumption: &Result<Consumption>) -> Markup {
-    html! {
-        td { (group_link(group)) }
-        td {
-            @match consumption {
-                Ok(Consumption::NotYet) => span.badge.master { "not yet" },
-                Ok(Consumption::FilteredOut) => span.badge { "filtered out" },
-                Ok(Consumption::Consumed) => span.badge.good { "consumed" },
-                Err(error) => (problem(error)),
-            }
+fn group_row(group: &str, consumption: &Result<Consumption>) -> Row {
+    let state = html! {
+        @match consumption {
+            Ok(Consumption::NotYet) => span.badge.master { "not yet" },
+            Ok(Consumption::FilteredOut) => span.badge { "filtered out" },
+            Ok(Consumption::Consumed) => span.badge.good { "consumed" },
+            Err(error) => (problem(error)),
         }
-    }
+    };
+    vec![Cell::new(group_link(group)), Cell::new(state)]
 }
 
 fn body_section(id: &str, body: &[u8], requested_view: &str) -> Markup {

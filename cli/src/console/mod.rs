@@ -1,8 +1,9 @@
 //! The web console. Its pages are rendered on the server, and work without a script.
 
-mod actions;
 mod body_views;
+mod changes;
 mod charts;
+mod dead_letters;
 mod fields;
 mod groups;
 mod guard;
@@ -12,7 +13,9 @@ mod message;
 mod message_lists;
 mod overview;
 mod server;
+mod table;
 mod topics;
+mod waiting;
 
 use std::net::SocketAddr;
 

@@ -9,44 +9,50 @@ use anyhow::Result;
 use axum::Router;
 use axum::extract::{DefaultBodyLimit, Form, State};
 use axum::http::{HeaderMap, Method, StatusCode, Uri, header};
-use axum::response::{IntoResponse, Response};
+use axum::response::{IntoResponse, Redirect, Response};
 use axum::routing::{MethodRouter, get};
 use futures_util::FutureExt;
 use futures_util::future::LocalBoxFuture;
 use maud::{Markup, html};
-use retrorocket_client::Client;
 use tokio::runtime::Handle;
 use tokio::sync::{Mutex, Semaphore};
 
+use super::changes::{self, Tickets};
 use super::fields::Fields;
-use super::guard::{self, Guard, Mode};
+use super::guard::{self, Guard, Mode, Refusal};
 use super::history::History;
-use super::{actions, groups, layout, message, message_lists, overview, topics};
-use crate::cluster::Cluster;
+use super::{dead_letters, groups, layout, message, message_lists, overview, topics, waiting};
+use crate::cluster::{Cluster, Contacts};
 
 /// The timeout is short, so that a dead broker holds no page up for long.
-const REQUEST_TIMEOUT: Duration = Duration::from_secs(2);
+pub(super) const REQUEST_TIMEOUT: Duration = Duration::from_secs(2);
 /// Further requests wait until one of these pages is done.
 const PAGES_AT_ONCE: usize = 8;
 const MAX_FORM_BYTES: usize = 1 << 20;
 
 struct Console {
-    cluster: Cluster,
+    contacts: Arc<Contacts>,
     guard: Guard,
     history: Mutex<History>,
+    tickets: Arc<Tickets>,
     render_permits: Arc<Semaphore>,
+}
+
+/// What a page is made from.
+pub(super) struct Request<'a> {
+    pub(super) cluster: &'a Cluster,
+    pub(super) guard: &'a Guard,
+    pub(super) path: &'a str,
+    pub(super) fields: &'a Fields,
 }
 
 /// Fails if a console on `address` needs a token and none is set.
 pub(crate) fn routes(name_servers: &str, address: SocketAddr, mode: Mode) -> Result<Router> {
-    let client = Client::builder()
-        .name_servers(name_servers)
-        .timeout(REQUEST_TIMEOUT)
-        .connect_later()?;
     let console = Console {
-        cluster: Cluster::new(client, name_servers),
+        contacts: Contacts::new(name_servers, REQUEST_TIMEOUT)?,
         guard: Guard::new(address, mode)?,
         history: Mutex::default(),
+        tickets: Arc::default(),
         render_permits: Arc::new(Semaphore::new(PAGES_AT_ONCE)),
     };
     let style_sheet = static_file("text/css", include_str!("console.css"));
@@ -71,8 +77,19 @@ async fn respond(
     Form(fields): Form<BTreeMap<String, String>>,
 ) -> Response {
     let fields = Fields::new(fields);
-    if let Err(refusal) = console.guard.check(&method, &headers, &fields) {
-        return refusal.into_response();
+    match console.guard.check(&method, &headers, &fields) {
+        Ok(()) => {}
+        Err(refusal @ (Refusal::NotLoggedIn | Refusal::ForeignHost)) => {
+            return refusal.into_response();
+        }
+        Err(refusal) => {
+            let content = layout::failed(refusal.reason(), "/");
+            return console.framed(uri.path(), StatusCode::FORBIDDEN, &content);
+        }
+    }
+    if method == Method::POST && uri.path() == "/confirm" {
+        let result_url = console.tickets.confirm(&console.contacts, &fields).await;
+        return Redirect::to(&result_url).into_response();
     }
     let permit = console.render_permits.clone().acquire_owned().await;
     let runtime = Handle::current();
@@ -88,43 +105,53 @@ async fn respond(
 }
 
 impl Console {
+    fn framed(&self, path: &str, status: StatusCode, content: &Markup) -> Response {
+        let page = layout::frame(path, self.guard.mode(), content);
+        (status, guard::RESPONSE_HEADERS, page).into_response()
+    }
+
+    /// The servers that a page had to do without stand above it, whether it has worked or not.
     async fn render(&self, method: &Method, path: &str, fields: &Fields) -> Response {
-        let respond = |status: StatusCode, content: Markup| {
-            let page = layout::frame(path, self.guard.mode(), &content);
-            (status, guard::RESPONSE_HEADERS, page).into_response()
+        let cluster = Cluster::new(self.contacts.clone());
+        let request = Request {
+            cluster: &cluster,
+            guard: &self.guard,
+            path,
+            fields,
         };
-        let Some(page) = self.page(method, path, fields) else {
-            let content = html! { h1 { "There is no such page" } };
-            return respond(StatusCode::NOT_FOUND, content);
+        let Some(page) = self.page(method, &request) else {
+            let content = layout::failed("There is no such page.", "/");
+            return self.framed(path, StatusCode::NOT_FOUND, &content);
         };
-        match page.await {
-            Ok(content) => respond(StatusCode::OK, content),
-            Err(error) => respond(StatusCode::UNPROCESSABLE_ENTITY, layout::failed(&error)),
-        }
+        let (status, content) = match page.await {
+            Ok(content) => (StatusCode::OK, content),
+            Err(error) => {
+                let content = layout::failed(&format!("{error:#}"), &changes::origin_url(fields));
+                (StatusCode::UNPROCESSABLE_ENTITY, content)
+            }
+        };
+        let content = html! { (layout::absences(&cluster.take_notices())) (content) };
+        self.framed(path, status, &content)
     }
 
     /// Each page is boxed, so that the compiler does not build one state machine for them all.
     fn page<'a>(
         &'a self,
         method: &Method,
-        path: &str,
-        fields: &'a Fields,
+        request: &'a Request<'a>,
     ) -> Option<LocalBoxFuture<'a, Result<Markup>>> {
-        let Self { cluster, guard, .. } = self;
-        let page = match (method.as_str(), path) {
-            ("GET", "/") => overview::page(cluster, &self.history).boxed_local(),
-            ("GET", "/topics") => topics::list_page(cluster, guard, fields).boxed_local(),
-            ("GET", "/topic") => topics::topic_page(cluster, guard, fields).boxed_local(),
-            ("GET", "/groups") => groups::list_page(cluster, fields).boxed_local(),
-            ("GET", "/group") => {
-                groups::group_page(cluster, guard, fields, REQUEST_TIMEOUT).boxed_local()
-            }
-            ("GET", "/messages") => message_lists::search_page(cluster, fields).boxed_local(),
-            ("GET", "/message") => message::page(cluster, fields).boxed_local(),
-            ("GET", "/dead-letters") => {
-                message_lists::dead_letters_page(cluster, guard, fields).boxed_local()
-            }
-            ("POST", "/action") => actions::page(cluster, fields).boxed_local(),
+        let page = match (method.as_str(), request.path) {
+            ("GET", "/") => overview::page(request, &self.history).boxed_local(),
+            ("GET", "/topics") => topics::list_page(request).boxed_local(),
+            ("GET", "/topic") => topics::topic_page(request).boxed_local(),
+            ("GET", "/groups") => groups::list_page(request).boxed_local(),
+            ("GET", "/group") => groups::group_page(request).boxed_local(),
+            ("GET", "/messages") => message_lists::search_page(request).boxed_local(),
+            ("GET", "/message") => message::page(request).boxed_local(),
+            ("GET", "/dead-letters") => dead_letters::page(request).boxed_local(),
+            ("GET", "/waiting") => waiting::page(request).boxed_local(),
+            ("POST", "/action") => self.tickets.question_page(request).boxed_local(),
+            ("GET", "/result") => async { self.tickets.result_page(request) }.boxed_local(),
             _ => return None,
         };
         Some(page)

@@ -3,20 +3,17 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::Result;
-use futures_util::future::join_all;
 use maud::{Markup, html};
-use retrorocket_client::admin::QueueStats;
+use retrorocket_client::admin::{QueueStats, Topic};
 use retrorocket_message::flags::Permission;
 
-use super::fields::Fields;
 use super::guard::Guard;
 use super::layout::{
-    Column, action_form, group_link, hidden_input, is_group_topic, messages_url, number_cell,
-    paged, problems, table, topic_link,
+    action_form, group_link, hidden_input, is_group_topic, none, time, topic_link, url,
 };
-use crate::cluster::Cluster;
-use crate::cluster::topics::TopicDetails;
-use crate::time::readable_time;
+use super::message_lists::queue_cell;
+use super::server::Request;
+use super::table::{Cell, Column, List, Row};
 
 const TOPIC_COLUMNS: &[Column] = &[
     Column::Text("Topic"),
@@ -31,44 +28,43 @@ const QUEUE_COLUMNS: &[Column] = &[
     Column::Number("First offset"),
     Column::Number("Next offset"),
     Column::Number("Messages"),
-    Column::Text("Last stored"),
+    Column::Number("Last stored"),
 ];
 
-pub(super) async fn list_page(cluster: &Cluster, guard: &Guard, fields: &Fields) -> Result<Markup> {
-    let mut names = cluster.topic_names().await?;
+pub(super) async fn list_page(request: &Request<'_>) -> Result<Markup> {
+    let cluster = request.cluster;
+    let mut topics = Vec::from_iter(cluster.topics().await?);
     // The topics of applications come first.
-    names.sort_by_key(|name| is_group_topic(name));
-    let page = paged("/topics", fields, names, String::clone);
-    let cluster_names = cluster.cluster_names().await?;
-    let rows = join_all(page.items.iter().map(|name| topic_row(cluster, name))).await;
+    topics.sort_by_key(|(name, _)| is_group_topic(name));
+    let is_partial = cluster.is_partial();
+    let rows = topics
+        .iter()
+        .map(|(name, by_broker)| topic_row(name, by_broker, is_partial));
+    let list = List {
+        columns: TOPIC_COLUMNS,
+        sorted_by: "",
+        if_empty: none("There is no topic.", is_partial),
+    };
     Ok(html! {
         h1 { "Topics" }
-        (create_form(guard, &cluster_names))
-        (page.controls)
-        (table(TOPIC_COLUMNS, &rows, "No topic matches."))
+        (create_form(request.guard, &cluster.cluster_names().await?))
+        (list.render(request, rows.collect()))
     })
 }
 
-/// A topic whose route cannot be had keeps its row, with no brokers in it.
-async fn topic_row(cluster: &Cluster, name: &str) -> Markup {
-    let by_broker = match cluster.route(name).await {
-        Ok(route) => route.topics,
-        Err(_) => BTreeMap::new(),
-    };
-    let mut broker_names = Vec::new();
-    let mut queues = 0;
-    let mut permissions = 0;
-    for (broker_name, topic) in by_broker {
-        broker_names.push(broker_name);
-        queues += i64::from(topic.read_queues);
-        permissions |= topic.perm;
-    }
-    html! {
-        td { (topic_link(name)) }
-        td { (broker_names.join(", ")) }
-        (number_cell(queues))
-        td { (describe_permissions(permissions)) }
-    }
+fn topic_row(name: &str, by_broker: &BTreeMap<String, Topic>, is_partial: bool) -> Row {
+    let broker_names: Vec<&str> = by_broker.keys().map(String::as_str).collect();
+    let queues = by_broker.values().map(|topic| i64::from(topic.read_queues));
+    let permissions: BTreeSet<&str> = by_broker
+        .values()
+        .map(|topic| describe_permissions(topic.perm))
+        .collect();
+    vec![
+        Cell::named(name, topic_link(name)),
+        Cell::text(&broker_names.join(", ")),
+        Cell::sum(queues.sum(), is_partial),
+        Cell::text(&Vec::from_iter(permissions).join(", or ")),
+    ]
 }
 
 fn describe_permissions(bits: i32) -> &'static str {
@@ -92,43 +88,49 @@ fn create_form(guard: &Guard, cluster_names: &BTreeSet<String>) -> Markup {
     action_form(guard, "createTopic", "Create a topic", &inputs)
 }
 
-pub(super) async fn topic_page(
-    cluster: &Cluster,
-    guard: &Guard,
-    fields: &Fields,
-) -> Result<Markup> {
+pub(super) async fn topic_page(request: &Request<'_>) -> Result<Markup> {
+    let Request {
+        cluster,
+        guard,
+        fields,
+        ..
+    } = request;
     let name = fields.require("name")?;
-    let survey = cluster.survey_topic(name).await?;
-    let TopicDetails { queues, groups } = survey.found;
-    let page = paged("/topic", fields, queues, |stats| {
-        format!("{} {}", stats.queue.broker_name, stats.queue.queue_id)
-    });
-    let rows: Vec<Markup> = page.items.iter().map(queue_row).collect();
+    let queues = cluster.queue_stats(name).await?;
+    let groups = cluster.groups_of_topic(name).await?;
+    let list = List {
+        columns: QUEUE_COLUMNS,
+        sorted_by: "",
+        if_empty: none("It has no queue.", cluster.is_partial()),
+    };
     Ok(html! {
         h1 { small { "Topic" } (name) }
-        (problems(&survey.failures))
         p.links {
-            a.button href=(messages_url(name)) { "Browse messages" }
-            span.muted { @if groups.is_empty() { "No group reads it." } @else { "Read by" } }
+            a.button href=(url("/messages", &[("topic", name)])) { "Browse messages" }
+            span.muted {
+                @if !groups.is_empty() { "Read by" }
+                @else if cluster.is_partial() { "No group reads it on the servers that answered." }
+                @else { "No group reads it." }
+            }
             @for group in &groups { (group_link(group)) }
         }
         (send_form(guard, name))
         (action_form(guard, "deleteTopic", "Delete this topic", &hidden_input("topic", name)))
         h2 { "Queues" }
-        (page.controls)
-        (table(QUEUE_COLUMNS, &rows, "No queue matches."))
+        (list.render(request, queues.iter().map(queue_row).collect()))
     })
 }
 
-fn queue_row(stats: &QueueStats) -> Markup {
-    html! {
-        td { (stats.queue.broker_name) }
-        (number_cell(stats.queue.queue_id.into()))
-        (number_cell(stats.min_offset))
-        (number_cell(stats.max_offset))
-        (number_cell(stats.max_offset.saturating_sub(stats.min_offset)))
-        td { @if let Some(millis) = stats.last_stored_millis { (readable_time(millis)) } }
-    }
+fn queue_row(stats: &QueueStats) -> Row {
+    let last_stored = stats.last_stored_millis;
+    vec![
+        Cell::text(&stats.queue.broker_name),
+        queue_cell(&stats.queue),
+        Cell::number(stats.min_offset),
+        Cell::number(stats.max_offset),
+        Cell::number(stats.max_offset.saturating_sub(stats.min_offset)),
+        last_stored.map_or_else(Cell::empty, |millis| Cell::ranked(millis, time(millis))),
+    ]
 }
 
 fn send_form(guard: &Guard, topic: &str) -> Markup {

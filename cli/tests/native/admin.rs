@@ -3,9 +3,10 @@
 
 use retrorocket_compat_tests::exit_status::FAILURE;
 use retrorocket_compat_tests::{
-    DEAD_LETTER_LEVEL, Kind, Output, Process, SLAVE, Site, assert_contains, wait_until,
+    DEAD_LETTER_LEVEL, Kind, Output, Process, Site, assert_contains, request, wait_until,
 };
-use serde_json::Value;
+use retrorocket_message::UnixMillis;
+use serde_json::{Value, json};
 
 #[track_caller]
 fn assert_ends_with(text: &str, end: &str) {
@@ -19,6 +20,11 @@ fn mistakes_get_one_line_and_a_status() {
     for (line, cause) in [
         ("topicRoute -t Absent", "No topic route"),
         ("updateTopic -t T -c Typo", "DefaultCluster"),
+        (
+            "consumerProgress -g typo",
+            "there is no consumer group typo",
+        ),
+        ("listDeadLetters -g typo", "there is no consumer group typo"),
         ("queryMsgById -i 12", "32 hex"),
     ] {
         let output = site.run_admin(&name_server.address, line);
@@ -91,6 +97,7 @@ fn every_query_can_print_json() {
         "topicRoute -t T",
         "topicStatus -t T",
         &format!("brokerStatus -b {}", broker.address),
+        "getBrokerConfig -c DefaultCluster",
         "statsAll",
         "consumerProgress",
         "consumerProgress -g readers",
@@ -128,38 +135,110 @@ fn dead_letters_are_resent_once_and_to_their_group() {
 }
 
 #[test]
-fn the_doctor_names_each_fault() {
+fn deleting_what_is_not_there_succeeds_and_says_so() {
+    let site = Site::default();
+    let (name_server, _broker) = site.single(Kind::Ours, "");
+    for (line, note) in [
+        (
+            "deleteTopic -c DefaultCluster -t Absent",
+            "had a topic Absent",
+        ),
+        (
+            "deleteSubGroup -c DefaultCluster -g absent",
+            "had no group absent",
+        ),
+    ] {
+        let output = site.run_admin(&name_server.address, line).ok();
+        assert_contains(&output.stdout, "success");
+        assert_contains(&output.stderr, note);
+    }
+}
+
+#[test]
+fn an_update_warns_of_the_queues_that_it_takes_away() {
     let site = Site::default();
     let (name_server, broker) = site.single(Kind::Ours, "");
-    assert_eq!(
-        site.admin(&name_server.address, "doctor"),
-        "No problems found.\n"
+    broker.wire().create_topic("T", 16);
+    name_server.await_route("T", &["broker-a:0"]);
+    let output = site.run_admin(
+        &name_server.address,
+        "updateTopic -c DefaultCluster -t T -p 4",
     );
+    assert_contains(&output.ok().stderr, "from -r 16 -w 16 to -r 8 -w 8");
+}
 
-    let mut first = broker.wire();
-    first.send("T", "", "x").ok();
-    first.join("same", "readers", "T", "A").ok();
-    let mut second = broker.wire();
-    second.join("same", "readers", "T", "B").ok();
-    second
-        .join("same", "filters", "T", "com.acme.MyFilter")
-        .ok();
+#[test]
+fn a_reset_goes_to_the_first_message_at_or_after_its_time() {
+    let site = Site::default();
+    let (name_server, broker) = site.single(Kind::Ours, "");
+    let mut wire = broker.wire();
+    wire.create_topic("T", 1);
+    wire.send("T", "", "just before").ok();
+    let time = UnixMillis::now().get() + 1;
+    wait_until("a later time", || UnixMillis::now().get() > time + 200);
+    wire.send("T", "", "long after").ok();
+    wire.commit("readers", "T", 2);
+    name_server.await_route("T", &["broker-a:0"]);
+    let reset = format!("resetOffsetByTime -g readers -t T -s {time} --json");
+    site.admin(&name_server.address, &reset);
+    assert_eq!(wire.committed("readers", "T"), 1);
 
-    let start_broker = |settings: &str| site.broker(Kind::Ours, &name_server.address, settings);
-    let _stuck_slave = start_broker(&format!("{SLAVE}\nhaMasterAddress={}", site.address()));
-    let _unreachable = start_broker("brokerName=hidden\nbrokerIP1=127.0.0.9");
-    let _slave_without_master = start_broker(&format!("brokerName=orphan\n{SLAVE}"));
+    wire.join("client", "readers", "T", "*").ok();
+    assert_contains(&site.admin(&name_server.address, &reset), r#""offset":1"#);
+}
 
-    let faults = [
-        "client id same",
-        "subscribe differently",
-        "looks like a filter class",
-        "behind its master and not replicating",
-        "check brokerIP1",
-        "orphan: it has no master",
-    ];
-    wait_until("every finding", || {
-        let output = site.run_admin(&name_server.address, "doctor");
-        output.status == Some(FAILURE) && faults.iter().all(|fault| output.stdout.contains(fault))
-    });
+#[test]
+fn a_reset_that_would_move_nobody_is_refused() {
+    let site = Site::default();
+    let (name_server, broker) = site.single(Kind::Ours, "");
+    let mut wire = broker.wire();
+    wire.send("T", "", "x").ok();
+    name_server.await_route("T", &["broker-a:0"]);
+    wire.join("client", "new", "T", "*").ok();
+    let unforced = site.run_admin(
+        &name_server.address,
+        "resetOffsetByTime -g new -t T -s 1 -f false",
+    );
+    unforced.assert_failed(FAILURE, "only a forced reset can move it");
+
+    let puller = json!({"groupName": "pullers", "consumeType": "CONSUME_ACTIVELY"});
+    let heartbeat = json!({"clientID": "client", "consumerDataSet": [puller]});
+    wire.call_with_json(request::HEART_BEAT, heartbeat).ok();
+    let of_pullers = site.run_admin(
+        &name_server.address,
+        "resetOffsetByTime -g pullers -t T -s 1",
+    );
+    of_pullers.assert_failed(FAILURE, "pull by themselves");
+}
+
+#[test]
+fn the_cluster_list_names_retrorocket_and_fails_when_empty() {
+    let site = Site::default();
+    let name_server = site.name_server(Kind::Ours);
+    let list = || site.run_admin(&name_server.address, "clusterList");
+    list().assert_failed(FAILURE, "no broker is registered");
+    let broker = site.broker(Kind::Ours, &name_server.address, "");
+    assert_contains(&list().ok().stderr, &format!("runs at {}", broker.address));
+}
+
+#[test]
+fn a_bad_setting_on_the_command_line_is_said_to_be_there() {
+    let site = Site::default();
+    let output = Output::of(&mut site.retrorocket(&["broker", "-p", "listenPort=many"]));
+    assert_contains(&output.stderr, "\"many\" on the command line is not");
+}
+
+#[test]
+fn the_help_has_every_command_under_a_heading() {
+    let site = Site::default();
+    let help = Output::of(&mut site.retrorocket(&["admin", "--help"]))
+        .ok()
+        .stdout;
+    assert_contains(&help, "\nHealth:\n  doctor ");
+    assert_contains(&help, "\nAutomatic failover:\n  getSyncStateSet ");
+    assert_eq!(
+        help.lines().filter(|line| line.ends_with(':')).count(),
+        7,
+        "{help}"
+    );
 }

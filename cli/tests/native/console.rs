@@ -4,7 +4,7 @@ use std::io::Write;
 
 use retrorocket_compat_tests::{
     DEAD_LETTER_LEVEL, Kind, Output, Process, Service, Site, assert_contains, assert_lacks,
-    exit_status, http, request, response, wait_until,
+    exit_status, http, request, response, wait_for, wait_until,
 };
 use rustix::process::Signal;
 use serde_json::json;
@@ -26,57 +26,118 @@ fn post_action(console: &Service, headers: &[&str], form: &str) -> http::Respons
     http::post(&console.address, "/action", headers, form)
 }
 
-/// Posts an action, which must not take effect until it is posted again with a confirmation.
+/// Asks for a change, and returns the form that confirms it.
 #[track_caller]
-fn confirm_action(console: &Service, action: &str, mut is_done: impl FnMut() -> bool) {
+fn ask(console: &Service, action: &str) -> String {
     let secret = form_secret(console);
     let question = post_action(console, &[], &format!("secret={secret}&{action}"));
     assert_eq!(question.status, http::OK, "{}", question.body);
-    assert_contains(&question.body, "Are you sure?");
-    assert!(!is_done(), "{action} was done without a confirmation");
+    let (_, rest) = question
+        .body
+        .split_once(r#"name="ticket" value=""#)
+        .unwrap();
+    format!("secret={secret}&ticket={}", &rest[..32])
+}
 
-    let result = post_action(
-        console,
-        &[],
-        &format!("secret={secret}&confirmed=yes&{action}"),
+/// Returns the page of the result.
+fn confirm(console: &Service, form: &str) -> String {
+    assert_eq!(
+        http::post(&console.address, "/confirm", &[], form).status,
+        http::SEE_OTHER
     );
-    assert_contains(&result.body, "<h1>Done");
-    wait_until(action, is_done);
+    let (_, ticket) = form.split_once('&').unwrap();
+    wait_for("the result", || {
+        Some(page(console, &format!("/result?{ticket}"))).filter(|page| !page.contains("Working"))
+    })
 }
 
 #[test]
-fn each_action_is_asked_about_and_then_done() {
+fn a_confirmation_works_once_however_often_it_comes() {
     let site = Site::default();
     let (name_server, broker) = site.single(Kind::Ours, "");
     let console = site.start_console(&name_server.address, &[]);
     let mut wire = broker.wire();
-
-    let create = "action=createTopic&topic=T&queues=1&cluster=DefaultCluster";
-    confirm_action(&console, create, || {
-        !name_server.wire().routed("T").is_empty()
-    });
-    let send = "action=send&topic=T&tag=A&keys=k&body=--help+%E4%BD%A0";
-    confirm_action(&console, send, || wire.read_all("T") == ["--help 你"]);
-
-    wire.commit("readers", "T", 1);
-    wire.send_back(0, DEAD_LETTER_LEVEL).ok();
+    let sent = wire.send("T", "", "poison").ok();
+    for _ in 0..200 {
+        wire.send_back(sent.log_offset(), DEAD_LETTER_LEVEL).ok();
+    }
     name_server.await_route("%DLQ%readers", &["broker-a:0"]);
-    assert_contains(&page(&console, "/dead-letters?name=readers"), "--help 你");
 
-    let reset = "action=reset&group=readers&topic=T&time=2001-02-03T04:05";
-    confirm_action(&console, reset, || wire.committed("readers", "T") == 0);
-    let resend = "action=resend&group=readers";
-    confirm_action(&console, resend, || wire.max_offset("%RETRY%readers") == 1);
-    let delete = "action=deleteTopic&topic=T";
-    confirm_action(&console, delete, || {
-        wire.pull("T", 0).code == response::TOPIC_NOT_EXIST
+    let [form, other_tab] = [(); 2].map(|()| ask(&console, "action=resend&group=readers"));
+    assert_eq!(wire.max_offset("%RETRY%readers"), 0);
+    std::thread::scope(|scope| {
+        for _ in 0..3 {
+            scope.spawn(|| assert_contains(&confirm(&console, &form), "Resent: 200 dead letters"));
+        }
     });
+    assert_contains(&confirm(&console, &other_tab), "no dead letter is waiting");
+    assert_eq!(wire.max_offset("%RETRY%readers"), 200);
+}
+
+#[test]
+fn a_change_stops_if_the_cluster_has_changed_since_its_question() {
+    let site = Site::default();
+    let (name_server, broker) = site.single(Kind::Ours, "");
+    let mut other = site.broker(Kind::Ours, &name_server.address, "brokerName=broker-b");
+    let console = site.start_console(&name_server.address, &[]);
+    broker.wire().create_topic("T", 1);
+    name_server.await_route("T", &["broker-a:0"]);
+
+    let send = ask(&console, SEND_ACTION);
+    site.admin(&name_server.address, "deleteTopic -c DefaultCluster -t T");
+    assert_contains(&confirm(&console, &send), "nothing was done");
+    assert_eq!(broker.wire().pull("T", 0).code, response::TOPIC_NOT_EXIST);
+
+    let create = ask(
+        &console,
+        "action=createTopic&topic=T&queues=1&cluster=DefaultCluster",
+    );
+    other.process.stop();
+    assert_contains(&confirm(&console, &create), "it would not reach broker-b");
+    assert_eq!(broker.wire().pull("T", 0).code, response::TOPIC_NOT_EXIST);
+}
+
+#[test]
+fn groups_are_listed_with_the_largest_backlog_first_and_a_misspelt_one_is_refused() {
+    let site = Site::default();
+    let (name_server, broker) = site.single(Kind::Ours, "");
+    let console = site.start_console(&name_server.address, &[]);
+    let mut wire = broker.wire();
+    wire.send("T", "", "x").ok();
+    // These groups have no retry topic.
+    for (group, offset) in [("ahead", 1), ("behind", 0)] {
+        wire.pull_with("T", 0, json!({"consumerGroup": group})).ok();
+        wire.commit(group, "T", offset);
+    }
+    let is_behind_first = |path| {
+        let page = page(&console, path);
+        page.find("name=behind").unwrap() < page.find("name=ahead").unwrap()
+    };
+    assert!(is_behind_first("/groups"));
+    assert!(!is_behind_first("/groups?sort=Group"));
+    assert_contains(
+        &page(&console, "/group?name=behidn"),
+        "there is no consumer group behidn",
+    );
+}
+
+#[test]
+fn with_every_broker_down_no_figure_is_given() {
+    let site = Site::default();
+    let (name_server, mut broker) = site.single(Kind::Ours, "");
+    broker.process.stop();
+    let console = site.start_console(&name_server.address, &[]);
+    let overview = page(&console, "/");
+    assert_contains(&overview, "0 of 1");
+    assert_contains(&overview, "Backlog</span><strong>unknown");
 }
 
 #[test]
 fn an_action_needs_the_same_site_and_the_secret() {
     let site = Site::default();
-    let (name_server, _broker) = site.single(Kind::Ours, "");
+    let (name_server, broker) = site.single(Kind::Ours, "");
+    broker.wire().create_topic("T", 1);
+    name_server.await_route("T", &["broker-a:0"]);
     let console = site.start_console(&name_server.address, &[]);
     let secret = form_secret(&console);
     let form = format!("secret={secret}&{SEND_ACTION}");

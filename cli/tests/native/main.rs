@@ -12,6 +12,7 @@ mod configuration;
 mod console;
 mod controllers;
 mod descriptors;
+mod doctor;
 mod durability;
 mod failover;
 mod filters;

@@ -3,6 +3,7 @@
 mod clusters;
 mod comparison;
 mod conformance;
+mod console;
 mod differential;
 mod failover;
 #[cfg(target_os = "linux")]

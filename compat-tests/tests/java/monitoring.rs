@@ -1,11 +1,11 @@
-//! Metrics as `promtool` reads them, and the console as Chromium shows it.
+//! Metrics as `promtool` reads them, alerts, and the doctor on Java servers.
 
 use std::fs;
 
 use regex::Regex;
 use retrorocket_compat_tests::{
-    DEAD_LETTER_LEVEL, Driver, Kind, Output, Site, Wire, assert_contains, assert_lacks, http,
-    repository, wait_until,
+    DEAD_LETTER_LEVEL, Driver, Kind, Output, SLAVE, Site, Wire, assert_contains, http, repository,
+    wait_until,
 };
 
 /// `promtool` exits with this status when it can read the metrics but has advice on their names.
@@ -50,7 +50,12 @@ fn check_alert_rules(site: &Site, metrics: &str) {
     let metric_name = Regex::new(r"(rocketmq|retrorocket)_\w+").unwrap();
     assert!(metric_name.is_match(&rules), "the rules use no metric");
     for name in metric_name.find_iter(&rules) {
-        assert_contains(metrics, &format!("\n{}{{", name.as_str()));
+        let is_its_series = |line: &str| line.split(['{', ' ']).next() == Some(name.as_str());
+        assert!(
+            metrics.lines().any(is_its_series),
+            "{} is not in {metrics}",
+            name.as_str()
+        );
     }
     Output::of(site.command("promtool").args(["check", "rules"]).arg(path)).ok();
 }
@@ -114,70 +119,32 @@ fn metrics_have_the_exporters_names_and_satisfy_promtool() {
     assert_eq!(http::get(&broker_http, "/healthz").status, http::OK);
 }
 
-/// The document once its scripts have run. The browser can reach nothing but loopback.
-fn browse(site: &Site, url: &str) -> String {
-    let program = ["chromium", "chromium-browser", "google-chrome"]
-        .into_iter()
-        .find(|name| site.command(name).arg("--version").output().is_ok())
-        .expect("install chromium");
-    let mut browser = site.command(program);
-    browser.args([
-        "--headless",
-        "--disable-gpu",
-        "--disable-quic",
-        "--no-first-run",
-        "--disable-background-networking",
-        "--disable-sync",
-        "--disable-component-update",
-        "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
-        "--user-data-dir=browser",
-    ]);
-    if rustix::process::geteuid().is_root() {
-        browser.arg("--no-sandbox");
+#[test]
+fn every_alert_fires_and_resolves() {
+    let site = Site::default();
+    let tests = repository().join("compat-tests/alerts.test.yml");
+    let tested = fs::read_to_string(&tests).unwrap();
+    let rules = fs::read_to_string(repository().join("conf/alerts.yml")).unwrap();
+    for (_, name) in rules
+        .lines()
+        .filter_map(|line| line.split_once("- alert: "))
+    {
+        assert_contains(&tested, &format!("- alertname: {name}\n"));
     }
-    browser.args(["--virtual-time-budget=3000", "--dump-dom", url]);
-    let output = Output::of(&mut browser).ok();
-    assert_lacks(&output.stderr, "Content Security Policy");
-    output.stdout
+    Output::of(site.command("promtool").args(["test", "rules"]).arg(tests)).ok();
 }
 
 #[test]
-fn the_console_shows_a_java_cluster_and_text_stays_text() {
+fn the_doctor_finds_nothing_in_a_healthy_java_cluster() {
     let site = Site::default();
-    let (name_server, broker) = site.single(Kind::Java, "");
-    let mut wire = broker.wire();
-    // The original cannot read the time of its first record (D10).
-    wire.send("BenchmarkTest", "", "first").ok();
-    wire.create_topic("T", 1);
-    name_server.await_route("T", &["broker-a:0"]);
-    let body = "<script>document.body.remove()</script>你好";
-    let escaped_body = "&lt;script&gt;document.body.remove()&lt;/script&gt;你好";
-    let sent = wire.send("T", "KEYS=<b>键", body).ok();
+    let (name_server, master) = site.single(Kind::Java, "");
+    let _slave = site.broker(Kind::Java, &name_server.address, SLAVE);
+    let _ours = site.broker(Kind::Ours, &name_server.address, "brokerName=broker-b");
+    let examined = site.run_admin(&name_server.address, "doctor").ok();
+    assert_contains(&examined.stderr, "forget a server that stops");
 
+    master.wire().send("T", "", "x").ok();
     let mut app = Driver::start(&site, &name_server.address);
     app.run("consume group=live topic=T");
-    name_server.await_route("%RETRY%live", &["broker-a:0"]);
-    wait_until("the commit", || wire.committed("live", "T") == 1);
-    wait_until("the index", || wire.find("T", "<b>键").is_ok());
-    wait_until("the broker's status", || {
-        wire.status("brokerVersion").is_some()
-    });
-
-    let console = site.start_console(&name_server.address, &[]);
-    let assert_shows = |path: &str, texts: &[&str]| {
-        let page = browse(&site, &format!("http://{}{path}", console.address));
-        for text in texts {
-            assert!(page.contains(text), "{text:?} is not in {path}: {page}");
-        }
-    };
-    let message = format!("/message?id={}", sent.fields["msgId"]);
-    assert_shows("/", &["Java V3_2_6", "<svg", "1 of 1"]);
-    assert_shows("/group?name=live", &["V3_2_6", "</td><td><code>"]);
-    assert_shows(
-        "/messages?topic=T&key=%3Cb%3E键",
-        &[escaped_body, "&lt;b&gt;键"],
-    );
-    assert_shows("/messages?topic=T&time=2001-01-01T00:00", &[escaped_body]);
-    assert_shows(&message, &[escaped_body, ">consumed<"]);
-    assert_shows(&format!("{message}&view=hex"), &["3c 73 63 72"]);
+    site.retry_admin(&name_server.address, "doctor");
 }

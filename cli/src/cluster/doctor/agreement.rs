@@ -1,0 +1,77 @@
+//! Whether the masters of a cluster treat a message alike, whichever of them gets it.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use retrorocket_client::admin::Group;
+
+use super::{Configured, Finding};
+
+/// Where these differ, what happens to a message depends on the queue that its sender has picked.
+const SETTINGS: [&str; 7] = [
+    "autoCreateSubscriptionGroup",
+    "autoCreateTopicEnable",
+    "fileReservedTime",
+    "flushDiskType",
+    "maxMessageSize",
+    "messageDelayLevel",
+    "rejectTransactionMessage",
+];
+
+fn describe_group(group: &Group) -> String {
+    format!(
+        "consumeEnable={} retryMaxTimes={} retryQueueNums={}",
+        group.consume, group.max_retries, group.retry_queues
+    )
+}
+
+pub(super) fn examine(masters: &[Configured<'_>]) -> Vec<Finding> {
+    let mut findings = Vec::new();
+    for peers in masters.chunk_by(|left, right| left.broker.cluster == right.broker.cluster) {
+        let cluster = &peers[0].broker.cluster;
+        for key in SETTINGS {
+            if let Some(values) = disagreement(peers, |master| master.settings.get(key).cloned()) {
+                findings.push(Finding::new(
+                    format_args!("{key} differs between the brokers of {cluster}: {values}"),
+                    "give it one value in their files, or with `mqadmin updateBrokerConfig`",
+                ));
+            }
+        }
+        let groups: BTreeSet<&String> = peers
+            .iter()
+            .flat_map(|master| master.groups.keys())
+            .collect();
+        for name in groups {
+            let describe = |master: &Configured<'_>| master.groups.get(name).map(describe_group);
+            if let Some(values) = disagreement(peers, describe) {
+                findings.push(Finding::new(
+                    format_args!("the group {name} differs between brokers: {values}"),
+                    format_args!(
+                        "run `mqadmin updateSubGroup -c {cluster} -g {name}` with all its flags"
+                    ),
+                ));
+            }
+        }
+    }
+    findings
+}
+
+/// Says which brokers have which value, if there are several. A broker without one does not count.
+fn disagreement(
+    peers: &[Configured<'_>],
+    value_of: impl Fn(&Configured<'_>) -> Option<String>,
+) -> Option<String> {
+    let mut brokers_by_value: BTreeMap<String, Vec<&str>> = BTreeMap::new();
+    for master in peers {
+        if let Some(value) = value_of(master) {
+            brokers_by_value
+                .entry(value)
+                .or_default()
+                .push(&master.broker.name);
+        }
+    }
+    let parts: Vec<String> = brokers_by_value
+        .iter()
+        .map(|(value, brokers)| format!("{value} on {}", brokers.join(" and ")))
+        .collect();
+    (parts.len() > 1).then(|| parts.join(", but "))
+}
