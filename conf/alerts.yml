@@ -14,12 +14,25 @@ groups:
         expr: max by (cluster, broker) (retrorocket_namesrv_has_master) == 0
         for: 30s
         annotations: { summary: "{{ $labels.broker }} takes no sends" }
+      # Both of these last until the servers return, or until mqadmin forgetBroker.
       - alert: RetrorocketBrokerGone
-        expr: retrorocket_namesrv_servers offset 15m unless retrorocket_namesrv_servers
+        expr: >
+          max by (cluster, broker) (retrorocket_namesrv_departed_servers) > 0
+          unless on (cluster, broker) retrorocket_namesrv_servers
         for: 1m
         annotations: { summary: "No server of {{ $labels.broker }} is registered any more" }
+      - alert: RetrorocketServerGone
+        expr: >
+          max by (cluster, broker) (retrorocket_namesrv_departed_servers) > 0
+          and on (cluster, broker) retrorocket_namesrv_servers
+        for: 5m
+        annotations: { summary: "A name server misses a server of {{ $labels.broker }}; run mqadmin doctor" }
+      - alert: RetrorocketNoControllerLeader
+        expr: retrorocket_controller_has_leader == 0
+        for: 1m
+        annotations: { summary: "The controller at {{ $labels.instance }} has no leader, so it can elect no master" }
       - alert: RetrorocketSingleCopy
-        expr: max by (broker) (retrorocket_controller_in_sync) < 2
+        expr: max by (broker) (retrorocket_controller_in_sync and on (instance) retrorocket_controller_leader == 1) < 2
         for: 1m
         annotations: { summary: "{{ $labels.broker }} has one replica in sync, and cannot fail over" }
       - alert: RetrorocketNotReplicating
@@ -31,12 +44,22 @@ groups:
         for: 5m
         annotations: { summary: "{{ $labels.brokerIP }} will soon delete unexpired messages" }
       - alert: RetrorocketOldBacklog
-        expr: rocketmq_group_get_latency_by_storetime > 600000
+        expr: max by (cluster, broker, group, topic) (rocketmq_group_get_latency_by_storetime{group!="TOOLS_CONSUMER"}) > 600000
         for: 5m
         annotations: { summary: "{{ $labels.group }} is over ten minutes behind in {{ $labels.topic }}" }
+      # A group has no series before its first dead letter, so a new series counts from zero. The last line keeps
+      # that from firing for old dead letters when a broker is first scraped.
       - alert: RetrorocketDeadLetters
-        expr: delta(rocketmq_topic_dlq_offset[10m]) > 0
+        expr: >
+          max by (cluster, broker, group) (rocketmq_topic_dlq_offset) > (
+            max by (cluster, broker, group) (last_over_time(rocketmq_topic_dlq_offset[1h] offset 10m))
+            or 0 * max by (cluster, broker, group) (rocketmq_topic_dlq_offset)
+          )
+          and on (cluster, broker) max_over_time(retrorocket_broker_master[1h] offset 10m) == 1
         annotations: { summary: "{{ $labels.group }} has new dead letters" }
+      - alert: RetrorocketOldTransaction
+        expr: max by (cluster, broker) (retrorocket_broker_oldest_transaction_seconds) > 600
+        annotations: { summary: "A transaction on {{ $labels.broker }} has been open for ten minutes; run mqadmin listTransactions" }
       - alert: RetrorocketSlowSends
         expr: histogram_quantile(0.99, rate(retrorocket_broker_durability_wait_seconds_bucket[5m])) > 0.5
         for: 5m
