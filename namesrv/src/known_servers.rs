@@ -16,7 +16,12 @@ const MAX_SERVERS: usize = 8192;
 
 #[derive(Clone, Default, PartialEq)]
 pub struct KnownServers {
-    by_address: BTreeMap<String, KnownServer>,
+    /// By broker name and address, since another broker may take over the address of one that is gone.
+    servers: BTreeMap<(String, String), KnownServer>,
+}
+
+fn key_of(server: &KnownServer) -> (String, String) {
+    (server.broker_name.clone(), server.address.clone())
 }
 
 /// Whether two addresses are those of one server, before and after a move. Under failover an id
@@ -31,9 +36,11 @@ fn is_same_server(old: &KnownServer, new: &KnownServer) -> bool {
 
 impl FromIterator<KnownServer> for KnownServers {
     fn from_iter<I: IntoIterator<Item = KnownServer>>(servers: I) -> Self {
-        let with_address = |server: KnownServer| (server.address.clone(), server);
         Self {
-            by_address: servers.into_iter().map(with_address).collect(),
+            servers: servers
+                .into_iter()
+                .map(|server| (key_of(&server), server))
+                .collect(),
         }
     }
 }
@@ -41,25 +48,25 @@ impl FromIterator<KnownServer> for KnownServers {
 impl KnownServers {
     pub fn note(&mut self, server: KnownServer) {
         // A slave that is promoted keeps its address, and does not make up for its master.
-        if !self.by_address.contains_key(&server.address) {
-            self.by_address
+        if !self.servers.contains_key(&key_of(&server)) {
+            self.servers
                 .retain(|_, known| !is_same_server(known, &server));
-            if self.by_address.len() >= MAX_SERVERS {
+            if self.servers.len() >= MAX_SERVERS {
                 return;
             }
         }
-        self.by_address.insert(server.address.clone(), server);
+        self.servers.insert(key_of(&server), server);
     }
 
     /// Forgets one server of a broker, or all of them.
     pub fn forget(&mut self, broker_name: &str, address: Option<&str>) {
-        self.by_address.retain(|known_address, known| {
+        self.servers.retain(|(_, known_address), known| {
             known.broker_name != broker_name || address.is_some_and(|only| only != known_address)
         });
     }
 
     pub fn all(&self) -> impl Iterator<Item = &KnownServer> {
-        self.by_address.values()
+        self.servers.values()
     }
 
     /// The known servers that are not among the registered ones.
@@ -134,7 +141,7 @@ mod tests {
     fn addresses_after(servers: impl IntoIterator<Item = KnownServer>) -> Vec<String> {
         let mut known = KnownServers::default();
         servers.into_iter().for_each(|server| known.note(server));
-        known.by_address.into_keys().collect()
+        known.all().map(|server| server.address.clone()).collect()
     }
 
     #[test]
@@ -143,6 +150,15 @@ mod tests {
         assert_eq!(addresses_after(plain), ["new"]);
         let replica = [server("old", 0, Some("1")), server("new", 2, Some("1"))];
         assert_eq!(addresses_after(replica), ["new"]);
+    }
+
+    #[test]
+    fn another_broker_at_the_same_address_does_not_make_up_for_one() {
+        let other = KnownServer {
+            broker_name: "broker-b".into(),
+            ..server("a", 0, None)
+        };
+        assert_eq!(addresses_after([server("a", 0, None), other]), ["a", "a"]);
     }
 
     #[test]

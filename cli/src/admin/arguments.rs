@@ -90,9 +90,9 @@ pub(super) struct UpdateGroup {
     pub(super) name: GroupName,
     #[command(flatten)]
     pub(super) target: TargetOptions,
-    /// It may consume; by default true
-    #[arg(short = 's', long = "consumeEnable", action = ArgAction::Set)]
-    pub(super) consume: Option<bool>,
+    /// It may consume
+    #[arg(short = 's', long = "consumeEnable", action = ArgAction::Set, default_value_t = true)]
+    pub(super) consume: bool,
     /// Stored, with no effect
     #[arg(short = 'm', long = "consumeFromMinEnable")]
     #[arg(action = ArgAction::Set, default_value_t = false)]
@@ -104,9 +104,9 @@ pub(super) struct UpdateGroup {
     /// Queues of its retry topic
     #[arg(short = 'q', long = "retryQueueNums", default_value_t = 1)]
     pub(super) retry_queues: i32,
-    /// Retries before a message is a dead letter; by default 16
-    #[arg(short = 'r', long = "retryMaxTimes")]
-    pub(super) max_retries: Option<i32>,
+    /// Retries before a message is a dead letter
+    #[arg(short = 'r', long = "retryMaxTimes", default_value_t = 16)]
+    pub(super) max_retries: i32,
     /// The server it should read from
     #[arg(short = 'i', long = "brokerId", default_value_t = 0)]
     pub(super) broker_id: i64,

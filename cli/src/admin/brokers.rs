@@ -195,6 +195,7 @@ pub(super) async fn forget(cluster: &Cluster, out: &Output, args: ForgetBroker) 
         )?;
     }
     look.require_completeness()
+        .inspect_err(|_| super::warn_of_absences(&look))
 }
 
 pub(super) async fn update_setting(

@@ -8,29 +8,27 @@ use super::arguments::{DeleteSubGroup, GroupName, ProducerConnection, UpdateGrou
 use super::topics;
 use crate::cluster::Cluster;
 use crate::cluster::brokers::Target;
+use crate::cluster::groups::flags_of;
 use crate::output::Output;
-
-const DEFAULT_RETRIES: i32 = 16;
 
 pub(super) async fn update(cluster: &Cluster, out: &Output, args: UpdateGroup) -> Result<()> {
     let mut group = Group::new(&args.name.group);
-    group.consume = args.consume.unwrap_or(true);
+    group.consume = args.consume;
     group.consume_from_min = args.from_min;
     group.broadcast = args.broadcast;
     group.retry_queues = args.retry_queues;
-    group.max_retries = args.max_retries.unwrap_or(DEFAULT_RETRIES);
+    group.max_retries = args.max_retries;
     group.broker_id = args.broker_id;
     group.slow_broker_id = args.slow_broker_id;
 
+    let flags = flags_of(&group);
     for address in cluster.masters(&args.target.into_target()).await? {
-        if let Some(old) = cluster.put_group(&address, &group).await?
-            && (args.consume.is_none() && !old.consume
-                || args.max_retries.is_none() && old.max_retries != group.max_retries)
-        {
+        let replaced = cluster.put_group(&address, &group).await?;
+        if let Some(old_flags) = replaced.as_ref().map(flags_of).filter(|old| *old != flags) {
             eprintln!(
-                "warning: updateSubGroup replaces the whole configuration, so {} on {address} went from \
-                 -s {} -r {} to -s {} -r {}",
-                group.name, old.consume, old.max_retries, group.consume, group.max_retries
+                "note: updateSubGroup replaces the whole configuration, so {} on {address} went from \
+                 {old_flags} to {flags}",
+                group.name
             );
         }
         writeln!(out, "create subscription group to {address} success.")?;

@@ -11,6 +11,7 @@ use super::arguments::{GroupName, PrintMessages, SendMessage};
 use super::{java_text, warn_of_absences};
 use crate::cluster::Cluster;
 use crate::cluster::messages::{Selection, new_message};
+use crate::cluster::offsets::SAVED_LATER;
 use crate::output::Output;
 use crate::record_json;
 use crate::time::{Time, readable_time};
@@ -143,6 +144,9 @@ pub(super) async fn resend_dead_letters(
         print_dead_letter(out, message)
     };
     cluster.resend_dead_letters(&letters, print).await?;
+    if count > 0 {
+        eprintln!("note: an offset records what is resent, and {SAVED_LATER}");
+    }
     Ok(writeln!(out, "Dead letters resent: {count}")?)
 }
 

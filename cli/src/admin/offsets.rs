@@ -9,7 +9,7 @@ use serde_json::json;
 use super::arguments::{CloneGroupOffset, ConsumerProgress, ResetOffsetByTime};
 use crate::cluster::Cluster;
 use crate::cluster::groups::{GroupSummary, are_pull_consumers, queue_backlog};
-use crate::cluster::offsets::{Direction, OffsetCopy, QueueMove, Reset, ResetPlan};
+use crate::cluster::offsets::{Direction, OffsetCopy, QueueMove, Reset, ResetPlan, SAVED_LATER};
 use crate::output::Output;
 use crate::time::Time;
 
@@ -49,6 +49,7 @@ async fn progress_by_queue(cluster: &Cluster, out: &Output, group: &str) -> Resu
         "queues": progress.queues,
         "rate": progress.rate,
         "backlog": progress.backlog(),
+        "partial": cluster.is_partial(),
     }))
 }
 
@@ -71,6 +72,7 @@ pub(super) async fn progress_by_group(cluster: &Cluster, out: &Output) -> Result
             "members": group.connections().len(),
             "rate": group.progress.rate,
             "backlog": group.progress.backlog(),
+            "partial": cluster.is_partial(),
         }));
     }
     out.json(&rows)
@@ -194,6 +196,7 @@ async fn reset_offline_group(
         Ok(())
     };
     cluster.store_offsets(plan, print).await?;
+    eprintln!("note: {SAVED_LATER}");
     out.json(&rows)
 }
 

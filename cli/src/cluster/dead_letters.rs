@@ -216,23 +216,30 @@ impl Cluster {
         Ok(letters)
     }
 
-    /// `on_resent` hears of each at once, so that the caller knows how far this got if it fails.
+    /// Resends the planned letters that are still waiting. `on_resent` hears of each at once, so that
+    /// the caller knows how far this got if it fails.
     pub(crate) async fn resend_dead_letters(
         &self,
-        letters: &DeadLetters,
+        planned: &DeadLetters,
         mut on_resent: impl FnMut(&Received) -> Result<()>,
     ) -> Result<()> {
-        let topic = names::dead_letter_topic(&letters.group);
+        let group = &planned.group;
+        let topic = names::dead_letter_topic(group);
         let resend = async |message: &Received| {
             let master = self.master_named(&message.queue().broker_name).await?;
-            master.resend_dead_letter(&letters.group, message).await?;
+            master.resend_dead_letter(group, message).await?;
             let next_offset = message.offset() as i64 + 1;
             master
                 .set_offset(TOOLS_GROUP, &topic, QUEUE_ID, next_offset)
                 .await?;
             on_resent(message)
         };
-        self.visit_dead_letters(letters, resend).await
+        let resend_all = async {
+            let mut letters = self.plan_resend(group).await?;
+            letters.limit_to(planned);
+            self.visit_dead_letters(&letters, resend).await
+        };
+        self.with_lock(planned.queues(), resend_all).await
     }
 
     /// Returns the message, if it can be put into this state.
@@ -248,7 +255,12 @@ impl Cluster {
             "this dead letter has been {} already",
             state.name()
         );
-        self.name_servers_to_change().await?;
+        // A mark that only some name servers have would be missed while those are away.
+        let mut answers = self.survey().await.name_servers.iter();
+        ensure!(
+            answers.all(|answer| answer.registrations.is_ok()),
+            "a single dead letter can be handled only while every name server answers"
+        );
         let queue = queue_on(&letter.broker_name, group);
         let message = self.message_at(&queue, letter.offset).await?;
         ensure!(
@@ -265,6 +277,17 @@ impl Cluster {
         letter: &LetterId,
         wanted: LetterState,
     ) -> Result<()> {
+        let queue = queue_on(&letter.broker_name, group);
+        self.with_lock(vec![queue], self.settle_locked(group, letter, wanted))
+            .await
+    }
+
+    async fn settle_locked(
+        &self,
+        group: &str,
+        letter: &LetterId,
+        wanted: LetterState,
+    ) -> Result<()> {
         let message = self.plan_letter(group, letter, wanted).await?;
         if wanted == LetterState::Resent {
             let master = self.master_named(&letter.broker_name).await?;
@@ -275,7 +298,12 @@ impl Cluster {
                 .admin
                 .put_kv(&namespace_of(group), &letter.key(), wanted.name())
                 .await;
-            marked.with_context(|| format!("it cannot be marked as {}", wanted.name()))?;
+            marked.with_context(|| {
+                format!(
+                    "it was {}, but may still be shown as waiting",
+                    wanted.name()
+                )
+            })?;
         }
         let letters = self.dead_letters(group).await?;
         let has_expired = |id: &LetterId| {

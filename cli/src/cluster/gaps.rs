@@ -101,8 +101,8 @@ impl Cluster {
         let Gaps { unread, missed, .. } = &*self.gaps.borrow();
         ensure!(
             missed.is_empty(),
-            "this did not reach {}; repeat it when all servers are back. `mqadmin forgetBroker` \
-             removes one that is gone for good",
+            "this did not reach {}, which it may concern; repeat it when all servers are back. `mqadmin \
+             doctor` says how to remove one that is gone for good",
             joined(missed)
         );
         ensure!(

@@ -6,11 +6,11 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use futures_util::future::join_all;
 use futures_util::{StreamExt, TryStreamExt, stream};
-use retrorocket_client::MessageQueue;
 use retrorocket_client::admin::{
     BrokerAdmin, Connection, ConsumerReport, Group, Members, Progress, QueueProgress,
 };
-use retrorocket_message::names::{BUILT_IN_GROUPS, RETRY_PREFIX};
+use retrorocket_client::{Error, MessageQueue};
+use retrorocket_message::names::{self, BUILT_IN_GROUPS, RETRY_PREFIX};
 
 use super::Cluster;
 use super::survey::Broker;
@@ -150,7 +150,9 @@ impl Cluster {
     /// The queues of the result are sorted.
     async fn summarize(&self, name: String) -> Result<GroupSummary> {
         let ask = async |server: BrokerAdmin, _| {
-            let progress = server.progress(&name, None).await?;
+            let mut progress = server.progress(&name, None).await?;
+            let unread_retries = unread_retries(&server, &name, &progress).await?;
+            progress.queues.extend(unread_retries);
             Ok((progress, server.members(&name).await?))
         };
         let answers = self.ask_each(self.brokers().await?, ask).await;
@@ -305,4 +307,36 @@ impl Cluster {
         );
         Ok(existed)
     }
+}
+
+/// A broker lists a topic only once the group has an offset in it, but retries wait for it anyway.
+async fn unread_retries(
+    server: &BrokerAdmin,
+    group: &str,
+    listed: &Progress,
+) -> Result<Vec<QueueProgress>, Error> {
+    let topic = names::retry_topic(group);
+    if listed.queues.iter().any(|row| row.queue.topic == topic) {
+        return Ok(Vec::new());
+    }
+    let mut rows = match server.progress(group, Some(&topic)).await {
+        // Some brokers refuse to speak of a topic that they lack.
+        Err(error) if error.code().is_some() => Vec::new(),
+        answer => answer?.queues,
+    };
+    rows.retain(|row| row.queue.topic == topic && queue_backlog(row) > 0);
+    Ok(rows)
+}
+
+/// The flags with which `updateSubGroup` leaves a group as it is.
+pub(crate) fn flags_of(group: &Group) -> String {
+    format!(
+        "-s {} -d {} -q {} -r {} -i {} -w {}",
+        group.consume,
+        group.broadcast,
+        group.retry_queues,
+        group.max_retries,
+        group.broker_id,
+        group.slow_broker_id
+    )
 }

@@ -17,6 +17,7 @@ pub(crate) mod doctor;
 pub(crate) mod failover;
 mod gaps;
 pub(crate) mod groups;
+mod letter_lock;
 pub(crate) mod messages;
 mod name_servers;
 pub(crate) mod offsets;

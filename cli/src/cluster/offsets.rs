@@ -21,6 +21,10 @@ use crate::time::Time;
 const MEMBERS_MOVE_WITHIN: Duration = Duration::from_secs(30);
 const MOVE_POLL: Duration = Duration::from_millis(200);
 
+/// Whoever reports that an offset has been stored says this too.
+pub(crate) const SAVED_LATER: &str =
+    "a master saves its offsets every few seconds, so a crash within that time can undo this";
+
 /// A request to move a group's offsets in one topic to the first messages at or after a time.
 pub(crate) struct Reset {
     pub(crate) group: String,

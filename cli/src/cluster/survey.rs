@@ -198,7 +198,10 @@ impl Survey {
         let probed = registered.values().zip(join_all(requests).await);
         let departed = known
             .iter()
-            .filter(|server| !registered.contains_key(&server.address))
+            .filter(|server| {
+                let at_its_address = registered.get(&server.address);
+                at_its_address.is_none_or(|other| other.broker_name != server.broker_name)
+            })
             .map(|server| (server, Server::departed(server.broker_id, &server.address)));
 
         let mut by_name: BTreeMap<&str, Broker> = BTreeMap::new();

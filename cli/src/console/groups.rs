@@ -126,7 +126,7 @@ pub(super) async fn group_page(request: &Request<'_>) -> Result<Markup> {
         .tiles {
             (tile("Backlog", &sum(group.progress.backlog(), is_partial)))
             (tile("Oldest unconsumed", &oldest_age))
-            (tile("Messages out a second", &sum(group.progress.rate, is_partial)))
+            (tile("Consumed per second", &sum(group.progress.rate, is_partial)))
             (tile("Dead letters waiting", &sum(dead_letters as i64, is_partial)))
         }
         (links(&group))
@@ -194,6 +194,9 @@ fn queue_row(
         Cell::number(queue_backlog(progress)),
         age_cell(oldest.get(queue).copied()),
         Cell::number(progress.committed),
-        Cell::named(&read_by, html! { code { (read_by) } }),
+        Cell::named(
+            &read_by,
+            html! { @if !read_by.is_empty() { code { (read_by) } } },
+        ),
     ]
 }

@@ -39,13 +39,12 @@ pub(super) async fn page(request: &Request<'_>, history: &Mutex<History>) -> Res
         #live {
             div { (absences(&snapshot.notices)) }
             (tiles(&snapshot))
-            (chart_cards(&history, &snapshot.totals)?)
+            section { (doctors_report(&snapshot)) }
             h2 { "Brokers" }
             (server_table(request.guard, &snapshot.survey))
-            .columns {
-                section { h2 { "Doctor" } (doctors_report(&snapshot)) }
-                section { h2 { "Largest backlogs" } (backlog_table(&snapshot)) }
-            }
+            (chart_cards(&history, &snapshot.totals)?)
+            h2 { "Largest backlogs" }
+            (backlog_table(&snapshot))
         }
     })
 }
@@ -70,8 +69,8 @@ fn tiles(Snapshot { survey, totals, .. }: &Snapshot) -> Markup {
         .tiles {
             (tile("Servers answering", &servers))
             (tile("Name servers answering", &format!("{answering} of {}", name_servers.len())))
-            (tile("Messages in a second", &total(totals.in_per_second)))
-            (tile("Messages out a second", &total(totals.out_per_second)))
+            (tile("Sent per second", &total(totals.in_per_second)))
+            (tile("Consumed per second", &total(totals.out_per_second)))
             (tile("Backlog", &total(totals.backlog)))
         }
     }

@@ -159,7 +159,7 @@ impl List<'_> {
             "Nothing matches."
         };
         html! {
-            form.toolbar action=(request.path) {
+            form.toolbar action=(request.path) hidden[rows.is_empty() && search.is_empty()] {
                 @for name in ["name", "sort", "reverse"] { (hidden_input(name, fields.get(name))) }
                 input type="search" name="search" value=(fields.get("search"))
                     placeholder="Search" aria-label="Search";

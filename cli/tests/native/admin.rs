@@ -242,3 +242,28 @@ fn the_help_has_every_command_under_a_heading() {
         "{help}"
     );
 }
+
+#[test]
+fn two_resends_at_once_deliver_each_letter_once() {
+    let site = Site::default();
+    let (name_server, broker) = site.single(Kind::Ours, "");
+    let mut wire = broker.wire();
+    let sent = wire.send("T", "", "poison").ok();
+    for _ in 0..500 {
+        wire.send_back(sent.log_offset(), DEAD_LETTER_LEVEL).ok();
+    }
+    name_server.await_route("%DLQ%readers", &["broker-a:0"]);
+    let resend = || {
+        site.admin_command(
+            Kind::Ours,
+            &name_server.address,
+            "resendDeadLetters -g readers",
+        )
+    };
+    for mut run in [(); 2].map(|()| Process::spawn("resend", &mut resend())) {
+        run.wait();
+    }
+    assert_eq!(wire.max_offset("%RETRY%readers"), 500);
+    let progress = site.admin(&name_server.address, "consumerProgress -g readers");
+    assert_contains(&progress, "Diff Total: 500");
+}

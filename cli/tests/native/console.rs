@@ -98,6 +98,39 @@ fn a_change_stops_if_the_cluster_has_changed_since_its_question() {
 }
 
 #[test]
+fn a_reset_asks_again_if_the_group_has_moved() {
+    let site = Site::default();
+    let (name_server, broker) = site.single(Kind::Ours, "");
+    let console = site.start_console(&name_server.address, &[]);
+    let mut wire = broker.wire();
+    wire.send("T", "", "x").ok();
+    wire.commit("readers", "T", 0);
+    name_server.await_route("T", &["broker-a:0"]);
+    let reset = ask(
+        &console,
+        "action=reset&group=readers&topic=T&time=2001-02-03T04:05",
+    );
+    wire.commit("readers", "T", 1);
+    assert_contains(&confirm(&console, &reset), "has moved since the question");
+    assert_eq!(wire.committed("readers", "T"), 1);
+}
+
+#[test]
+fn a_topic_is_created_on_the_brokers_that_lack_it() {
+    let site = Site::default();
+    let (name_server, first) = site.single(Kind::Ours, "");
+    let _second = site.broker(Kind::Ours, &name_server.address, "brokerName=broker-b");
+    let console = site.start_console(&name_server.address, &[]);
+    first.wire().create_topic("T", 1);
+    name_server.await_route("T", &["broker-a:0"]);
+    let create = ask(
+        &console,
+        "action=createTopic&topic=T&queues=4&cluster=DefaultCluster",
+    );
+    assert_contains(&confirm(&console, &create), "has 5 queues on 2 brokers");
+}
+
+#[test]
 fn groups_are_listed_with_the_largest_backlog_first_and_a_misspelt_one_is_refused() {
     let site = Site::default();
     let (name_server, broker) = site.single(Kind::Ours, "");

@@ -211,7 +211,10 @@ fn a_group_that_cannot_read_its_backlog_is_named() {
     let enabling = site
         .run_admin(list, "updateSubGroup -c DefaultCluster -g readers")
         .ok();
-    assert_contains(&enabling.stderr, "from -s false -r 16 to -s true -r 16");
+    assert_contains(
+        &enabling.stderr,
+        "from -s false -d false -q 1 -r 16 -i 0 -w 1 to -s true",
+    );
     await_health(&site, list);
     site.admin(list, "updateTopic -c DefaultCluster -t T -r 1 -w 1 -p 2");
     await_findings(&site, list, &["since that is not readable"]);
@@ -303,4 +306,26 @@ fn a_query_fails_if_it_leaves_out_a_broker_that_clients_still_use() {
     let progress = site.run_admin(&name_server.address, "consumerProgress -g readers");
     progress.assert_failed(FAILURE, "the result leaves out broker-b");
     assert_lacks(&progress.stdout, "broker-b");
+}
+
+#[test]
+fn queues_and_groups_that_consumers_cannot_reach_are_named() {
+    let site = Site::default();
+    let strict = "autoCreateSubscriptionGroup=false";
+    let (name_server, first) = site.single(Kind::Ours, strict);
+    let list = &name_server.address;
+    let _second = site.broker(Kind::Ours, list, &format!("{strict}\nbrokerName=broker-b"));
+    site.admin(
+        list,
+        &format!("updateSubGroup -b {} -g readers", first.address),
+    );
+    site.admin(list, "updateTopic -c DefaultCluster -t T -r 2 -w 4");
+    await_findings(
+        &site,
+        list,
+        &[
+            "absent on broker-b",
+            "4 queues that are written, but only 2",
+        ],
+    );
 }

@@ -196,6 +196,19 @@ fn replicas_and_a_controller_that_were_killed_open_whole() {
     check_failover(Ending::Killed);
 }
 
+/// Only a recorded store has messages that are old enough for these findings.
+#[test]
+fn the_doctor_names_an_old_transaction_and_a_group_that_is_stuck() {
+    let site = unpack(&archive_path(RELEASES[0], "plain", Ending::Clean));
+    let name_server = site.name_server(Kind::Ours);
+    let broker = start_broker(&site, &name_server.address, "first", "");
+    let mut member = broker.wire();
+    member.join("client", "billing", "Orders", "*").ok();
+    let findings = site.run_admin(&name_server.address, "doctor").stdout;
+    assert_contains(&findings, "a transaction has been open for");
+    assert_contains(&findings, "billing is online, but does not get past");
+}
+
 /// No test lasts as long as this delay, so the delayed message is still waiting when it is packed.
 const RECORDING_SETTINGS: &str = "messageDelayLevel=1d";
 

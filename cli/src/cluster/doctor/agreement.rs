@@ -40,8 +40,15 @@ pub(super) fn examine(masters: &[Configured<'_>]) -> Vec<Finding> {
             .iter()
             .flat_map(|master| master.groups.keys())
             .collect();
-        for name in groups {
-            let describe = |master: &Configured<'_>| master.groups.get(name).map(describe_group);
+        // Apache's brokers have built-in groups of their own.
+        for name in groups.into_iter().filter(|name| !name.starts_with("CID_")) {
+            let describe = |master: &Configured<'_>| match master.groups.get(name) {
+                Some(group) => Some(describe_group(group)),
+                None if master.has_setting("autoCreateSubscriptionGroup", "false") => {
+                    Some("absent".into())
+                }
+                None => None,
+            };
             if let Some(values) = disagreement(peers, describe) {
                 findings.push(Finding::new(
                     format_args!("the group {name} differs between brokers: {values}"),

@@ -13,7 +13,9 @@ use retrorocket_message::names::{MAX_TOPIC_BYTES, RETRY_PREFIX};
 
 use super::{Configured, Finding};
 use crate::cluster::Cluster;
-use crate::cluster::groups::{GroupSummary, is_broadcasting, queue_backlog, subscriptions_differ};
+use crate::cluster::groups::{
+    GroupSummary, flags_of, is_broadcasting, queue_backlog, subscriptions_differ,
+};
 use crate::cluster::survey::Server;
 
 const MAX_NAME_BYTES: usize = MAX_TOPIC_BYTES - RETRY_PREFIX.len();
@@ -34,6 +36,26 @@ pub(super) async fn examine(cluster: &Cluster, masters: &[Configured<'_>]) -> Re
     }
     for stall in join_all(suspects).await {
         findings.extend(stall?);
+    }
+    Ok(findings)
+}
+
+/// Producers would fill queues that consumers are never told of.
+pub(super) async fn examine_queue_counts(cluster: &Cluster) -> Result<Vec<Finding>> {
+    let mut findings = Vec::new();
+    for (name, by_broker) in cluster.topics().await? {
+        let mut configs = by_broker.iter();
+        if let Some((broker_name, topic)) =
+            configs.find(|(_, topic)| topic.write_queues > topic.read_queues)
+        {
+            findings.push(Finding::new(
+                format_args!(
+                    "{name} on {broker_name} has {} queues that are written, but only {} that are read",
+                    topic.write_queues, topic.read_queues
+                ),
+                "raise -r to -w with `mqadmin updateTopic`",
+            ));
+        }
     }
     Ok(findings)
 }
@@ -74,24 +96,17 @@ async fn find_obstacle(
         };
         let problem =
             format!("{name} cannot read its backlog of {backlog} in {topic} on {broker_name}");
-        let enable = format!(
-            "run `mqadmin updateSubGroup -c {} -g {name} -s true`",
-            master.broker.cluster
-        );
-        match master.groups.get(name) {
-            Some(config) if !config.consume => {
-                return Ok(Some(Finding::new(
-                    format_args!("{problem}, since the group is disabled"),
-                    enable,
-                )));
-            }
-            None if master.has_setting("autoCreateSubscriptionGroup", "false") => {
-                return Ok(Some(Finding::new(
-                    format_args!("{problem}, since the group does not exist there"),
-                    enable,
-                )));
-            }
-            _ => {}
+        if let Some(config) = master.groups.get(name).filter(|config| !config.consume) {
+            let mut enabled = config.clone();
+            enabled.consume = true;
+            let cluster_name = &master.broker.cluster;
+            return Ok(Some(Finding::new(
+                format_args!("{problem}, since the group is disabled"),
+                format_args!(
+                    "run `mqadmin updateSubGroup -c {cluster_name} -g {name} {}`",
+                    flags_of(&enabled)
+                ),
+            )));
         }
         let route = cluster.find_route(topic).await?;
         let config = route

@@ -80,6 +80,7 @@ impl Cluster {
         findings.extend(servers::examine_writability(self).await?);
         findings.extend(agreement::examine(&masters));
         findings.extend(groups::examine(self, &masters).await?);
+        findings.extend(groups::examine_queue_counts(self).await?);
         findings.extend(brokers.iter().flat_map(waiting::examine));
         for failure in self.failures() {
             let remedy = "so its examination is incomplete. See its log, and run this again";

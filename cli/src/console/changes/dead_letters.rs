@@ -6,6 +6,7 @@ use maud::{Markup, html};
 use super::{Change, Step};
 use crate::cluster::Cluster;
 use crate::cluster::dead_letters::{DeadLetters, LetterId, LetterState};
+use crate::cluster::offsets::SAVED_LATER;
 use crate::console::fields::Fields;
 use crate::console::layout::{counted, dead_letters_url, message_link, sum, time};
 
@@ -63,7 +64,9 @@ impl Change for ResendAll {
             let resent = counted(resent, "dead letter");
             outcome.with_context(|| format!("it stopped after {resent}"))?;
             let after = cluster.dead_letters(&letters.group).await?;
-            Ok(html! { p { "Resent: " (resent) "." } (still_waiting(cluster, &after)) })
+            Ok(
+                html! { p { "Resent: " (resent) "." } (still_waiting(cluster, &after)) p.muted { "Note: an offset records what is resent, and " (SAVED_LATER) "." } },
+            )
         })
     }
 }

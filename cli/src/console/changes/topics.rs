@@ -39,24 +39,41 @@ impl Create {
         })
     }
 
-    fn target(&self) -> Target {
-        Target::Cluster(self.cluster_name.clone())
+    /// The masters that lack the topic. The same request would replace it on the others.
+    async fn plan(&self, cluster: &Cluster) -> Result<Vec<String>> {
+        let name = &self.topic.name;
+        let mut masters = cluster
+            .masters(&Target::Cluster(self.cluster_name.clone()))
+            .await?;
+        let having = cluster
+            .find_route(name)
+            .await?
+            .map(|route| route.topics)
+            .unwrap_or_default();
+        for broker in cluster.brokers().await? {
+            if having.contains_key(&broker.name) {
+                masters.retain(|address| broker.server_at(address).is_none());
+            }
+        }
+        ensure!(!masters.is_empty(), "{name} exists already");
+        Ok(masters)
+    }
+
+    async fn routed_brokers(&self, cluster: &Cluster) -> Result<usize> {
+        let route = cluster.find_route(&self.topic.name).await?;
+        Ok(route.map_or(0, |route| route.topics.len()))
     }
 }
 
 impl Change for Create {
     fn question<'a>(&'a self, cluster: &'a Cluster) -> Step<'a> {
         Box::pin(async move {
-            let name = &self.topic.name;
-            // The same request replaces the configuration of a topic that exists.
-            ensure!(
-                cluster.find_route(name).await?.is_none(),
-                "{name} exists already"
-            );
-            let masters = cluster.masters(&self.target()).await?;
+            let masters = self.plan(cluster).await?;
+            let routed = self.routed_brokers(cluster).await?;
             Ok(html! { p {
-                "This creates " b { (name) } " with " (counted(self.topic.read_queues.into(), "queue"))
+                "This creates " b { (self.topic.name) } " with " (counted(self.topic.read_queues.into(), "queue"))
                 " on each of " (counted(masters.len() as i64, "broker")) " of " (self.cluster_name) "."
+                @if routed > 0 { " It exists on " (counted(routed as i64, "other broker")) ", and stays as it is there." }
             } })
         })
     }
@@ -64,15 +81,17 @@ impl Change for Create {
     fn apply<'a>(&'a self, cluster: &'a Cluster) -> Step<'a> {
         Box::pin(async move {
             let name = &self.topic.name;
-            let created = cluster
-                .put_topic(&self.target(), &self.topic)
-                .await?
-                .masters
-                .len();
+            let masters = self.plan(cluster).await?;
+            let expected = self.routed_brokers(cluster).await? + masters.len();
+            for address in masters {
+                cluster
+                    .put_topic(&Target::Broker(address), &self.topic)
+                    .await?;
+            }
             let deadline = Instant::now() + ROUTE_TIMEOUT;
             loop {
                 let route = cluster.find_route(name).await?;
-                if let Some(route) = route.filter(|route| route.topics.len() >= created) {
+                if let Some(route) = route.filter(|route| route.topics.len() >= expected) {
                     let queues = route
                         .topics
                         .values()
