@@ -38,7 +38,7 @@ pub(crate) struct Server {
 
 pub(crate) enum Presence {
     Answers(ServerStatus),
-    /// It was reached, but gives no status. A Java broker does that while its log is empty.
+    /// It was reached, but gives no status. A Java broker does that in its first second.
     Refuses(Error),
     Silent(Error),
     /// No name server that answered has it registered.

@@ -298,7 +298,12 @@ fn a_query_fails_if_it_leaves_out_a_broker_that_clients_still_use() {
     let (name_server, [_first, second]) = two_brokers(&site);
     // The test registers the broker as a Java broker would, so that it gets a long lease.
     second.process.signal(Signal::STOP);
-    let fields = json!({"clusterName": "DefaultCluster", "brokerName": "broker-b", "brokerId": 0, "brokerAddr": second.address});
+    let fields = json!({
+        "clusterName": "DefaultCluster",
+        "brokerName": "broker-b",
+        "brokerId": 0,
+        "brokerAddr": second.address,
+    });
     let mut registration = name_server.wire();
     registration
         .call(request::REGISTER_BROKER, fields, b"")

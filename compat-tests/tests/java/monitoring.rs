@@ -140,6 +140,8 @@ fn the_doctor_finds_nothing_in_a_healthy_java_cluster() {
     let (name_server, master) = site.single(Kind::Java, "");
     let _slave = site.broker(Kind::Java, &name_server.address, SLAVE);
     let _ours = site.broker(Kind::Ours, &name_server.address, "brokerName=broker-b");
+    // A Java broker gives no status in its first second.
+    site.retry_admin(&name_server.address, "clusterList");
     let examined = site.run_admin(&name_server.address, "doctor").ok();
     assert_contains(&examined.stderr, "forget a server that stops");
 

@@ -63,8 +63,13 @@ pub(super) async fn examine_queue_counts(cluster: &Cluster) -> Result<Vec<Findin
 fn examine_name(name: &str) -> Option<Finding> {
     (name.len() > MAX_NAME_BYTES).then(|| {
         Finding::new(
-            format_args!("the name of the group {name} is too long for its retry topic, so its retries fail"),
-            format_args!("use at most {MAX_NAME_BYTES} characters, and take the offsets along with `mqadmin cloneGroupOffset`"),
+            format_args!(
+                "the name of the group {name} is too long for its retry topic, so its retries fail"
+            ),
+            format_args!(
+                "use at most {MAX_NAME_BYTES} characters, and take the offsets along with \
+                 `mqadmin cloneGroupOffset`"
+            ),
         )
     })
 }

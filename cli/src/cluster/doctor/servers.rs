@@ -73,13 +73,9 @@ async fn examine_server(cluster: &Cluster, broker: &Broker, server: &Server) -> 
         Presence::Answers(status) => {
             return examine_running(cluster, broker, server, status, &label).await;
         }
-        Presence::Refuses(error) if error.to_string().contains("NullPointerException") => {
-            // A Java 3.2.6 broker has no status until its log holds a message, and that is no fault.
-            return groups::examine_members(cluster, server, &label).await;
-        }
         Presence::Refuses(error) => Finding::new(
             format_args!("{label}: it cannot be examined ({error})"),
-            "see its log, and its adminAllowList",
+            "unless it has only just started, see its log and its adminAllowList",
         ),
         Presence::Silent(error) => Finding::new(
             format_args!(

@@ -64,9 +64,11 @@ impl Change for ResendAll {
             let resent = counted(resent, "dead letter");
             outcome.with_context(|| format!("it stopped after {resent}"))?;
             let after = cluster.dead_letters(&letters.group).await?;
-            Ok(
-                html! { p { "Resent: " (resent) "." } (still_waiting(cluster, &after)) p.muted { "Note: an offset records what is resent, and " (SAVED_LATER) "." } },
-            )
+            Ok(html! {
+                p { "Resent: " (resent) "." }
+                (still_waiting(cluster, &after))
+                p.muted { "Note: an offset records what is resent, and " (SAVED_LATER) "." }
+            })
         })
     }
 }

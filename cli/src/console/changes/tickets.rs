@@ -132,7 +132,10 @@ impl Tickets {
         let found = stages
             .iter()
             .find(|(known, _)| known == request.fields.get("ticket"));
-        match &found.context("the console no longer knows this question; look at the cluster, and ask again if need be")?.1 {
+        let (_, stage) = found.context(
+            "the console no longer knows this question; look at the cluster, and ask again if need be",
+        )?;
+        match stage {
             Stage::Asked(_) => Err(anyhow!("this change has not been confirmed")),
             Stage::Running => Ok(html! {
                 meta http-equiv="refresh" content="1";

@@ -73,7 +73,9 @@ impl Change for Create {
             Ok(html! { p {
                 "This creates " b { (self.topic.name) } " with " (counted(self.topic.read_queues.into(), "queue"))
                 " on each of " (counted(masters.len() as i64, "broker")) " of " (self.cluster_name) "."
-                @if routed > 0 { " It exists on " (counted(routed as i64, "other broker")) ", and stays as it is there." }
+                @if routed > 0 {
+                    " It exists on " (counted(routed as i64, "other broker")) ", and stays as it is there."
+                }
             } })
         })
     }
@@ -212,7 +214,7 @@ impl Change for SendTest {
                     (receipt.queue.queue_id) " of " (topic_link(&self.topic)) "."
                 }
                 @if receipt.durability != Durability::AsConfigured {
-                    p.problem { "It is not yet as durable as the broker's settings ask: its disk or its slave did not confirm it." }
+                    p.problem { "Its disk or its slave did not confirm it, so a crash could still lose it." }
                 }
             })
         })
