@@ -19,6 +19,9 @@ const SMALL_FILES: &str = "mapedFileSizeCommitLog=8388608\n\
     maxHashSlotNum=1000\n\
     maxIndexNum=20000";
 
+/// Apache's brokers refuse a send that has waited for 200 ms, as one may on a busy machine.
+const NEVER_BUSY: &str = "\nbrokerFastFailureEnable=false\nosPageCacheBusyTimeOutMills=600000";
+
 /// The machine's disk may be nearly full, which is not what is being tested.
 const IGNORE_DISK_USAGE: &str = "cleanFileForciblyEnable=false\ndiskSpaceWarningLevelRatio=100";
 
@@ -49,7 +52,12 @@ impl Site {
 
     /// Starts a master named `broker-a` whose store has small files.
     pub fn broker(&self, kind: Kind, name_servers: &str, settings: &str) -> Broker {
-        self.full_size_broker(kind, name_servers, &format!("{SMALL_FILES}\n{settings}"))
+        let patience = match kind {
+            Kind::Apache | Kind::Apache4 => NEVER_BUSY,
+            Kind::Ours | Kind::Java => "",
+        };
+        let settings = format!("{SMALL_FILES}{patience}\n{settings}");
+        self.full_size_broker(kind, name_servers, &settings)
     }
 
     /// Starts a master named `broker-a` whose store has files of the default sizes.
