@@ -98,6 +98,21 @@ fn a_change_stops_if_the_cluster_has_changed_since_its_question() {
 }
 
 #[test]
+fn a_script_for_the_first_release_confirms_in_the_same_post() {
+    let site = Site::default();
+    let (name_server, broker) = site.single(Kind::Ours, "");
+    let console = site.start_console(&name_server.address, &[]);
+    broker.wire().create_topic("T", 1);
+    name_server.await_route("T", &["broker-a:0"]);
+    let form = format!(
+        "secret={}&confirmed=yes&{SEND_ACTION}",
+        form_secret(&console)
+    );
+    assert_contains(&post_action(&console, &[], &form).body, "<h1>Done");
+    assert_eq!(broker.wire().read_all("T"), ["x"]);
+}
+
+#[test]
 fn a_reset_asks_again_if_the_group_has_moved() {
     let site = Site::default();
     let (name_server, broker) = site.single(Kind::Ours, "");
