@@ -65,7 +65,7 @@ tests:
         eval_time: 12m
         exp_alerts:
           - exp_labels: { cluster: c, broker: b }
-            exp_annotations: { summary: A name server misses a server of b; run mqadmin doctor }
+            exp_annotations: { summary: A name server has lost a server of b; run mqadmin doctor }
       - { alertname: RetrorocketBrokerGone, eval_time: 12m }
       - { alertname: RetrorocketServerGone, eval_time: 16m }
 

@@ -26,7 +26,7 @@ groups:
           max by (cluster, broker) (retrorocket_namesrv_departed_servers) > 0
           and on (cluster, broker) retrorocket_namesrv_servers
         for: 5m
-        annotations: { summary: "A name server misses a server of {{ $labels.broker }}; run mqadmin doctor" }
+        annotations: { summary: "A name server has lost a server of {{ $labels.broker }}; run mqadmin doctor" }
       - alert: RetrorocketNoControllerLeader
         expr: retrorocket_controller_has_leader == 0
         for: 1m

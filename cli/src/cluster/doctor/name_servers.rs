@@ -88,7 +88,7 @@ pub(super) fn notes(survey: &Survey, masters: &[Configured<'_>]) -> Vec<String> 
     if !survey.knows_of_departures() {
         notes.push(
             "these name servers forget a server that stops, so one that has been down all along is \
-             not missed here"
+             not reported here"
                 .into(),
         );
     }
