@@ -87,10 +87,7 @@ impl Cluster {
         let mut addresses: Vec<String> =
             name_servers.map(|server| server.address.clone()).collect();
         if let Some(survey) = self.survey.get() {
-            addresses.sort_by_key(|address| {
-                let mut answers = survey.name_servers.iter();
-                answers.any(|answer| answer.address == *address && answer.registrations.is_err())
-            });
+            addresses.sort_by_key(|address| !survey.has_answer_from(address));
         }
         addresses
     }

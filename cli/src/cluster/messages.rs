@@ -13,6 +13,7 @@ use retrorocket_message::names::{DEAD_LETTER_PREFIX, TOOLS_GROUP};
 use super::Cluster;
 use super::brokers::Target;
 use super::survey::Broker;
+use super::topics::permits;
 
 const PRODUCER_GROUP: &str = "mqadmin";
 /// The client asks each broker for at most this many messages of a key.
@@ -116,8 +117,7 @@ impl Cluster {
         let mut queues = self.queues_of(topic).await?;
         if !topic.starts_with(DEAD_LETTER_PREFIX) {
             let route = self.route(topic).await?;
-            let is_readable =
-                |topic: &Topic| Permission::from(topic.perm).contains(Permission::READ);
+            let is_readable = |topic: &Topic| permits(topic, Permission::READ);
             queues.retain(|queue| {
                 route
                     .topics

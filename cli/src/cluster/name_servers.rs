@@ -26,11 +26,8 @@ impl Cluster {
     /// The name servers that answered the survey, and the others.
     async fn split_name_servers(&self) -> Result<(Vec<&NameServer>, Vec<&NameServer>)> {
         self.brokers().await?;
-        let answers = &self.survey().await.name_servers;
-        let has_answered = |server: &&NameServer| {
-            let mut answers = answers.iter();
-            answers.any(|answer| answer.address == server.address && answer.registrations.is_ok())
-        };
+        let survey = self.survey().await;
+        let has_answered = |server: &&NameServer| survey.has_answer_from(&server.address);
         Ok(self.contacts.name_servers.iter().partition(has_answered))
     }
 

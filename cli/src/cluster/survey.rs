@@ -239,6 +239,11 @@ impl Survey {
         answers.any(|answer| answer.registrations.is_ok())
     }
 
+    pub(super) fn has_answer_from(&self, name_server: &str) -> bool {
+        let mut answers = self.name_servers.iter();
+        answers.any(|answer| answer.address == name_server && answer.registrations.is_ok())
+    }
+
     /// Whether some name server would tell of a server that stopped before this program started.
     pub(crate) fn knows_of_departures(&self) -> bool {
         let mut answers = self.name_servers.iter();

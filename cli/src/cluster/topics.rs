@@ -8,6 +8,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use anyhow::{Result, bail, ensure};
 use retrorocket_client::ErrorKind;
 use retrorocket_client::admin::{BrokerAdmin, QueueStats, Topic};
+use retrorocket_message::flags::Permission;
 use retrorocket_message::names::{DEAD_LETTER_PREFIX, ORDER_NAMESPACE, RETRY_PREFIX};
 
 use super::Cluster;
@@ -19,6 +20,10 @@ pub(crate) struct TopicUpdate {
     pub(crate) masters: Vec<String>,
     /// For an order topic, the entries of its order list that were set.
     pub(crate) order_entries: Option<String>,
+}
+
+pub(crate) fn permits(topic: &Topic, wanted: Permission) -> bool {
+    Permission::from(topic.perm).contains(wanted)
 }
 
 impl Cluster {

@@ -13,6 +13,7 @@ use super::table::{Cell, Column, PAGE_ROWS, Row, table};
 use crate::cluster::Cluster;
 use crate::cluster::browse::Preview;
 use crate::cluster::dead_letters::{DeadLetters, LetterId, LetterState};
+use crate::cluster::topics::permits;
 
 pub(super) async fn page(request: &Request<'_>) -> Result<Markup> {
     let Request {
@@ -57,8 +58,7 @@ async fn permission_note(cluster: &Cluster, group: &str) -> Result<Markup> {
         let config = by_broker
             .as_ref()
             .and_then(|topics| topics.get(&broker.name));
-        let is_closed =
-            config.is_some_and(|config| !Permission::from(config.perm).contains(Permission::READ));
+        let is_closed = config.is_some_and(|config| !permits(config, Permission::READ));
         is_closed && !broker.is_retrorocket()
     });
     Ok(html! {

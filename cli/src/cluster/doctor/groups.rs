@@ -17,6 +17,7 @@ use crate::cluster::groups::{
     GroupSummary, flags_of, is_broadcasting, queue_backlog, subscriptions_differ,
 };
 use crate::cluster::survey::Server;
+use crate::cluster::topics::permits;
 
 const MAX_NAME_BYTES: usize = MAX_TOPIC_BYTES - RETRY_PREFIX.len();
 /// A queue that is not being read is a finding once its next message is this old.
@@ -117,7 +118,7 @@ async fn find_obstacle(
         let config = route
             .as_ref()
             .and_then(|route| route.topics.get(broker_name));
-        if config.is_some_and(|config| !Permission::from(config.perm).contains(Permission::READ)) {
+        if config.is_some_and(|config| !permits(config, Permission::READ)) {
             return Ok(Some(Finding::new(
                 format_args!("{problem}, since that is not readable"),
                 "check the topic's perm in `mqadmin topicRoute`, and the broker's brokerPermission",

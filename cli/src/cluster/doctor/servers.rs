@@ -12,6 +12,7 @@ use super::{Configured, Finding, groups};
 use crate::cluster::Cluster;
 use crate::cluster::status::ServerStatus;
 use crate::cluster::survey::{Broker, Presence, Server};
+use crate::cluster::topics::permits;
 
 /// A disk that is fuller than this is a finding.
 const MAX_DISK_RATIO: f64 = 0.8;
@@ -174,7 +175,7 @@ pub(super) async fn examine_writability(cluster: &Cluster) -> Result<Vec<Finding
     };
     let is_writable = |broker: &&Broker| {
         let topic = route.topics.get(&broker.name);
-        topic.is_none_or(|topic| Permission::from(topic.perm).contains(Permission::WRITE))
+        topic.is_none_or(|topic| permits(topic, Permission::WRITE))
     };
     let mut findings = Vec::new();
     for name in cluster.cluster_names().await? {

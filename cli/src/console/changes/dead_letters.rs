@@ -20,12 +20,6 @@ impl ResendAll {
         let asked_about = cluster.plan_resend(fields.require("group")?).await?;
         Ok(Self { asked_about })
     }
-
-    async fn plan(&self, cluster: &Cluster) -> Result<DeadLetters> {
-        let mut letters = cluster.plan_resend(&self.asked_about.group).await?;
-        letters.limit_to(&self.asked_about);
-        Ok(letters)
-    }
 }
 
 fn still_waiting(cluster: &Cluster, letters: &DeadLetters) -> Markup {
@@ -39,7 +33,9 @@ fn still_waiting(cluster: &Cluster, letters: &DeadLetters) -> Markup {
 impl Change for ResendAll {
     fn question<'a>(&'a self, cluster: &'a Cluster) -> Step<'a> {
         Box::pin(async move {
-            let by_broker = self.plan(cluster).await?.waiting();
+            let mut letters = cluster.plan_resend(&self.asked_about.group).await?;
+            letters.limit_to(&self.asked_about);
+            let by_broker = letters.waiting();
             ensure!(
                 !by_broker.is_empty(),
                 "no dead letter is waiting on the masters that answer"
@@ -54,13 +50,13 @@ impl Change for ResendAll {
 
     fn apply<'a>(&'a self, cluster: &'a Cluster) -> Step<'a> {
         Box::pin(async move {
-            let letters = self.plan(cluster).await?;
+            let letters = &self.asked_about;
             let mut resent = 0;
             let count = |_: &_| {
                 resent += 1;
                 Ok(())
             };
-            let outcome = cluster.resend_dead_letters(&letters, count).await;
+            let outcome = cluster.resend_dead_letters(letters, count).await;
             let resent = counted(resent, "dead letter");
             outcome.with_context(|| format!("it stopped after {resent}"))?;
             let after = cluster.dead_letters(&letters.group).await?;
