@@ -6,6 +6,7 @@ use retrorocket_compat_tests::{
     DEAD_LETTER_LEVEL, Kind, Output, Process, Service, Site, assert_contains, assert_lacks,
     exit_status, http, request, response, wait_for, wait_until,
 };
+use retrorocket_message::UnixMillis;
 use rustix::process::Signal;
 use serde_json::json;
 
@@ -110,6 +111,28 @@ fn a_script_for_the_first_release_confirms_in_the_same_post() {
     );
     assert_contains(&post_action(&console, &[], &form).body, "<h1>Done");
     assert_eq!(broker.wire().read_all("T"), ["x"]);
+}
+
+#[test]
+fn a_skip_of_an_online_group_is_done_only_once_its_members_have_committed() {
+    let site = Site::default();
+    let (name_server, broker) = site.single(Kind::Ours, "");
+    let console = site.start_console(&name_server.address, &[]);
+    let mut wire = broker.wire();
+    wire.create_topic("T", 1);
+    wire.send("T", "", "x").ok();
+    let sent_by = UnixMillis::now();
+    wire.join("client", "readers", "T", "*").ok();
+    wire.commit("readers", "T", 0);
+    name_server.await_route("T", &["broker-a:0"]);
+    wait_until("a later millisecond", || UnixMillis::now() > sent_by);
+
+    let skip = ask(&console, "action=reset&group=readers&topic=T");
+    http::post(&console.address, "/confirm", &[], &skip);
+    let (_, ticket) = skip.split_once('&').unwrap();
+    assert_contains(&page(&console, &format!("/result?{ticket}")), "Working");
+    wire.commit("readers", "T", 1);
+    assert_contains(&confirm(&console, &skip), "is now 0.");
 }
 
 #[test]

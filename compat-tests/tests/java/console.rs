@@ -275,6 +275,11 @@ fn check_with_a_broker_away(scene: &mut Scene) {
         }
     }
     assert_contains(&scene.browser.open("/groups"), "≥ 10");
+    scene.browser.open("/messages?topic=T");
+    let message = scene
+        .browser
+        .navigate_by("document.querySelector('td a').click()");
+    assert_contains(&message, &absence);
 
     assert_contains(&scene.ask_to_reset(""), "Go on without broker-b");
     let not_told = scene
