@@ -25,4 +25,4 @@ pub use environment::Environment;
 pub use monitor::{MasterStatus, Monitor};
 pub use node::RunningBroker;
 pub use retrorocket_core::settings::BrokerSettings;
-pub use retrorocket_core::{check_metadata, fold_journals};
+pub use retrorocket_core::{check_metadata, complete_restore, fold_journals};

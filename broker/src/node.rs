@@ -133,6 +133,11 @@ impl RunningBroker {
         self.core.settings.get()
     }
 
+    /// Calls `watcher` with the settings now, and after each change.
+    pub fn watch_settings(&self, watcher: impl Fn(&BrokerSettings) + Send + Sync + 'static) {
+        self.core.settings.watch(watcher);
+    }
+
     pub fn store(&self) -> &Arc<Store> {
         &self.core.store
     }

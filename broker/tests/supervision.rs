@@ -58,6 +58,7 @@ async fn failure_after(part: &'static str, fault: fn() -> io::Result<()>) -> Fai
         topic: "BenchmarkTest".into(),
         queue_id: 0,
         offset: 1,
+        is_operators: None,
     };
     pool.call(&address, &commit, PATIENCE).await.unwrap();
 

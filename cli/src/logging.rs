@@ -8,6 +8,7 @@ use std::{fmt, io};
 use file_rotate::compression::Compression;
 use file_rotate::suffix::AppendCount;
 use file_rotate::{ContentLimit, FileRotate};
+use retrorocket_service::audit;
 use retrorocket_service::files::at_path;
 use retrorocket_service::settings::{LogFormat, LogLevel};
 use tracing::Level;
@@ -16,6 +17,7 @@ use tracing_subscriber::fmt::format::Writer;
 use tracing_subscriber::fmt::time::FormatTime;
 use tracing_subscriber::fmt::writer::{BoxMakeWriter, MakeWriterExt};
 use tracing_subscriber::prelude::*;
+use tracing_subscriber::{Registry, reload};
 
 /// The target for events that skip stderr, because the program prints their text itself.
 pub(crate) const FILE_ONLY: &str = "printed";
@@ -31,8 +33,37 @@ impl FormatTime for LocalTime {
     }
 }
 
+/// Changes the level of the logger that was started.
+pub(crate) struct LevelControl(reload::Handle<Targets, Registry>);
+
+impl LevelControl {
+    pub(crate) fn set(&self, level: LogLevel) {
+        // This fails only once the logger is gone, and the process's logger never goes.
+        _ = self.0.reload(filter_for(level));
+    }
+}
+
+fn filter_for(level: LogLevel) -> Targets {
+    let level = match level {
+        LogLevel::Error => Level::ERROR,
+        LogLevel::Warn => Level::WARN,
+        LogLevel::Info => Level::INFO,
+        LogLevel::Debug => Level::DEBUG,
+    };
+    Targets::new()
+        .with_default(level.min(Level::INFO))
+        .with_target("retrorocket", level)
+        .with_target(audit::TARGET, Level::INFO)
+        // Raft logs every vote and every try to reach a dead peer. The controller logs what matters.
+        .with_target("openraft", LevelFilter::OFF)
+}
+
 /// Installs the logger of the whole process. Call it once.
-pub(crate) fn start(level: LogLevel, format: LogFormat, file: Option<&Path>) -> io::Result<()> {
+pub(crate) fn start(
+    level: LogLevel,
+    format: LogFormat,
+    file: Option<&Path>,
+) -> io::Result<LevelControl> {
     let stderr = io::stderr.with_filter(|event| event.target() != FILE_ONLY);
     let writer = match file {
         Some(path) => {
@@ -41,30 +72,19 @@ pub(crate) fn start(level: LogLevel, format: LogFormat, file: Option<&Path>) -> 
         }
         None => BoxMakeWriter::new(stderr),
     };
-    let level = match level {
-        LogLevel::Error => Level::ERROR,
-        LogLevel::Warn => Level::WARN,
-        LogLevel::Info => Level::INFO,
-    };
-    let builder = tracing_subscriber::fmt()
+    let lines = tracing_subscriber::fmt::layer()
         .with_writer(writer)
         .with_timer(LocalTime)
-        .with_max_level(level)
         .with_target(false)
         // Reporting a failed write would write to stderr, and panic if stderr is what failed.
         .log_internal_errors(false);
-    // Raft logs every vote and every try to reach a dead peer. The controller logs what matters.
-    let filter = Targets::new()
-        .with_default(level)
-        .with_target("openraft", LevelFilter::OFF);
+    let (filter, handle) = reload::Layer::new(filter_for(level));
+    let filtered = tracing_subscriber::registry().with(filter);
     match format {
-        LogFormat::Json => {
-            let subscriber = builder.json().flatten_event(true).finish();
-            subscriber.with(filter).init();
-        }
-        LogFormat::Text => builder.finish().with(filter).init(),
+        LogFormat::Json => filtered.with(lines.json().flatten_event(true)).init(),
+        LogFormat::Text => filtered.with(lines).init(),
     }
-    Ok(())
+    Ok(LevelControl(handle))
 }
 
 fn open_rolling_file(path: &Path) -> io::Result<FileRotate<AppendCount>> {

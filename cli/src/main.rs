@@ -12,6 +12,7 @@ mod logging;
 mod output;
 mod pid_files;
 mod process;
+mod progress;
 mod record_json;
 mod serve;
 mod store_tools;
@@ -53,7 +54,7 @@ enum Command {
     Shutdown(pid_files::Shutdown),
     /// Succeed if this user's servers on this host answer
     Health(pid_files::Health),
-    /// Check, print or repair the store of a stopped broker
+    /// Back up a broker's store, or check, print, repair or restore that of a stopped one
     #[command(subcommand)]
     Store(store_tools::Tool),
     /// Put load on any RocketMQ-compatible broker

@@ -15,6 +15,10 @@ pub(crate) enum Output {
 }
 
 impl Output {
+    pub(crate) fn from_json_flag(is_json: bool) -> Self {
+        if is_json { Self::Json } else { Self::Text }
+    }
+
     pub(crate) fn is_json(&self) -> bool {
         matches!(self, Self::Json)
     }

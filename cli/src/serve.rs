@@ -24,6 +24,7 @@ use tokio::net::TcpListener;
 
 use crate::failure::{Failure, status};
 use crate::http::{self, Monitors};
+use crate::logging::LevelControl;
 use crate::pid_files::{PidFile, ServerKind};
 use crate::process::{self, StopSignals};
 use crate::{console, logging, watchdog};
@@ -295,8 +296,8 @@ pub(crate) fn broker(options: &Options) -> Result<(), Failure> {
     if options.only_prints() {
         return options.print(&settings, &warnings);
     }
-    start_broker_logging(&settings)?;
-    let server = run_broker(settings, options.file.clone());
+    let log_level = start_broker_logging(&settings)?;
+    let server = run_broker(settings, options.file.clone(), log_level);
     options.run(&warnings, server.boxed_local())
 }
 
@@ -304,18 +305,23 @@ fn name_servers_from_environment() -> Option<String> {
     java_property("rocketmq.namesrv.addr").or_else(|| std::env::var("NAMESRV_ADDR").ok())
 }
 
-fn start_broker_logging(settings: &BrokerSettings) -> io::Result<()> {
+fn start_broker_logging(settings: &BrokerSettings) -> io::Result<LevelControl> {
     let log_folder = settings.log_directory.as_deref();
     let log_file = log_folder.map(|folder| folder.join("broker.log"));
     logging::start(settings.log_level, settings.log_format, log_file.as_deref())
 }
 
-async fn run_broker(settings: BrokerSettings, file: Option<PathBuf>) -> Result<(), Failure> {
+async fn run_broker(
+    settings: BrokerSettings,
+    file: Option<PathBuf>,
+    log_level: LevelControl,
+) -> Result<(), Failure> {
     let stop_signals = StopSignals::catch()?;
     let listener = bind_http(settings.bind_address, settings.metrics_port)?;
     let broker = RunningBroker::start(settings, file)
         .await
         .map_err(start_failure)?;
+    broker.watch_settings(move |settings| log_level.set(settings.log_level));
     let settings = broker.settings();
     let monitors = Monitors {
         broker: Some(broker.monitor()),
@@ -368,8 +374,8 @@ pub(crate) fn standalone(options: &Options) -> Result<(), Failure> {
     if options.only_prints() {
         return options.print(&settings, &warnings);
     }
-    start_broker_logging(&settings)?;
-    let server = run_standalone(settings, &lines, options.file.clone());
+    let log_level = start_broker_logging(&settings)?;
+    let server = run_standalone(settings, &lines, options.file.clone(), log_level);
     options.run(&warnings, server.boxed_local())
 }
 
@@ -384,12 +390,16 @@ async fn run_standalone(
     settings: BrokerSettings,
     lines: &[Line],
     file: Option<PathBuf>,
+    log_level: LevelControl,
 ) -> Result<(), Failure> {
     let stop_signals = StopSignals::catch()?;
     let listener = bind_standalone_http(&settings, lines)?;
     let server = Standalone::start(settings, file)
         .await
         .map_err(start_failure)?;
+    server
+        .broker
+        .watch_settings(move |settings| log_level.set(settings.log_level));
     let settings = server.broker.settings();
     let _pid_file = PidFile::create(ServerKind::Standalone, settings.bind_address, settings.port);
     announce(NAME_SERVER_BOOT_LINE);

@@ -108,6 +108,7 @@ impl RemoteQueue {
             topic: self.queue.topic.clone(),
             queue_id: self.queue.queue_id,
             offset: offset as i64,
+            is_operators: None,
         };
         self.call(&request).await
     }
@@ -187,6 +188,7 @@ impl RemoteQueue {
             origin_topic: Some(message.topic().into()),
             unit_mode: Some(false),
             max_reconsume_times: None,
+            has_no_other_broker: Some(true),
         };
         self.call_master(&request).await
     }

@@ -1,5 +1,7 @@
 //! The handlers that the rows name. Only these know Java's codes and remarks.
 
+use std::fmt::Display;
+
 use parking_lot::{Mutex, RwLock};
 use retrorocket_message::flags::TopicFlags;
 use retrorocket_message::names::ORDER_NAMESPACE;
@@ -7,8 +9,10 @@ use retrorocket_remoting::bodies::{ClusterInfo, KnownServer, KvTable, Route, Top
 use retrorocket_remoting::code::{self, Refusal};
 use retrorocket_remoting::net::Peer;
 use retrorocket_remoting::requests::*;
+use retrorocket_service::audit;
 use retrorocket_service::clock::monotonic_now;
 use retrorocket_service::tasks::blocking;
+use serde::Serialize;
 
 use crate::known_servers::{KnownServers, KnownServersFile};
 use crate::kv::Kv;
@@ -29,6 +33,13 @@ pub(crate) struct Call<'a> {
     pub(crate) tables: &'a Tables,
     pub(crate) peer: &'a Peer,
     pub(crate) is_one_way: bool,
+}
+
+impl Call<'_> {
+    /// Logs a change that this caller has made.
+    fn audit(&self, what: impl Display, old: impl Serialize, new: impl Serialize) {
+        audit::log_change(self.peer.address(), what, old, new);
+    }
 }
 
 pub(crate) fn route(call: &Call<'_>, request: GetRoute) -> Result<Route, Refusal> {
@@ -101,11 +112,12 @@ pub(crate) fn forget_servers(call: &Call<'_>, request: ForgetServers) -> Result<
     let registered = tables.routes.read().cluster_info();
     let mut known = tables.known.lock();
     for server in known.departed(&registered) {
-        if request
+        let is_meant = request
             .address
             .as_ref()
-            .is_none_or(|only| *only == server.address)
-        {
+            .is_none_or(|only| *only == server.address);
+        if is_meant && server.broker_name == request.broker_name {
+            call.audit("known server", &server, ());
             known.forget(&request.broker_name, Some(&server.address));
         }
     }
@@ -162,10 +174,13 @@ pub(crate) fn unit_subscribed_plain_topics(
 
 pub(crate) fn delete_route(call: &Call<'_>, request: DeleteRoute) -> Result<(), Refusal> {
     let cluster = request.cluster.as_deref().filter(|name| !name.is_empty());
-    call.tables
-        .routes
-        .write()
-        .delete_topic(&request.topic, cluster);
+    let topic = &request.topic;
+    let mut routes = call.tables.routes.write();
+    let old = routes.route(topic).map(|route| route.queue_datas);
+    routes.delete_topic(topic, cluster);
+    let new = routes.route(topic).map(|route| route.queue_datas);
+    drop(routes);
+    call.audit(format_args!("route of {topic}"), old, new);
     Ok(())
 }
 
@@ -173,11 +188,7 @@ pub(crate) fn wipe_write_permission(
     call: &Call<'_>,
     request: WipeWritePermission,
 ) -> Result<WipedTopics, Refusal> {
-    let count = call
-        .tables
-        .routes
-        .write()
-        .set_writable(&request.broker_name, false);
+    let count = set_writable(call, &request.broker_name, false);
     Ok(WipedTopics { count })
 }
 
@@ -185,12 +196,23 @@ pub(crate) fn add_write_permission(
     call: &Call<'_>,
     request: AddWritePermission,
 ) -> Result<RestoredTopics, Refusal> {
-    let count = call
-        .tables
-        .routes
-        .write()
-        .set_writable(&request.broker_name, true);
+    let count = set_writable(call, &request.broker_name, true);
     Ok(RestoredTopics { count })
+}
+
+/// Returns how many topics the broker has.
+fn set_writable(call: &Call<'_>, broker: &str, is_writable: bool) -> i32 {
+    let mut routes = call.tables.routes.write();
+    let old = routes.writable_topic_count(broker);
+    let count = routes.set_writable(broker, is_writable);
+    let new = routes.writable_topic_count(broker);
+    drop(routes);
+    call.audit(
+        format_args!("number of writable topics of {broker}"),
+        old,
+        new,
+    );
+    count
 }
 
 pub(crate) fn get_value(call: &Call<'_>, request: GetKv) -> Result<KvValue, Refusal> {
@@ -220,24 +242,41 @@ pub(crate) fn find_keys(call: &Call<'_>, request: FindKvByValue) -> Result<KvVal
 }
 
 pub(crate) fn put_value(call: &Call<'_>, request: PutKv) -> Result<(), Refusal> {
-    call.tables
-        .kv
-        .put(request.namespace, request.key, request.value)
-        .map_err(Refusal::system)
+    let PutKv {
+        namespace,
+        key,
+        value,
+    } = request;
+    let kv = &call.tables.kv;
+    let what = format!("value {key} in {namespace}");
+    let old = kv.get(&namespace, &key);
+    kv.put(namespace, key, value.clone())
+        .map_err(Refusal::system)?;
+    call.audit(what, old, value);
+    Ok(())
 }
 
 pub(crate) fn delete_key(call: &Call<'_>, request: DeleteKv) -> Result<(), Refusal> {
-    call.tables
-        .kv
-        .remove_where(&request.namespace, |key, _| key == request.key)
-        .map_err(Refusal::system)
+    remove_values(call, &request.namespace, |key, _| key == request.key)
 }
 
 pub(crate) fn delete_value(call: &Call<'_>, request: DeleteKvByValue) -> Result<(), Refusal> {
-    call.tables
-        .kv
-        .remove_where(&request.namespace, |_, value| value == request.value)
-        .map_err(Refusal::system)
+    remove_values(call, &request.namespace, |_, value| value == request.value)
+}
+
+fn remove_values(
+    call: &Call<'_>,
+    namespace: &str,
+    is_meant: impl Fn(&str, &str) -> bool,
+) -> Result<(), Refusal> {
+    let kv = &call.tables.kv;
+    let old = kv.namespace(namespace).unwrap_or_default();
+    kv.remove_where(namespace, &is_meant)
+        .map_err(Refusal::system)?;
+    for (key, value) in old.iter().filter(|(key, value)| is_meant(key, value)) {
+        call.audit(format_args!("value {key} in {namespace}"), value, ());
+    }
+    Ok(())
 }
 
 fn no_item(namespace: &str, key: Option<&str>) -> Refusal {

@@ -32,6 +32,11 @@ pub(crate) enum RegisterError {
     OverLimit,
     #[error("{broker} has a master of the later epoch {epoch}")]
     Deposed { broker: String, epoch: i64 },
+    #[error(
+        "the slave at {0} was promoted in this master's place; stop this one, and start it as a \
+         slave with an empty store"
+    )]
+    Replaced(String),
 }
 
 struct Server<C> {
@@ -39,6 +44,8 @@ struct Server<C> {
     id: i64,
     /// Under failover, the epoch that a master leads.
     epoch: Option<i64>,
+    /// When an operator made a former slave the master.
+    promoted_at: Option<i64>,
     connection: C,
     topics_version: DataVersion,
     replication_address: Option<String>,
@@ -85,6 +92,7 @@ impl<C> RouteTable<C> {
         let table = body.topic_config_serialize_wrapper.unwrap_or(bare_table);
         self.check_limits(&request, &table, &body.filter_server_list)?;
         self.check_epoch(&request)?;
+        self.check_promotion(&request)?;
 
         let asked_lease = request
             .lease_millis
@@ -93,6 +101,7 @@ impl<C> RouteTable<C> {
             broker: request.broker_name,
             id: request.broker_id,
             epoch: request.epoch,
+            promoted_at: request.promoted_at,
             connection,
             topics_version: table.data_version,
             replication_address: request.replication_address,
@@ -157,6 +166,20 @@ impl<C> RouteTable<C> {
                 broker: request.broker_name.clone(),
                 epoch,
             });
+        }
+        Ok(())
+    }
+
+    /// Nor must a master without failover that returns after its slave was promoted.
+    fn check_promotion(&self, request: &RegisterBroker) -> Result<(), RegisterError> {
+        if request.broker_id == MASTER_ID
+            && request.epoch.is_none()
+            && let Some(address) = self.master_address(&request.broker_name)
+            && let Some(master) = self.servers.get(address)
+            && address != request.address
+            && request.promoted_at < master.promoted_at
+        {
+            return Err(RegisterError::Replaced(address.into()));
         }
         Ok(())
     }
@@ -372,6 +395,16 @@ impl<C> RouteTable<C> {
             count += 1;
         }
         count
+    }
+
+    pub(crate) fn writable_topic_count(&self, broker: &str) -> usize {
+        let routes = self
+            .topics
+            .values()
+            .filter_map(|by_broker| by_broker.get(broker));
+        routes
+            .filter(|queues| queues.perm.contains(Permission::WRITE))
+            .count()
     }
 
     /// Deletes a topic's routes in one cluster, or in all.

@@ -44,7 +44,7 @@ settings! {
         /// Serve `/healthz`, `/readyz` and `/metrics` on this port, to those who may send admin
         /// requests.
         "metricsPromExporterPort" [OURS] metrics_port: Option<u16> = "";
-        /// `ERROR`, `WARN` or `INFO`.
+        /// `ERROR`, `WARN`, `INFO`, or `DEBUG`, which adds every connection and refused request.
         "logLevel" [OURS] log_level: LogLevel = "INFO";
         /// `TEXT` or `JSON`.
         "logFormat" [OURS] log_format: LogFormat = "TEXT";

@@ -86,6 +86,7 @@ pub type Labels<'a> = [(&'static str, &'a str)];
 #[derive(Debug)]
 enum Value {
     Gauge(f64),
+    Counter(u64),
     Histogram(Box<Histogram>),
 }
 
@@ -113,6 +114,11 @@ impl Page {
         self.add(name, help, labels, Value::Gauge(value));
     }
 
+    /// The name gets the suffix `_total`.
+    pub fn counter(&mut self, name: &str, help: &str, labels: &Labels<'_>, value: u64) {
+        self.add(name, help, labels, Value::Counter(value));
+    }
+
     pub fn histogram(&mut self, name: &str, help: &str, labels: &Labels<'_>, source: &Histogram) {
         self.add(name, help, labels, Value::Histogram(source.clone().into()));
     }
@@ -122,6 +128,7 @@ impl Page {
             help: help.into(),
             kind: match value {
                 Value::Gauge(_) => MetricType::Gauge,
+                Value::Counter(_) => MetricType::Counter,
                 Value::Histogram(_) => MetricType::Histogram,
             },
             samples: Vec::new(),
@@ -157,6 +164,9 @@ impl Collector for Page {
                         sample.encode_gauge(&(*value as i64))?
                     }
                     Value::Gauge(value) => sample.encode_gauge(value)?,
+                    Value::Counter(value) => {
+                        sample.encode_counter::<NoLabelSet, _, u64>(value, None)?
+                    }
                     Value::Histogram(histogram) => histogram.encode(sample)?,
                 }
             }

@@ -8,7 +8,7 @@
 //! - [`admin`] and [`delivery`] are what operators ask for, and what the broker does by itself.
 //! - [`produce`] and [`consume`] are what clients ask for.
 //! - [`role`], [`state`] and [`stats`] hold what the broker knows.
-//! - [`table`], [`settings`], [`link`] and [`events`] are what those are built from.
+//! - [`table`], [`settings`], [`limiter`], [`link`] and [`events`] are what those are built from.
 //!
 //! This crate is internal: its API may change in any release.
 #![doc(hidden)]
@@ -17,6 +17,7 @@ pub mod admin;
 pub mod consume;
 pub mod delivery;
 pub mod events;
+pub mod limiter;
 pub mod link;
 mod maintenance;
 pub mod produce;
@@ -31,6 +32,6 @@ mod terms;
 mod testing;
 mod wiring;
 
-pub use maintenance::{Maintenance, check_metadata, fold_journals};
+pub use maintenance::{Maintenance, check_metadata, complete_restore, fold_journals};
 pub use terms::Terms;
 pub use wiring::{Admin, Consume, Core, State};

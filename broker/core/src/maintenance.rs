@@ -8,11 +8,13 @@ use retrorocket_store::{Config, Store};
 use crate::consume::{Corrections, LostPulls, Membership, ParkedPulls};
 use crate::restart::SavedClients;
 use crate::role::CurrentRole;
+use crate::settings::{BrokerRole, BrokerSettings};
 use crate::state::{
-    Cuts, DelayProgress, Groups, Locks, Offsets, QueueStarts, SharedSettings, Tables, Topics,
-    fold_offset_journal,
+    Cuts, DelayProgress, Groups, Locks, Offsets, QueueStarts, Quotas, SharedSettings, Tables,
+    Topics, fold_offset_journal,
 };
 use crate::stats::Stats;
+use crate::table::Promotion;
 
 pub struct Maintenance {
     pub(crate) store: Arc<Store>,
@@ -76,6 +78,7 @@ pub fn check_metadata(config: &Config) -> io::Result<()> {
     DelayProgress::read_file(config)?;
     QueueStarts::read_file(config)?;
     Cuts::read_file(config)?;
+    Quotas::read_file(config)?;
     SharedSettings::read_file(config)?;
     Ok(())
 }
@@ -86,4 +89,16 @@ pub fn fold_journals(config: &Config) -> io::Result<()> {
     fold_offset_journal(config)?;
     Topics::load(config, Arc::default())?.table().save()?;
     Groups::load(config)?.table().save()
+}
+
+/// Checks a restored store's tables. Consumers may have read further than its log goes, so its end
+/// is marked as after a lossy election.
+pub fn complete_restore(settings: &BrokerSettings, store: &Arc<Store>) -> io::Result<()> {
+    fold_journals(store.config())?;
+    // A slave's log goes on as its master's does.
+    if settings.role == BrokerRole::Slave && !settings.has_failover {
+        return Ok(());
+    }
+    let shared_end = store.log().end();
+    Cuts::load(store.clone())?.begin_term(Promotion::LossyElection { shared_end })
 }

@@ -8,7 +8,7 @@ use std::time::Instant;
 
 use parking_lot::Mutex;
 use retrorocket_failover::{History, Leadership, Link, Position, Roster};
-use retrorocket_message::config::TopicConfig;
+use retrorocket_message::config::{Quota, TopicConfig};
 use retrorocket_message::consumer::{Connection, ConsumerData, Language, Subscription};
 use retrorocket_message::flags::{Permission, RecordFlags, TransactionState};
 use retrorocket_message::names::TEMPLATE_TOPIC;
@@ -448,5 +448,12 @@ pub(crate) fn subscribed_at(version: i64) -> ConsumerData {
         group_name: GROUP.into(),
         subscription_data_set: vec![Subscription::new(TOPIC, "*", version)],
         ..ConsumerData::default()
+    }
+}
+
+pub(crate) fn messages_a_second(messages: u64) -> Quota {
+    Quota {
+        messages_per_second: messages.try_into().ok(),
+        bytes_per_second: None,
     }
 }

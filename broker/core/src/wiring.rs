@@ -7,7 +7,9 @@ use std::sync::Arc;
 
 use retrorocket_store::Store;
 
-use crate::admin::{Findings, GroupAdmin, Progress, Resets, SettingsAdmin, TopicAdmin};
+use crate::admin::{
+    Findings, GroupAdmin, Progress, Resets, SettingsAdmin, TopicAdmin, UnreadMessages,
+};
 use crate::consume::{
     Corrections, DiskReaders, Lookup, LostPulls, Membership, ParkedPulls, Positions, Reader,
     Selectors, Stalls,
@@ -21,7 +23,7 @@ use crate::role::{CurrentRole, Follower, Slaves};
 use crate::settings::{BrokerSettings, LiveSettings};
 use crate::state::{
     Cuts, DelayProgress, Deletions, FilterClasses, FilterServers, Grace, Groups, Locks, Members,
-    Offsets, QueueStarts, SharedSettings, Tables, Topics,
+    Offsets, QueueStarts, Quotas, SharedSettings, Tables, Topics,
 };
 use crate::stats::Stats;
 use crate::terms::Terms;
@@ -56,6 +58,7 @@ pub struct State {
     pub locks: Arc<Locks>,
     pub queue_starts: Arc<QueueStarts>,
     pub cuts: Arc<Cuts>,
+    pub quotas: Arc<Quotas>,
     pub shared_settings: Arc<SharedSettings>,
     /// The tables above, as replication sees them.
     pub tables: Arc<Tables>,
@@ -83,6 +86,7 @@ pub struct Admin {
     pub resets: Resets,
     pub findings: Findings,
     pub settings: SettingsAdmin,
+    pub unread: Arc<UnreadMessages>,
 }
 
 impl Core {
@@ -94,7 +98,6 @@ impl Core {
         settings_file: Option<PathBuf>,
         host: SocketAddrV4,
     ) -> io::Result<Self> {
-        store.tune(settings.store_tuning());
         let clock = store.config().clock.clone();
         let events = Arc::new(RouteEvents::default());
         let stats = Arc::new(Stats::new(clock.clone()));
@@ -106,12 +109,8 @@ impl Core {
                 events.broker_changed();
             }
         };
-        let settings = Arc::new(LiveSettings::new(
-            settings,
-            settings_file,
-            clock.clone(),
-            Box::new(on_change),
-        ));
+        let settings = Arc::new(LiveSettings::new(settings, settings_file, clock.clone()));
+        settings.watch(on_change);
         store.check_space()?;
         let state = State::load(&store, &settings, &events, &stats)?;
         let shared = Shared {
@@ -166,6 +165,7 @@ impl State {
         let locks = Arc::new(Locks::restore(saved.locks, clock.clone()));
         let queue_starts = Arc::new(QueueStarts::load(store.clone())?);
         let cuts = Arc::new(Cuts::load(store.clone())?);
+        let quotas = Arc::new(Quotas::load(config)?);
         let shared_settings = Arc::new(SharedSettings::load(config, settings.clone())?);
         let filter_classes = Arc::new(FilterClasses::load(config));
 
@@ -185,6 +185,7 @@ impl State {
             deletions.clone(),
             topics.table(),
             groups.table(),
+            quotas.clone(),
             shared_settings.clone(),
             cuts.clone(),
             locks.clone(),
@@ -211,6 +212,7 @@ impl State {
             locks,
             queue_starts,
             cuts,
+            quotas,
             shared_settings,
             tables: tables.into(),
             members: Members::new(settings.get().stable_address.is_some(), clock.clone()).into(),
@@ -241,8 +243,11 @@ impl Shared {
             role: self.role.clone(),
             topics: self.state.topics.clone(),
             groups: self.state.groups.clone(),
+            quotas: self.state.quotas.clone(),
             members: self.state.members.clone(),
             stats: self.stats.clone(),
+            pause: Default::default(),
+            has_pause: Default::default(),
         }
     }
 
@@ -347,12 +352,22 @@ impl Shared {
 
     fn admin(&self, consume: &Consume) -> Admin {
         let state = &self.state;
+        let unread = Arc::new(UnreadMessages {
+            store: self.store.clone(),
+            role: self.role.clone(),
+            groups: state.groups.clone(),
+            offsets: state.offsets.clone(),
+            delay_progress: state.delay_progress.clone(),
+        });
+        self.store
+            .watch_retention(Arc::<UnreadMessages>::downgrade(&unread));
         Admin {
             topics: TopicAdmin {
                 store: self.store.clone(),
                 topics: state.topics.clone(),
                 deletions: state.deletions.clone(),
                 queue_starts: state.queue_starts.clone(),
+                quotas: state.quotas.clone(),
                 tables: state.tables.clone(),
             },
             groups: GroupAdmin {
@@ -380,11 +395,16 @@ impl Shared {
                 members: state.members.clone(),
                 filter_classes: state.filter_classes.clone(),
                 filter_servers: state.filter_servers.clone(),
+                unread: unread.clone(),
+                topics: state.topics.clone(),
+                stats: self.stats.clone(),
             },
+            unread,
             settings: SettingsAdmin {
                 settings: self.settings.clone(),
                 store: self.store.clone(),
                 shared: state.shared_settings.clone(),
+                topics: state.topics.clone(),
             },
         }
     }

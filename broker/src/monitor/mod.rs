@@ -2,6 +2,7 @@
 //! spellings included, so that its dashboards work.
 
 mod consumers;
+mod limits;
 mod own;
 mod runtime;
 mod traffic;
@@ -100,6 +101,7 @@ impl Monitor {
             );
             if is_master {
                 traffic::add(core, &mut page);
+                limits::add(core, &mut page)?;
             }
             Ok(page)
         };

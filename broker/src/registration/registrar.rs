@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
 use parking_lot::Mutex;
@@ -11,8 +12,9 @@ use retrorocket_core::role::CurrentRole;
 use retrorocket_core::settings::LiveSettings;
 use retrorocket_core::state::{FilterServers, Topics};
 use retrorocket_message::flags::Permission;
+use retrorocket_message::names::TEMPLATE_TOPIC;
 use retrorocket_message::{StoreId, UnixMillis};
-use retrorocket_remoting::bodies::{self, DataVersion, TopicTable};
+use retrorocket_remoting::bodies::{self, DataVersion, TopicConfig, TopicTable};
 use retrorocket_remoting::net::{Exchange, Network, Peer};
 use retrorocket_remoting::requests::{RegisterBroker, Registered, UnregisterBroker};
 use retrorocket_service::warn_throttled;
@@ -34,6 +36,8 @@ pub(crate) struct Registrar {
     /// By address, the connections that have been sent the whole table. The lock is held while
     /// topics are read and queued, so that no older state overtakes a newer one.
     registered: Mutex<BTreeMap<String, Peer>>,
+    /// Name servers have been told of the template topic.
+    has_offered_template: AtomicBool,
     /// Asks for the whole table to be sent again.
     changed: watch::Sender<()>,
 }
@@ -54,6 +58,7 @@ impl Registrar {
             known_master,
             store_id,
             registered: Mutex::default(),
+            has_offered_template: AtomicBool::new(false),
             changed: watch::Sender::default(),
         });
         core.events.subscribe(Arc::<Self>::downgrade(&registrar));
@@ -78,9 +83,23 @@ impl Registrar {
         timeout: Duration,
     ) -> Option<Exchange<Registered>> {
         let mut registered = self.registered.lock();
-        let request = self.request_for(self.topics.java_table())?;
+        let request = self.request_for(self.whole_table())?;
         registered.insert(address.into(), peer.clone());
         Some(peer.exchange(&request, timeout))
+    }
+
+    /// A name server keeps a route that a broker no longer lists. So once auto-creation has been
+    /// switched off, the template is listed as closed, which keeps producers from trying it here.
+    fn whole_table(&self) -> TopicTable {
+        let mut table = self.topics.java_table();
+        let topics = &mut table.topic_config_table;
+        if topics.contains_key(TEMPLATE_TOPIC) {
+            self.has_offered_template.store(true, Relaxed);
+        } else if self.has_offered_template.load(Relaxed) {
+            let closed = TopicConfig::new(TEMPLATE_TOPIC, 0, Permission::empty());
+            topics.insert(TEMPLATE_TOPIC.into(), closed);
+        }
+        table
     }
 
     pub(super) fn forget(&self, address: &str) {
@@ -128,6 +147,7 @@ impl Registrar {
             address: settings.address(),
             replication_address: Some(settings.replication_address()),
             epoch: role.failover_epoch().map(|epoch| epoch.get() as i64),
+            promoted_at: settings.promoted_at,
             lease_millis: Some(LEASE_MILLIS),
             stable_address: settings.stable_address.clone().map(|address| address.0),
             store_id: self.store_id.map(|id| id.to_string()),

@@ -18,6 +18,7 @@ pub(super) async fn report(offsets: &Offsets, pool: &Pool, master: &str) -> Resu
             topic: commit.topic.to_string(),
             queue_id: commit.queue_id.to_wire(),
             offset: commit.offset.to_wire(),
+            is_operators: None,
         };
         match pool.call(master, &request, TIMEOUT).await {
             Ok(()) => offsets.mark_reported(&commit),

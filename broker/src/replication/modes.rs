@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use retrorocket_core::Core;
 use retrorocket_core::role::Slaves;
-use retrorocket_core::settings::{BrokerSettings, LiveSettings};
+use retrorocket_core::settings::{BrokerSettings, LiveSettings, NotInFile};
 use retrorocket_failover::Roster;
 use retrorocket_message::StoreId;
 use retrorocket_remoting::net::{Listener, Network, Socket};
@@ -18,7 +18,7 @@ use retrorocket_store::{Config, Store, needs_repair, repair};
 use super::failover::{self, Failover, HandoverError};
 use super::health::Health;
 use super::listener;
-use super::plain::Plain;
+use super::plain::{Plain, PromotionError};
 use crate::registration::KnownMaster;
 
 /// How long a stop waits for followers to get the end of the log.
@@ -162,6 +162,14 @@ impl Replication {
     /// Makes this replica the master, whatever it lacks.
     pub(crate) async fn take_over(&self) -> Result<(), HandoverError> {
         self.failover()?.handovers.take_over().await
+    }
+
+    /// Makes a slave without failover the master. Returns the cause if a restart will undo that.
+    pub(crate) async fn promote(&self) -> Result<Option<NotInFile>, PromotionError> {
+        match &self.mode {
+            Mode::Plain(plain) => plain.promoter.promote().await,
+            Mode::Failover(_) => Err(PromotionError::UnderFailover),
+        }
     }
 
     /// Under failover, this hands over and then relays for as long as clients need that.

@@ -13,6 +13,7 @@
 //! This crate is internal: its API may change in any release.
 #![doc(hidden)]
 
+pub mod backup;
 mod batch;
 mod checkpoints;
 mod clock_steps;
@@ -46,6 +47,7 @@ pub use log::{Flaw, Log};
 pub use operations::append::{AppendError, StageError};
 pub use operations::copy::CopyError;
 pub use operations::read::{Found, ReadError, ReadLimits, ReadStatus};
+pub use operations::retention::{Deletion, QueuePart, RetentionListener};
 pub use queues::{Entry, Queue, Queues, folder_name};
 pub use recovery::{Report, Stranded, check, dump, repair};
 pub use space::{Usage, Volumes};

@@ -1,6 +1,7 @@
 //! The store's parts, held together.
 
 use std::io;
+use std::sync::Weak;
 use std::sync::atomic::AtomicBool;
 
 use arc_swap::ArcSwap;
@@ -15,6 +16,7 @@ use crate::health::Health;
 use crate::index::{IndexEnd, KeyIndex};
 use crate::lock::Lock;
 use crate::log::{self, Log};
+use crate::operations::retention::RetentionListener;
 use crate::queues::{self, Queues};
 use crate::signal::Signals;
 use crate::space::Space;
@@ -46,6 +48,7 @@ pub struct Store {
     pub(crate) space: Space,
     /// The lock is held for a whole pass of retention.
     pub(crate) clock_steps: Mutex<ClockSteps>,
+    pub(crate) retention_listener: Mutex<Option<Weak<dyn RetentionListener>>>,
     /// This is held while a topic is deleted, so that the epoch cannot end meanwhile.
     pub(crate) deleting: Mutex<()>,
     /// A tool that only reads takes no lock.
@@ -71,6 +74,7 @@ impl Store {
             checkpoint_failed: AtomicBool::new(false),
             space: Space::new(&config),
             clock_steps: ClockSteps::new(&config.clock).into(),
+            retention_listener: Mutex::default(),
             deleting: Mutex::default(),
             _lock: lock,
             config,

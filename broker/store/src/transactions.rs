@@ -66,6 +66,11 @@ impl OpenTransactions {
         }
     }
 
+    /// How many are open that were not inherited.
+    pub(crate) fn checked_count(&self) -> usize {
+        self.open.range(self.horizon..).count()
+    }
+
     /// Takes note of the record at `log_offset`.
     pub(crate) fn apply(&mut self, step: Step, log_offset: LogOffset) {
         match step {

@@ -136,6 +136,7 @@ impl BrokerAdmin {
             topic: topic.into(),
             queue_id,
             offset,
+            is_operators: Some(true),
         };
         self.call(request).await
     }

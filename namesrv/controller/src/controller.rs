@@ -113,11 +113,7 @@ impl Controller {
 
     /// Serves one connection's requests to the controller.
     pub fn session(&self, peer: &Peer) -> Box<dyn Handler> {
-        Box::new(Session::new(
-            self.node.clone(),
-            self.rosters.clone(),
-            peer.id(),
-        ))
+        Box::new(Session::new(self.node.clone(), self.rosters.clone(), peer))
     }
 
     /// Resolves if the controller can take no further part, as after any error of its file.

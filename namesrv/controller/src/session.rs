@@ -1,6 +1,7 @@
 //! One connection's requests: a replica's reports, another controller's calls, or an operator's
 //! commands.
 
+use std::net::SocketAddr;
 use std::sync::Arc;
 use std::task::{Context, Poll};
 use std::time::Duration;
@@ -8,14 +9,15 @@ use std::time::Duration;
 use retrorocket_failover::{Addendum, ForgetError, Report, Roster};
 use retrorocket_remoting::code::{self, Refusal};
 use retrorocket_remoting::frame::{Frame, ReplyTo};
-use retrorocket_remoting::net::{Handler, Replies};
+use retrorocket_remoting::net::{Handler, Peer, Replies};
 use retrorocket_remoting::requests::{CallRaft, CommandControllers, ReportReplica};
 use retrorocket_remoting::typed::{Decode, Request};
+use retrorocket_service::audit;
 use retrorocket_service::clock::monotonic_now;
 use serde::Serialize;
 use tokio::task::JoinSet;
 
-use crate::commands::{CommandError, Commands};
+use crate::commands::{Command, CommandError, Commands, Outcome};
 use crate::network::LocalNode;
 use crate::rosters::Rosters;
 
@@ -42,16 +44,18 @@ pub(crate) struct Session {
     node: Arc<LocalNode>,
     rosters: Rosters,
     connection: u64,
+    caller: SocketAddr,
     has_reported: bool,
     answers: JoinSet<Answer>,
 }
 
 impl Session {
-    pub(crate) fn new(node: Arc<LocalNode>, rosters: Rosters, connection: u64) -> Self {
+    pub(crate) fn new(node: Arc<LocalNode>, rosters: Rosters, peer: &Peer) -> Self {
         Self {
             node,
             rosters,
-            connection,
+            connection: peer.id(),
+            caller: peer.address(),
             has_reported: false,
             answers: JoinSet::new(),
         }
@@ -106,14 +110,19 @@ impl Session {
 
     fn take_command(&mut self, frame: &Frame<'_>) -> Result<(), Refusal> {
         let request = CommandControllers::decode(frame)?;
-        let command = serde_json::from_slice(&request.body)
+        let command: Command = serde_json::from_slice(&request.body)
             .map_err(|error| Refusal::system(format!("the command is malformed: {error}")))?;
         let commands = Commands {
             node: self.node.clone(),
         };
         let reply_to = frame.reply_to();
+        let caller = self.caller;
         self.answers.spawn(async move {
-            let outcome = commands.run(command).await.map_err(refusal_of);
+            let outcome = commands.run(command.clone()).await.map_err(refusal_of);
+            let is_change = !matches!(command, Command::ListControllers);
+            if is_change && matches!(outcome, Ok(Outcome::Done(_))) {
+                audit::log_change(caller, "controllers", (), command);
+            }
             let result =
                 outcome.and_then(|outcome| serde_json::to_vec(&outcome).map_err(Refusal::system));
             Answer { reply_to, result }

@@ -3,6 +3,7 @@
 
 use std::collections::BTreeMap;
 use std::fmt;
+use std::num::NonZeroU64;
 
 use serde::{Deserialize, Serialize};
 
@@ -198,6 +199,30 @@ pub struct TopicTable {
 pub struct GroupTable {
     pub data_version: DataVersion,
     pub subscription_group_table: BTreeMap<String, GroupConfig>,
+}
+
+/// How fast a topic may be written on one broker. Only Retrorocket has these.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Quota {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub messages_per_second: Option<NonZeroU64>,
+    /// Whole records count, and not only their bodies.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub bytes_per_second: Option<NonZeroU64>,
+}
+
+impl fmt::Display for Quota {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match (self.messages_per_second, self.bytes_per_second) {
+            (Some(messages), Some(bytes)) => {
+                write!(out, "{messages} messages and {bytes} bytes a second")
+            }
+            (Some(messages), None) => write!(out, "{messages} messages a second"),
+            (None, Some(bytes)) => write!(out, "{bytes} bytes a second"),
+            (None, None) => out.write_str("no limit"),
+        }
+    }
 }
 
 /// A topic's deletion. Its records below `log_offset` are gone, and each queue continues from the

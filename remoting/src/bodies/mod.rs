@@ -6,6 +6,8 @@ mod declare;
 mod progress;
 mod routes;
 
+use std::collections::BTreeMap;
+
 pub use clients::*;
 pub use progress::*;
 pub use retrorocket_message::MessageQueue;
@@ -18,6 +20,8 @@ use crate::typed::JsonBody;
 declare::bodies! {
     TopicConfigs { topic_config_list: Vec<TopicConfig> }
     GroupConfigs { group_config_list: Vec<GroupConfig> }
+    Quotas { quotas: BTreeMap<String, QuotaUse> }
+    QuotaUse { quota: Quota, paced_sends: u64, refused_sends: u64 }
 }
 
 // A broker saves these in the same form as it sends them, so they are declared with the nouns.
@@ -25,6 +29,7 @@ impl JsonBody for DelayOffsets {}
 impl JsonBody for GroupConfig {}
 impl JsonBody for GroupTable {}
 impl JsonBody for OffsetTable {}
+impl JsonBody for Quota {}
 impl JsonBody for TombstoneTable {}
 impl JsonBody for TopicConfig {}
 impl JsonBody for TopicTable {}

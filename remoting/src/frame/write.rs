@@ -59,6 +59,11 @@ impl ReplyTo {
     }
 
     pub fn refuse(self, out: &mut Vec<u8>, refusal: &Refusal) {
+        tracing::debug!(
+            code = refusal.code,
+            remark = refusal.remark,
+            "refused a request"
+        );
         self.send(out, refusal.code, &refusal.remark, &());
     }
 

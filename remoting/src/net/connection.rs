@@ -100,12 +100,15 @@ impl Connection {
     }
 
     pub(super) async fn run(mut self) {
+        tracing::debug!("a connection was opened");
         let ending = std::future::poll_fn(|cx| match self.poll(cx) {
             Ok(()) => Poll::Pending,
             Err(ending) => Poll::Ready(ending),
         })
         .await;
-        if !matches!(ending, Ending::Closed | Ending::Io(_)) {
+        if matches!(ending, Ending::Closed | Ending::Io(_)) {
+            tracing::debug!(cause = %ending, "the connection has ended");
+        } else {
             warn_throttled!(cause = %ending, "closed the connection");
         }
     }

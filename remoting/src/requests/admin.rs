@@ -3,9 +3,9 @@
 use crate::bodies::{
     AllProducers, BrokerProgress, ConsumerConnections, ConsumerStatus, CorrectionOffsets,
     DelayOffsets, Findings, GroupConfig, GroupConfigs, GroupList, GroupProgress, GroupTable,
-    KvTable, OffsetTable, OpenTransactions, ProducerConnections, QueueEntries, QueueOffsets,
-    StatsWindows, TimeSpans, TombstoneTable, TopicConfig, TopicConfigs, TopicList, TopicStats,
-    TopicTable,
+    KvTable, OffsetTable, OpenTransactions, ProducerConnections, QueueEntries, QueueOffsets, Quota,
+    Quotas, StatsWindows, TimeSpans, TombstoneTable, TopicConfig, TopicConfigs, TopicList,
+    TopicStats, TopicTable,
 };
 use crate::typed::{Caveat, LooseNumber, messages};
 
@@ -32,6 +32,9 @@ messages! {
         group: String = "groupName",
         with_offsets: Option<bool> = "cleanOffset" | "removeOffset",
     } => 207 -> ();
+    /// A quota without limits removes the topic's.
+    PutQuota { topic: String = "topic" } + Quota => 9015 -> ();
+    GetQuotas {} => 9016 -> Quotas;
     ListSystemTopics {} => 305 -> TopicList;
     CleanExpiredQueues {} => 306 | 329 -> ();
     CleanUnusedTopics {} => 316 -> ();
@@ -118,6 +121,8 @@ messages! {
     HandOver { to: Option<String> = "to" } => 9008 -> ();
     /// To a replica that is to be the master, whatever it lacks.
     TakeOver {} => 9009 -> ();
+    /// To a slave without failover, whose master is gone.
+    Promote {} => 9018 -> Caveat;
 
     /// With `inherited`, the log is first searched for transactions from before the check-back
     /// horizon.
@@ -126,4 +131,12 @@ messages! {
         log_offset: i64 = "commitLogOffset",
         commit: bool = "commit",
     } => 9004 -> ();
+    /// Has some sends refused until the broker stops. The kind is one of this type's constants.
+    PauseSends { kind: String = "kind" } => 9017 -> ();
+}
+
+impl PauseSends {
+    pub const NONE: &str = "none";
+    pub const TRANSACTIONS: &str = "transactions";
+    pub const ALL: &str = "all";
 }

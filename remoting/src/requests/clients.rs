@@ -35,6 +35,8 @@ messages! {
         topic: String = "topic",
         queue_id: i32 = "queueId",
         offset: i64 = "commitOffset",
+        /// Ours: an operator sets the offset, and no consumer.
+        is_operators: Option<bool> = "byOperator",
     } => 15 -> ();
 
     /// Broker to consumer, one-way.

@@ -91,6 +91,9 @@ messages! {
         origin_topic: Option<String> = "originTopic",
         unit_mode: Option<bool> = "unitMode",
         max_reconsume_times: Option<i32> = "maxReconsumeTimes",
+        /// Ours: the consumer cannot take its retry to another broker, as Java's do when this one
+        /// is read-only.
+        has_no_other_broker: Option<bool> = "noOtherBroker",
     } => 36 -> ();
 
     EndTransaction {

@@ -27,6 +27,8 @@ messages! {
         lease_millis: Option<i64> = "leaseMillis",
         /// Ours: under failover, the epoch that a master leads.
         epoch: Option<i64> = "failoverEpoch",
+        /// Ours: when an operator made this former slave the master.
+        promoted_at: Option<i64> = "promotedAt",
         /// Ours: the address that routes give for this broker while it is the master.
         stable_address: Option<String> = "stableAddress",
         /// Ours: under failover, what tells this replica from the others wherever it runs.

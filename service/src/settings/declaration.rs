@@ -54,6 +54,11 @@ pub trait Settings: Default + 'static {
             .find(|declaration| declaration.key == key)
     }
 
+    /// A setting's value, as a file would have it.
+    fn value_of(&self, key: &str) -> Option<String> {
+        Some((Self::declaration(key)?.get)(self))
+    }
+
     /// The key that an unknown one is probably a misspelling of.
     fn nearest_key(unknown: &str) -> Option<&'static str> {
         let unknown = unknown.to_lowercase();

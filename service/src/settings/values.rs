@@ -194,6 +194,6 @@ macro_rules! choices {
 }
 
 choices! {
-    LogLevel { Error = "ERROR", Warn = "WARN", Info = "INFO" }
+    LogLevel { Error = "ERROR", Warn = "WARN", Info = "INFO", Debug = "DEBUG" }
     LogFormat { Text = "TEXT", Json = "JSON" }
 }

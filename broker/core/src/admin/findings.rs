@@ -4,12 +4,15 @@ use std::sync::Arc;
 
 use retrorocket_store::Store;
 
+use super::unread::{Unread, UnreadMessages};
 use crate::consume::Reader;
 use crate::role::Role;
 use crate::settings::BrokerSettings;
-use crate::state::{CUTS_LAST, Cuts, FilterClasses, FilterServers, Members};
+use crate::state::{CUTS_LAST, Cuts, FilterClasses, FilterServers, Members, Topics};
+use crate::stats::{Event, Stats, Window};
 
 const MAX_ABOUT_CLIENTS: usize = 200;
+const MAX_READERS_AT_RISK: usize = 10;
 
 pub struct Findings {
     pub(crate) store: Arc<Store>,
@@ -18,6 +21,9 @@ pub struct Findings {
     pub(crate) members: Arc<Members>,
     pub(crate) filter_classes: Arc<FilterClasses>,
     pub(crate) filter_servers: Arc<FilterServers>,
+    pub(crate) unread: Arc<UnreadMessages>,
+    pub(crate) topics: Arc<Topics>,
+    pub(crate) stats: Arc<Stats>,
 }
 
 impl Findings {
@@ -31,7 +37,10 @@ impl Findings {
                 .map(String::from),
         );
 
-        findings.extend(self.about_loss().filter(|_| role.is_leader()));
+        if role.is_leader() {
+            findings.extend(self.about_loss(role));
+            findings.extend(self.about_retention());
+        }
         let mut about_clients = self.about_filter_classes(settings);
         about_clients.extend(self.members.findings());
         findings.extend(about_clients.into_iter().take(MAX_ABOUT_CLIENTS));
@@ -51,10 +60,67 @@ impl Findings {
         ))
     }
 
-    fn about_loss(&self) -> Option<String> {
-        let age = self.cuts.age()?;
+    fn about_retention(&self) -> Option<String> {
+        let at_risk = match self.unread.at_risk() {
+            Ok(at_risk) if at_risk.is_empty() => return None,
+            Ok(at_risk) => at_risk,
+            Err(error) => return Some(format!("cannot tell what retention deletes next: {error}")),
+        };
+        let describe = |Unread {
+                            topic,
+                            group,
+                            messages,
+                        }: &Unread| match group {
+            Some(group) => format!("{messages} of {group} in {topic}"),
+            None => format!("{messages} delayed ones"),
+        };
+        let mut readers: Vec<String> = at_risk
+            .iter()
+            .take(MAX_READERS_AT_RISK)
+            .map(describe)
+            .collect();
+        if at_risk.len() > readers.len() {
+            readers.push(format!(
+                "those of {} other readers",
+                at_risk.len() - readers.len()
+            ));
+        }
+        let limit = self.busiest_topic().map(|topic| {
+            format!(", or limit {topic}, which writes the most, with `mqadmin updateTopicQuota`")
+        });
         Some(format!(
-            "{} s ago a master was elected that may lack messages, since no replica was known to have \
+            "if its disk fills by another tenth, it deletes unread messages: {}; free some space or \
+             let them be read{}",
+            readers.join(", "),
+            limit.unwrap_or_default()
+        ))
+    }
+
+    fn busiest_topic(&self) -> Option<String> {
+        let written = |name: &str| {
+            let rate = self.stats.rate(Event::Put, name, "", Window::HOUR)?;
+            Some((rate.counts.bytes, name.to_owned()))
+        };
+        let topics = self.topics.all();
+        let (_, name) = topics
+            .iter()
+            .filter_map(|topic| written(&topic.topic_name))
+            .max()?;
+        Some(name)
+    }
+
+    fn about_loss(&self, role: &Role) -> Option<String> {
+        let age = self.cuts.age()?;
+        if role.failover_epoch().is_none() {
+            return Some(format!(
+                "{} s ago it was promoted or restored, so it may lack the latest messages. For {} s \
+                 more, consumers that connect may repeat messages",
+                age.as_secs(),
+                CUTS_LAST.saturating_sub(age).as_secs()
+            ));
+        }
+        Some(format!(
+            "{} s ago a master was elected or restored that may lack messages, since no replica was known to have \
              all of them. A replica that had more has logged \"cut the end of the log\" or \"emptied \
              the log\", and keeps them in retrorocket/dropped/. If none did, and no disk or power \
              was lost, nothing is missing. For {} s more, consumers that connect may repeat messages",

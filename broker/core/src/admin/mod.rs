@@ -7,6 +7,7 @@ mod progress;
 mod reset;
 mod settings;
 mod topics;
+mod unread;
 
 pub use attributes::{AttributeChanges, AttributeError};
 pub use findings::Findings;
@@ -14,4 +15,5 @@ pub use groups::{GroupAdmin, OffsetsOnDelete};
 pub use progress::{CloneError, Progress, QueueProgress, TopicChoice};
 pub use reset::{NotAllTold, Reset, ResetError, ResetTarget, Resets};
 pub use settings::SettingsAdmin;
-pub use topics::{DeleteError, PutError, TopicAdmin};
+pub use topics::{DeleteError, PutError, QuotaError, TopicAdmin};
+pub use unread::{Unread, UnreadMessages};

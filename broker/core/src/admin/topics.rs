@@ -4,15 +4,14 @@ use std::collections::BTreeSet;
 use std::io;
 use std::sync::Arc;
 
-use retrorocket_message::config::TopicConfig;
-use retrorocket_message::names::{SCHEDULE_TOPIC, TopicName};
-use retrorocket_service::info_throttled;
+use retrorocket_message::config::{Quota, TopicConfig};
+use retrorocket_message::names::{DEAD_LETTER_PREFIX, RETRY_PREFIX, SCHEDULE_TOPIC, TopicName};
 use retrorocket_store::Store;
 
 use super::attributes::{AttributeChanges, AttributeError};
 use crate::role::Role;
 use crate::settings::BrokerSettings;
-use crate::state::{Deletions, QueueStarts, Tables, TopicError, Topics};
+use crate::state::{Deletions, QueueStarts, Quotas, Tables, TopicError, Topics};
 use crate::table::Table;
 
 #[derive(Debug, thiserror::Error)]
@@ -32,11 +31,22 @@ pub enum PutError {
     Attributes(#[from] AttributeError),
 }
 
+#[derive(Debug, thiserror::Error)]
+pub enum QuotaError {
+    #[error("there is no topic {0}")]
+    UnknownTopic(String),
+    #[error("{0} can have no quota, since consumers would then fail to retry their messages")]
+    ForRetries(String),
+    #[error("the quota could not be saved: {0}")]
+    Unsaved(#[from] io::Error),
+}
+
 pub struct TopicAdmin {
     pub(crate) store: Arc<Store>,
     pub(crate) topics: Arc<Topics>,
     pub(crate) deletions: Arc<Deletions>,
     pub(crate) queue_starts: Arc<QueueStarts>,
+    pub(crate) quotas: Arc<Quotas>,
     pub(crate) tables: Arc<Tables>,
 }
 
@@ -55,6 +65,19 @@ impl TopicAdmin {
         let attributes = known.map(|known| known.attributes.clone());
         topic.attributes = changes.apply(attributes.unwrap_or_default())?;
         Ok(self.topics.put(topic)?)
+    }
+
+    /// With none, the topic has no quota any more.
+    pub fn set_quota(&self, topic: &str, quota: Option<Quota>) -> Result<(), QuotaError> {
+        if quota.is_some() {
+            if topic.starts_with(RETRY_PREFIX) || topic.starts_with(DEAD_LETTER_PREFIX) {
+                return Err(QuotaError::ForRetries(topic.into()));
+            }
+            if self.topics.get(topic).is_none() {
+                return Err(QuotaError::UnknownTopic(topic.into()));
+            }
+        }
+        Ok(self.quotas.set(topic, quota)?)
     }
 
     /// Deletes a topic with its messages, and all that the broker knows about it.
@@ -83,14 +106,17 @@ impl TopicAdmin {
             // A deletion drops expired tombstones, which may be all that holds a queue's start.
             self.queue_starts.save()?;
             self.deletions.delete(term.epoch(), topic)?;
-            info_throttled!(topic, "a topic was deleted");
         }
         Ok(())
     }
 
     /// Deletes the messages of topics that a Java broker dropped from its table without deleting
-    /// their queues.
-    pub fn delete_unlisted(&self, role: &Role) -> Result<(), DeleteError> {
+    /// their queues. `on_deleted` hears of each.
+    pub fn delete_unlisted(
+        &self,
+        role: &Role,
+        on_deleted: impl Fn(&str),
+    ) -> Result<(), DeleteError> {
         let mut unlisted: BTreeSet<TopicName> = BTreeSet::new();
         for queue in self.store.queues().all() {
             let is_listed =
@@ -105,6 +131,7 @@ impl TopicAdmin {
             if self.topics.get(&topic).is_none() {
                 self.delete_messages(role, &topic)?;
                 self.tables.forget_topic(&topic)?;
+                on_deleted(&topic);
             }
         }
         Ok(())

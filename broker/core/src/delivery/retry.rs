@@ -38,6 +38,8 @@ pub struct SendBack<'a> {
     /// How often the consumer lets the message be retried, if that is not left to its group.
     pub retry_limit: Option<i32>,
     pub is_unit_mode: bool,
+    /// The retry is taken even by a broker that is being drained.
+    pub has_no_other_broker: bool,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -80,7 +82,7 @@ impl Retries {
         request: SendBack<'_>,
     ) -> Result<(), SendBackError> {
         let group = self.groups.get_or_create(request.group, settings)?;
-        if !settings.permitted().contains(Permission::WRITE) {
+        if !settings.permitted().contains(Permission::WRITE) && !request.has_no_other_broker {
             return Err(SendBackError::BrokerNotWritable);
         }
         // This is how an operator switches a group's retries off.
@@ -200,6 +202,7 @@ mod tests {
             delay: RetryDelay::Rising,
             retry_limit: Some(3),
             is_unit_mode: false,
+            has_no_other_broker: false,
         };
         core.retries
             .send_back(&core.term(), &core.settings.get(), request)

@@ -4,7 +4,7 @@ use std::io;
 use std::net::SocketAddrV4;
 use std::sync::Arc;
 
-use retrorocket_message::config::TopicConfig;
+use retrorocket_message::config::{Quota, TopicConfig};
 use retrorocket_message::flags::RecordFlags;
 use retrorocket_message::record::RecordError;
 use retrorocket_message::{QueueId, UnixMillis};
@@ -52,6 +52,15 @@ pub enum LongWork {
     WaitingForDisk,
 }
 
+/// Which sends an operator has had refused, before the broker is taken away.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Pause {
+    #[error("this broker takes no new transactions, since it is about to go back to Java")]
+    Transactions,
+    #[error("this broker has been drained, and takes no sends")]
+    Sends,
+}
+
 /// Why a message can never be stored as it is.
 #[derive(Debug, thiserror::Error)]
 pub enum IllegalMessage {
@@ -83,6 +92,10 @@ pub enum SendError {
     BrokerNotWritable,
     #[error("the broker takes no transactional messages")]
     TransactionsRejected,
+    #[error(transparent)]
+    Paused(Pause),
+    #[error("the topic {topic} is over its quota of {quota} on this broker; nothing was stored")]
+    OverQuota { topic: String, quota: Quota },
     #[error(
         "{MAX_OPEN_TRANSACTIONS} transactions are undecided, which is the limit; see `mqadmin \
          listTransactions`"

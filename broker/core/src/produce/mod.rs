@@ -5,10 +5,11 @@ mod batch_items;
 mod intake;
 mod message;
 mod options;
+mod paced;
 mod sends;
 pub(crate) mod transaction_id;
 
 pub(crate) use appender::Appender;
 pub use intake::Intake;
-pub use message::{Effort, IllegalMessage, LongWork, NewMessage, SendError};
+pub use message::{Effort, IllegalMessage, LongWork, NewMessage, Pause, SendError};
 pub use sends::{Receipt, SendReplies, Sends};

@@ -17,7 +17,9 @@ use retrorocket_store::{AppendError, Batch};
 
 use super::intake::{Accepted, Intake};
 use super::message::{Effort, NewMessage, SendError};
+use super::paced::{PacedAnswers, Unanswered};
 use super::transaction_id;
+use crate::limiter::Verdict;
 use crate::link::ClientLink;
 use crate::role::{Durability, DurabilityWatch, Term, Wait, Written};
 use crate::settings::BrokerSettings;
@@ -54,6 +56,8 @@ struct Staged<Ticket> {
     /// Which of the batch's records are this send's.
     records: Range<usize>,
     bytes: usize,
+    /// A quota holds the answer back until then.
+    not_before: Option<Instant>,
 }
 
 impl<Ticket> Staged<Ticket> {
@@ -82,7 +86,7 @@ impl<Ticket> Staged<Ticket> {
 struct WaitingRun<Ticket> {
     term: Arc<Term>,
     wait: Wait,
-    receipts: Vec<(Ticket, Receipt)>,
+    sends: Vec<Unanswered<Ticket>>,
     messages: usize,
 }
 
@@ -102,6 +106,7 @@ pub struct Sends<Ticket> {
     waiting_messages: usize,
     watch: DurabilityWatch,
     alarm: Alarm,
+    paced: PacedAnswers<Ticket>,
 }
 
 impl<Ticket: Copy> Sends<Ticket> {
@@ -117,6 +122,7 @@ impl<Ticket: Copy> Sends<Ticket> {
             waiting_messages: 0,
             watch: DurabilityWatch::default(),
             alarm: Alarm::default(),
+            paced: PacedAnswers::new(),
         }
     }
 
@@ -135,28 +141,61 @@ impl<Ticket: Copy> Sends<Ticket> {
             self.intake.store.reuse_batch(&mut self.batch);
         }
         let first_record = self.batch.len();
-        let first_byte = self.batch.byte_length();
-        let accepted = match self
-            .intake
-            .stage(settings, message, effort, &mut self.batch)
-        {
-            Ok(accepted) => accepted,
-            Err(error) => {
-                self.batch.truncate(first_record);
-                return Err(error);
-            }
-        };
-        if accepted.is_prepared {
+        let staged = self
+            .check_and_encode(settings, message, effort, ticket)
+            .inspect_err(|_| self.batch.truncate(first_record))?;
+        if staged.accepted.is_prepared {
             self.join_preparers(message);
         }
         self.term.get_or_insert_with(|| term.clone());
-        self.staged.push(Staged {
+        self.staged.push(staged);
+        Ok(())
+    }
+
+    /// After an error, the batch may hold some of the send's records.
+    #[inline]
+    fn check_and_encode(
+        &mut self,
+        settings: &BrokerSettings,
+        message: &NewMessage<'_>,
+        effort: Effort,
+        ticket: Option<Ticket>,
+    ) -> Result<Staged<Ticket>, SendError> {
+        let first_record = self.batch.len();
+        let first_byte = self.batch.byte_length();
+        let accepted = self
+            .intake
+            .stage(settings, message, effort, &mut self.batch)?;
+        let records = first_record..self.batch.len();
+        let bytes = self.batch.byte_length() - first_byte;
+        Ok(Staged {
+            not_before: self.charge_quota(message.topic, records.len(), bytes)?,
             ticket,
             accepted,
-            records: first_record..self.batch.len(),
-            bytes: self.batch.byte_length() - first_byte,
-        });
-        Ok(())
+            records,
+            bytes,
+        })
+    }
+
+    /// Returns when the send may be answered, if it is paced.
+    #[inline]
+    fn charge_quota(
+        &self,
+        topic: &str,
+        messages: usize,
+        bytes: usize,
+    ) -> Result<Option<Instant>, SendError> {
+        let Some(limiter) = self.intake.quotas.limiter(topic) else {
+            return Ok(None);
+        };
+        match limiter.admit(messages, bytes, self.paced.has_room(), self.now()) {
+            Verdict::Pass => Ok(None),
+            Verdict::Pace(until) => Ok(Some(until)),
+            Verdict::Refuse => Err(SendError::OverQuota {
+                topic: topic.into(),
+                quota: limiter.quota(),
+            }),
+        }
     }
 
     fn join_preparers(&mut self, message: &NewMessage<'_>) {
@@ -223,27 +262,31 @@ impl<Ticket: Copy> Sends<Ticket> {
         wait: Option<Wait>,
         replies: &mut impl SendReplies<Ticket>,
     ) {
-        let mut receipts = Vec::new();
+        let mut sends = Vec::new();
         let mut messages = 0;
         for staged in &self.staged {
             let Some(ticket) = staged.ticket else {
                 continue;
             };
-            let receipt = staged.receipt(&self.batch, self.intake.host(), &term);
+            let send = Unanswered {
+                ticket,
+                receipt: staged.receipt(&self.batch, self.intake.host(), &term),
+                not_before: staged.not_before,
+            };
             if wait.is_none() || (staged.accepted.skips_wait && term.lets_senders_skip_wait()) {
-                replies.stored(ticket, &receipt, Durability::Confirmed);
+                self.paced.answer(send, Durability::Confirmed, replies);
             } else {
-                receipts.push((ticket, receipt));
+                sends.push(send);
                 messages += staged.records.len();
             }
         }
         if let Some(wait) = wait
-            && !receipts.is_empty()
+            && !sends.is_empty()
         {
             self.waiting.push_back(WaitingRun {
                 term,
                 wait,
-                receipts,
+                sends,
                 messages,
             });
             self.waiting_messages += messages;
@@ -253,23 +296,31 @@ impl<Ticket: Copy> Sends<Ticket> {
     /// Answers the sends whose wait is over, and has the task woken when that of another may be.
     #[inline]
     pub fn poll(&mut self, cx: &mut Context<'_>, replies: &mut impl SendReplies<Ticket>) {
+        self.poll_waiting(cx, replies);
+        if !self.paced.is_empty() {
+            self.paced.poll(&self.intake.role, self.now(), cx, replies);
+        }
+    }
+
+    #[inline]
+    fn poll_waiting(&mut self, cx: &mut Context<'_>, replies: &mut impl SendReplies<Ticket>) {
         let Some(latest) = self.waiting.back() else {
             return;
         };
         // Any earlier term has ended, so only the latest has replicas to wait for.
         latest.term.watch(&mut self.watch, cx);
         let now = self.now();
-        while let Some(run) = self.waiting.front()
-            && let Some(durability) = run.term.durability(&run.wait, now)
+        while let Some(oldest) = self.waiting.front()
+            && let Some(durability) = oldest.term.durability(&oldest.wait, now)
+            && let Some(run) = self.waiting.pop_front()
         {
-            for (ticket, receipt) in &run.receipts {
-                replies.stored(*ticket, receipt, durability);
-            }
             self.waiting_messages -= run.messages;
             self.intake
                 .stats
-                .count_durability_wait(now - run.wait.began, run.receipts.len());
-            self.waiting.pop_front();
+                .count_durability_wait(now - run.wait.began, run.sends.len());
+            for send in run.sends {
+                self.paced.answer(send, durability, replies);
+            }
         }
         match self.waiting.front() {
             Some(oldest) => self.alarm.wake_by(oldest.wait.deadline, cx),
@@ -293,8 +344,7 @@ impl<Ticket: Copy> Sends<Ticket> {
 #[cfg(test)]
 impl<Ticket> Sends<Ticket> {
     pub(crate) fn first_waiting_receipt(&self) -> Option<Receipt> {
-        let (_, receipt) = self.waiting.front()?.receipts.first()?;
-        Some(receipt.clone())
+        Some(self.waiting.front()?.sends.first()?.receipt.clone())
     }
 }
 

@@ -37,6 +37,9 @@ settings! {
         "brokerId" [IMPORTANT] id: i64 = "0";
         /// `ASYNC_MASTER`, `SYNC_MASTER` or `SLAVE`.
         "brokerRole" [IMPORTANT] role: BrokerRole = "ASYNC_MASTER";
+        /// When `mqadmin promoteSlave` made this the master, in Unix milliseconds. While it runs, our
+        /// name servers refuse an earlier master of its name.
+        "promotedAt" [OURS] promoted_at: Option<i64> = "";
         /// Take `brokerId` and `brokerRole` from the [failover](failover.md) controller in the name
         /// servers.
         "enableControllerMode" [OURS] has_failover: bool = "false";
@@ -73,7 +76,7 @@ settings! {
         /// The most queues that an auto-created topic gets.
         "defaultTopicQueueNums" [SHARED] template_queues: Bounded<1, 16_384> = "8";
         /// Create a topic on its first send.
-        "autoCreateTopicEnable" [IMPORTANT SHARED] auto_create_topics: bool = "true";
+        "autoCreateTopicEnable" [IMPORTANT LIVE SHARED] auto_create_topics: bool = "true";
         /// Create a consumer group on first use.
         "autoCreateSubscriptionGroup" [IMPORTANT LIVE SHARED] auto_create_groups: bool = "true";
         /// The topic named after the cluster is usable.
@@ -198,8 +201,8 @@ settings! {
         /// Serve `/healthz`, `/readyz` and `/metrics` on this port, to those who may send admin
         /// requests. Standalone: 5557.
         "metricsPromExporterPort" [OURS] metrics_port: Option<u16> = "";
-        /// `ERROR`, `WARN` or `INFO`.
-        "logLevel" [OURS] log_level: LogLevel = "INFO";
+        /// `ERROR`, `WARN`, `INFO`, or `DEBUG`, which adds every connection and refused request.
+        "logLevel" [OURS LIVE] log_level: LogLevel = "INFO";
         /// `TEXT` or `JSON`.
         "logFormat" [OURS] log_format: LogFormat = "TEXT";
         /// Where `broker.log` goes, beside stderr. Default: `~/logs/rocketmqlogs` when started from

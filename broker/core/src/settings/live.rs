@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use arc_swap::ArcSwap;
 use parking_lot::Mutex;
-use retrorocket_message::config::DataVersion;
+use retrorocket_message::config::{DataVersion, MASTER_ID};
 use retrorocket_service::clock::Clock;
 use retrorocket_service::disk::{Backup, Disk};
 use retrorocket_service::files::at_path;
@@ -16,6 +16,7 @@ use retrorocket_service::settings::{Declaration, Diagnostic, Flags, Settings, fi
 
 use super::declared::BrokerSettings;
 use super::resolve::OutOfRange;
+use super::values::BrokerRole;
 
 /// Why no setting was changed.
 #[derive(Debug, thiserror::Error)]
@@ -64,7 +65,7 @@ pub enum NotInFile {
 }
 
 /// It is given the new settings before another change can begin.
-type OnChange = dyn Fn(&BrokerSettings) + Send + Sync;
+type Watcher = dyn Fn(&BrokerSettings) + Send + Sync;
 
 pub struct LiveSettings {
     current: ArcSwap<BrokerSettings>,
@@ -73,16 +74,11 @@ pub struct LiveSettings {
     /// This counts the changes. The lock is held across one.
     version: Mutex<DataVersion>,
     clock: Clock,
-    on_change: Box<OnChange>,
+    watchers: Mutex<Vec<Box<Watcher>>>,
 }
 
 impl LiveSettings {
-    pub(crate) fn new(
-        settings: BrokerSettings,
-        file: Option<PathBuf>,
-        clock: Clock,
-        on_change: Box<OnChange>,
-    ) -> Self {
+    pub(crate) fn new(settings: BrokerSettings, file: Option<PathBuf>, clock: Clock) -> Self {
         let version = DataVersion {
             counter: 0,
             time: clock.wall_time(),
@@ -92,8 +88,15 @@ impl LiveSettings {
             file,
             version: Mutex::new(version),
             clock,
-            on_change,
+            watchers: Mutex::default(),
         }
+    }
+
+    /// Calls `watcher` with the settings now, and after each change.
+    pub fn watch(&self, watcher: impl Fn(&BrokerSettings) + Send + Sync + 'static) {
+        let _no_change = self.version.lock();
+        watcher(&self.get());
+        self.watchers.lock().push(Box::new(watcher));
     }
 
     #[inline]
@@ -110,14 +113,7 @@ impl LiveSettings {
     pub(crate) fn update(&self, text: &[u8]) -> Result<Update, UpdateError> {
         let mut version = self.version.lock();
         let Changed { settings, changes } = self.changed_by(text)?;
-        let not_in_file = match self.edit_file(&changes) {
-            Ok(()) => self.file.is_none().then_some(NotInFile::NoFile),
-            Err(error) if is_read_only(&error) => Some(NotInFile::ReadOnly(error)),
-            Err(error) => return Err(UpdateError::Unsaved(error)),
-        };
-        for (key, value) in &changes {
-            retrorocket_service::info_throttled!(key, value, "a setting was changed");
-        }
+        let not_in_file = self.save(&changes)?;
         self.replace(settings, &mut version);
         Ok(Update {
             changes,
@@ -125,9 +121,33 @@ impl LiveSettings {
         })
     }
 
-    /// Says why an update would refuse these lines, and changes nothing.
-    pub fn check(&self, text: &[u8]) -> Result<(), UpdateError> {
-        self.changed_by(text).map(drop)
+    /// Makes a slave's settings a master's. It has no slave yet that it could wait for.
+    pub fn promote(&self) -> Result<Option<NotInFile>, UpdateError> {
+        let mut version = self.version.lock();
+        let settings = BrokerSettings {
+            role: BrokerRole::AsyncMaster,
+            id: MASTER_ID,
+            promoted_at: Some(self.clock.wall_time().get()),
+            ..BrokerSettings::clone(&self.get())
+        };
+        let changes = ["brokerRole", "brokerId", "promotedAt"]
+            .map(|key| (key, settings.value_of(key).unwrap_or_default()));
+        let not_in_file = self.save(&changes)?;
+        self.replace(settings, &mut version);
+        Ok(not_in_file)
+    }
+
+    fn save(&self, changes: &[(&str, String)]) -> Result<Option<NotInFile>, UpdateError> {
+        match self.edit_file(changes) {
+            Ok(()) => Ok(self.file.is_none().then_some(NotInFile::NoFile)),
+            Err(error) if is_read_only(&error) => Ok(Some(NotInFile::ReadOnly(error))),
+            Err(error) => Err(UpdateError::Unsaved(error)),
+        }
+    }
+
+    /// Returns each key with the value that an update would give it, and changes nothing.
+    pub fn check(&self, text: &[u8]) -> Result<Vec<(&'static str, String)>, UpdateError> {
+        Ok(self.changed_by(text)?.changes)
     }
 
     fn changed_by(&self, text: &[u8]) -> Result<Changed, UpdateError> {
@@ -170,7 +190,9 @@ impl LiveSettings {
         *version = version.next(self.clock.wall_time());
         let settings = Arc::new(settings);
         self.current.store(settings.clone());
-        (self.on_change)(&settings);
+        for watcher in self.watchers.lock().iter() {
+            watcher(&settings);
+        }
     }
 
     pub(crate) fn edit_file(&self, changes: &[(&str, String)]) -> io::Result<()> {
@@ -247,12 +269,7 @@ mod tests {
 
     #[test]
     fn one_bad_line_keeps_the_others_from_applying() {
-        let live = LiveSettings::new(
-            BrokerSettings::default(),
-            None,
-            Clock::default(),
-            Box::new(|_| {}),
-        );
+        let live = LiveSettings::new(BrokerSettings::default(), None, Clock::default());
         let update = |text: &str| live.update(text.as_bytes()).err().unwrap().to_string();
         assert_eq!(
             update("maxMessageSize=2000\ndeleteWen=04"),

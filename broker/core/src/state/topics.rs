@@ -143,6 +143,16 @@ impl Topics {
         }
     }
 
+    /// Adds or removes the template topic, after the setting has changed.
+    pub(crate) fn follow_auto_creation(&self, settings: &BrokerSettings) {
+        let mut built_in = built_in_topics(settings).into_iter();
+        let template = built_in.find(|topic| topic.topic_name == TEMPLATE_TOPIC);
+        if template.is_some() != self.get(TEMPLATE_TOPIC).is_some() {
+            self.catalog.set_unjournaled(TEMPLATE_TOPIC, template);
+            self.events.broker_changed();
+        }
+    }
+
     #[inline]
     pub fn get(&self, name: &str) -> Option<Arc<TopicConfig>> {
         self.catalog.get(name)
@@ -263,8 +273,9 @@ impl Topics {
         if self.get(name).is_none() {
             TopicName::new(name)?;
         }
-        if self.catalog.change(name, |known| Some(edit(known)))? {
-            retrorocket_service::info_throttled!(topic = name, "a topic was created or changed");
+        let is_new = self.get(name).is_none();
+        if self.catalog.change(name, |known| Some(edit(known)))? && is_new {
+            retrorocket_service::info_throttled!(topic = name, "a topic was created");
         }
         self.events.topic_changed(name);
         self.get(name)

@@ -1,5 +1,6 @@
 //! What a handler is given beside its request.
 
+use std::fmt::Display;
 use std::sync::Arc;
 
 use retrorocket_core::Core;
@@ -9,6 +10,8 @@ use retrorocket_core::settings::BrokerSettings;
 use retrorocket_message::consumer::Language;
 use retrorocket_message::{MessageQueue, QueueId};
 use retrorocket_remoting::net::Network;
+use retrorocket_service::audit;
+use serde::Serialize;
 
 use super::link::RemotingLink;
 use crate::replication::Replication;
@@ -36,6 +39,11 @@ impl Call {
 
     pub(super) fn connection(&self) -> ConnectionId {
         self.link.connection()
+    }
+
+    /// Logs a change that this caller has made.
+    pub(super) fn audit(&self, what: impl Display, old: impl Serialize, new: impl Serialize) {
+        audit::log_change(self.link.peer.address(), what, old, new);
     }
 
     /// A replica to which the controller has not given an id yet shows -1.

@@ -12,8 +12,8 @@ use retrorocket_service::access::Needs::{
 };
 
 use super::handlers::{
-    clients, consumers, failover, groups, lookup, lost_pulls, offsets, progress, retries, settings,
-    status, tables, topics, transactions,
+    clients, consumers, failover, groups, lookup, lost_pulls, offsets, progress, quotas, retries,
+    settings, status, tables, topics, transactions,
 };
 use super::refused::Refused;
 use super::row::ServedBy::{Any, Leader, LeaderFirst, TableOwner};
@@ -68,6 +68,8 @@ fn rows() -> Vec<Row> {
         Row::new::<CleanExpiredQueues>      (Administer, Any,         SHORT,  blocking(topics::delete_expired)),
         Row::new::<GetTopic>                (Administer, Any,         SHORT,  blocking(topics::get)),
         Row::new::<ListSystemTopics>        (Administer, Any,         SHORT,  blocking(topics::list_built_in)),
+        Row::new::<PutQuota>                (Administer, TableOwner,  SHORT,  blocking(quotas::put)),
+        Row::new::<GetQuotas>               (Administer, Any,         SHORT,  bulky(Listing, quotas::list)),
         Row::new::<PutGroup>                (Administer, TableOwner,  SHORT,  blocking(groups::put)),
         Row::new::<PutGroups>               (Administer, TableOwner,  MEDIUM, blocking(groups::put_many)),
         Row::new::<GetGroup>                (Administer, Any,         SHORT,  blocking(groups::get)),
@@ -94,12 +96,14 @@ fn rows() -> Vec<Row> {
 
         Row::new::<ListOpenTransactions>    (Administer, Any,         SHORT,  bulky(Listing, transactions::list_open)),
         Row::new::<DecideTransaction>       (Administer, Leader { refusal: SYSTEM_ERROR }, SHORT, blocking(transactions::decide)),
+        Row::new::<PauseSends>              (Administer, Any,         SHORT,  inline(settings::pause_sends)),
         Row::new::<GetSettings>             (Administer, Any,         SHORT,  blocking(settings::get)),
         Row::new::<UpdateSettings>          (Administer, Any,         SHORT,  awaited(settings::update)),
         Row::new::<GetStats>                (Administer, Any,         SHORT,  blocking(status::stats)),
         Row::new::<GetFindings>             (Administer, Any,         SHORT,  blocking(status::findings)),
         Row::new::<HandOver>                (Administer, Any,         SHORT,  awaited(failover::hand_over)),
         Row::new::<TakeOver>                (Administer, Any,         SHORT,  awaited(failover::take_over)),
+        Row::new::<Promote>                 (Administer, Any,         SHORT,  awaited(failover::promote)),
     ]
 }
 

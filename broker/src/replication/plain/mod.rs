@@ -4,6 +4,7 @@
 mod feed;
 mod follow;
 mod lost_master;
+mod promotion;
 mod tables;
 mod whole_tables;
 
@@ -21,6 +22,8 @@ use retrorocket_service::tasks::{Supervisor, Task};
 use self::feed::Feeds;
 use self::follow::LogFollower;
 use self::lost_master::MasterWatch;
+use self::promotion::Promoter;
+pub(crate) use self::promotion::PromotionError;
 use self::tables::TableFollower;
 use super::health::Health;
 use super::parked_pulls::PullCopier;
@@ -33,10 +36,11 @@ pub(super) struct Plain {
     log_follower: Arc<LogFollower>,
     table_follower: Arc<TableFollower>,
     master_watch: Arc<MasterWatch>,
+    pub(super) promoter: Promoter,
 }
 
 impl Plain {
-    /// The role is the file's, and never changes.
+    /// The role is the file's, until an operator promotes a slave.
     pub(super) fn open(
         core: &Core,
         network: &Network,
@@ -78,6 +82,7 @@ impl Plain {
             own_id: settings.id,
             lost_touch: Default::default(),
         };
+        let promoter = Promoter::new(core, health.clone());
         let table_follower = TableFollower {
             store: core.store.clone(),
             state: core.state.clone(),
@@ -91,6 +96,7 @@ impl Plain {
             log_follower: log_follower.into(),
             table_follower: table_follower.into(),
             master_watch: master_watch.into(),
+            promoter,
         })
     }
 
@@ -99,18 +105,18 @@ impl Plain {
             self.terms.start_duties(term);
             return Vec::new();
         }
+        let log = self.log_follower.clone().follow_for_ever();
+        let tables = self.table_follower.clone().follow_for_ever();
+        let watch = self.master_watch.clone().watch_for_ever();
         vec![
-            supervisor.spawn(
-                "copying of the log",
-                self.log_follower.clone().follow_for_ever(),
-            ),
+            supervisor.spawn("copying of the log", self.promoter.until_promotion(log)),
             supervisor.spawn(
                 "copying of the tables",
-                self.table_follower.clone().follow_for_ever(),
+                self.promoter.until_promotion(tables),
             ),
             supervisor.spawn(
                 "watching of the master",
-                self.master_watch.clone().watch_for_ever(),
+                self.promoter.until_promotion(watch),
             ),
         ]
     }

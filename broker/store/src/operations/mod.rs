@@ -7,5 +7,5 @@ mod flush;
 mod inherited;
 mod lookup;
 pub(crate) mod read;
-mod retention;
+pub(crate) mod retention;
 mod truncate;

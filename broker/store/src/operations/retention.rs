@@ -1,11 +1,15 @@
 //! Deleting old files, and refusing writes before a volume fills.
 
 use std::io;
+use std::ops::Range;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, Weak};
 use std::time::{Duration, SystemTime};
 
+use retrorocket_message::{LogOffset, QueueOffset};
 use retrorocket_service::files::at_path;
 
+use crate::queues::Queue;
 use crate::space::{Usage, Volumes};
 use crate::store::Store;
 
@@ -16,7 +20,63 @@ const RESUME_MARGIN: f64 = 0.05;
 /// The log grows by at least this much between two looks at the volumes.
 const MIN_BYTES_BETWEEN_CHECKS: u64 = 64 << 10;
 
+/// A file is endangered if it is deleted once this much more of its volume is used.
+const WARNING_SHARE: f64 = 0.1;
+
+/// Why a log file is deleted.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Deletion {
+    Expired,
+    /// Its volume is nearly full.
+    Forced,
+}
+
+/// Some of a queue's messages.
+pub struct QueuePart {
+    pub queue: Arc<Queue>,
+    pub offsets: Range<QueueOffset>,
+}
+
+pub trait RetentionListener: Send + Sync {
+    /// These messages can no longer be read.
+    fn deleted(&self, parts: &[QueuePart], deletion: Deletion);
+}
+
 impl Store {
+    /// The listener may hold the store, so a strong reference would keep both alive for ever.
+    pub fn watch_retention(&self, listener: Weak<dyn RetentionListener>) {
+        *self.retention_listener.lock() = Some(listener);
+    }
+
+    /// Where the log files end that forced retention would soon delete. The file that is being
+    /// written is never among them.
+    pub fn end_of_endangered_files(&self) -> io::Result<LogOffset> {
+        let start = self.log.start();
+        let Some(limit) = self.tuning.load().force_ratio else {
+            return Ok(start);
+        };
+        let usage = self.volumes()?.fullest();
+        let excess = usage.ratio() + WARNING_SHARE - limit;
+        if excess <= 0.0 {
+            return Ok(start);
+        }
+        let files = self.log.files();
+        let end = files.file_end(start + (excess * usage.total_bytes as f64) as u64);
+        Ok(end.min(files.file_start(self.log.end())))
+    }
+
+    /// Of each queue that has any, the messages below a log offset.
+    pub fn queue_parts_before(&self, log_offset: LogOffset) -> io::Result<Vec<QueuePart>> {
+        let mut parts = Vec::new();
+        for queue in self.queues.all() {
+            let offsets = queue.range().start..queue.first_at(log_offset)?;
+            if !offsets.is_empty() {
+                parts.push(QueuePart { queue, offsets });
+            }
+        }
+        Ok(parts)
+    }
+
     pub fn volumes(&self) -> io::Result<Volumes> {
         Ok(Volumes {
             log: Usage::of(&self.config.log_folder)?,
@@ -77,16 +137,16 @@ impl Store {
         let mut clock_steps = self.clock_steps.lock();
         let clock_gain = clock_steps.gain_within(self.tuning.load().keep_for);
         for _ in 0..FILES_PER_PASS {
-            if !self.is_first_file_due(clock_gain)? {
+            let Some(deletion) = self.due_deletion(clock_gain)? else {
                 break;
-            }
-            self.delete_first_file()?;
+            };
+            self.delete_first_file(deletion)?;
         }
         Ok(())
     }
 
-    /// Logs the reason if the file is due. `clock_gain` is how far the clock was lately set forward.
-    fn is_first_file_due(&self, clock_gain: Duration) -> io::Result<bool> {
+    /// Logs the reason if the first file is due. `clock_gain` is how far the clock was lately set forward.
+    fn due_deletion(&self, clock_gain: Duration) -> io::Result<Option<Deletion>> {
         let files = self.log.files();
         let start = self.log.start();
         // A start after a crash reads from the checkpoint's last record on. But if the volume is
@@ -98,7 +158,7 @@ impl Store {
             self.checkpoints.last_offset()
         };
         if files.file_end(start) >= needed_from {
-            return Ok(false);
+            return Ok(None);
         }
         let tuning = self.tuning.load_full();
         let usage = self.volumes()?.fullest();
@@ -115,7 +175,7 @@ impl Store {
             tuning.delete_hours.contains(&now.hour()) || usage.ratio() > tuning.expire_ratio;
         if age.saturating_sub(clock_gain) > tuning.keep_for && is_time {
             tracing::info!(file = %path.display(), "deleting a log file that has expired");
-            return Ok(true);
+            return Ok(Some(Deletion::Expired));
         }
         if is_forced {
             tracing::warn!(
@@ -123,17 +183,32 @@ impl Store {
                 %usage,
                 "deleting a log file before it expires, consumed or not"
             );
-            return Ok(true);
+            return Ok(Some(Deletion::Forced));
         }
-        Ok(false)
+        Ok(None)
     }
 
-    fn delete_first_file(&self) -> io::Result<()> {
+    fn delete_first_file(&self, deletion: Deletion) -> io::Result<()> {
         let new_start = self.log.files().file_end(self.log.start());
         let queues = self.queues.all();
         // Readers are turned away before the file goes.
+        let mut hidden = Vec::new();
         for queue in &queues {
+            let start = queue.range().start;
             queue.hide_before(new_start)?;
+            let offsets = start..queue.range().start;
+            if !offsets.is_empty() {
+                let queue = queue.clone();
+                hidden.push(QueuePart { queue, offsets });
+            }
+        }
+        let listener = self
+            .retention_listener
+            .lock()
+            .as_ref()
+            .and_then(Weak::upgrade);
+        if let Some(listener) = listener {
+            listener.deleted(&hidden, deletion);
         }
         self.log.delete_first_file()?;
         self.transactions.forget_before(new_start);

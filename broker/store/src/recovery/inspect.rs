@@ -8,6 +8,7 @@ use retrorocket_message::{LogOffset, QueueOffset};
 
 use super::open::make_plan;
 use super::plan::{ByQueue, Plan, Trust, live_topic};
+use super::restored::refuse_if_half_restored;
 use super::stranded::{self, Stranded};
 use crate::checkpoints::Abort;
 use crate::config::Config;
@@ -29,6 +30,8 @@ pub struct Report {
     pub problems: Vec<String>,
     /// The stretches of the log that hold no usable record.
     pub damaged: Vec<Range<LogOffset>>,
+    /// The undecided transactions that a Retrorocket broker would check back.
+    pub open_transactions: usize,
     pub stranded: Option<Stranded>,
     pub(super) has_later_forms: bool,
 }
@@ -43,13 +46,14 @@ impl Report {
 }
 
 /// It is called with the bytes that have been read so far, and the total.
-pub(super) type Progress<'a> = &'a mut dyn FnMut(u64, u64);
+pub(crate) type Progress<'a> = &'a mut dyn FnMut(u64, u64);
 type Visit<'a> = &'a mut dyn FnMut(Record<'_>) -> io::Result<()>;
 
 /// Checks every record, and every queue entry against it. An error means that the files cannot even
 /// be listed.
 pub fn check(config: Config, progress: Progress<'_>) -> io::Result<Report> {
     lock::refuse_if_in_use(&config.root)?;
+    refuse_if_half_restored(&config)?;
     inspect(&read_only(config)?, progress)
 }
 
@@ -67,7 +71,7 @@ pub fn dump(
     Ok(walked.gaps.into_iter().map(|gap| gap.range).collect())
 }
 
-fn read_only(config: Config) -> io::Result<Store> {
+pub(super) fn read_only(config: Config) -> io::Result<Store> {
     if !config.log_folder.is_dir() {
         let folder = config.log_folder.display();
         return Err(unusable(format!(
@@ -133,6 +137,7 @@ pub(super) fn inspect(store: &Store, progress: Progress<'_>) -> io::Result<Repor
     };
     if let Some(plan) = &plan {
         report.stranded = stranded::find(store, plan)?;
+        report.open_transactions = plan.transactions.checked_count();
     }
     // A start would cut what lies past the plan's end, so that is no problem.
     let limit = plan.as_ref().map_or(covered.end, |plan| plan.end);

@@ -7,10 +7,12 @@ mod missing_log;
 mod open;
 mod plan;
 mod repair;
+mod restored;
 mod resume;
 mod stranded;
 mod takeover;
 
 pub use inspect::{Report, check, dump};
 pub use repair::repair;
+pub(crate) use restored::{RESTORE_MARK, check_restored, rebuild, refuse_if_half_restored};
 pub use stranded::Stranded;

@@ -5,7 +5,7 @@ use std::io;
 use retrorocket_service::warn_throttled;
 
 use super::plan::{Past, Plan, Trust, ended_early};
-use super::{missing_log, resume, stranded, takeover};
+use super::{missing_log, restored, resume, stranded, takeover};
 use crate::checkpoints::Abort;
 use crate::config::Config;
 use crate::health::unusable;
@@ -28,6 +28,7 @@ impl Store {
 
 /// A locked store of which only the tombstones and the index's headers have been read.
 pub(super) fn lock_and_load(config: Config) -> io::Result<Store> {
+    restored::refuse_if_half_restored(&config)?;
     missing_log::refuse_if_missing(&config)?;
     let lock = Lock::take(&config)?;
     let store = Store::unrecovered(config, Some(lock))?;

@@ -165,13 +165,23 @@ impl Offsets {
     }
 
     /// One group's offsets in one topic.
-    pub(crate) fn of_group(&self, topic: &str, group: &str) -> BTreeMap<QueueId, QueueOffset> {
+    pub fn of_group(&self, topic: &str, group: &str) -> BTreeMap<QueueId, QueueOffset> {
         let state = self.state.lock();
         state
             .offsets
             .get(&KeyRef { topic, group })
             .cloned()
             .unwrap_or_default()
+    }
+
+    /// One group's offsets, by topic.
+    pub fn all_of_group(&self, group: &str) -> BTreeMap<TopicName, BTreeMap<QueueId, QueueOffset>> {
+        let mut by_topic = BTreeMap::new();
+        for topic in self.topics_of(group) {
+            let offsets = self.of_group(&topic, group);
+            by_topic.insert(topic, offsets);
+        }
+        by_topic
     }
 
     pub(crate) fn forget_group(&self, group: &str) {

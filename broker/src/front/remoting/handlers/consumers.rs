@@ -73,14 +73,32 @@ pub(crate) fn reset_offsets(call: &Call, request: ResetOffsets) -> Result<QueueO
             "the group {group} has no offset in {topic}, so only a forced reset can move it"
         )));
     }
-    let notice = OffsetReset {
+    let moved = OffsetReset {
         topic,
         group,
         time,
         offsets: &offsets,
     };
-    Resets::tell(&members, &notice).map_err(Refused::system)?;
-    Ok(queue_offsets(&notice, &call.settings.name))
+    // A 3.2.6 consumer stops all queues of the topic, and takes up only those that it is told of.
+    let committed = call.core.state.offsets.of_group(topic, group);
+    let mut all_offsets = committed.clone();
+    all_offsets.extend(&offsets);
+    let notice = OffsetReset {
+        offsets: if reset.queue_id.is_some() {
+            &all_offsets
+        } else {
+            &offsets
+        },
+        ..moved
+    };
+    let told = Resets::tell(&members, &notice);
+    call.audit(
+        format_args!("offsets of {group} in {topic}"),
+        committed,
+        &all_offsets,
+    );
+    told.map_err(Refused::system)?;
+    Ok(queue_offsets(&moved, &call.settings.name))
 }
 
 fn require_reset_support(members: &[Member]) -> Result<(), Refused> {

@@ -11,7 +11,15 @@ use crate::front::remoting::call::Call;
 use crate::front::remoting::refused::Refused;
 
 pub(crate) fn put(call: &Call, request: PutGroup) -> Result<(), Refused> {
-    Ok(call.core.state.groups.put(request.body)?)
+    put_one(call, request.body)
+}
+
+fn put_one(call: &Call, group: GroupConfig) -> Result<(), Refused> {
+    let groups = &call.core.state.groups;
+    let old = groups.get(&group.group_name);
+    groups.put(group.clone())?;
+    call.audit(format_args!("group {}", group.group_name), old, &group);
+    Ok(())
 }
 
 /// The groups before one that is refused stay.
@@ -20,7 +28,7 @@ pub(crate) fn put_many(call: &Call, request: PutGroups) -> Result<(), Refused> {
         return Err(Refused::system("the body has no groupConfigList"));
     }
     for group in request.body.group_config_list {
-        call.core.state.groups.put(group)?;
+        put_one(call, group)?;
     }
     Ok(())
 }
@@ -37,5 +45,9 @@ pub(crate) fn delete(call: &Call, request: DeleteGroup) -> Result<(), Refused> {
         Some(true) => OffsetsOnDelete::Delete,
         Some(false) | None => OffsetsOnDelete::Keep,
     };
-    Ok(call.core.admin.groups.delete(&request.group, offsets)?)
+    let name = &request.group;
+    let old = call.core.state.groups.get(name);
+    call.core.admin.groups.delete(name, offsets)?;
+    call.audit(format_args!("group {name}"), old, ());
+    Ok(())
 }

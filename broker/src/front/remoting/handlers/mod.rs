@@ -10,6 +10,7 @@ pub(super) mod lost_pulls;
 pub(super) mod offsets;
 pub(super) mod progress;
 pub(super) mod pull;
+pub(super) mod quotas;
 pub(super) mod retries;
 pub(super) mod send;
 pub(super) mod settings;

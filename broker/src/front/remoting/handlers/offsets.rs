@@ -27,11 +27,22 @@ pub(crate) fn commit(call: &Call, request: CommitOffset) -> Result<(), Refused> 
         queue_id,
     };
     let offset = QueueOffset::from_wire(request.offset);
-    call.core
-        .consume
-        .positions
-        .commit(&call.role, reader, offset)
-        .map_err(Refused::system)
+    let commit = || {
+        let positions = &call.core.consume.positions;
+        positions
+            .commit(&call.role, reader, offset)
+            .map_err(Refused::system)
+    };
+    if request.is_operators != Some(true) {
+        return commit();
+    }
+    let QueueReader { group, topic, .. } = reader;
+    let stored = || call.core.state.offsets.get(topic, group, queue_id);
+    let old = stored();
+    commit()?;
+    let what = format_args!("offset of {group} in queue {queue_id} of {topic}");
+    call.audit(what, old, stored());
+    Ok(())
 }
 
 pub(crate) fn get(call: &Call, request: GetConsumerOffset) -> Result<Offset, Refused> {
@@ -94,9 +105,15 @@ pub(crate) fn clone(call: &Call, request: CloneOffsets) -> Result<(), Refused> {
         name: named_topic(request.topic.as_deref()),
         with_unsubscribed: request.offline == Some(true),
     };
-    call.core
-        .admin
-        .progress
-        .clone_offsets(&request.source, &request.destination, choice)
-        .map_err(Refused::system)
+    let CloneOffsets {
+        source,
+        destination,
+        ..
+    } = &request;
+    let progress = &call.core.admin.progress;
+    let old = call.core.state.offsets.all_of_group(destination);
+    let result = progress.clone_offsets(source, destination, choice);
+    let new = call.core.state.offsets.all_of_group(destination);
+    call.audit(format_args!("offsets of {destination}"), old, new);
+    result.map_err(Refused::system)
 }

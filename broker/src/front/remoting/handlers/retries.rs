@@ -31,6 +31,7 @@ pub(crate) fn send_back(call: &Call, request: SendBack) -> Result<(), Refused> {
         delay,
         retry_limit: clients_retry_limit(call.version, request.max_reconsume_times),
         is_unit_mode: request.unit_mode == Some(true),
+        has_no_other_broker: request.has_no_other_broker == Some(true),
     };
     let host = &call.settings.client_host.0;
     call.core

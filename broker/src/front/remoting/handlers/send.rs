@@ -214,7 +214,8 @@ fn refusal(
         SendError::TransactionsRejected => Refused::forbidden(format_args!(
             "the broker[{host}] sending transaction message"
         )),
-        SendError::TooManyTransactions | SendError::NeedsTurn(_) => {
+        SendError::Paused(_) => Refused::new(code::NO_PERMISSION, error),
+        SendError::TooManyTransactions | SendError::OverQuota { .. } | SendError::NeedsTurn(_) => {
             Refused::new(code::SYSTEM_BUSY, error)
         }
         SendError::NoSuchQueue(topic) => Refused::system(format_args!(

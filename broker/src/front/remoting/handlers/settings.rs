@@ -3,11 +3,12 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use retrorocket_core::produce::Pause;
 use retrorocket_core::role::Written;
 use retrorocket_core::settings::{BrokerSettings, UpdateError, split_shared};
 use retrorocket_remoting::code;
 use retrorocket_remoting::net::Pool;
-use retrorocket_remoting::requests::{GetSettings, SettingsText, UpdateSettings};
+use retrorocket_remoting::requests::{GetSettings, PauseSends, SettingsText, UpdateSettings};
 use retrorocket_remoting::typed::Caveat;
 use retrorocket_service::settings::{Flags, Settings};
 use retrorocket_service::tasks::blocking;
@@ -40,24 +41,40 @@ pub(crate) fn get(call: &Call, _: GetSettings) -> Result<SettingsText, Refused> 
     })
 }
 
+pub(crate) async fn update(call: Arc<Call>, request: UpdateSettings) -> Result<Caveat, Refused> {
+    let changes = call.core.settings.check(&request.body).map_err(refusal)?;
+    let result = apply_or_pass_on(&call, request).await;
+    // A change that the other replicas have not confirmed is in effect here all the same.
+    let in_effect = call.core.settings.get();
+    for (key, wanted) in changes {
+        if result.is_ok() || in_effect.value_of(key).as_ref() == Some(&wanted) {
+            call.audit(
+                format_args!("setting {key}"),
+                call.settings.value_of(key),
+                wanted,
+            );
+        }
+    }
+    result
+}
+
 /// Under failover, a follower passes the settings that hold for the whole broker name on to its
 /// master, and gets them back from there.
-pub(crate) async fn update(call: Arc<Call>, request: UpdateSettings) -> Result<Caveat, Refused> {
-    call.core.settings.check(&request.body).map_err(refusal)?;
+async fn apply_or_pass_on(call: &Call, request: UpdateSettings) -> Result<Caveat, Refused> {
     let (shared, own) = split_shared(&request.body).map_err(refusal)?;
     if shared.is_empty() {
-        return apply(&call, &request.body);
+        return apply(call, &request.body);
     }
     if call.role.owns_tables() {
-        let caveat = apply(&call, &request.body)?;
-        confirm(&call, begin_wait(&call, Some(Written::Tables))).await?;
+        let caveat = apply(call, &request.body)?;
+        confirm(call, begin_wait(call, Some(Written::Tables))).await?;
         return Ok(caveat);
     }
-    let masters_caveat = pass_on(&call, shared).await?;
+    let masters_caveat = pass_on(call, shared).await?;
     if own.is_empty() {
         Ok(masters_caveat)
     } else {
-        apply(&call, own.as_bytes())
+        apply(call, own.as_bytes())
     }
 }
 
@@ -94,5 +111,32 @@ fn refusal(error: UpdateError) -> Refused {
             Refused::new(code::NO_PERMISSION, error)
         }
         _ => Refused::system(error),
+    }
+}
+
+pub(crate) fn pause_sends(call: &Call, request: PauseSends) -> Result<(), Refused> {
+    let pause = match request.kind.as_str() {
+        PauseSends::NONE => None,
+        PauseSends::TRANSACTIONS => Some(Pause::Transactions),
+        PauseSends::ALL => Some(Pause::Sends),
+        other => {
+            return Err(Refused::system(format_args!(
+                "the field kind cannot be {other:?}"
+            )));
+        }
+    };
+    let old = call.core.intake.set_pause(pause);
+    call.audit(
+        "pause of sends",
+        old.map(name_of_pause),
+        pause.map(name_of_pause),
+    );
+    Ok(())
+}
+
+pub(super) fn name_of_pause(pause: Pause) -> &'static str {
+    match pause {
+        Pause::Transactions => PauseSends::TRANSACTIONS,
+        Pause::Sends => PauseSends::ALL,
     }
 }

@@ -11,6 +11,7 @@ use retrorocket_remoting::frame::{LAST_3_X, VERSION, version_name};
 use retrorocket_remoting::requests::{GetFindings, GetRuntimeInfo, GetStats};
 use retrorocket_service::metrics::Histogram;
 
+use super::settings::name_of_pause;
 use crate::figures;
 use crate::front::remoting::call::Call;
 use crate::front::remoting::refused::Refused;
@@ -54,6 +55,9 @@ impl RuntimeInfo {
         self.put("runtime", describe_uptime(core.stats.uptime()));
         self.put("heldPulls", core.consume.reader.held_count());
         self.put("copiedParkedPulls", core.consume.lost_pulls.count());
+        if let Some(pause) = core.intake.pause() {
+            self.put("pausedSends", name_of_pause(pause));
+        }
         self.put("connectedSlaves", core.slaves.count());
     }
 

@@ -46,11 +46,23 @@ pub(crate) fn put_many(call: &Call, request: PutTopics) -> Result<(), Refused> {
 fn put_one(call: &Call, topic: TopicConfig, changes: AttributeChanges) -> Result<(), Refused> {
     check_queue_count("readQueueNums", topic.read_queue_nums)?;
     check_queue_count("writeQueueNums", topic.write_queue_nums)?;
-    match call.core.admin.topics.put(&call.settings, topic, changes) {
-        Ok(()) => Ok(()),
-        Err(PutError::Topic(error)) => Err(error.into()),
-        Err(PutError::Attributes(error)) => Err(Refused::system(error)),
-    }
+    let name = topic.topic_name.clone();
+    audited(call, &name, || {
+        Ok(call.core.admin.topics.put(&call.settings, topic, changes)?)
+    })
+}
+
+/// Even a change that fails may have been made in part.
+fn audited(
+    call: &Call,
+    name: &str,
+    change: impl FnOnce() -> Result<(), Refused>,
+) -> Result<(), Refused> {
+    let topics = &call.core.state.topics;
+    let old = topics.get(name);
+    let result = change();
+    call.audit(format_args!("topic {name}"), old, topics.get(name));
+    result
 }
 
 fn check_queue_count(field: &str, count: i32) -> Result<(), Refused> {
@@ -84,16 +96,28 @@ pub(crate) fn list_built_in(call: &Call, _: ListSystemTopics) -> Result<TopicLis
 }
 
 pub(crate) fn delete(call: &Call, request: DeleteTopic) -> Result<(), Refused> {
-    Ok(call.core.admin.topics.delete(&call.role, &request.topic)?)
+    audited(call, &request.topic, || {
+        Ok(call.core.admin.topics.delete(&call.role, &request.topic)?)
+    })
 }
 
 pub(crate) fn delete_unlisted(call: &Call, _: CleanUnusedTopics) -> Result<(), Refused> {
-    Ok(call.core.admin.topics.delete_unlisted(&call.role)?)
+    let audit = |topic: &str| call.audit(format_args!("topic {topic}"), "unlisted", ());
+    Ok(call.core.admin.topics.delete_unlisted(&call.role, audit)?)
 }
 
 /// A queue's expired entries go with their log file, so a pass of retention is all there is to do.
 pub(crate) fn delete_expired(call: &Call, _: CleanExpiredQueues) -> Result<(), Refused> {
     Ok(call.core.store.delete_expired()?)
+}
+
+impl From<PutError> for Refused {
+    fn from(error: PutError) -> Self {
+        match error {
+            PutError::Topic(error) => error.into(),
+            PutError::Attributes(error) => Self::system(error),
+        }
+    }
 }
 
 impl From<DeleteError> for Refused {

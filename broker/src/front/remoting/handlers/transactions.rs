@@ -41,10 +41,19 @@ pub(crate) fn decide(call: &Call, request: DecideTransaction) -> Result<(), Refu
     } else {
         Decision::RollBack
     };
-    Ok(call
-        .core
-        .transactions
-        .decide_for_operator(call.term(), log_offset, decision)?)
+    let transactions = &call.core.transactions;
+    transactions.decide_for_operator(call.term(), log_offset, decision)?;
+    let outcome = if request.commit {
+        "committed"
+    } else {
+        "rolled back"
+    };
+    call.audit(
+        format_args!("transaction at log offset {log_offset}"),
+        "open",
+        outcome,
+    );
+    Ok(())
 }
 
 pub(crate) fn list_open(

@@ -1,26 +1,32 @@
-//! `retrorocket store`: check, print or repair the store of a stopped broker.
+//! `retrorocket store`: the tools that work on a broker's files.
+
+mod backup;
 
 use std::io::{self, Write};
 use std::ops::Range;
 use std::path::PathBuf;
 
 use anyhow::{anyhow, bail, ensure};
-use indicatif::{ProgressBar, ProgressStyle};
 use retrorocket_broker::BrokerSettings;
 use retrorocket_message::LogOffset;
 use retrorocket_service::settings::{LogFormat, LogLevel};
 use retrorocket_store::{Config, Report};
 
 use crate::failure::Failure;
+use crate::output::Output;
+use crate::progress::Progress;
 use crate::{logging, record_json, serve};
-
-/// The store reports progress far more often than a bar is worth updating.
-const PROGRESS_STEP_BYTES: u64 = 4 << 20;
 
 #[derive(clap::Subcommand)]
 pub(crate) enum Tool {
     /// Read every record and queue entry, changing nothing. Fails if anything is wrong
-    Check(Location),
+    Check {
+        #[command(flatten)]
+        location: Location,
+        /// Also fail if a Java broker would lose or strand anything in this store
+        #[arg(long = "forJava")]
+        is_for_java: bool,
+    },
     /// Print records, one JSON object a line
     Dump {
         #[command(flatten)]
@@ -38,6 +44,28 @@ pub(crate) enum Tool {
     /// Recover after a crash, drop damaged records (keeping a copy), and leave a store that Java
     /// can open
     Repair(Location),
+    /// Copy the log and the tables as of one moment. The broker may be running
+    Backup {
+        #[command(flatten)]
+        location: Location,
+        /// The folder of this broker's backups. Log files that the last one has are not copied again
+        #[arg(long, value_name = "FOLDER")]
+        to: PathBuf,
+        /// Print JSON instead of text
+        #[arg(long)]
+        json: bool,
+    },
+    /// Make a store from a backup, and check it. No store may be there
+    Restore {
+        #[command(flatten)]
+        location: Location,
+        /// One backup, or a folder of them for the newest
+        #[arg(long, value_name = "FOLDER")]
+        from: PathBuf,
+        /// Print JSON instead of text
+        #[arg(long)]
+        json: bool,
+    },
 }
 
 #[derive(clap::Args)]
@@ -51,7 +79,7 @@ pub(crate) struct Location {
 }
 
 impl Location {
-    fn config(&self) -> Result<Config, Failure> {
+    fn settings(&self) -> Result<BrokerSettings, Failure> {
         let mut settings = if self.standalone {
             serve::standalone_defaults()
         } else {
@@ -59,6 +87,12 @@ impl Location {
         };
         let lines = serve::read_lines(self.file.as_deref())?;
         settings.resolve(&lines)?;
+        Ok(settings)
+    }
+
+    /// Fails if there is no store.
+    fn settings_of_store(&self) -> Result<BrokerSettings, Failure> {
+        let settings = self.settings()?;
         if !settings.log_folder.is_dir() {
             let folder = settings.log_folder.display();
             let cause = anyhow!(
@@ -67,7 +101,11 @@ impl Location {
             return Err(cause.into());
         }
         eprintln!("store: {}", settings.root.display());
-        Ok(settings.store_config())
+        Ok(settings)
+    }
+
+    fn config(&self) -> Result<Config, Failure> {
+        Ok(self.settings_of_store()?.store_config())
     }
 }
 
@@ -75,7 +113,28 @@ impl Tool {
     pub(crate) fn run(self) -> Result<(), Failure> {
         logging::start(LogLevel::Warn, LogFormat::Text, None)?;
         match self {
-            Self::Check(location) => check(&location.config()?)?,
+            Self::Check {
+                location,
+                is_for_java,
+            } => {
+                let settings = location.settings_of_store()?;
+                let report = check(&settings.store_config())?;
+                if is_for_java {
+                    check_for_java(&settings, &report)?;
+                }
+            }
+            Self::Backup { location, to, json } => {
+                let out = Output::from_json_flag(json);
+                backup::back_up(&location.settings_of_store()?, &to, &out)?;
+            }
+            Self::Restore {
+                location,
+                from,
+                json,
+            } => {
+                let out = Output::from_json_flag(json);
+                backup::restore(&location.settings()?, &from, &out)?;
+            }
             Self::Repair(location) => repair(&location.config()?)?,
             Self::Dump {
                 location,
@@ -91,7 +150,7 @@ impl Tool {
     }
 }
 
-fn check(config: &Config) -> anyhow::Result<()> {
+fn check(config: &Config) -> anyhow::Result<Report> {
     let report = scan_with_progress_bar(config.clone(), retrorocket_store::check)?;
     print_report(&report);
     retrorocket_broker::check_metadata(config)?;
@@ -110,6 +169,25 @@ fn check(config: &Config) -> anyhow::Result<()> {
     } else {
         println!("no problems; repair it before handing it to Java");
     }
+    Ok(report)
+}
+
+fn check_for_java(settings: &BrokerSettings, report: &Report) -> anyhow::Result<()> {
+    ensure!(
+        !settings.has_failover,
+        "Java has no failover; switch it off first"
+    );
+    ensure!(
+        report.stopped_cleanly,
+        "the broker did not stop cleanly; run `retrorocket store repair` first"
+    );
+    ensure!(
+        report.open_transactions == 0,
+        "Java would never decide the open transactions, of which there are {}; start Retrorocket \
+         again, and run `mqadmin prepareRollback`",
+        report.open_transactions
+    );
+    println!("ready for Java");
     Ok(())
 }
 
@@ -146,18 +224,10 @@ fn dump(config: Config, log_offsets: Range<LogOffset>, topic: Option<&str>) -> i
 type Scan = fn(Config, &mut dyn FnMut(u64, u64)) -> io::Result<Report>;
 
 fn scan_with_progress_bar(config: Config, scan: Scan) -> anyhow::Result<Report> {
-    let style = ProgressStyle::with_template("{wide_bar} {bytes}/{total_bytes}, {eta} left")?;
-    let bar = ProgressBar::no_length().with_style(style);
-    let mut next_update = 0;
-    let report = scan(config, &mut |done, total| {
-        if done >= next_update {
-            next_update = done + PROGRESS_STEP_BYTES;
-            bar.set_length(total);
-            bar.set_position(done);
-        }
-    });
-    bar.finish_and_clear();
-    Ok(report?)
+    let mut progress = Progress::start();
+    Ok(scan(config, &mut |done, total| {
+        progress.report("checking", done, total)
+    })?)
 }
 
 fn print_report(report: &Report) {
