@@ -33,6 +33,12 @@ pub(crate) struct Time {
 }
 
 impl Time {
+    /// This lies after every message.
+    pub(crate) const END: Self = Self {
+        text: String::new(),
+        millis: MAX_MILLIS,
+    };
+
     pub(crate) fn now() -> Self {
         Self {
             text: "now".into(),

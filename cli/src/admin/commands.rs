@@ -6,8 +6,8 @@ use clap::Subcommand;
 use futures_util::future::LocalBoxFuture;
 
 use super::{
-    arguments, brokers, consumer_status, doctor, failover, groups, messages, name_servers, offsets,
-    queries, topics, transactions,
+    arguments, brokers, canary, consumer_status, doctor, failover, groups, messages, migration,
+    name_servers, offsets, queries, quotas, scaling, snapshots, topics, transactions,
 };
 use crate::cluster::Cluster;
 use crate::output::Output;
@@ -34,10 +34,18 @@ pub(super) enum Command {
     TopicStatus(arguments::TopicName),
     /// Create a topic, or replace its whole configuration
     UpdateTopic(arguments::UpdateTopic),
+    /// Change a topic's permission, and nothing else
+    UpdateTopicPerm(arguments::UpdateTopicPerm),
     /// Delete a topic with its messages and offsets
     DeleteTopic(arguments::DeleteTopic),
     /// Set, show or remove an order topic's fixed queues
     UpdateOrderConf(arguments::UpdateOrderConf),
+    /// Limit how fast a topic is written, in place of any earlier quota
+    UpdateTopicQuota(arguments::UpdateTopicQuota),
+    /// Lift that limit
+    DeleteTopicQuota(arguments::TopicName),
+    /// List the quotas, and how many sends they have held back
+    ListTopicQuotas,
 
     /// Show a group's backlog by queue, or every group's in total
     ConsumerProgress(arguments::ConsumerProgress),
@@ -47,12 +55,20 @@ pub(super) enum Command {
     ConsumerStatus(arguments::ConsumerStatus),
     /// Show a producer group's connections
     ProducerConnection(arguments::ProducerConnection),
+    /// List the producers of every group on one broker
+    Producer(arguments::Producer),
+    /// Show a consumer group's configuration on each broker
+    GetConsumerConfig(arguments::GroupName),
     /// Create a consumer group, or replace its whole configuration
     UpdateSubGroup(arguments::UpdateGroup),
     /// Delete a consumer group; with -c, its retry and dead-letter topics too
     DeleteSubGroup(arguments::DeleteSubGroup),
     /// Move a group to a time, whether it is online or not
     ResetOffsetByTime(arguments::ResetOffsetByTime),
+    /// Move a group past its whole backlog in a topic
+    SkipAccumulatedMessage(arguments::SkipAccumulatedMessage),
+    /// Step one queue of a group past the message that it is stuck at
+    SkipMessage(arguments::SkipMessage),
     /// Copy one group's offsets to another
     CloneGroupOffset(arguments::CloneGroupOffset),
     /// List a group's dead letters that have been neither resent nor discarded
@@ -72,6 +88,8 @@ pub(super) enum Command {
     QueryMsgByOffset(arguments::QueryMsgByOffset),
     /// List the messages with a key
     QueryMsgByKey(arguments::QueryMsgByKey),
+    /// Show a message by the id that a later producer has given it
+    QueryMsgByUniqueKey(arguments::QueryMsgByUniqueKey),
     /// List transactions that are neither committed nor rolled back
     ListTransactions(arguments::ListTransactions),
     /// Commit or roll back an open transaction
@@ -82,7 +100,15 @@ pub(super) enum Command {
     /// Change a setting of running brokers
     UpdateBrokerConfig(arguments::UpdateBrokerConfig),
     /// Steer producers away from a broker
-    WipeWritePerm(arguments::WipeWritePerm),
+    WipeWritePerm(arguments::BrokerName),
+    /// Undo that, by making all of the broker's routes writable
+    AddWritePerm(arguments::BrokerName),
+    /// Give a new broker the topics, groups and quotas of its cluster
+    AddBroker(arguments::BrokerName),
+    /// Stop sends to a broker, and wait until it is safe to remove
+    DrainBroker(arguments::DrainBroker),
+    /// Make a slave the master, once that is gone. This is for brokers without failover
+    PromoteSlave(arguments::PromoteSlave),
     /// Forget a server, or a whole broker name, that is gone for good
     ForgetBroker(arguments::ForgetBroker),
     /// Drop queue data whose messages have expired
@@ -95,6 +121,21 @@ pub(super) enum Command {
     UpdateKvConfig(arguments::UpdateKvConfig),
     /// Remove a value from the name servers' table
     DeleteKvConfig(arguments::KvKey),
+
+    /// Say what a swap to Retrorocket would change for a running cluster. Fails if anything blocks it
+    MigrationReport(arguments::MigrationReport),
+    /// Send numbered messages through every broker, and report loss, duplicates, order and pauses
+    Canary(arguments::Canary),
+    /// Write topics, groups, offsets and a checksum of each message to a file
+    Snapshot(arguments::Snapshot),
+    /// Check that a later snapshot has all that an earlier one had
+    CompareSnapshots(arguments::CompareSnapshots),
+    /// Check that a broker's slaves have all that its master has
+    CompareReplicas(arguments::CompareReplicas),
+    /// Wait until every name server lists every server
+    AwaitRoutes(arguments::AwaitRoutes),
+    /// Bring a master's transactions to an end, so that Java can take its store back
+    PrepareRollback(arguments::PrepareRollback),
 
     /// Show each broker's epoch, master, in-sync set and lag
     GetSyncStateSet(arguments::GetSyncStateSet),
@@ -166,6 +207,34 @@ impl Command {
             Self::AddController(args) => Box::pin(failover::add_controller(cluster, out, args)),
             Self::RemoveController(args) => {
                 Box::pin(failover::remove_controller(cluster, out, args))
+            }
+            Self::UpdateTopicPerm(args) => Box::pin(topics::set_permission(cluster, out, args)),
+            Self::UpdateTopicQuota(args) => Box::pin(quotas::update(cluster, out, args)),
+            Self::DeleteTopicQuota(args) => Box::pin(quotas::delete(cluster, out, args)),
+            Self::ListTopicQuotas => Box::pin(quotas::list(cluster, out)),
+            Self::Producer(args) => Box::pin(groups::all_producers(cluster, out, args)),
+            Self::GetConsumerConfig(args) => Box::pin(groups::configs(cluster, out, args)),
+            Self::SkipAccumulatedMessage(args) => {
+                Box::pin(offsets::skip_backlog(cluster, out, args))
+            }
+            Self::SkipMessage(args) => Box::pin(offsets::skip_message(cluster, out, args)),
+            Self::QueryMsgByUniqueKey(args) => Box::pin(queries::by_unique_key(cluster, out, args)),
+            Self::AddWritePerm(args) => {
+                Box::pin(name_servers::add_write_permission(cluster, out, args))
+            }
+            Self::AddBroker(args) => Box::pin(scaling::add(cluster, out, args)),
+            Self::DrainBroker(args) => Box::pin(scaling::drain(cluster, out, args)),
+            Self::PromoteSlave(args) => Box::pin(scaling::promote(cluster, out, args)),
+            Self::MigrationReport(args) => Box::pin(migration::report(cluster, out, args)),
+            Self::Canary(args) => Box::pin(canary::run(cluster, out, args)),
+            Self::Snapshot(args) => Box::pin(snapshots::take(cluster, out, args)),
+            Self::CompareSnapshots(args) => Box::pin(async move { snapshots::compare(out, &args) }),
+            Self::CompareReplicas(args) => {
+                Box::pin(snapshots::compare_replicas(cluster, out, args))
+            }
+            Self::AwaitRoutes(args) => Box::pin(migration::await_routes(cluster, out, args)),
+            Self::PrepareRollback(args) => {
+                Box::pin(migration::prepare_rollback(cluster, out, args))
             }
             Self::CheckMsg(args) => Box::pin(async { brokers::check_store(out, args) }),
         }

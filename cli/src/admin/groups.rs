@@ -1,10 +1,13 @@
 //! Subcommands that create and delete groups, and show their connections.
 
+use std::collections::BTreeMap;
+
 use anyhow::Result;
 use retrorocket_client::admin::{Connection, Group};
 use retrorocket_message::names;
+use retrorocket_remoting::bodies::enum_name;
 
-use super::arguments::{DeleteSubGroup, GroupName, ProducerConnection, UpdateGroup};
+use super::arguments::{DeleteSubGroup, GroupName, Producer, ProducerConnection, UpdateGroup};
 use super::topics;
 use crate::cluster::Cluster;
 use crate::cluster::brokers::Target;
@@ -104,6 +107,52 @@ pub(super) async fn producers(
         writeln!(out, "{number:04}  {}", connection_row(connection))?;
     }
     out.json(&connections)
+}
+
+/// The layout is that of Apache's tool.
+pub(super) async fn all_producers(cluster: &Cluster, out: &Output, args: Producer) -> Result<()> {
+    let by_group = cluster.all_producers(&args.broker).await?;
+    for (group, producers) in &by_group {
+        for producer in producers {
+            writeln!(
+                out,
+                "producer group ({group}) instance : clientId={},remoteIP={}, language={}, \
+                 version={}, lastUpdateTimestamp={}",
+                producer.client_id,
+                producer.remote_ip,
+                enum_name(producer.language),
+                producer.version,
+                producer.last_update_timestamp
+            )?;
+        }
+    }
+    out.json(&by_group)
+}
+
+/// The layout is that of Apache's tool.
+pub(super) async fn configs(cluster: &Cluster, out: &Output, args: GroupName) -> Result<()> {
+    let rule = "=".repeat(29);
+    let mut by_broker = BTreeMap::new();
+    for (broker, group) in cluster.group_configs(&args.group).await? {
+        writeln!(out, "{rule}{}:{}{rule}", broker.cluster, broker.name)?;
+        for (key, value) in [
+            ("groupName", group.name.clone()),
+            ("consumeEnable", group.consume.to_string()),
+            ("consumeFromMinEnable", group.consume_from_min.to_string()),
+            ("consumeBroadcastEnable", group.broadcast.to_string()),
+            ("retryQueueNums", group.retry_queues.to_string()),
+            ("retryMaxTimes", group.max_retries.to_string()),
+            ("brokerId", group.broker_id.to_string()),
+            (
+                "whichBrokerWhenConsumeSlowly",
+                group.slow_broker_id.to_string(),
+            ),
+        ] {
+            writeln!(out, "{key:<40}=  {value}")?;
+        }
+        by_broker.insert(&broker.name, group);
+    }
+    out.json(&by_broker)
 }
 
 fn connection_row(connection: &Connection) -> String {

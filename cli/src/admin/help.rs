@@ -6,12 +6,13 @@ use clap::builder::{StyledStr, Styles};
 use super::commands::Command;
 
 /// Each heading, with the first subcommand under it. The order is that of [`Command`].
-const HEADINGS: [(&str, &str); 6] = [
+const HEADINGS: [(&str, &str); 7] = [
     ("Health", "doctor"),
     ("Topics", "topicList"),
     ("Consumer and producer groups", "consumerProgress"),
     ("Messages", "sendMessage"),
     ("Brokers and name servers", "getBrokerConfig"),
+    ("Migration", "migrationReport"),
     ("Automatic failover", "getSyncStateSet"),
 ];
 
@@ -26,7 +27,7 @@ pub(super) fn template() -> StyledStr {
             text += &format!("\n{header}{heading}:{header:#}\n");
         }
         let about = subcommand.get_about().cloned().unwrap_or_default();
-        text += &format!("  {literal}{name:<18}{literal:#}  {about}\n");
+        text += &format!("  {literal}{name:<22}{literal:#}  {about}\n");
     }
     text += &format!("\n{header}Options:{header:#}\n{{options}}\n");
     text.into()

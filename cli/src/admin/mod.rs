@@ -6,6 +6,7 @@
 
 mod arguments;
 mod brokers;
+mod canary;
 mod commands;
 mod consumer_status;
 mod doctor;
@@ -14,11 +15,16 @@ mod groups;
 mod help;
 mod java_text;
 mod messages;
+mod migration;
 mod name_servers;
 mod offsets;
 mod queries;
+mod quotas;
+mod scaling;
+mod snapshots;
 mod topics;
 mod transactions;
+mod wait;
 
 use std::ffi::OsString;
 use std::time::Duration;
@@ -59,11 +65,7 @@ impl Invocation {
             .name_servers
             .or_else(|| java_property("rocketmq.namesrv.addr"))
             .unwrap_or_default();
-        let out = if self.json {
-            Output::Json
-        } else {
-            Output::Text
-        };
+        let out = Output::from_json_flag(self.json);
         single_threaded_runtime()?.block_on(async {
             let cluster = Cluster::new(Contacts::new(&name_servers, REQUEST_TIMEOUT)?);
             let result = self.command.run(&cluster, &out).await;

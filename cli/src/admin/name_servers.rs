@@ -2,7 +2,7 @@
 
 use anyhow::{Context, Result};
 
-use super::arguments::{KvKey, OrderMethod, UpdateKvConfig, UpdateOrderConf, WipeWritePerm};
+use super::arguments::{BrokerName, KvKey, OrderMethod, UpdateKvConfig, UpdateOrderConf};
 use crate::cluster::Cluster;
 use crate::output::Output;
 
@@ -54,7 +54,7 @@ pub(super) async fn order_list(
 pub(super) async fn wipe_write_permission(
     cluster: &Cluster,
     out: &Output,
-    args: WipeWritePerm,
+    args: BrokerName,
 ) -> Result<()> {
     let broker_name = &args.broker_name;
     let counts = cluster.wipe_write_permission(broker_name).await?;
@@ -62,6 +62,22 @@ pub(super) async fn wipe_write_permission(
         writeln!(
             out,
             "wipe write perm of broker[{broker_name}] in name server[{address}] OK, {count}"
+        )?;
+    }
+    out.json(&counts)
+}
+
+pub(super) async fn add_write_permission(
+    cluster: &Cluster,
+    out: &Output,
+    args: BrokerName,
+) -> Result<()> {
+    let broker_name = &args.broker_name;
+    let counts = cluster.add_write_permission(broker_name).await?;
+    for (address, count) in &counts {
+        writeln!(
+            out,
+            "add write perm of broker[{broker_name}] in name server[{address}] OK, {count}"
         )?;
     }
     out.json(&counts)

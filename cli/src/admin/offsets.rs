@@ -3,15 +3,23 @@
 use std::cmp::Reverse;
 use std::io;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
+use retrorocket_client::MessageQueue;
 use serde_json::json;
 
-use super::arguments::{CloneGroupOffset, ConsumerProgress, ResetOffsetByTime};
+use super::arguments::{
+    CloneGroupOffset, ConsumerProgress, ResetOffsetByTime, SkipAccumulatedMessage, SkipMessage,
+};
+use super::wait::until_none;
 use crate::cluster::Cluster;
 use crate::cluster::groups::{GroupSummary, are_pull_consumers, queue_backlog};
 use crate::cluster::offsets::{Direction, OffsetCopy, QueueMove, Reset, ResetPlan, SAVED_LATER};
+use crate::cluster::skipping::Skip;
 use crate::output::Output;
 use crate::time::Time;
+
+/// A Java consumer pauses for ten seconds before it moves, and commits every five.
+const SKIP_TIMEOUT_SECONDS: u32 = 30;
 
 pub(super) async fn progress(
     cluster: &Cluster,
@@ -97,16 +105,11 @@ fn print_group_row(out: &Output, group: &GroupSummary) -> io::Result<()> {
 }
 
 pub(super) async fn reset(cluster: &Cluster, out: &Output, args: ResetOffsetByTime) -> Result<()> {
-    let direction = if args.force {
-        Direction::Either
-    } else {
-        Direction::BackwardsOnly
-    };
     let reset = Reset {
         group: args.group.group,
         topic: args.name.topic,
         time: args.time,
-        direction,
+        direction: direction_of(args.force),
     };
     if reset.time.millis > Time::now().millis {
         eprintln!(
@@ -115,11 +118,71 @@ pub(super) async fn reset(cluster: &Cluster, out: &Output, args: ResetOffsetByTi
         );
     }
     let plan = cluster.plan_reset(&reset).await?;
-    if plan.online_members > 0 {
-        reset_online_group(cluster, out, &reset, &plan).await
+    let group_label = if plan.online_members > 0 {
+        "group"
     } else {
-        reset_offline_group(cluster, out, &reset, &plan).await
+        "consumerGroup"
+    };
+    writeln!(out, "{}", reset_heading(group_label, &reset))?;
+    carry_out(cluster, out, &reset, &plan).await
+}
+
+fn direction_of(is_forced: bool) -> Direction {
+    if is_forced {
+        Direction::Either
+    } else {
+        Direction::BackwardsOnly
     }
+}
+
+async fn carry_out(
+    cluster: &Cluster,
+    out: &Output,
+    reset: &Reset,
+    plan: &ResetPlan<'_>,
+) -> Result<()> {
+    if plan.online_members > 0 {
+        reset_online_group(cluster, out, reset, plan).await
+    } else {
+        reset_offline_group(cluster, out, plan).await
+    }
+}
+
+pub(super) async fn skip_backlog(
+    cluster: &Cluster,
+    out: &Output,
+    args: SkipAccumulatedMessage,
+) -> Result<()> {
+    let reset = Reset {
+        group: args.group.group,
+        topic: args.name.topic,
+        time: Time::END,
+        direction: direction_of(args.force),
+    };
+    let plan = cluster.plan_reset(&reset).await?;
+    carry_out(cluster, out, &reset, &plan).await
+}
+
+pub(super) async fn skip_message(cluster: &Cluster, out: &Output, args: SkipMessage) -> Result<()> {
+    let skip = Skip {
+        group: args.group.group,
+        queue: MessageQueue::new(args.name.topic, args.broker.broker_name, args.queue_id),
+        offset: args.offset,
+    };
+    let id = cluster.skip_message(&skip).await?.id();
+    let pending = until_none(cluster, Some(SKIP_TIMEOUT_SECONDS), async |look| {
+        let is_past = look.committed_offset(&skip).await? > skip.offset;
+        Ok(Vec::from_iter(
+            (!is_past).then(|| "the members to move".into()),
+        ))
+    });
+    ensure!(
+        pending.await?.is_empty(),
+        "the members were told, but have not moved past the message {id}"
+    );
+    writeln!(out, "{} has skipped the message {id}.", skip.group)?;
+    eprintln!("note: it stays in its queue, where `mqadmin queryMsgById -i {id}` shows it");
+    out.json(&json!({"queue": skip.queue, "offset": skip.offset, "messageId": id}))
 }
 
 /// The original has another `group_label` for an offline group than for an online one.
@@ -140,7 +203,6 @@ async fn reset_online_group(
     plan: &ResetPlan<'_>,
 ) -> Result<()> {
     let offsets = cluster.tell_members(plan).await?;
-    writeln!(out, "{}", reset_heading("group", reset))?;
     writeln!(
         out,
         "{:<40}  {:<40}  {:<40}",
@@ -163,13 +225,7 @@ async fn reset_online_group(
     out.json(&rows)
 }
 
-async fn reset_offline_group(
-    cluster: &Cluster,
-    out: &Output,
-    reset: &Reset,
-    plan: &ResetPlan<'_>,
-) -> Result<()> {
-    writeln!(out, "{}", reset_heading("consumerGroup", reset))?;
+async fn reset_offline_group(cluster: &Cluster, out: &Output, plan: &ResetPlan<'_>) -> Result<()> {
     writeln!(
         out,
         "{:<20}  {:<20}  {:<20}  {:<20}  {:<20}  {:<20}",

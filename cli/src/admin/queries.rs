@@ -8,7 +8,7 @@ use anyhow::{Result, ensure};
 use retrorocket_client::{MessageQueue, Received};
 use serde_json::{Map, json};
 
-use super::arguments::{QueryMsgById, QueryMsgByKey, QueryMsgByOffset};
+use super::arguments::{QueryMsgById, QueryMsgByKey, QueryMsgByOffset, QueryMsgByUniqueKey};
 use super::java_text;
 use crate::cluster::Cluster;
 use crate::cluster::tracks::{Consumption, Track};
@@ -86,6 +86,54 @@ pub(super) async fn by_key(cluster: &Cluster, out: &Output, args: QueryMsgByKey)
         rows.push(record_json::to_json(&message.record()));
     }
     out.json(&rows)
+}
+
+pub(super) async fn by_unique_key(
+    cluster: &Cluster,
+    out: &Output,
+    args: QueryMsgByUniqueKey,
+) -> Result<()> {
+    let topic = &args.name.topic;
+    let id = &args.id;
+    let survey = cluster.survey().await;
+    let is_in_cluster = |name: &str| {
+        let found = survey.broker(name).map(|broker| &broker.cluster);
+        args.cluster.is_none() || args.cluster.as_ref() == found
+    };
+    let is_wanted = |message: &Received| {
+        let stored = message.stored_at();
+        message.property("UNIQ_KEY") == Some(id)
+            && args
+                .start
+                .as_ref()
+                .is_none_or(|start| stored >= start.to_system_time())
+            && args
+                .end
+                .as_ref()
+                .is_none_or(|end| stored <= end.to_system_time())
+    };
+    let mut copies = Vec::new();
+    for (broker_name, found) in cluster.messages_with_key(topic, id).await?.by_broker {
+        if is_in_cluster(&broker_name) {
+            copies.extend(found.into_iter().filter(is_wanted));
+        }
+    }
+    ensure!(
+        !copies.is_empty(),
+        "{topic} has no message with the unique key {id}; for an id that a 3.2.6 producer has \
+         reported, use queryMsgById"
+    );
+    copies.sort_by_key(Received::stored_at);
+    if let Some(group) = &args.group
+        && let Some(client_id) = &args.client_id
+    {
+        return consume_directly(cluster, out, &copies[0].id(), group, client_id).await;
+    }
+    let shown = if args.shows_all { copies.len() } else { 1 };
+    for message in &copies[..shown] {
+        show(cluster, out, message).await?;
+    }
+    Ok(())
 }
 
 async fn consume_directly(

@@ -5,7 +5,7 @@ use retrorocket_client::admin::Topic;
 use retrorocket_remoting::bodies::TopicConfig;
 use serde_json::{Value, json};
 
-use super::arguments::{DeleteTopic, StatsAll, TopicList, TopicName, UpdateTopic};
+use super::arguments::{DeleteTopic, StatsAll, TopicList, TopicName, UpdateTopic, UpdateTopicPerm};
 use super::java_text;
 use crate::cluster::Cluster;
 use crate::cluster::brokers::Target;
@@ -82,6 +82,28 @@ async fn put(cluster: &Cluster, out: &Output, target: &Target, topic: &Topic) ->
     };
     writeln!(out, "{config}")?;
     out.json(topic)
+}
+
+pub(super) async fn set_permission(
+    cluster: &Cluster,
+    out: &Output,
+    args: UpdateTopicPerm,
+) -> Result<()> {
+    let target = args.target.into_target();
+    let new = args.perm;
+    let mut rows = Vec::new();
+    for (address, old) in cluster
+        .set_topic_permission(&target, &args.name.topic, new.into())
+        .await?
+    {
+        let old = old.bits();
+        writeln!(
+            out,
+            "update topic perm from {old} to {new} in {address} success."
+        )?;
+        rows.push(json!({"address": address, "old": old, "new": new}));
+    }
+    out.json(&rows)
 }
 
 pub(super) async fn delete(cluster: &Cluster, out: &Output, args: DeleteTopic) -> Result<()> {

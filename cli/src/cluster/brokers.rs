@@ -3,12 +3,12 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::SocketAddr;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use retrorocket_client::Error;
 use retrorocket_client::admin::BrokerAdmin;
 
 use super::Cluster;
-use super::survey::Broker;
+use super::survey::{Broker, Server};
 
 /// The servers that a change goes to.
 pub(crate) enum Target {
@@ -71,6 +71,16 @@ impl Cluster {
             "no master answers, so nothing was done"
         );
         Ok(masters)
+    }
+
+    /// Fails unless the broker is known and its master answers.
+    pub(crate) async fn broker_with_master(&self, name: &str) -> Result<(&Broker, &Server)> {
+        let broker = self.brokers_named(Some(name)).await?[0];
+        let master = broker.master();
+        Ok((
+            broker,
+            master.with_context(|| format!("{name} has no master that answers"))?,
+        ))
     }
 
     /// The addresses of a target's masters, as [`Self::masters_of`] finds them.

@@ -108,18 +108,19 @@ impl DeadLetters {
 
     /// How many wait on each broker that has any.
     pub(crate) fn waiting(&self) -> Vec<u64> {
-        let count = |(name, queue): (&String, &LetterQueue)| {
-            let not_resent = queue.resent_to..queue.held.end;
-            let is_among =
-                |id: &&LetterId| id.broker_name == *name && not_resent.contains(&id.offset);
-            let marked = self.marks.keys().filter(is_among).count() as u64;
-            (not_resent.end - not_resent.start).saturating_sub(marked)
+        let counts = self.by_broker.keys().map(|name| self.waiting_on(name));
+        counts.filter(|count| *count > 0).collect()
+    }
+
+    pub(super) fn waiting_on(&self, broker_name: &str) -> u64 {
+        let Some(queue) = self.by_broker.get(broker_name) else {
+            return 0;
         };
-        self.by_broker
-            .iter()
-            .map(count)
-            .filter(|count| *count > 0)
-            .collect()
+        let not_resent = queue.resent_to..queue.held.end;
+        let is_among =
+            |id: &&LetterId| id.broker_name == broker_name && not_resent.contains(&id.offset);
+        let marked = self.marks.keys().filter(is_among).count() as u64;
+        (not_resent.end - not_resent.start).saturating_sub(marked)
     }
 
     /// Leaves out the letters that have come since `earlier`.

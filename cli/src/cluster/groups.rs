@@ -11,6 +11,8 @@ use retrorocket_client::admin::{
 };
 use retrorocket_client::{Error, MessageQueue};
 use retrorocket_message::names::{self, BUILT_IN_GROUPS, RETRY_PREFIX};
+use retrorocket_remoting::bodies::ProducerInfo;
+use retrorocket_remoting::requests::GetAllProducers;
 
 use super::Cluster;
 use super::survey::Broker;
@@ -283,6 +285,39 @@ impl Cluster {
             .context("no broker of the topic answers")?
             .producers(group)
             .await?)
+    }
+
+    /// Each broker that has the group, with its configuration there.
+    pub(crate) async fn group_configs(&self, name: &str) -> Result<Vec<(&Broker, Group)>> {
+        let ask = async |server: BrokerAdmin, broker| {
+            let found = server
+                .groups()
+                .await?
+                .into_iter()
+                .find(|group| group.name == name);
+            Ok(found.map(|group| (broker, group)))
+        };
+        let answers = self.ask_each(self.brokers().await?, ask).await;
+        let configs: Vec<_> = answers.into_iter().flatten().collect();
+        ensure!(
+            !configs.is_empty(),
+            "no broker that answered has a consumer group {name}"
+        );
+        Ok(configs)
+    }
+
+    /// By producer group, its connections to one server.
+    pub(crate) async fn all_producers(
+        &self,
+        address: &str,
+    ) -> Result<BTreeMap<String, Vec<ProducerInfo>>> {
+        let status = self.server_status(address).await?;
+        ensure!(
+            status.retrorocket_version().is_some() || !status.rocketmq_version().starts_with("V3_"),
+            "{address} is a Java 3.x broker, which cannot list its producer groups; ask for one with \
+             `mqadmin producerConnection`"
+        );
+        Ok(self.remote(address).call(&GetAllProducers {}).await?.data)
     }
 
     async fn group_config(&self, address: &str, name: &str) -> Result<Option<Group>> {

@@ -8,20 +8,27 @@
 //!
 //! As in RocketMQ's routes, a *broker* is a master with its slaves, and a *server* is one of them.
 
+mod adding;
 pub(crate) mod brokers;
 pub(crate) mod browse;
 mod contacts;
 mod controllers;
 pub(crate) mod dead_letters;
 pub(crate) mod doctor;
+pub(crate) mod drain;
 pub(crate) mod failover;
 mod gaps;
 pub(crate) mod groups;
 mod letter_lock;
 pub(crate) mod messages;
+pub(crate) mod migration;
 mod name_servers;
 pub(crate) mod offsets;
+mod promotion;
+mod quotas;
+mod remote;
 mod removal;
+pub(crate) mod skipping;
 pub(crate) mod status;
 pub(crate) mod survey;
 pub(crate) mod topics;
@@ -64,6 +71,10 @@ impl Cluster {
     /// A new look, which surveys the servers afresh and has gaps of its own.
     pub(crate) fn look_again(&self) -> Self {
         Self::new(self.contacts.clone())
+    }
+
+    pub(crate) fn name_server_count(&self) -> usize {
+        self.contacts.name_servers.len()
     }
 
     /// The first call asks the servers. Work that goes to one given address never needs this.

@@ -2,10 +2,12 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use futures_util::future::join_all;
 use retrorocket_client::admin::{Admin, Route, TopicSelection};
 use retrorocket_client::{Error, ErrorKind};
+use retrorocket_remoting::net::CallError;
+use retrorocket_remoting::requests::AddWritePermission;
 
 use super::Cluster;
 use super::contacts::NameServer;
@@ -24,7 +26,7 @@ impl Cluster {
     }
 
     /// The name servers that answered the survey, and the others.
-    async fn split_name_servers(&self) -> Result<(Vec<&NameServer>, Vec<&NameServer>)> {
+    pub(super) async fn split_name_servers(&self) -> Result<(Vec<&NameServer>, Vec<&NameServer>)> {
         self.brokers().await?;
         let survey = self.survey().await;
         let has_answered = |server: &&NameServer| survey.has_answer_from(&server.address);
@@ -115,6 +117,29 @@ impl Cluster {
             counts.values().any(|count| *count > 0),
             "no name server knows a broker named {broker_name}"
         );
+        Ok(counts)
+    }
+
+    /// Returns, for each name server's address, how many topics the broker has there.
+    pub(crate) async fn add_write_permission(
+        &self,
+        broker_name: &str,
+    ) -> Result<BTreeMap<String, i32>> {
+        self.brokers_named(Some(broker_name)).await?;
+        let request = AddWritePermission {
+            broker_name: broker_name.into(),
+        };
+        let mut counts = BTreeMap::new();
+        for NameServer { address, .. } in self.name_servers_to_change().await? {
+            let reply = match self.contacts.call(address, &request).await {
+                Err(CallError::Timeout(_)) => bail!(
+                    "the name server {address} gives no answer, as a Java 3.2.6 one never does to \
+                     this; there, changing any topic of the broker undoes a wipe"
+                ),
+                answer => answer.with_context(|| format!("the name server {address}"))?,
+            };
+            counts.insert(address.clone(), reply.count);
+        }
         Ok(counts)
     }
 }

@@ -60,6 +60,10 @@ impl ServerStatus {
         self.number("getTransferedTps")
     }
 
+    pub(crate) fn log_start_offset(&self) -> u64 {
+        self.number("commitLogMinOffset") as u64
+    }
+
     pub(crate) fn log_end_offset(&self) -> u64 {
         self.number("commitLogMaxOffset") as u64
     }
@@ -120,6 +124,11 @@ impl ServerStatus {
             replicas: self.list("failoverReplicas"),
             in_sync: self.list("failoverInSync"),
         })
+    }
+
+    /// Whether a drain or a rollback has had it refuse new transactions, or all sends.
+    pub(crate) fn has_paused_sends(&self) -> bool {
+        self.table.contains_key("pausedSends")
     }
 
     /// Whether a replica that was elected takes writes by now. The first release does not say.

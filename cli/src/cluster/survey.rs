@@ -61,6 +61,11 @@ impl Server {
         !matches!(self.presence, Presence::Departed)
     }
 
+    pub(crate) fn is_retrorocket(&self) -> bool {
+        self.status()
+            .is_some_and(|status| status.retrorocket_version().is_some())
+    }
+
     fn departed(id: i64, address: &str) -> Self {
         Self {
             id,
@@ -111,8 +116,7 @@ impl Broker {
 
     /// Whether the server that answers for it is known to be Retrorocket.
     pub(crate) fn is_retrorocket(&self) -> bool {
-        let status = self.reader().and_then(Server::status);
-        status.is_some_and(|status| status.retrorocket_version().is_some())
+        self.reader().is_some_and(Server::is_retrorocket)
     }
 
     /// The view of the latest epoch. Among several of those the master's wins, since it knows best.

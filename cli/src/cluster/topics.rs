@@ -124,6 +124,31 @@ impl Cluster {
         })
     }
 
+    /// Changes only the permission. Returns the address of each master that has the topic, with the
+    /// permission that it had.
+    pub(crate) async fn set_topic_permission(
+        &self,
+        target: &Target,
+        topic: &str,
+        permission: Permission,
+    ) -> Result<BTreeMap<String, Permission>> {
+        let mut replaced = BTreeMap::new();
+        for address in self.masters(target).await? {
+            let master = self.remote(&address);
+            if let Some(mut config) = master.topics().await?.remove(topic) {
+                let old = config.perm;
+                config.perm = permission | (old & Permission::INHERIT);
+                master.put_topic(&config).await?;
+                replaced.insert(address, old);
+            }
+        }
+        ensure!(
+            !replaced.is_empty(),
+            "no master that was asked has a topic {topic}"
+        );
+        Ok(replaced)
+    }
+
     /// Returns the entries that it set.
     async fn update_order_list(
         &self,

@@ -146,8 +146,7 @@ async fn find_stall(cluster: &Cluster, group: GroupSummary) -> Result<Option<Fin
             && subscriptions.any(|subscription| subscription.topic == row.queue.topic)
     };
     let suspects: Vec<_> = group.progress.queues.iter().filter(is_suspect).collect();
-    // A group that works through an old backlog may leave some queues waiting for their turn.
-    if suspects.is_empty() || group.progress.rate > 0 {
+    if suspects.is_empty() {
         return Ok(None);
     }
     tokio::time::sleep(COMMIT_INTERVAL).await;
@@ -156,6 +155,7 @@ async fn find_stall(cluster: &Cluster, group: GroupSummary) -> Result<Option<Fin
         let mut rows = later.iter();
         !rows.any(|row| row.queue == before.queue && row.committed == before.committed)
     };
+    // A group that works through an old backlog may leave some queues waiting for their turn.
     if suspects.iter().any(has_moved) {
         return Ok(None);
     }
@@ -167,7 +167,11 @@ async fn find_stall(cluster: &Cluster, group: GroupSummary) -> Result<Option<Fin
              of {} on {}",
             queue.queue_id, queue.topic, queue.broker_name
         ),
-        format_args!("see what holds it up with `mqadmin consumerStatus -g {name} -s`"),
+        format_args!(
+            "see what holds it up with `mqadmin consumerStatus -g {name} -s`, or step past it with \
+             `mqadmin skipMessage -g {name} -t {} -b {} -i {} -o {}`",
+            queue.topic, queue.broker_name, queue.queue_id, suspects[0].committed
+        ),
     )))
 }
 

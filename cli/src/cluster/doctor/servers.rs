@@ -38,7 +38,7 @@ fn examine_roles(broker: &Broker) -> Option<Finding> {
         return (!has_master).then(|| {
             Finding::new(
                 format_args!("{name}: it has no master, so it takes no sends"),
-                "start it, or promote a slave",
+                format_args!("start it, or run `mqadmin promoteSlave -b {name}`"),
             )
         });
     };
@@ -184,8 +184,8 @@ pub(super) async fn examine_writability(cluster: &Cluster) -> Result<Vec<Finding
         if !brokers.is_empty() && !brokers.iter().any(is_writable) {
             findings.push(Finding::new(
                 format_args!("no master of {name} is writable, so every send fails"),
-                "set brokerPermission to 6 with `mqadmin updateBrokerConfig`, or restart a broker to \
-                 undo `wipeWritePerm`",
+                "set brokerPermission to 6 with `mqadmin updateBrokerConfig`, or undo a drain with \
+                 `mqadmin drainBroker --undo`, or a wipe with `mqadmin addWritePerm`",
             ));
         }
     }

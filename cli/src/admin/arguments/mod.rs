@@ -2,16 +2,21 @@
 //!
 //! The comment on a field is its help text, and the field's name is the name of its value there.
 
+mod jobs;
+mod later;
+
 use std::path::PathBuf;
 
 use clap::{ArgAction, Args};
 
+pub(super) use self::jobs::*;
+pub(super) use self::later::*;
 use crate::cluster::brokers::Target;
 use crate::time::Time;
 
 #[derive(Args)]
 #[group(required = true, multiple = true)]
-pub(super) struct TargetOptions {
+pub(crate) struct TargetOptions {
     /// One broker, as host:port. It wins over -c
     #[arg(short = 'b', long = "brokerAddr")]
     pub(super) broker: Option<String>,
@@ -35,21 +40,21 @@ pub(super) fn optional_target(broker: Option<String>, cluster: Option<String>) -
 }
 
 #[derive(Args)]
-pub(super) struct TopicName {
+pub(crate) struct TopicName {
     /// The topic
     #[arg(short, long)]
     pub(super) topic: String,
 }
 
 #[derive(Args)]
-pub(super) struct GroupName {
+pub(crate) struct GroupName {
     /// The consumer group
     #[arg(short, long = "groupName", aliases = ["consumerGroup", "group"])]
     pub(super) group: String,
 }
 
 #[derive(Args)]
-pub(super) struct KvKey {
+pub(crate) struct KvKey {
     /// The namespace
     #[arg(short = 's', long)]
     pub(super) namespace: String,
@@ -59,7 +64,7 @@ pub(super) struct KvKey {
 }
 
 #[derive(Args)]
-pub(super) struct UpdateTopic {
+pub(crate) struct UpdateTopic {
     #[command(flatten)]
     pub(super) name: TopicName,
     #[command(flatten)]
@@ -85,7 +90,7 @@ pub(super) struct UpdateTopic {
 }
 
 #[derive(Args)]
-pub(super) struct UpdateGroup {
+pub(crate) struct UpdateGroup {
     #[command(flatten)]
     pub(super) name: GroupName,
     #[command(flatten)]
@@ -120,7 +125,7 @@ pub(super) struct UpdateGroup {
 }
 
 #[derive(Args)]
-pub(super) struct PrintMessages {
+pub(crate) struct PrintMessages {
     #[command(flatten)]
     pub(super) name: TopicName,
     /// The bodies' encoding
@@ -148,7 +153,7 @@ pub(super) enum OrderMethod {
 }
 
 #[derive(Args)]
-pub(super) struct DeleteTopic {
+pub(crate) struct DeleteTopic {
     #[command(flatten)]
     pub(super) name: TopicName,
     /// The cluster
@@ -157,7 +162,7 @@ pub(super) struct DeleteTopic {
 }
 
 #[derive(Args)]
-pub(super) struct DeleteSubGroup {
+pub(crate) struct DeleteSubGroup {
     #[command(flatten)]
     pub(super) name: GroupName,
     #[command(flatten)]
@@ -165,7 +170,7 @@ pub(super) struct DeleteSubGroup {
 }
 
 #[derive(Args)]
-pub(super) struct UpdateBrokerConfig {
+pub(crate) struct UpdateBrokerConfig {
     #[command(flatten)]
     pub(super) target: TargetOptions,
     /// The setting
@@ -177,7 +182,7 @@ pub(super) struct UpdateBrokerConfig {
 }
 
 #[derive(Args)]
-pub(super) struct UpdateKvConfig {
+pub(crate) struct UpdateKvConfig {
     #[command(flatten)]
     pub(super) key: KvKey,
     /// The value
@@ -186,7 +191,7 @@ pub(super) struct UpdateKvConfig {
 }
 
 #[derive(Args)]
-pub(super) struct UpdateOrderConf {
+pub(crate) struct UpdateOrderConf {
     #[command(flatten)]
     pub(super) name: TopicName,
     /// What to do
@@ -198,14 +203,14 @@ pub(super) struct UpdateOrderConf {
 }
 
 #[derive(Args)]
-pub(super) struct WipeWritePerm {
+pub(crate) struct BrokerName {
     /// The broker's name
     #[arg(short, long = "brokerName")]
     pub(super) broker_name: String,
 }
 
 #[derive(Args)]
-pub(super) struct CleanExpiredQueues {
+pub(crate) struct CleanExpiredQueues {
     /// One broker, as host:port
     #[arg(short, long = "brokerAddr")]
     pub(super) broker: Option<String>,
@@ -215,7 +220,7 @@ pub(super) struct CleanExpiredQueues {
 }
 
 #[derive(Args)]
-pub(super) struct ResetOffsetByTime {
+pub(crate) struct ResetOffsetByTime {
     #[command(flatten)]
     pub(super) group: GroupName,
     #[command(flatten)]
@@ -229,7 +234,7 @@ pub(super) struct ResetOffsetByTime {
 }
 
 #[derive(Args)]
-pub(super) struct CloneGroupOffset {
+pub(crate) struct CloneGroupOffset {
     /// The group to copy from
     #[arg(short, long = "srcGroup")]
     pub(super) source: String,
@@ -245,42 +250,42 @@ pub(super) struct CloneGroupOffset {
 }
 
 #[derive(Args)]
-pub(super) struct ClusterList {
+pub(crate) struct ClusterList {
     /// Show daily totals instead
     #[arg(short, long = "moreStats")]
     pub(super) more: bool,
 }
 
 #[derive(Args)]
-pub(super) struct TopicList {
+pub(crate) struct TopicList {
     /// With their clusters and consumer groups
     #[arg(short = 'c', long = "clusterModel")]
     pub(super) detailed: bool,
 }
 
 #[derive(Args)]
-pub(super) struct BrokerStatus {
+pub(crate) struct BrokerStatus {
     /// The broker, as host:port
     #[arg(short, long = "brokerAddr")]
     pub(super) broker: String,
 }
 
 #[derive(Args)]
-pub(super) struct StatsAll {
+pub(crate) struct StatsAll {
     /// Only those with traffic in the last day
     #[arg(short, long = "activeTopic")]
     pub(super) active: bool,
 }
 
 #[derive(Args)]
-pub(super) struct ConsumerProgress {
+pub(crate) struct ConsumerProgress {
     /// The consumer group
     #[arg(short, long = "groupName")]
     pub(super) group: Option<String>,
 }
 
 #[derive(Args)]
-pub(super) struct ProducerConnection {
+pub(crate) struct ProducerConnection {
     /// The producer group
     #[arg(short, long = "producerGroup")]
     pub(super) group: String,
@@ -289,7 +294,7 @@ pub(super) struct ProducerConnection {
 }
 
 #[derive(Args)]
-pub(super) struct ConsumerStatus {
+pub(crate) struct ConsumerStatus {
     #[command(flatten)]
     pub(super) name: GroupName,
     /// Print this member's report. Without it, each is written to a file
@@ -301,7 +306,7 @@ pub(super) struct ConsumerStatus {
 }
 
 #[derive(Args)]
-pub(super) struct QueryMsgById {
+pub(crate) struct QueryMsgById {
     /// The message id
     #[arg(short, long = "msgId")]
     pub(super) id: String,
@@ -314,7 +319,7 @@ pub(super) struct QueryMsgById {
 }
 
 #[derive(Args)]
-pub(super) struct QueryMsgByOffset {
+pub(crate) struct QueryMsgByOffset {
     #[command(flatten)]
     pub(super) name: TopicName,
     /// The broker's name
@@ -329,7 +334,7 @@ pub(super) struct QueryMsgByOffset {
 }
 
 #[derive(Args)]
-pub(super) struct QueryMsgByKey {
+pub(crate) struct QueryMsgByKey {
     #[command(flatten)]
     pub(super) name: TopicName,
     /// The key
@@ -338,7 +343,7 @@ pub(super) struct QueryMsgByKey {
 }
 
 #[derive(Args)]
-pub(super) struct SendMessage {
+pub(crate) struct SendMessage {
     #[command(flatten)]
     pub(super) name: TopicName,
     /// The body
@@ -353,7 +358,7 @@ pub(super) struct SendMessage {
 }
 
 #[derive(Args)]
-pub(super) struct ListTransactions {
+pub(crate) struct ListTransactions {
     #[command(flatten)]
     pub(super) target: TargetOptions,
     /// Also search the log for those that a Java broker left
@@ -363,7 +368,7 @@ pub(super) struct ListTransactions {
 
 #[derive(Args)]
 #[command(group = clap::ArgGroup::new("decision").required(true))]
-pub(super) struct SettleTransaction {
+pub(crate) struct SettleTransaction {
     /// Its message id
     #[arg(short, long = "msgId")]
     pub(super) id: String,
@@ -376,14 +381,14 @@ pub(super) struct SettleTransaction {
 }
 
 #[derive(Args)]
-pub(super) struct GetSyncStateSet {
+pub(crate) struct GetSyncStateSet {
     /// One broker name; by default all
     #[arg(short, long = "brokerName")]
     pub(super) broker_name: Option<String>,
 }
 
 #[derive(Args)]
-pub(super) struct ElectMaster {
+pub(crate) struct ElectMaster {
     /// The broker's name
     #[arg(short, long = "brokerName")]
     pub(super) broker_name: String,
@@ -396,7 +401,7 @@ pub(super) struct ElectMaster {
 }
 
 #[derive(Args)]
-pub(super) struct ForgetBroker {
+pub(crate) struct ForgetBroker {
     /// The broker's name
     #[arg(short, long = "brokerName")]
     pub(super) broker_name: String,
@@ -409,14 +414,14 @@ pub(super) struct ForgetBroker {
 }
 
 #[derive(Args)]
-pub(super) struct ControllerName {
+pub(crate) struct ControllerName {
     /// The controller's name, as in its controllerDLegerSelfId
     #[arg(short = 'i', long = "id")]
     pub(super) name: String,
 }
 
 #[derive(Args)]
-pub(super) struct AddController {
+pub(crate) struct AddController {
     #[command(flatten)]
     pub(super) controller: ControllerName,
     /// Its name server's address, as host:port
@@ -425,7 +430,7 @@ pub(super) struct AddController {
 }
 
 #[derive(Args)]
-pub(super) struct CheckMsg {
+pub(crate) struct CheckMsg {
     /// The log's folder
     #[arg(short = 'p', long = "cStorePath")]
     pub(super) log_folder: PathBuf,
