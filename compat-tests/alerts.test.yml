@@ -191,3 +191,29 @@ tests:
           - exp_labels: { broker: b }
             exp_annotations: { summary: Sends to b wait long for the disk or a slave }
       - { alertname: RetrorocketSlowSends, eval_time: 35m }
+
+  - name: RetrorocketUnreadAtRisk
+    interval: 1m
+    input_series:
+      - { series: 'retrorocket_broker_unread_messages_at_risk{cluster="c",broker="b",group="g",topic="T"}', values: "_x5 40x4 stale" }
+    alert_rule_test:
+      - { alertname: RetrorocketUnreadAtRisk, eval_time: 4m }
+      - alertname: RetrorocketUnreadAtRisk
+        eval_time: 5m
+        exp_alerts:
+          - exp_labels: { cluster: c, broker: b, group: g, topic: T }
+            exp_annotations: { summary: b will soon delete unread messages of g in T }
+      - { alertname: RetrorocketUnreadAtRisk, eval_time: 11m }
+
+  - name: RetrorocketOverQuota
+    interval: 1m
+    input_series:
+      - { series: 'retrorocket_broker_quota_refused_sends_total{cluster="c",broker="b",topic="T"}', values: "0x4 0+10x10 100x14" }
+    alert_rule_test:
+      - { alertname: RetrorocketOverQuota, eval_time: 8m }
+      - alertname: RetrorocketOverQuota
+        eval_time: 14m
+        exp_alerts:
+          - exp_labels: { cluster: c, topic: T }
+            exp_annotations: { summary: Sends to T are being refused by its quota }
+      - { alertname: RetrorocketOverQuota, eval_time: 25m }

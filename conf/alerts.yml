@@ -43,6 +43,14 @@ groups:
         expr: rocketmq_brokeruntime_commitlog_disk_ratio > 0.8
         for: 5m
         annotations: { summary: "{{ $labels.brokerIP }} will soon delete unexpired messages" }
+      # This has no delay, since a flood can fill a tenth of a disk within minutes.
+      - alert: RetrorocketUnreadAtRisk
+        expr: max by (cluster, broker, group, topic) (retrorocket_broker_unread_messages_at_risk) > 0
+        annotations: { summary: "{{ $labels.broker }} will soon delete unread messages of {{ $labels.group }} in {{ $labels.topic }}" }
+      - alert: RetrorocketOverQuota
+        expr: sum by (cluster, topic) (rate(retrorocket_broker_quota_refused_sends_total[5m])) > 0
+        for: 5m
+        annotations: { summary: "Sends to {{ $labels.topic }} are being refused by its quota" }
       - alert: RetrorocketOldBacklog
         expr: max by (cluster, broker, group, topic) (rocketmq_group_get_latency_by_storetime{group!="TOOLS_CONSUMER"}) > 600000
         for: 5m

@@ -200,6 +200,11 @@ impl Process {
         self.wait()
     }
 
+    /// Does what Ctrl-C does.
+    pub fn interrupt(&self) {
+        self.signal(Signal::INT);
+    }
+
     /// Sends SIGKILL, unless the process has already ended.
     pub fn kill(&mut self) {
         _ = self.child.kill();

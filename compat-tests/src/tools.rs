@@ -58,9 +58,10 @@ impl Site {
         Output::of(&mut self.admin_command(Kind::Java, name_servers, line))
     }
 
-    /// Runs `retrorocket store TOOL` on a broker's store.
+    /// Runs `retrorocket store TOOL` on a broker's store. `tool` is split at blanks.
     pub fn run_store_tool(&self, broker: &Broker, tool: &str) -> Output {
-        Output::of(self.retrorocket(&["store", tool, "-c"]).arg(&broker.file))
+        let mut command = self.retrorocket(&["store"]);
+        Output::of(command.args(tool.split(' ')).arg("-c").arg(&broker.file))
     }
 
     pub fn start_console(&self, name_servers: &str, options: &[&str]) -> Service {

@@ -4,6 +4,7 @@
 
 mod access;
 mod admin;
+mod backup;
 mod bad_days;
 mod client;
 #[cfg(target_os = "linux")]
@@ -18,6 +19,7 @@ mod failover;
 mod filters;
 mod groups;
 mod habits;
+mod jobs;
 mod later_tools;
 mod launchers;
 mod limits;
@@ -25,6 +27,7 @@ mod memory;
 mod messages;
 mod outages;
 mod peers;
+mod quotas;
 mod refill;
 mod released;
 mod replication;

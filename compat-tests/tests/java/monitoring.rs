@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use regex::Regex;
+use regex::{Match, Regex};
 use retrorocket_compat_tests::{
     DEAD_LETTER_LEVEL, Driver, Kind, Output, SLAVE, Site, Wire, assert_contains, http, repository,
     wait_until,
@@ -49,7 +49,9 @@ fn check_alert_rules(site: &Site, metrics: &str) {
     let rules = fs::read_to_string(&path).unwrap();
     let metric_name = Regex::new(r"(rocketmq|retrorocket)_\w+").unwrap();
     assert!(metric_name.is_match(&rules), "the rules use no metric");
-    for name in metric_name.find_iter(&rules) {
+    // That one needs a disk that is nearly full, so the test of retention looks for it.
+    let is_always_there = |name: &Match<'_>| !name.as_str().ends_with("unread_messages_at_risk");
+    for name in metric_name.find_iter(&rules).filter(is_always_there) {
         let is_its_series = |line: &str| line.split(['{', ' ']).next() == Some(name.as_str());
         assert!(
             metrics.lines().any(is_its_series),
@@ -98,6 +100,10 @@ fn metrics_have_the_exporters_names_and_satisfy_promtool() {
     let mut wire = broker.wire();
     wire.await_send_ok();
     make_traffic(&mut wire);
+    site.retry_admin(
+        &name_server.address,
+        "updateTopicQuota -t T --messages 1000",
+    );
     let mut app = Driver::start(&site, &name_server.address);
     app.run("consume group=live topic=T");
     let scrape = |address| http::get(address, "/metrics").body;

@@ -7,7 +7,7 @@ use retrorocket_message::flags::Permission;
 use retrorocket_message::properties::{self, PRODUCER_GROUP, TRANSACTIONAL};
 use retrorocket_message::record::Record;
 use retrorocket_remoting::bodies::{Connection, Language, Subscription, enum_name};
-use retrorocket_remoting::frame::{VERSION, version_name};
+use retrorocket_remoting::frame::{LAST_3_X, version_name};
 use retrorocket_remoting::net::CallError;
 use retrorocket_remoting::requests::{GetConsumerConnections, GetProducerConnections};
 use retrorocket_remoting::typed::Request;
@@ -106,12 +106,13 @@ impl Cluster {
 }
 
 fn examine_connection(connection: Connection, report: &mut Report) {
-    let kind = format!(
-        "{} {}",
-        enum_name(connection.language),
-        version_name(connection.version)
-    );
-    if connection.language != Language::Java || connection.version != VERSION {
+    let version = match connection.version {
+        ordinal if ordinal > LAST_3_X => format!("later than 3.x (ordinal {ordinal})"),
+        ordinal => version_name(ordinal),
+    };
+    let kind = format!("{} {version}", enum_name(connection.language));
+    // The released 3.2.6 client calls itself a snapshot.
+    if connection.language != Language::Java || !version.starts_with("V3_2_6") {
         let text = format!(
             "clients of the kind {kind} are connected; see in docs/compatibility.md what is tested with them"
         );

@@ -128,7 +128,8 @@ public final class Driver {
             consumer.registerMessageListener((MessageListenerOrderly) (messages, context) -> {
                 // Some work, so that two owners of a queue would be seen to overlap.
                 report(group, context.getMessageQueue().getBrokerName(), messages, 3);
-                return ConsumeOrderlyStatus.SUCCESS;
+                boolean fails = App.body(messages.get(0)).equals(words.get("poison"));
+                return fails ? ConsumeOrderlyStatus.SUSPEND_CURRENT_QUEUE_A_MOMENT : ConsumeOrderlyStatus.SUCCESS;
             });
         } else {
             // One thread, so that the order of events is the order of delivery.
