@@ -246,8 +246,6 @@ impl Shared {
             quotas: self.state.quotas.clone(),
             members: self.state.members.clone(),
             stats: self.stats.clone(),
-            pause: Default::default(),
-            has_pause: Default::default(),
         }
     }
 

@@ -93,7 +93,7 @@ async fn show_progress(canary: &Canary<'_>) {
 /// Each completes a sentence that starts with the broker's name.
 fn faults_of(tally: &Tally, max_pause_seconds: Option<u32>) -> Vec<String> {
     let counts = [
-        (tally.lost, "has not delivered"),
+        (tally.lost, "has lost"),
         (tally.duplicates, "has repeated"),
         (tally.out_of_order, "has reordered"),
     ];
@@ -102,7 +102,7 @@ fn faults_of(tally: &Tally, max_pause_seconds: Option<u32>) -> Vec<String> {
         .map(|(count, fault)| format!("{fault} {count} messages"))
         .collect();
     if let Some(error) = &tally.last_error {
-        faults.push(format!("failed the last send: {error}"));
+        faults.push(format!("failed at the end: {error}"));
     } else if tally.acknowledged == 0 {
         faults.push("has acknowledged nothing".into());
     }

@@ -132,6 +132,18 @@ pub(super) async fn compare_replicas(
             "The slave {address}, against the master {}:",
             master.address
         )?;
+        if !slave.is_reachable() {
+            let difference = format!(
+                "{name}: {address} does not answer; if it is gone for good, use `mqadmin forgetBroker`"
+            );
+            writeln!(out, "{difference}")?;
+            let comparison = Comparison {
+                differences: vec![difference],
+                ..Comparison::default()
+            };
+            by_slave.insert(address, comparison);
+            continue;
+        }
         let slaves_tables = caught_up(cluster, &args, address, since, &masters_tables).await?;
         write(cluster, &slaves_tables, &slaves_file).await?;
         let mut comparison = compare_paths(&masters_file, &slaves_file)?;

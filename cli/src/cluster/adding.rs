@@ -98,6 +98,7 @@ impl Cluster {
         }
 
         let own_topics = new.topics().await?;
+        let own_offsets = new.offsets().await?;
         let own_quotas = self.quotas_on(master).await?;
         let quotas =
             BTreeMap::from_iter(template.quotas.commonest("quota of", &mut addition.notes));
@@ -109,11 +110,14 @@ impl Cluster {
             let is_missing = own.is_none_or(|own| own != topic && *own == closed(topic));
             if is_missing {
                 new.put_topic(&closed(topic)).await?;
-                start_readers(&new, topic, template.readers.get(name)).await?;
             } else if own.is_some_and(|own| !is_same(own, topic)) {
                 addition
                     .conflicts
                     .push(format!("it has the topic {name} with other settings"));
+            }
+            if let Some(groups) = template.readers.get(name) {
+                let config = own.unwrap_or(topic);
+                start_readers(&new, config, groups, own_offsets.get(name)).await?;
             }
             if let Some(&&quota) = quotas.get(name) {
                 let own = own_quotas.get(name).map(|usage| usage.quota);
@@ -164,6 +168,24 @@ impl Cluster {
         Ok(())
     }
 
+    /// By topic, the groups that have offsets on the other masters of a broker's cluster.
+    pub(super) async fn readers_beside(
+        &self,
+        broker: &Broker,
+    ) -> Result<BTreeMap<String, BTreeSet<String>>> {
+        let mut readers: BTreeMap<String, BTreeSet<String>> = BTreeMap::new();
+        for other in self.brokers_in(&broker.cluster).await? {
+            if other.name != broker.name
+                && let Some(master) = other.master()
+            {
+                for (topic, groups) in self.remote(&master.address).readers().await? {
+                    readers.entry(topic).or_default().extend(groups);
+                }
+            }
+        }
+        Ok(readers)
+    }
+
     async fn template_for(&self, new: &Broker) -> Result<Template> {
         let mut others = self.brokers_in(&new.cluster).await?;
         others.retain(|broker| broker.name != new.name);
@@ -183,7 +205,7 @@ impl Cluster {
             topics: Variants::new(),
             groups: Variants::new(),
             quotas: Variants::new(),
-            readers: BTreeMap::new(),
+            readers: self.readers_beside(new).await?,
         };
         for (broker, address) in self.masters_of(others)? {
             let other = self.remote(address);
@@ -199,12 +221,6 @@ impl Cluster {
 
             let mut groups = other.groups().await?;
             groups.retain(|name, _| !BUILT_IN_GROUPS.contains(&name.as_str()));
-            for (topic, by_group) in other.offsets().await? {
-                let readers = by_group
-                    .into_keys()
-                    .filter(|group| groups.contains_key(group));
-                template.readers.entry(topic).or_default().extend(readers);
-            }
             template.groups.add(groups);
 
             if let Some(master) = broker.master() {
@@ -239,13 +255,15 @@ fn is_same(own: &TopicConfig, wanted: &TopicConfig) -> bool {
 async fn start_readers(
     new: &Remote<'_>,
     topic: &TopicConfig,
-    readers: Option<&BTreeSet<String>>,
+    groups: &BTreeSet<String>,
+    committed: Option<&BTreeMap<String, BTreeMap<i32, i64>>>,
 ) -> Result<()> {
-    let Some(groups) = readers else {
-        return Ok(());
-    };
-    for (queue_id, held) in new.queues_of(&topic.topic_name).await? {
+    for (queue_id, held) in new.queues_of(topic).await? {
         for group in groups {
+            let offsets = committed.and_then(|by_group| by_group.get(group));
+            if offsets.is_some_and(|by_queue| by_queue.contains_key(&queue_id)) {
+                continue;
+            }
             let request = CommitOffset {
                 group: group.clone(),
                 topic: topic.topic_name.clone(),

@@ -1,19 +1,20 @@
 //! One server, asked in the wire's own types. The client's types leave out what a faithful copy or
 //! comparison needs, and the client would turn to another server when this one fails.
 
-use std::collections::BTreeMap;
+use std::collections::btree_map::Entry;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
 use futures_util::{StreamExt, TryStreamExt, stream};
-use retrorocket_message::names::{TEMPLATE_TOPIC, TOOLS_GROUP};
+use retrorocket_message::names::{BUILT_IN_GROUPS, TEMPLATE_TOPIC, TOOLS_GROUP};
 use retrorocket_remoting::bodies::{GroupConfig, QuotaUse, TopicConfig};
 use retrorocket_remoting::code::NOT_SUPPORTED;
 use retrorocket_remoting::net::CallError;
 use retrorocket_remoting::requests::{
-    GetAllOffsets, GetGroups, GetQuotas, GetTopicStats, GetTopics, PullFlags, PullMessage, Pulled,
-    PutTopic,
+    GetAllOffsets, GetGroups, GetMaxOffset, GetMinOffset, GetQuotas, GetTopicStats, GetTopics,
+    PauseSends, PullFlags, PullMessage, Pulled, PutTopic,
 };
 use retrorocket_remoting::typed::Request;
 
@@ -108,25 +109,71 @@ impl Remote<'_> {
         Ok(offsets)
     }
 
-    pub(super) async fn queues_of(&self, topic: &str) -> Result<BTreeMap<i32, Range<i64>>> {
+    /// By topic, the groups that exist here and have offsets in it.
+    pub(super) async fn readers(&self) -> Result<BTreeMap<String, BTreeSet<String>>> {
+        let groups = self.groups().await?;
+        let mut readers = BTreeMap::new();
+        for (topic, mut by_group) in self.offsets().await? {
+            // A deleted group leaves its offsets behind.
+            by_group.retain(|group, _| {
+                groups.contains_key(group) && !BUILT_IN_GROUPS.contains(&group.as_str())
+            });
+            readers.insert(topic, by_group.into_keys().collect());
+        }
+        Ok(readers)
+    }
+
+    pub(super) async fn pause(&self, kind: &str) -> Result<()> {
+        let kind = kind.into();
+        let is_paused = true;
+        self.call(&PauseSends { kind, is_paused }).await
+    }
+
+    pub(super) async fn resume(&self, kind: &str) -> Result<()> {
+        let kind = kind.into();
+        let is_paused = false;
+        self.call(&PauseSends { kind, is_paused }).await
+    }
+
+    pub(super) async fn queues_of(&self, topic: &TopicConfig) -> Result<BTreeMap<i32, Range<i64>>> {
         let request = GetTopicStats {
-            topic: topic.into(),
+            topic: topic.topic_name.clone(),
         };
-        let queues = self.call(&request).await?.offset_table.into_iter();
-        let ranges =
-            queues.map(|(queue, stats)| (queue.queue_id, stats.min_offset..stats.max_offset));
-        Ok(ranges.collect())
+        let mut ranges = BTreeMap::new();
+        for (queue, stats) in self.call(&request).await?.offset_table {
+            ranges.insert(queue.queue_id, stats.min_offset..stats.max_offset);
+        }
+        // A Java broker leaves out the queues that can only be read.
+        for id in 0..topic.read_queue_nums {
+            if let Entry::Vacant(entry) = ranges.entry(id) {
+                entry.insert(self.range_of(&topic.topic_name, id).await?);
+            }
+        }
+        Ok(ranges)
+    }
+
+    /// The offsets of the messages that a queue holds.
+    pub(super) async fn range_of(&self, topic: &str, queue_id: i32) -> Result<Range<i64>> {
+        let start = GetMinOffset {
+            topic: topic.into(),
+            queue_id,
+        };
+        let end = GetMaxOffset {
+            topic: topic.into(),
+            queue_id,
+        };
+        Ok(self.call(&start).await?.offset.max(0)..self.call(&end).await?.offset.max(0))
     }
 
     /// The queues that have ever had a message.
     pub(super) async fn used_queues(
         &self,
-        topics: impl IntoIterator<Item = &String>,
+        topics: &BTreeMap<String, TopicConfig>,
     ) -> Result<QueueRanges> {
-        let ask = async |topic: &String| {
+        let ask = async |(name, topic): (&String, &TopicConfig)| {
             let mut queues = self.queues_of(topic).await?;
             queues.retain(|_, range| range.end > 0);
-            anyhow::Ok((topic.clone(), queues))
+            anyhow::Ok((name.clone(), queues))
         };
         let answers = stream::iter(topics).map(ask).buffered(TOPICS_AT_ONCE);
         let mut ranges: QueueRanges = answers.try_collect().await?;

@@ -126,9 +126,9 @@ impl ServerStatus {
         })
     }
 
-    /// Whether a drain or a rollback has had it refuse new transactions, or all sends.
-    pub(crate) fn has_paused_sends(&self) -> bool {
-        self.table.contains_key("pausedSends")
+    /// Whether a rollback has had it refuse new transactions.
+    pub(crate) fn has_paused_transactions(&self) -> bool {
+        self.table.contains_key("paused_transactions")
     }
 
     /// Whether a replica that was elected takes writes by now. The first release does not say.

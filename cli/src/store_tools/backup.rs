@@ -46,7 +46,14 @@ pub(super) fn back_up(settings: &BrokerSettings, to: &Path, out: &Output) -> Res
         HumanBytes(taken.copied_bytes),
         HumanBytes(taken.unchanged_bytes)
     )?;
+    if taken.expired_bytes > 0 {
+        eprintln!(
+            "warning: the backup lacks the first {} of the log, which retention deleted meanwhile",
+            HumanBytes(taken.expired_bytes)
+        );
+    }
     out.json(&json!({
+        "expiredBytes": taken.expired_bytes,
         "backup": taken.folder.to_string_lossy(),
         "takenAt": taken.manifest.taken_at,
         "log": log,

@@ -117,6 +117,36 @@ fn a_damaged_backup_never_serves_and_another_can_be_restored_over_it() {
 }
 
 #[test]
+fn damage_in_one_backup_is_not_passed_on_to_the_next() {
+    let site = Site::default();
+    let mut broker = site.broker(Kind::Ours, "", SMALL_FILES);
+    fill_files(&broker, "T");
+    spoil_first_record(&back_up(&site, &broker));
+    back_up(&site, &broker);
+    restore(&site, &mut broker);
+    assert_eq!(broker.wire().read_all("T").len(), 10);
+}
+
+#[test]
+fn a_second_restore_keeps_a_log_that_was_put_back_after_the_first_failed() {
+    let site = Site::default();
+    let mut broker = site.broker(Kind::Ours, "", "");
+    broker.wire().send("T", "", "first").ok();
+    spoil_first_record(&back_up(&site, &broker));
+    let log = broker.root.join("commitlog");
+    let moved = site.path().join("moved");
+    broker.process.kill();
+    fs::rename(&log, &moved).unwrap();
+    fs::remove_dir_all(&broker.root).unwrap();
+    let restore = || site.run_store_tool(&broker, "restore --from backups");
+    restore().assert_failed(FAILURE, "not as it was backed up");
+
+    fs::rename(moved.join(FIRST_FILE), log.join(FIRST_FILE)).unwrap();
+    restore().assert_failed(FAILURE, "overwrites nothing");
+    assert!(log.join(FIRST_FILE).exists());
+}
+
+#[test]
 fn a_damaged_log_makes_no_backup() {
     for settings in ["", SMALL_FILES] {
         let site = Site::default();

@@ -4,10 +4,11 @@
 use std::fs;
 
 use retrorocket_compat_tests::exit_status::FAILURE;
+use retrorocket_compat_tests::request::{GET_ALL_DELAY_OFFSET, GET_ALL_TOPIC_CONFIG};
 use retrorocket_compat_tests::response::{NO_PERMISSION, TOPIC_NOT_EXIST};
 use retrorocket_compat_tests::{
-    Broker, DEAD_LETTER_LEVEL, Kind, NameServer, Process, Runbook, SLAVE, Site, assert_contains,
-    assert_lacks, message_flag, send_field, wait_until,
+    Broker, DEAD_LETTER_LEVEL, Kind, NameServer, Process, Replicas, Runbook, SLAVE, Site,
+    assert_contains, assert_lacks, message_flag, send_field, wait_until,
 };
 use retrorocket_message::flags::Permission;
 use retrorocket_remoting::bodies::Route;
@@ -31,7 +32,7 @@ fn is_writable(name_server: &NameServer, topic: &str) -> bool {
 #[test]
 fn a_drain_lists_what_is_left_until_it_is_given_up() {
     let site = Site::default();
-    let (name_server, _first, second) = start_two(&site);
+    let (name_server, first, second) = start_two(&site);
     let list = &name_server.address;
     site.admin(list, "updateTopic -t Unread -c DefaultCluster");
     site.admin(list, "updateSubGroup -g offline -c DefaultCluster");
@@ -40,6 +41,8 @@ fn a_drain_lists_what_is_left_until_it_is_given_up() {
     wire.send("T", "", "unread").ok();
     wire.commit("offline", "T", 1);
     wire.send("Unread", "", "for nobody").ok();
+    site.admin(list, "updateSubGroup -g nightly -c DefaultCluster");
+    first.wire().commit("nightly", "T", 0);
     wire.send_back(first_message, DEAD_LETTER_LEVEL).ok();
     name_server.await_route("%DLQ%readers", &["broker-b:0"]);
 
@@ -50,11 +53,13 @@ fn a_drain_lists_what_is_left_until_it_is_given_up() {
         serde_json::from_str::<Value>(&refused.stdout).unwrap()["left"],
         json!([
             {"kind": "deadLetters", "group": "readers", "messages": 1},
+            {"kind": "backlog", "group": "nightly", "topic": "T", "isOnline": false, "messages": 2},
             {"kind": "backlog", "group": "offline", "topic": "T", "isOnline": false, "messages": 1},
             {"kind": "unread", "topic": "Unread", "messages": 1},
         ])
     );
-    let given_up = format!("{drain} --ignore readers --ignore offline --ignore Unread");
+    let given_up =
+        format!("{drain} --ignore readers --ignore nightly --ignore offline --ignore Unread");
     assert_contains(&site.admin(list, &given_up), "safe to remove");
 }
 
@@ -83,6 +88,80 @@ fn a_new_brokers_own_topic_is_left_alone_and_reported() {
 }
 
 #[test]
+fn groups_start_at_the_beginning_of_a_topic_that_the_new_broker_had_already() {
+    let site = Site::default();
+    let (name_server, first, second) = start_two(&site);
+    site.admin(
+        &name_server.address,
+        "updateSubGroup -g g -c DefaultCluster",
+    );
+    first.wire().commit("g", "T", 0);
+    site.admin(&name_server.address, "addBroker -b broker-b");
+    assert_eq!(second.wire().own_offset("g", "T"), Some(0));
+}
+
+#[test]
+fn a_drains_seal_ends_at_a_handover() {
+    let site = Site::default();
+    let replicas = Replicas::start(&site, 1, 2, "");
+    let list = &replicas.name_server_list;
+    let first = replicas.await_in_sync(2);
+    let elect = |index: usize| {
+        let address = &replicas.brokers[index].address;
+        site.retry_admin(list, &format!("electMaster -b broker-a -a {address}"));
+        assert_eq!(replicas.await_in_sync(2), index);
+    };
+    replicas.brokers[first].wire().create_topic("T", 1);
+    site.retry_admin(list, "drainBroker -b broker-a --quiet 0 --force");
+    assert_contains(&site.run_admin(list, "doctor").stdout, "has been drained");
+    elect(1 - first);
+    site.admin(list, "drainBroker -b broker-a --undo");
+    elect(first);
+    replicas.brokers[first].wire().send("T", "", "body").ok();
+}
+
+#[test]
+fn undoing_a_rollback_leaves_a_drain_sealed() {
+    let site = Site::default();
+    let (name_server, _first, second) = start_two(&site);
+    let list = &name_server.address;
+    site.admin(list, "drainBroker -b broker-b --quiet 0");
+    site.admin(list, "prepareRollback -b broker-b --undo");
+    let refused = second.wire().send("T", "", "late");
+    refused.assert_refused(NO_PERMISSION, "has been drained");
+}
+
+#[test]
+fn a_slave_counts_no_delayed_message_as_delivered_before_it_has_the_delivery() {
+    let site = Site::default();
+    let (name_server, master) = site.single(Kind::Ours, "");
+    let nowhere = format!("{SLAVE}\nhaMasterAddress={}", site.address());
+    let slave = site.broker(Kind::Ours, &name_server.address, &nowhere);
+    let mut wire = master.wire();
+    wire.send("T", "DELAY=1", "later").ok();
+    wait_until("the delivery", || wire.max_offset("T") == 1);
+    let table = |code| slave.wire().call(code, json!({}), b"").text().to_owned();
+    // Once both topics have arrived, every table has been polled since the delivery.
+    for topic in ["First", "Second"] {
+        wire.create_topic(topic, 1);
+        wait_until("the topic", || table(GET_ALL_TOPIC_CONFIG).contains(topic));
+    }
+    assert_contains(&table(GET_ALL_DELAY_OFFSET), r#""offsetTable":{}"#);
+}
+
+#[test]
+fn a_slave_that_has_stopped_is_one_difference() {
+    let site = Site::default();
+    let (name_server, _master) = site.single(Kind::Ours, "");
+    let mut slave = site.broker(Kind::Ours, &name_server.address, SLAVE);
+    name_server.await_route("SELF_TEST_TOPIC", &["broker-a:0", "broker-a:1"]);
+    slave.process.kill();
+    let compared = site.run_admin(&name_server.address, "compareReplicas -b broker-a --json");
+    compared.assert_failed(FAILURE, "differences: 1");
+    assert_contains(&compared.stdout, "forgetBroker");
+}
+
+#[test]
 fn the_canary_counts_what_a_master_has_lost() {
     const TOPIC: &str = "RETROROCKET_CANARY";
     let site = Site::default();
@@ -92,17 +171,15 @@ fn the_canary_counts_what_a_master_has_lost() {
         site.admin_command(Kind::Ours, &name_server.address, "canary --rate 100 --json");
     let mut canary = Process::spawn("canary", &mut command);
     canary.wait_for_log("The canary runs");
-    // From here on messages are acknowledged and not read. A restore then takes them away.
+    // The canary reads these messages before a restore takes them away.
     site.run_store_tool(&broker, "backup --to backups").ok();
-    broker.wire().update_settings("brokerPermission=2").ok();
-    let read_end = broker.wire().max_offset(TOPIC);
-    wait_until("unread sends", || {
-        broker.wire().max_offset(TOPIC) > read_end + 10
+    let kept_end = broker.wire().max_offset(TOPIC);
+    wait_until("more sends", || {
+        broker.wire().max_offset(TOPIC) > kept_end + 10
     });
     broker.process.kill();
     fs::remove_dir_all(&broker.root).unwrap();
     site.run_store_tool(&broker, "restore --from backups").ok();
-    broker.add_settings("brokerPermission=6");
     broker.restart(&site, Kind::Ours);
 
     canary.interrupt();

@@ -144,6 +144,23 @@ fn check_undone_drain(kind: Kind) {
 }
 
 #[test]
+fn a_drain_sees_the_queues_of_a_java_broker_that_can_only_be_read() {
+    let site = Site::default();
+    let (name_server, broker) = site.single(Kind::Java, "");
+    let mut wire = broker.wire();
+    wire.create_topic("T", 2);
+    let second_queue = json!({send_field::QUEUE_ID: 1});
+    wire.send_with("T", "", second_queue, b"left behind").ok();
+    wire.put_topic("T", 2, json!({"writeQueueNums": 1})).ok();
+    name_server.await_route("T", &["broker-a:0"]);
+    wait_until("the message to be listed", || {
+        let drain = "drainBroker -b broker-a --force --quiet 0 --timeout 0";
+        let output = site.run_admin(&name_server.address, drain);
+        output.stdout.contains("1 messages in T")
+    });
+}
+
+#[test]
 fn a_drain_is_undone() {
     check_undone_drain(Kind::Ours);
 }

@@ -51,7 +51,11 @@ messages! {
     GetDelayOffsets {} => 45 -> DelayOffsets;
     /// Between our own brokers, this replaces the five requests above. The cursor and the reply are
     /// the broker's own encodings, and an empty reply means that nothing has changed.
-    GetTableChanges { table: String = "table" } + Vec<u8> => 9010 -> Vec<u8>;
+    GetTableChanges { table: String = "table" } + Vec<u8> => 9010 -> TableChanges;
+    TableChanges {
+        /// The slave must have the log up to here before it applies the changes.
+        log_end: i64 = "logEnd",
+    } + Vec<u8>;
 
     /// From a follower to its master, which holds it until it has news. The bodies are as above.
     GetParkedPulls {} + Vec<u8> => 9012 -> ParkedPullsPage;
@@ -131,12 +135,12 @@ messages! {
         log_offset: i64 = "commitLogOffset",
         commit: bool = "commit",
     } => 9004 -> ();
-    /// Has some sends refused until the broker stops. The kind is one of this type's constants.
-    PauseSends { kind: String = "kind" } => 9017 -> ();
+    /// Has a master refuse some sends until it stops or hands over, or take them again. The kind is
+    /// one of this type's constants.
+    PauseSends { kind: String = "kind", is_paused: bool = "paused" } => 9017 -> ();
 }
 
 impl PauseSends {
-    pub const NONE: &str = "none";
     pub const TRANSACTIONS: &str = "transactions";
-    pub const ALL: &str = "all";
+    pub const ALL: &str = "sends";
 }

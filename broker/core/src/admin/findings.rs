@@ -6,7 +6,7 @@ use retrorocket_store::Store;
 
 use super::unread::{Unread, UnreadMessages};
 use crate::consume::Reader;
-use crate::role::Role;
+use crate::role::{Pause, Role};
 use crate::settings::BrokerSettings;
 use crate::state::{CUTS_LAST, Cuts, FilterClasses, FilterServers, Members, Topics};
 use crate::stats::{Event, Stats, Window};
@@ -31,13 +31,9 @@ impl Findings {
         let mut findings = Vec::new();
         findings.extend(self.store.log().refusal());
         findings.extend(self.about_damage(role));
-        findings.extend(
-            role.term()
-                .and_then(|term| term.finding())
-                .map(String::from),
-        );
-
-        if role.is_leader() {
+        if let Some(term) = role.term() {
+            findings.extend(term.finding().map(String::from));
+            findings.extend(term.pauses.in_force().map(Pause::finding));
             findings.extend(self.about_loss(role));
             findings.extend(self.about_retention());
         }

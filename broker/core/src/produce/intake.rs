@@ -2,9 +2,7 @@
 
 use std::net::SocketAddrV4;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 
-use parking_lot::Mutex;
 use retrorocket_message::config::{FilterType, TopicConfig};
 use retrorocket_message::flags::{Permission, RecordFlags, TransactionState};
 use retrorocket_message::names::{
@@ -18,12 +16,12 @@ use retrorocket_store::{Batch, Store, folder_name};
 use super::appender::Appender;
 use super::batch_items::BatchItem;
 use super::message::{
-    Effort, IllegalMessage, LongWork, MAX_OPEN_TRANSACTIONS, NewMessage, Pause, SendError,
+    Effort, IllegalMessage, LongWork, MAX_OPEN_TRANSACTIONS, NewMessage, SendError,
 };
 use super::options::SendOptions;
 use super::transaction_id;
 use crate::link::ClientLink;
-use crate::role::CurrentRole;
+use crate::role::{CurrentRole, Pause, Term};
 use crate::settings::BrokerSettings;
 use crate::state::{GroupError, Groups, Kind, Member, Members, Quotas, TopicError, Topics};
 use crate::stats::Stats;
@@ -52,9 +50,6 @@ pub struct Intake {
     pub(crate) quotas: Arc<Quotas>,
     pub(crate) members: Arc<Members>,
     pub(crate) stats: Arc<Stats>,
-    pub(crate) pause: Mutex<Option<Pause>>,
-    /// Without a pause, a send reads only this.
-    pub(crate) has_pause: AtomicBool,
 }
 
 impl Intake {
@@ -64,26 +59,10 @@ impl Intake {
         self.appender.host
     }
 
-    /// A pause ends with the process. A setting would stay in the file, where Java would find it.
-    /// Returns the pause that there was.
-    pub fn set_pause(&self, pause: Option<Pause>) -> Option<Pause> {
-        let mut known = self.pause.lock();
-        self.has_pause.store(pause.is_some(), SeqCst);
-        std::mem::replace(&mut known, pause)
-    }
-
-    #[inline]
-    pub fn pause(&self) -> Option<Pause> {
-        if self.has_pause.load(SeqCst) {
-            *self.pause.lock()
-        } else {
-            None
-        }
-    }
-
     /// Adds a send's records to `batch`. After an error, the batch may hold some of them.
     pub(super) fn stage(
         &self,
+        term: &Term,
         settings: &BrokerSettings,
         message: &NewMessage<'_>,
         effort: Effort,
@@ -124,10 +103,11 @@ impl Intake {
         check_length(settings, draft.length_with(message.properties))?;
 
         let is_prepared = draft.sys_flag.transaction_state() == TransactionState::Prepared;
-        if let Some(pause) = self.pause()
-            && (pause == Pause::Sends || is_prepared)
-        {
-            return Err(SendError::Paused(pause));
+        if term.pauses.has(Pause::Sends) {
+            return Err(SendError::Paused(Pause::Sends));
+        }
+        if is_prepared && term.pauses.has(Pause::Transactions) {
+            return Err(SendError::Paused(Pause::Transactions));
         }
         let retrying_group = message.topic.strip_prefix(RETRY_PREFIX);
         let mut transaction_key = None;

@@ -10,6 +10,7 @@ use retrorocket_message::record::RecordError;
 use retrorocket_message::{QueueId, UnixMillis};
 use retrorocket_store::StageError;
 
+use crate::role::Pause;
 use crate::state::{AutoCreate, GroupError, TopicError};
 
 pub(super) const MAX_OPEN_TRANSACTIONS: usize = 500_000;
@@ -50,15 +51,6 @@ pub enum LongWork {
     Writing,
     /// The disk is holding up appends.
     WaitingForDisk,
-}
-
-/// Which sends an operator has had refused, before the broker is taken away.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
-pub enum Pause {
-    #[error("this broker takes no new transactions, since it is about to go back to Java")]
-    Transactions,
-    #[error("this broker has been drained, and takes no sends")]
-    Sends,
 }
 
 /// Why a message can never be stored as it is.

@@ -11,5 +11,5 @@ pub(crate) mod transaction_id;
 
 pub(crate) use appender::Appender;
 pub use intake::Intake;
-pub use message::{Effort, IllegalMessage, LongWork, NewMessage, Pause, SendError};
+pub use message::{Effort, IllegalMessage, LongWork, NewMessage, SendError};
 pub use sends::{Receipt, SendReplies, Sends};

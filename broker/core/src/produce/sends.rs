@@ -142,7 +142,7 @@ impl<Ticket: Copy> Sends<Ticket> {
         }
         let first_record = self.batch.len();
         let staged = self
-            .check_and_encode(settings, message, effort, ticket)
+            .check_and_encode(term, settings, message, effort, ticket)
             .inspect_err(|_| self.batch.truncate(first_record))?;
         if staged.accepted.is_prepared {
             self.join_preparers(message);
@@ -156,6 +156,7 @@ impl<Ticket: Copy> Sends<Ticket> {
     #[inline]
     fn check_and_encode(
         &mut self,
+        term: &Term,
         settings: &BrokerSettings,
         message: &NewMessage<'_>,
         effort: Effort,
@@ -165,7 +166,7 @@ impl<Ticket: Copy> Sends<Ticket> {
         let first_byte = self.batch.byte_length();
         let accepted = self
             .intake
-            .stage(settings, message, effort, &mut self.batch)?;
+            .stage(term, settings, message, effort, &mut self.batch)?;
         let records = first_record..self.batch.len();
         let bytes = self.batch.byte_length() - first_byte;
         Ok(Staged {

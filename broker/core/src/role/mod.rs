@@ -5,12 +5,14 @@
 
 mod current;
 mod in_sync;
+mod pauses;
 mod slaves;
 mod term;
 mod value;
 
 pub use current::{Admission, CurrentRole, Routing};
 pub use in_sync::InSync;
+pub use pauses::{Pause, Pauses};
 pub use slaves::Slaves;
 pub use term::{Durability, DurabilityWatch, Quorum, Term, Wait, Written};
 pub use value::{Follower, Role};

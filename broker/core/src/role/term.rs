@@ -12,6 +12,7 @@ use retrorocket_service::wake::{Alarm, Watch};
 use retrorocket_store::{FlushPolicy, Store};
 
 use super::in_sync::InSync;
+use super::pauses::Pauses;
 use super::slaves::Slaves;
 use crate::settings::BrokerSettings;
 
@@ -92,6 +93,7 @@ pub struct Term {
     store: Arc<Store>,
     /// The work that only a master does, such as delivering delayed messages.
     duties: Mutex<Vec<Task>>,
+    pub pauses: Pauses,
 }
 
 impl Term {
@@ -101,6 +103,7 @@ impl Term {
             quorum,
             store,
             duties: Mutex::default(),
+            pauses: Pauses::default(),
         }
     }
 

@@ -3,6 +3,7 @@
 
 mod feed;
 mod follow;
+mod held;
 mod lost_master;
 mod promotion;
 mod tables;

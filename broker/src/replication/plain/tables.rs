@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use retrorocket_core::State;
 use retrorocket_core::table::{Cursor, Page, Table};
+use retrorocket_message::LogOffset;
 use retrorocket_remoting::code::{NO_PERMISSION, NOT_SUPPORTED};
 use retrorocket_remoting::net::{CallError, Peer, Pool};
 use retrorocket_remoting::requests::{GetGroups, GetTableChanges};
@@ -14,6 +15,7 @@ use retrorocket_service::tasks::blocking;
 use retrorocket_service::warn_throttled;
 use retrorocket_store::Store;
 
+use super::held::{Held, take_when_due};
 use super::whole_tables::{CopyError, POLL_INTERVAL, TIMEOUT, WholeTables};
 use crate::registration::KnownMaster;
 use crate::replication::commits;
@@ -29,9 +31,15 @@ pub(super) struct TableFollower {
 /// How the tables are copied over one connection, and how far that has come.
 enum Method {
     Unknown,
-    /// There is one cursor for each table.
-    Pages(Vec<Cursor>),
-    Whole(WholeTables),
+    /// There is one place for each table.
+    Pages(Vec<Place>),
+    Whole(Box<WholeTables>),
+}
+
+#[derive(Default)]
+struct Place {
+    cursor: Cursor,
+    next_page: Option<Held<Page>>,
 }
 
 impl TableFollower {
@@ -76,13 +84,15 @@ impl TableFollower {
         loop {
             match method {
                 Method::Unknown => *method = self.choose_method(master).await?,
-                Method::Whole(whole) => return whole.poll(master, &self.state).await,
-                Method::Pages(cursors) => match self.poll_pages(master, cursors).await {
+                Method::Whole(whole) => {
+                    return whole.poll(master, &self.state, self.store.log()).await;
+                }
+                Method::Pages(places) => match self.poll_pages(master, places).await {
                     // Our first release does not know the request, and takes it for an admin's.
                     Err(CopyError::Call(CallError::Refused(refusal)))
                         if matches!(refusal.code, NOT_SUPPORTED | NO_PERMISSION) =>
                     {
-                        *method = Method::Whole(WholeTables::default());
+                        *method = Method::Whole(Box::default());
                     }
                     result => return result.map(|()| POLL_INTERVAL),
                 },
@@ -95,19 +105,25 @@ impl TableFollower {
     async fn choose_method(&self, master: &Peer) -> Result<Method, CallError> {
         let groups = master.call(&GetGroups { known: None }, TIMEOUT).await?;
         if groups.revision.is_none() {
-            return Ok(Method::Whole(WholeTables::default()));
+            return Ok(Method::Whole(Box::default()));
         }
-        let cursors = self.state.tables.iter().map(|_| Cursor::default());
-        Ok(Method::Pages(cursors.collect()))
+        let places = self.state.tables.iter().map(|_| Place::default());
+        Ok(Method::Pages(places.collect()))
     }
 
-    async fn poll_pages(&self, master: &Peer, cursors: &mut [Cursor]) -> Result<(), CopyError> {
+    async fn poll_pages(&self, master: &Peer, places: &mut [Place]) -> Result<(), CopyError> {
         let tables: Vec<&dyn Table> = self.state.tables.iter().collect();
-        for (table, cursor) in tables.into_iter().zip(cursors) {
-            while let Some(page) = next_page(master, table, *cursor).await? {
+        for (table, place) in tables.into_iter().zip(places) {
+            loop {
+                if place.next_page.is_none() {
+                    place.next_page = next_page(master, table, place.cursor).await?;
+                }
+                let Some(page) = take_when_due(&mut place.next_page, self.store.log()).await else {
+                    break;
+                };
                 blocking(|| table.apply(&page))?;
-                *cursor = page.next();
-                if cursor.has_copy() && page.has_latest_change() {
+                place.cursor = page.next();
+                if place.cursor.has_copy() && page.has_latest_change() {
                     break;
                 }
             }
@@ -121,14 +137,17 @@ async fn next_page(
     master: &Peer,
     table: &dyn Table,
     cursor: Cursor,
-) -> Result<Option<Page>, CopyError> {
+) -> Result<Option<Held<Page>>, CopyError> {
     let request = GetTableChanges {
         table: table.name().into(),
         body: serde_json::to_vec(&cursor).map_err(io::Error::from)?,
     };
     let reply = master.call(&request, TIMEOUT).await?;
-    if reply.is_empty() {
+    if reply.body.is_empty() {
         return Ok(None);
     }
-    Ok(Some(Page::decode(&reply)?))
+    Ok(Some(Held {
+        changes: Page::decode(&reply.body)?,
+        log_end: LogOffset::from_wire(reply.log_end).unwrap_or_default(),
+    }))
 }

@@ -5,11 +5,16 @@ use std::io;
 use std::time::Duration;
 
 use retrorocket_core::State;
+use retrorocket_message::LogOffset;
+use retrorocket_remoting::bodies::DelayOffsets;
 use retrorocket_remoting::net::{CallError, Peer};
 use retrorocket_remoting::requests::{
-    GetAllOffsets, GetDelayOffsets, GetGroups, GetTombstones, GetTopics,
+    AllOffsets, GetAllOffsets, GetDelayOffsets, GetGroups, GetRuntimeInfo, GetTombstones, GetTopics,
 };
 use retrorocket_service::tasks::blocking;
+use retrorocket_store::Log;
+
+use super::held::{Held, take_when_due};
 
 /// Our masters say in a few bytes that nothing has changed, so they are asked this often.
 pub(super) const POLL_INTERVAL: Duration = Duration::from_millis(300);
@@ -32,6 +37,13 @@ pub(super) struct WholeTables {
     groups: Option<i64>,
     offsets: Option<i64>,
     tombstones: Option<i64>,
+    progress: Option<Held<Progress>>,
+}
+
+/// The tables that point into the log.
+struct Progress {
+    offsets: AllOffsets,
+    delays: DelayOffsets,
 }
 
 impl WholeTables {
@@ -40,6 +52,7 @@ impl WholeTables {
         &mut self,
         master: &Peer,
         state: &State,
+        log: &Log,
     ) -> Result<Duration, CopyError> {
         let topics = master
             .call(&GetTopics { known: self.topics }, TIMEOUT)
@@ -62,26 +75,35 @@ impl WholeTables {
         }
         self.groups = groups.revision;
 
-        let offsets = master
-            .call(
-                &GetAllOffsets {
-                    known: self.offsets,
-                },
-                TIMEOUT,
-            )
-            .await?;
-        if let Some(table) = offsets.body {
-            blocking(|| state.offsets.adopt(&table));
+        if self.progress.is_none() {
+            self.progress = Some(self.read_progress(master).await?);
         }
-        self.offsets = offsets.revision;
-
-        state
-            .delay_progress
-            .adopt(&master.call(&GetDelayOffsets {}, TIMEOUT).await?);
+        if let Some(Progress { offsets, delays }) = take_when_due(&mut self.progress, log).await {
+            if let Some(table) = offsets.body {
+                blocking(|| state.offsets.adopt(&table));
+            }
+            self.offsets = offsets.revision;
+            state.delay_progress.adopt(&delays);
+        }
         Ok(if is_java {
             JAVA_POLL_INTERVAL
         } else {
             POLL_INTERVAL
+        })
+    }
+
+    async fn read_progress(&self, master: &Peer) -> Result<Held<Progress>, CallError> {
+        let known = self.offsets;
+        let changes = Progress {
+            offsets: master.call(&GetAllOffsets { known }, TIMEOUT).await?,
+            delays: master.call(&GetDelayOffsets {}, TIMEOUT).await?,
+        };
+        let status = master.call(&GetRuntimeInfo {}, TIMEOUT).await?;
+        let log_end = status.table.get("commitLogMaxOffset");
+        let log_end = log_end.and_then(|text| text.parse().ok());
+        Ok(Held {
+            changes,
+            log_end: LogOffset::new(log_end.unwrap_or(0)),
         })
     }
 
@@ -102,6 +124,7 @@ impl WholeTables {
         for topic in blocking(|| state.deletions.copy(tombstones))? {
             // The offsets of the topic's next life may be forgotten with the others.
             self.offsets = None;
+            self.progress = None;
             blocking(|| state.tables.forget_topic(topic))?;
         }
         self.tombstones = reply.revision;

@@ -20,17 +20,36 @@ pub(super) fn copy_log_file(
     length: u64,
     on_bytes: &mut dyn FnMut(u64),
 ) -> io::Result<u32> {
-    let mut source = File::open(from).map_err(at_path(from))?;
+    let source = File::open(from).map_err(at_path(from))?;
     let copy = StoreFile::create(&config.disk, to, config.log_file_bytes)?;
+    let checksum = read_chunks(source, from, length, &mut |at, chunk| {
+        copy.write(at, chunk)?;
+        on_bytes(chunk.len() as u64);
+        Ok(())
+    })?;
+    copy.sync()?;
+    Ok(checksum)
+}
+
+pub(super) fn checksum_of(path: &Path, length: u64) -> io::Result<u32> {
+    let file = File::open(path).map_err(at_path(path))?;
+    read_chunks(file, path, length, &mut |_, _| Ok(()))
+}
+
+/// Shows `visit` a file's first `length` bytes, and returns their checksum.
+fn read_chunks(
+    mut file: File,
+    path: &Path,
+    length: u64,
+    visit: &mut dyn FnMut(u64, &[u8]) -> io::Result<()>,
+) -> io::Result<u32> {
     let mut checksum = crc32fast::Hasher::new();
     let mut chunk = Vec::new();
     for at in (0..length).step_by(CHUNK_BYTES as usize) {
         chunk.resize(CHUNK_BYTES.min(length - at) as usize, 0);
-        source.read_exact(&mut chunk).map_err(at_path(from))?;
+        file.read_exact(&mut chunk).map_err(at_path(path))?;
         checksum.update(&chunk);
-        copy.write(at, &chunk)?;
-        on_bytes(chunk.len() as u64);
+        visit(at, &chunk)?;
     }
-    copy.sync()?;
     Ok(checksum.finalize())
 }

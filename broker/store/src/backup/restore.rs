@@ -41,18 +41,43 @@ pub fn restore(
     refuse_other_broker(config, broker_name, &manifest)?;
     let lock = Lock::take(config)?;
     let mark = config.side_path(RESTORE_MARK);
-    if mark.exists() {
-        remove_earlier_attempt(config, &mark)?;
-    } else if let Some(path) = files_of_store(config)?.first() {
+    if let Some(path) = files_of_store(config)?.first() {
         return Err(unusable(format!(
-            "{} exists, and a restore overwrites nothing. Move the old store away first",
+            "{} exists, and a restore overwrites nothing. Move the old store away first, or what a \
+             restore that was interrupted has left",
             path.display()
         )));
     }
     config.disk.replace(&mark, b"", Backup::None)?;
     config.disk.sync(&config.root)?;
 
-    copy_files(config, &folder, &manifest, progress)?;
+    let report = match fill(config, lock, &folder, &manifest, progress, complete) {
+        Ok(report) => report,
+        Err(error) => {
+            // What stays behind is named by the next restore, and the mark keeps brokers out.
+            _ = remove_files_of_store(config);
+            return Err(error);
+        }
+    };
+    config.disk.remove(&mark)?;
+    config.disk.sync(folder_of(&mark))?;
+    Ok(Restored {
+        folder,
+        manifest,
+        report,
+    })
+}
+
+/// Makes the store in empty folders, and checks it.
+fn fill(
+    config: &Config,
+    lock: Lock,
+    folder: &Path,
+    manifest: &Manifest,
+    progress: OnProgress<'_>,
+    complete: &dyn Fn(&Arc<Store>) -> io::Result<()>,
+) -> io::Result<Report> {
+    copy_files(config, folder, manifest, progress)?;
     let total = manifest.log.end.distance_from(manifest.log.start);
     progress(Stage::Rebuilding, 0, total);
     let store = Arc::new(recovery::rebuild(config.clone(), lock, manifest.log.start)?);
@@ -73,13 +98,7 @@ pub fn restore(
             report.log.start, report.log.end, manifest.log.start, manifest.log.end
         )));
     }
-    config.disk.remove(&mark)?;
-    config.disk.sync(folder_of(&mark))?;
-    Ok(Restored {
-        folder,
-        manifest,
-        report,
-    })
+    Ok(report)
 }
 
 fn find(from: &Path) -> io::Result<(PathBuf, Manifest)> {
@@ -106,22 +125,22 @@ fn refuse_other_broker(config: &Config, broker_name: &str, manifest: &Manifest) 
     Ok(())
 }
 
-/// A volume's own files, such as `lost+found`, are not among them.
+/// The mark of a restore is not among them, nor are a volume's own files, such as `lost+found`.
 fn files_of_store(config: &Config) -> io::Result<Vec<PathBuf>> {
     let mut listed = file::list(&config.log_folder)?;
     listed.retain(|file| file.name.bytes().all(|byte| byte.is_ascii_digit()));
     for folder in FOLDERS {
         listed.extend(file::list(&config.root.join(folder))?);
     }
+    listed.retain(|file| file.name != RESTORE_MARK);
     let mut paths: Vec<PathBuf> = listed.into_iter().map(|file| file.path).collect();
     let files = FILES.iter().map(|name| config.root.join(name));
     paths.extend(files.filter(|path| path.exists()));
     Ok(paths)
 }
 
-/// The mark was set in an empty store, so all that is there stems from the restore that failed.
-fn remove_earlier_attempt(config: &Config, mark: &Path) -> io::Result<()> {
-    for path in files_of_store(config)?.iter().filter(|path| *path != mark) {
+fn remove_files_of_store(config: &Config) -> io::Result<()> {
+    for path in &files_of_store(config)? {
         if path.is_dir() {
             fs::remove_dir_all(path).map_err(at_path(path))?;
         } else {

@@ -9,7 +9,7 @@ use retrorocket_message::{LogOffset, UnixMillis};
 use retrorocket_service::disk::Backup;
 use retrorocket_service::files::at_path;
 
-use super::copy::copy_log_file;
+use super::copy::{checksum_of, copy_log_file};
 use super::manifest::{FORMAT, LOG_FOLDER, LogFile, Manifest, OtherFile, UNFINISHED};
 use super::moment::{Moment, damaged_at};
 use super::{OnProgress, Stage};
@@ -25,6 +25,8 @@ pub struct Taken {
     pub copied_bytes: u64,
     /// The bytes of log files that have not changed since the backup before.
     pub unchanged_bytes: u64,
+    /// The bytes at the log's start that are left out, since retention overtook the copy.
+    pub expired_bytes: u64,
 }
 
 /// Makes a backup in a new folder within `backups`. It is whole by itself, but shares unchanged log
@@ -79,6 +81,7 @@ pub fn back_up(
     config.disk.sync(backups)?;
     Ok(Taken {
         folder,
+        expired_bytes: manifest.log.start.distance_from(moment.log.start),
         manifest,
         copied_bytes: copier.copied_bytes,
         unchanged_bytes: copier.unchanged_bytes,
@@ -186,6 +189,8 @@ impl<'a> LogCopier<'a> {
         if let Some((log, files)) = &self.previous
             && let Some(same) = files.iter().find(|file| file.part == part)
             && same.source_modified == source_modified
+            // A link would pass any damage of that copy on to every later backup.
+            && checksum_of(&log.path(part.start), length).is_ok_and(|crc32| crc32 == same.crc32)
             // Where the file system has no links, or that file is gone, it is copied again.
             && fs::hard_link(log.path(part.start), &to).is_ok()
         {

@@ -16,10 +16,13 @@ use crate::store::Store;
 pub(crate) const RESTORE_MARK: &str = "restoring";
 
 pub(crate) fn refuse_if_half_restored(config: &Config) -> io::Result<()> {
-    if config.side_path(RESTORE_MARK).exists() {
+    let mark = config.side_path(RESTORE_MARK);
+    if mark.exists() {
         return Err(unusable(format!(
-            "a restore into {} has not finished. Run `retrorocket store restore` again",
-            config.root.display()
+            "a restore into {} has not finished. Run `retrorocket store restore` again. If you have \
+             put another store there instead, remove {}",
+            config.root.display(),
+            mark.display()
         )));
     }
     Ok(())

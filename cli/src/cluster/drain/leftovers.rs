@@ -156,7 +156,8 @@ impl Cluster {
         let groups = remote.groups().await?;
         let offsets = remote.offsets().await?;
         let mut topics = self.users_topics(master).await?;
-        topics.retain(|topic| !is_ignored(topic));
+        topics.retain(|topic, _| !is_ignored(topic));
+        let readers_elsewhere = self.readers_beside(broker).await?;
         for (topic, queues) in &remote.used_queues(&topics).await? {
             if let Some(group) = topic.strip_prefix(DEAD_LETTER_PREFIX) {
                 if !is_ignored(group) {
@@ -174,6 +175,8 @@ impl Cluster {
             readers.retain(|group| {
                 groups.contains_key(group) && !BUILT_IN_GROUPS.contains(&group.as_str())
             });
+            // A group that is offline may never have committed on this broker.
+            readers.extend(readers_elsewhere.get(topic).cloned().unwrap_or_default());
             if readers.is_empty() {
                 let kind = Kind::Unread {
                     topic: topic.clone(),

@@ -2,13 +2,14 @@
 
 mod leftovers;
 
-use std::collections::BTreeSet;
+use std::collections::BTreeMap;
 
 use anyhow::{Context, Result, bail};
 use retrorocket_message::flags::Permission;
 use retrorocket_message::names::{
     DEAD_LETTER_PREFIX, ORDER_NAMESPACE, RETRY_PREFIX, SELF_TEST_TOPIC,
 };
+use retrorocket_remoting::bodies::TopicConfig;
 use retrorocket_remoting::requests::{ListSystemTopics, PauseSends};
 
 pub(crate) use self::leftovers::Leftover;
@@ -42,7 +43,7 @@ impl Cluster {
             }
         }
         let mut only_here = Vec::new();
-        for topic in self.users_topics(master).await? {
+        for topic in self.users_topics(master).await?.into_keys() {
             let is_brokers_own =
                 topic.starts_with(RETRY_PREFIX) || topic.starts_with(DEAD_LETTER_PREFIX);
             if !is_brokers_own && self.is_written_only_on(name, &topic).await? {
@@ -60,13 +61,12 @@ impl Cluster {
     }
 
     /// A master's topics, without those that brokers and tools make for themselves.
-    async fn users_topics(&self, master: &Server) -> Result<BTreeSet<String>> {
+    async fn users_topics(&self, master: &Server) -> Result<BTreeMap<String, TopicConfig>> {
         let remote = self.remote(&master.address);
         let built_in = remote.call(&ListSystemTopics {}).await?.topic_list;
-        let topics = remote.topics().await?.into_keys();
-        Ok(topics
-            .filter(|topic| !built_in.contains(topic) && topic != CANARY_TOPIC)
-            .collect())
+        let mut topics = remote.topics().await?;
+        topics.retain(|name, _| !built_in.contains(name) && name != CANARY_TOPIC);
+        Ok(topics)
     }
 
     async fn is_written_only_on(&self, name: &str, topic: &str) -> Result<bool> {
@@ -108,7 +108,7 @@ impl Cluster {
     pub(crate) async fn steer_back(&self, name: &str) -> Result<()> {
         let (_, master) = self.broker_with_master(name).await?;
         if master.is_retrorocket() {
-            self.pause_sends(master, PauseSends::NONE).await?;
+            self.remote(&master.address).resume(PauseSends::ALL).await?;
             self.set_writable(master, true).await?;
             return Ok(());
         }
@@ -137,11 +137,6 @@ impl Cluster {
         let value = permission.bits().to_string();
         self.update_setting(&master.address, PERMISSION_KEY, &value)
             .await
-    }
-
-    pub(super) async fn pause_sends(&self, master: &Server, kind: &str) -> Result<()> {
-        let request = PauseSends { kind: kind.into() };
-        self.remote(&master.address).call(&request).await
     }
 
     /// Returns none if somebody has made the broker writable again. Groups and topics that are
@@ -179,7 +174,7 @@ impl Cluster {
     pub(crate) async fn seal(&self, name: &str, log_end: u64) -> Result<bool> {
         let (_, master) = self.broker_with_master(name).await?;
         if master.is_retrorocket() {
-            self.pause_sends(master, PauseSends::ALL).await?;
+            self.remote(&master.address).pause(PauseSends::ALL).await?;
         }
         Ok(self.server_status(&master.address).await?.log_end_offset() == log_end)
     }

@@ -4,7 +4,7 @@
 //! own, and so is any duplicate.
 
 use std::cell::{Cell, RefCell};
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
@@ -35,6 +35,7 @@ const RETRY_PAUSE: Duration = Duration::from_millis(100);
 const ROUTE_TIMEOUT: Duration = Duration::from_secs(35);
 /// After the last send, messages have this long to arrive.
 const ARRIVAL_TIMEOUT: Duration = Duration::from_secs(30);
+const AUDIT_PATIENCE: Duration = Duration::from_secs(5);
 
 /// The way through one broker.
 struct Lane {
@@ -67,9 +68,8 @@ impl Cluster {
                     .put_topic(&TopicConfig::new(CANARY_TOPIC, 1, Permission::READ_WRITE))
                     .await?;
             }
-            let queues = remote.queues_of(CANARY_TOPIC).await?;
-            let end = queues.get(&QUEUE_ID).map_or(0, |held| held.end);
-            first_offsets.insert(broker.name.clone(), end);
+            let held = remote.range_of(CANARY_TOPIC, QUEUE_ID).await?;
+            first_offsets.insert(broker.name.clone(), held.end);
         }
         let route = timeout(ROUTE_TIMEOUT, self.await_canary_route(&first_offsets)).await;
         let route = route.context("the canary's topic is not routed to every broker")?;
@@ -124,7 +124,8 @@ impl Canary<'_> {
             .collect()
     }
 
-    /// Sends at this interval until `stop` ends, and then waits for what is on its way.
+    /// Sends at this interval until `stop` ends, waits for what is on its way, and then reads
+    /// everything again.
     pub(crate) async fn run(&self, interval: Duration, stop: impl Future<Output = ()>) {
         let stop = async {
             stop.await;
@@ -134,6 +135,7 @@ impl Canary<'_> {
             let senders = self.lanes.iter().map(|lane| self.send_all(lane, interval));
             tokio::join!(stop, join_all(senders));
             _ = timeout(ARRIVAL_TIMEOUT, self.await_arrivals()).await;
+            join_all(self.lanes.iter().map(|lane| self.audit(lane))).await;
         };
         tokio::select! {
             () = send_and_wait => {}
@@ -235,12 +237,12 @@ impl Canary<'_> {
             .pull(CANARY_TOPIC, QUEUE_ID, offset, HOLD)
             .await?;
         for record in Record::all(&pulled.body) {
-            let body = String::from_utf8_lossy(record?.body);
-            if let Some(number) = body
-                .strip_prefix(&self.prefix)
-                .and_then(|text| text.parse().ok())
-            {
-                lane.ledger.borrow_mut().deliver(number, Instant::now());
+            let record = record?;
+            if let Some(number) = self.number_of(&record) {
+                let offset = record.queue_offset().to_wire();
+                lane.ledger
+                    .borrow_mut()
+                    .deliver(number, offset, Instant::now());
             }
         }
         // A Java slave that lags names an offset that has been read already.
@@ -248,5 +250,44 @@ impl Canary<'_> {
             return Ok(pulled.next_offset.max(offset));
         }
         Ok(pulled.next_offset)
+    }
+
+    fn number_of(&self, record: &Record<'_>) -> Option<usize> {
+        let body = std::str::from_utf8(record.body).ok()?;
+        body.strip_prefix(&self.prefix)?.parse().ok()
+    }
+
+    /// The canary reads each message at once, so a loss after that shows only in a second reading.
+    async fn audit(&self, lane: &Lane) {
+        let deadline = Instant::now() + AUDIT_PATIENCE;
+        while let Err(error) = self.try_audit(lane).await {
+            if Instant::now() >= deadline {
+                let cause = format!("the messages cannot be read again: {error:#}");
+                return lane.ledger.borrow_mut().fail_audit(cause);
+            }
+            sleep(RETRY_PAUSE).await;
+        }
+    }
+
+    async fn try_audit(&self, lane: &Lane) -> Result<()> {
+        let broker = self.routed(lane).context("the route lacks the broker")?;
+        let remote = self
+            .cluster
+            .remote(broker.master().context("the route has no master")?);
+        let mut unread = remote.range_of(CANARY_TOPIC, QUEUE_ID).await?;
+        let mut stored = HashSet::new();
+        while !unread.is_empty() {
+            let pulled = remote
+                .pull(CANARY_TOPIC, QUEUE_ID, unread.start, Duration::ZERO)
+                .await?;
+            for record in Record::all(&pulled.body) {
+                stored.extend(self.number_of(&record?));
+            }
+            ensure!(pulled.next_offset > unread.start, "the queue has changed");
+            unread.start = pulled.next_offset;
+        }
+        let held = remote.range_of(CANARY_TOPIC, QUEUE_ID).await?;
+        lane.ledger.borrow_mut().audit(&stored, held.start);
+        Ok(())
     }
 }

@@ -37,7 +37,7 @@ impl Cluster {
         let remote = self.remote(&server.address);
         let mut topics = remote.topics().await?;
         topics.retain(|_, topic| topic.perm.contains(Permission::READ));
-        for (topic, queues) in remote.used_queues(topics.keys()).await? {
+        for (topic, queues) in remote.used_queues(&topics).await? {
             let is_read = |id: i32| id < topics[&topic].read_queue_nums;
             for (id, held) in queues
                 .into_iter()

@@ -29,6 +29,8 @@ struct Faulty {
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Fault {
     Missing,
+    /// They lie before the start of the later log, and some group had yet to read them.
+    GoneUnread,
     Altered,
 }
 
@@ -163,7 +165,7 @@ pub(crate) fn compare_files(
                 continue;
             }
             Some(_) => Fault::Altered,
-            None => match absence_of(&old, &earlier.tables, &later.tables) {
+            None => match absence_of(&old, &later.tables) {
                 Absence::Expired => {
                     comparison.expired_messages += 1;
                     continue;
@@ -172,6 +174,7 @@ pub(crate) fn compare_files(
                     comparison.uncompared_messages += 1;
                     continue;
                 }
+                Absence::ExpiredUnread => Fault::GoneUnread,
                 Absence::Lost => Fault::Missing,
             },
         };
@@ -188,6 +191,7 @@ pub(crate) fn compare_files(
     for ((QueueName { broker, topic, id }, fault), Faulty { first, count }) in faults {
         let fate = match fault {
             Fault::Missing => "are missing",
+            Fault::GoneUnread => "lie before the log's start, and a group has not read them",
             Fault::Altered => "are different",
         };
         comparison.differences.push(format!(
@@ -213,37 +217,43 @@ fn find(snapshot: &mut SnapshotReader, wanted: &Entry) -> Result<Option<u32>> {
 /// Why the later snapshot has no checksum of a message.
 enum Absence {
     Expired,
+    ExpiredUnread,
     Unread,
     Lost,
 }
 
-fn absence_of(message: &Entry, earlier: &Tables, later: &Tables) -> Absence {
-    let Some(extent) = later.extent(&message.queue) else {
+fn absence_of(message: &Entry, later: &Tables) -> Absence {
+    let QueueName { broker, topic, id } = &*message.queue;
+    let Some(broker) = later.brokers.get(broker) else {
         return Absence::Lost;
     };
-    let log_start = |tables: &Tables| {
-        tables
-            .brokers
-            .get(&message.queue.broker)
-            .map(|broker| broker.log.start)
-    };
-    if message.offset < extent.held.start && log_start(later) > log_start(earlier) {
-        Absence::Expired
-    } else if (extent.held.start..extent.read_from).contains(&message.offset) {
-        Absence::Unread
+    let extent = extent_of(broker, topic, *id);
+    if (extent.held.start..extent.read_from).contains(&message.offset) {
+        return Absence::Unread;
+    }
+    if message.log_offset >= broker.log.start {
+        return Absence::Lost;
+    }
+    let by_group = broker.offsets.get(topic).into_iter().flatten();
+    let mut committed = by_group
+        .filter(|(group, _)| broker.groups.contains_key(*group))
+        .filter_map(|(_, by_queue)| by_queue.get(id));
+    if committed.any(|next| (0..=message.offset).contains(next)) {
+        Absence::ExpiredUnread
     } else {
-        Absence::Lost
+        Absence::Expired
     }
 }
 
 #[cfg(test)]
 mod tests {
-    use retrorocket_remoting::bodies::TopicConfig;
+    use retrorocket_remoting::bodies::{GroupConfig, TopicConfig};
 
     use super::super::snapshot_file::{Checksums, FORMAT, Line};
     use super::*;
 
     /// One queue, whose messages from `first` on have these checksums, and one group's offset in it.
+    /// Each message takes 100 bytes of the log.
     fn snapshot(log_start: u64, first: i64, crc32: &[u32], committed: i64) -> SnapshotReader {
         let extent = QueueExtent {
             held: first..first + crc32.len() as i64,
@@ -252,6 +262,7 @@ mod tests {
         let broker = BrokerTables {
             log: log_start..1000,
             topics: [("T".into(), TopicConfig::default())].into(),
+            groups: [("g".into(), GroupConfig::default())].into(),
             offsets: [("T".into(), [("g".into(), [(0, committed)].into())].into())].into(),
             queues: [("T".into(), [(0, extent)].into())].into(),
             ..BrokerTables::default()
@@ -267,6 +278,10 @@ mod tests {
             topic: "T".into(),
             id: 0,
         };
+        let log_offsets = (first as u64..)
+            .take(crc32.len())
+            .map(|offset| offset * 100);
+        let log_offsets = log_offsets.collect();
         let crc32 = crc32.to_vec();
         let mut file = tempfile::NamedTempFile::new().unwrap();
         for line in [
@@ -275,6 +290,7 @@ mod tests {
                 queue,
                 first,
                 crc32,
+                log_offsets,
             }),
             Line::End,
         ] {
@@ -289,7 +305,7 @@ mod tests {
 
     #[test]
     fn traffic_and_retention_are_no_differences() {
-        let comparison = compare_with(snapshot(500, 1, &[11, 12, 13], 4));
+        let comparison = compare_with(snapshot(100, 1, &[11, 12, 13], 4));
         assert_eq!(comparison.differences, [""; 0]);
         assert_eq!(comparison.equal_messages, 2);
         assert_eq!(comparison.expired_messages, 1);
@@ -314,5 +330,19 @@ mod tests {
         let comparison = compare_with(snapshot(0, 0, &[10, 11, 12], 1));
         let expected = "b: the offset of g in queue 0 of T is 1, which is behind 2";
         assert_eq!(comparison.differences, [expected]);
+    }
+
+    #[test]
+    fn an_expired_file_excuses_no_message_after_it() {
+        let comparison = compare_with(snapshot(100, 2, &[12], 2));
+        let expected = "b: 1 messages in queue 0 of T are missing, from offset 1 on";
+        assert_eq!(comparison.differences, [expected]);
+    }
+
+    #[test]
+    fn a_message_that_expires_unread_is_a_difference() {
+        let comparison = compare_with(snapshot(300, 3, &[13], 2));
+        assert_eq!(comparison.expired_messages, 2);
+        assert!(comparison.differences[0].contains("a group has not read them, from offset 2"));
     }
 }

@@ -1,5 +1,6 @@
 //! What has become of the numbered messages that a canary sent through one broker.
 
+use std::collections::HashSet;
 use std::time::{Duration, Instant};
 
 use serde::Serialize;
@@ -7,7 +8,10 @@ use serde::Serialize;
 #[derive(Clone, Copy, Default)]
 struct Fate {
     is_acknowledged: bool,
-    is_delivered: bool,
+    /// Where it lay in its queue when it arrived.
+    delivered_at: Option<i64>,
+    /// It has arrived, but was no longer stored at the end.
+    has_vanished: bool,
 }
 
 /// The longest time between events of one kind.
@@ -37,13 +41,13 @@ pub(crate) struct Tally {
     pub(crate) acknowledged: u64,
     /// Nothing was promised for these, so they may arrive or not.
     pub(crate) failed: u64,
-    /// They were acknowledged, and have not arrived.
+    /// They were acknowledged, and have not arrived or are no longer stored.
     pub(crate) lost: u64,
     pub(crate) duplicates: u64,
     pub(crate) out_of_order: u64,
     pub(crate) longest_send_pause_millis: u64,
     pub(crate) longest_delivery_pause_millis: u64,
-    /// Why the last send failed, if it did.
+    /// Why the last send failed, or the reading at the end, if it did.
     pub(crate) last_error: Option<String>,
 }
 
@@ -91,15 +95,15 @@ impl Ledger {
         self.last_error = Some(cause);
     }
 
-    pub(super) fn deliver(&mut self, number: usize, now: Instant) {
+    pub(super) fn deliver(&mut self, number: usize, queue_offset: i64, now: Instant) {
         let Some(fate) = self.fates.get_mut(number) else {
             return;
         };
-        if fate.is_delivered {
+        if fate.delivered_at.is_some() {
             self.duplicates += 1;
             return;
         }
-        fate.is_delivered = true;
+        fate.delivered_at = Some(queue_offset);
         // A send that has timed out may be stored after later ones, and was promised no place.
         if number < self.highest_delivered && fate.is_acknowledged {
             self.out_of_order += 1;
@@ -115,12 +119,27 @@ impl Ledger {
         deliveries.longest = deliveries.longest.max(now - deliveries.last);
     }
 
+    /// Takes note of what the queue holds at the end. What lay before its start has expired.
+    pub(super) fn audit(&mut self, stored: &HashSet<usize>, queue_start: i64) {
+        for (number, fate) in self.fates.iter_mut().enumerate() {
+            let is_due = fate
+                .delivered_at
+                .is_some_and(|offset| offset >= queue_start);
+            fate.has_vanished = is_due && !stored.contains(&number);
+        }
+    }
+
+    pub(super) fn fail_audit(&mut self, cause: String) {
+        self.last_error.get_or_insert(cause);
+    }
+
     pub(super) fn tally(&self) -> Tally {
         let acknowledged = || self.fates.iter().filter(|fate| fate.is_acknowledged);
+        let is_lost = |fate: &&Fate| fate.delivered_at.is_none() || fate.has_vanished;
         Tally {
             acknowledged: acknowledged().count() as u64,
             failed: self.failed,
-            lost: acknowledged().filter(|fate| !fate.is_delivered).count() as u64,
+            lost: acknowledged().filter(is_lost).count() as u64,
             duplicates: self.duplicates,
             out_of_order: self.out_of_order,
             longest_send_pause_millis: self.acknowledgements.longest.as_millis() as u64,
@@ -145,7 +164,7 @@ mod tests {
             }
         }
         for number in deliveries {
-            ledger.deliver(*number, start);
+            ledger.deliver(*number, 0, start);
         }
         ledger.tally()
     }

@@ -18,7 +18,9 @@ impl Cluster {
             broker.failover().is_none(),
             "{name} runs under automatic failover, which Java lacks; switch it off first"
         );
-        self.pause_sends(master, PauseSends::TRANSACTIONS).await?;
+        self.remote(&master.address)
+            .pause(PauseSends::TRANSACTIONS)
+            .await?;
 
         let quotas = self.quotas_on(master).await?.into_keys();
         let mut losses: Vec<String> = quotas
@@ -35,13 +37,17 @@ impl Cluster {
             master.is_retrorocket(),
             "the master of {name} is a Java broker"
         );
-        self.pause_sends(master, PauseSends::NONE).await
+        self.remote(&master.address)
+            .resume(PauseSends::TRANSACTIONS)
+            .await
     }
 
     /// Fails if the master takes new transactions again, as it does after a restart.
     pub(crate) async fn paused_transaction_count(&self, name: &str) -> Result<u64> {
         let (_, master) = self.broker_with_master(name).await?;
-        let status = master.status().filter(|status| status.has_paused_sends());
+        let status = master
+            .status()
+            .filter(|status| status.has_paused_transactions());
         let count = status.and_then(|status| status.open_transactions());
         count.with_context(|| format!("{name} takes new transactions again; repeat this command"))
     }

@@ -74,7 +74,7 @@ impl Cluster {
         // The offsets are read first, so that none lies beyond its queue's end.
         let offsets = remote.offsets().await?;
         let mut queues: BTreeMap<String, BTreeMap<i32, QueueExtent>> = BTreeMap::new();
-        for (topic, ranges) in remote.used_queues(topics.keys()).await? {
+        for (topic, ranges) in remote.used_queues(&topics).await? {
             let config = &topics[&topic];
             for (id, held) in ranges {
                 let is_readable =
@@ -167,6 +167,7 @@ async fn read_checksums(
         queue: queue.clone(),
         first: unread.start,
         crc32: Vec::new(),
+        log_offsets: Vec::new(),
     };
     while !unread.is_empty() && checksums.crc32.len() < CHECKSUMS_PER_LINE {
         let pulled = remote
@@ -191,6 +192,7 @@ async fn read_checksums(
                 return Ok(checksums);
             }
             checksums.crc32.push(crc32fast::hash(record.bytes()));
+            checksums.log_offsets.push(record.log_offset().get());
         }
         ensure!(
             pulled.next_offset > unread.start,

@@ -59,10 +59,13 @@ pub(super) struct QueueName {
 
 /// The checksums of messages that follow each other.
 #[derive(Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
 pub(super) struct Checksums {
     pub(super) queue: QueueName,
     pub(super) first: i64,
     pub(super) crc32: Vec<u32>,
+    /// Where each lies in the log.
+    pub(super) log_offsets: Vec<u64>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -86,6 +89,7 @@ pub(super) struct Entry {
     pub(super) queue: Rc<QueueName>,
     pub(super) offset: i64,
     pub(super) crc32: u32,
+    pub(super) log_offset: u64,
 }
 
 pub(crate) struct SnapshotReader {
@@ -125,19 +129,22 @@ impl SnapshotReader {
                     queue,
                     first,
                     crc32,
-                })) => {
+                    log_offsets,
+                })) if crc32.len() == log_offsets.len() => {
                     let queue = Rc::new(queue);
-                    for (offset, crc32) in (first..i64::MAX).zip(crc32) {
+                    let messages = crc32.into_iter().zip(log_offsets);
+                    for (offset, (crc32, log_offset)) in (first..i64::MAX).zip(messages) {
                         let queue = queue.clone();
                         self.entries.push_back(Entry {
                             queue,
                             offset,
                             crc32,
+                            log_offset,
                         });
                     }
                 }
                 Ok(Line::End) => self.has_ended = true,
-                Ok(Line::Tables(_)) | Err(_) => bail!("{} is damaged or incomplete", self.name),
+                _ => bail!("{} is damaged or incomplete", self.name),
             }
         }
         Ok(self.entries.front())
@@ -156,14 +163,6 @@ fn read_line(file: &mut impl BufRead) -> Result<Line> {
 }
 
 impl Tables {
-    pub(super) fn extent(&self, queue: &QueueName) -> Option<&QueueExtent> {
-        self.brokers
-            .get(&queue.broker)?
-            .queues
-            .get(&queue.topic)?
-            .get(&queue.id)
-    }
-
     fn extents(&self) -> impl Iterator<Item = &QueueExtent> {
         let topics = self
             .brokers

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use retrorocket_core::produce::Pause;
+use retrorocket_core::role::Pause;
 use retrorocket_core::role::Written;
 use retrorocket_core::settings::{BrokerSettings, UpdateError, split_shared};
 use retrorocket_remoting::code;
@@ -115,21 +115,18 @@ fn refusal(error: UpdateError) -> Refused {
 }
 
 pub(crate) fn pause_sends(call: &Call, request: PauseSends) -> Result<(), Refused> {
-    let pause = match request.kind.as_str() {
-        PauseSends::NONE => None,
-        PauseSends::TRANSACTIONS => Some(Pause::Transactions),
-        PauseSends::ALL => Some(Pause::Sends),
-        other => {
-            return Err(Refused::system(format_args!(
-                "the field kind cannot be {other:?}"
-            )));
-        }
-    };
-    let old = call.core.intake.set_pause(pause);
+    let kind = &request.kind;
+    let pause = Pause::ALL
+        .into_iter()
+        .find(|pause| name_of_pause(*pause) == kind)
+        .ok_or_else(|| Refused::system(format_args!("the field kind cannot be {kind:?}")))?;
+    let term = call.role.term();
+    let term = term.ok_or_else(|| Refused::system("this broker is a slave; ask its master"))?;
+    let was_paused = term.pauses.set(pause, request.is_paused);
     call.audit(
-        "pause of sends",
-        old.map(name_of_pause),
-        pause.map(name_of_pause),
+        format_args!("pause of {kind}"),
+        was_paused,
+        request.is_paused,
     );
     Ok(())
 }

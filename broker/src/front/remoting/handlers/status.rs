@@ -55,8 +55,10 @@ impl RuntimeInfo {
         self.put("runtime", describe_uptime(core.stats.uptime()));
         self.put("heldPulls", core.consume.reader.held_count());
         self.put("copiedParkedPulls", core.consume.lost_pulls.count());
-        if let Some(pause) = core.intake.pause() {
-            self.put("pausedSends", name_of_pause(pause));
+        if let Some(term) = call.role.term() {
+            for pause in term.pauses.in_force() {
+                self.put(&format!("paused_{}", name_of_pause(pause)), true);
+            }
         }
         self.put("connectedSlaves", core.slaves.count());
     }

@@ -3,7 +3,7 @@
 
 use std::hash::BuildHasher;
 
-use retrorocket_core::table::{Cursor, PageLimits, Table};
+use retrorocket_core::table::{Cursor, PageLimits, Table, Timing};
 use retrorocket_remoting::bodies::OffsetTable;
 use retrorocket_remoting::bodies::{DataVersion, DelayOffsets};
 use retrorocket_remoting::requests::*;
@@ -20,14 +20,17 @@ pub(super) fn parse_cursor(body: &[u8]) -> Result<Cursor, Refused> {
         .map_err(|error| Refused::system(format_args!("the cursor is malformed: {error}")))
 }
 
-pub(crate) fn changes(call: &Call, request: GetTableChanges) -> Result<Vec<u8>, Refused> {
+pub(crate) fn changes(call: &Call, request: GetTableChanges) -> Result<TableChanges, Refused> {
     let cursor = parse_cursor(&request.body)?;
-    let mut reply = Vec::new();
+    let mut reply = TableChanges::default();
     // A slave of a later release may ask for a table that this one does not have.
     if let Some(table) = call.core.state.tables.named(&request.table) {
         let page = table.changes_since(cursor, PageLimits::DEFAULT);
         if !page.is_empty() {
-            page.encode(&mut reply);
+            page.encode(&mut reply.body);
+        }
+        if table.timing() == Timing::AfterLog {
+            reply.log_end = call.core.store.log().end().to_wire();
         }
     }
     Ok(reply)
