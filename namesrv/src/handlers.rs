@@ -110,6 +110,7 @@ pub(crate) fn cluster_info(
 pub(crate) fn forget_servers(call: &Call<'_>, request: ForgetServers) -> Result<(), Refusal> {
     let tables = call.tables;
     let registered = tables.routes.read().cluster_info();
+    let mut forgotten = Vec::new();
     let mut known = tables.known.lock();
     for server in known.departed(&registered) {
         let is_meant = request
@@ -119,9 +120,14 @@ pub(crate) fn forget_servers(call: &Call<'_>, request: ForgetServers) -> Result<
         if is_meant && server.broker_name == request.broker_name {
             call.audit("known server", &server, ());
             known.forget(&request.broker_name, Some(&server.address));
+            forgotten.push(server.address);
         }
     }
     drop(known);
+    for address in forgotten {
+        let mut routes = tables.routes.write();
+        routes.promotions.forget(&request.broker_name, &address);
+    }
     blocking(|| tables.known_file.save(&tables.known)).map_err(Refusal::system)
 }
 

@@ -10,6 +10,7 @@ mod handlers;
 mod known_servers;
 mod kv;
 mod monitor;
+mod promotions;
 mod requests;
 mod route_table;
 mod server;

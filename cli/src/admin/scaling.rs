@@ -91,6 +91,9 @@ pub(super) async fn drain(cluster: &Cluster, out: &Output, args: DrainBroker) ->
     if !args.force {
         cluster.check_drain(name).await?;
     }
+    for unknown in cluster.unknown_names(name, &args.ignore).await? {
+        eprintln!("warning: --ignore {unknown} names no group or topic of {name}");
+    }
     let warning = cluster.steer_away(name).await?;
     for warning in warning.as_deref().into_iter().chain([KEYS_MOVE]) {
         eprintln!("warning: {warning}");
@@ -132,7 +135,9 @@ pub(super) async fn promote(cluster: &Cluster, out: &Output, args: PromoteSlave)
     let name = &args.broker.broker_name;
     // The old master is away by design, so the warnings about this look are not wanted.
     let look = cluster.look_again();
-    let promoted = look.promote_slave(name, args.address.as_deref()).await?;
+    let promoted = look
+        .promote_slave(name, args.address.as_deref(), args.force)
+        .await?;
     for warning in &promoted.warnings {
         eprintln!("warning: {warning}");
     }

@@ -20,6 +20,8 @@ use crate::time::Time;
 const MAX_PRINTED: usize = 100;
 
 pub(super) async fn take(cluster: &Cluster, out: &Output, args: Snapshot) -> Result<()> {
+    let output = args.output.display();
+    ensure!(!args.output.exists(), "{output} exists; name a new file");
     let tables = cluster
         .tables_of_masters(args.messages.since.as_ref())
         .await?;
@@ -64,6 +66,11 @@ fn compare_paths(earlier: &Path, later: &Path) -> Result<Comparison> {
     ensure!(
         earlier.tables.taken_at <= later.tables.taken_at,
         "the first snapshot was taken after the second; name the earlier one first"
+    );
+    ensure!(
+        later.tables.since <= earlier.tables.since,
+        "the second snapshot leaves out messages that the first has read; take it with the same \
+         --since"
     );
     let total = earlier.tables.read_count();
     let mut progress = Progress::start();
@@ -132,19 +139,20 @@ pub(super) async fn compare_replicas(
             "The slave {address}, against the master {}:",
             master.address
         )?;
-        if !slave.is_reachable() {
-            let difference = format!(
-                "{name}: {address} does not answer; if it is gone for good, use `mqadmin forgetBroker`"
-            );
-            writeln!(out, "{difference}")?;
-            let comparison = Comparison {
-                differences: vec![difference],
-                ..Comparison::default()
-            };
-            by_slave.insert(address, comparison);
-            continue;
-        }
-        let slaves_tables = caught_up(cluster, &args, address, since, &masters_tables).await?;
+        let slaves_tables = match caught_up(cluster, &args, address, since, &masters_tables).await {
+            Ok(tables) => tables,
+            Err(error) => {
+                let difference =
+                    format!("{error:#}; if it is gone for good, use `mqadmin forgetBroker`");
+                writeln!(out, "{difference}")?;
+                let comparison = Comparison {
+                    differences: vec![difference],
+                    ..Comparison::default()
+                };
+                by_slave.insert(address, comparison);
+                continue;
+            }
+        };
         write(cluster, &slaves_tables, &slaves_file).await?;
         let mut comparison = compare_paths(&masters_file, &slaves_file)?;
         let master_end = cluster

@@ -6,7 +6,7 @@ use retrorocket_remoting::requests::Promote;
 
 use super::Cluster;
 use super::status::ServerStatus;
-use super::survey::Server;
+use super::survey::{Broker, Server};
 
 pub(crate) struct Promoted {
     pub(crate) address: String,
@@ -18,12 +18,30 @@ fn log_end(server: &Server) -> u64 {
     server.status().map_or(0, ServerStatus::log_end_offset)
 }
 
+/// A sentence for each other slave that may have messages which `chosen` lacks.
+fn rivals_of(chosen: &Server, broker: &Broker) -> Vec<String> {
+    let mut rivals = Vec::new();
+    for other in broker.servers.iter().filter(|other| other.id != MASTER_ID) {
+        let address = &other.address;
+        if other.status().is_none() {
+            rivals.push(format!(
+                "the slave {address} does not answer, and may have more messages"
+            ));
+        } else if log_end(other) > log_end(chosen) {
+            let bytes = log_end(other) - log_end(chosen);
+            rivals.push(format!("the slave {address} has {bytes} bytes more"));
+        }
+    }
+    rivals
+}
+
 impl Cluster {
     /// Promotes the slave at `address`, or else the one with the longest log.
     pub(crate) async fn promote_slave(
         &self,
         name: &str,
         address: Option<&str>,
+        is_forced: bool,
     ) -> Result<Promoted> {
         let broker = self.brokers_named(Some(name)).await?[0];
         ensure!(
@@ -57,15 +75,15 @@ impl Cluster {
             slave.address
         );
 
+        let mut warnings = rivals_of(slave, broker);
+        ensure!(
+            is_forced || warnings.is_empty(),
+            "{}; nothing was changed, and --force promotes {} all the same",
+            warnings.join("; "),
+            slave.address
+        );
         let caveat = self.remote(&slave.address).call(&Promote {}).await?;
-        let mut warnings = Vec::from_iter(caveat.0);
-        for other in slaves().filter(|other| log_end(other) > log_end(slave)) {
-            warnings.push(format!(
-                "the slave {} has {} bytes that the new master lacks, and will not follow it",
-                other.address,
-                log_end(other) - log_end(slave)
-            ));
-        }
+        warnings.extend(caveat.0);
         Ok(Promoted {
             address: slave.address.clone(),
             log_end: log_end(slave),

@@ -27,6 +27,13 @@ impl Cluster {
             queue,
             offset,
         } = skip;
+        ensure!(
+            self.queues_of(&queue.topic).await?.contains(queue),
+            "{} has no queue {} of {} that can be read",
+            queue.broker_name,
+            queue.queue_id,
+            queue.topic
+        );
         let members = self.group(group).await?.members;
         let message = self.next_message(skip, members.as_ref()).await?;
         ensure!(

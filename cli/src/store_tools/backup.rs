@@ -46,6 +46,9 @@ pub(super) fn back_up(settings: &BrokerSettings, to: &Path, out: &Output) -> Res
         HumanBytes(taken.copied_bytes),
         HumanBytes(taken.unchanged_bytes)
     )?;
+    if let Some(time) = taken.manifest.last_stored_at {
+        writeln!(out, "Its last message is of {}", readable_time(time.get()))?;
+    }
     if taken.expired_bytes > 0 {
         eprintln!(
             "warning: the backup lacks the first {} of the log, which retention deleted meanwhile",
@@ -56,6 +59,7 @@ pub(super) fn back_up(settings: &BrokerSettings, to: &Path, out: &Output) -> Res
         "expiredBytes": taken.expired_bytes,
         "backup": taken.folder.to_string_lossy(),
         "takenAt": taken.manifest.taken_at,
+        "lastStoredAt": taken.manifest.last_stored_at,
         "log": log,
         "copiedBytes": taken.copied_bytes,
         "unchangedBytes": taken.unchanged_bytes,

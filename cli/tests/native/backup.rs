@@ -147,6 +147,17 @@ fn a_second_restore_keeps_a_log_that_was_put_back_after_the_first_failed() {
 }
 
 #[test]
+fn a_store_that_is_behind_does_not_become_the_newest_backup() {
+    let site = Site::default();
+    let ahead = site.broker(Kind::Ours, "", "");
+    let behind = site.broker(Kind::Ours, "", "");
+    ahead.wire().send("T", "", "first").ok();
+    back_up(&site, &ahead);
+    let refused = site.run_store_tool(&behind, "backup --to backups");
+    refused.assert_failed(FAILURE, "has later messages than this store");
+}
+
+#[test]
 fn a_damaged_log_makes_no_backup() {
     for settings in ["", SMALL_FILES] {
         let site = Site::default();

@@ -156,9 +156,47 @@ fn a_slave_that_has_stopped_is_one_difference() {
     let mut slave = site.broker(Kind::Ours, &name_server.address, SLAVE);
     name_server.await_route("SELF_TEST_TOPIC", &["broker-a:0", "broker-a:1"]);
     slave.process.kill();
-    let compared = site.run_admin(&name_server.address, "compareReplicas -b broker-a --json");
+    let compared = site.run_admin(
+        &name_server.address,
+        "compareReplicas -b broker-a --timeout 0 --json",
+    );
     compared.assert_failed(FAILURE, "differences: 1");
     assert_contains(&compared.stdout, "forgetBroker");
+}
+
+#[test]
+fn a_slave_is_not_promoted_unasked_while_another_is_away() {
+    let site = Site::default();
+    let (name_server, mut master) = site.single(Kind::Ours, "");
+    let list = &name_server.address;
+    let _staying = site.broker(Kind::Ours, list, SLAVE);
+    let mut away = site.broker(Kind::Ours, list, &format!("{SLAVE}\nbrokerId=2"));
+    name_server.await_route("TBW102", &["broker-a:0", "broker-a:1", "broker-a:2"]);
+    master.process.kill();
+    away.process.kill();
+    name_server.await_route("TBW102", &["broker-a:1"]);
+    let refused = site.run_admin(list, "promoteSlave -b broker-a");
+    refused.assert_failed(FAILURE, &format!("{} does not answer", away.address));
+    site.retry_admin(list, "promoteSlave -b broker-a --force");
+}
+
+#[test]
+fn a_promoted_slave_names_a_topic_of_which_it_has_only_messages() {
+    let site = Site::default();
+    let name_server = site.name_server(Kind::Ours);
+    let list = &name_server.address;
+    // Without a name server, the master gives its slave the log and no tables.
+    let mut master = site.broker(Kind::Ours, "", "");
+    let settings = format!("{SLAVE}\nhaMasterAddress={}", master.replication_address());
+    let slave = site.broker(Kind::Ours, list, &settings);
+    master.wire().send("Fresh", "", "body").ok();
+    wait_until("the copy", || slave.wire().max_offset("Fresh") == 1);
+    master.process.kill();
+    site.retry_admin(list, "promoteSlave -b broker-a");
+    assert_contains(
+        &site.run_admin(list, "doctor").stdout,
+        "topics that it does not have: Fresh",
+    );
 }
 
 #[test]
@@ -215,6 +253,12 @@ fn a_comparison_finds_lost_messages_changed_topics_and_a_cut_file() {
         &compared.stdout,
         "1 messages in queue 0 of T are different, from offset 1 on",
     );
+
+    site.admin(list, "snapshot -o narrow --since now");
+    site.run_admin(list, "compareSnapshots before narrow")
+        .assert_failed(FAILURE, "the same --since");
+    site.run_admin(list, "snapshot -o before")
+        .assert_failed(FAILURE, "before exists");
 
     let whole = fs::read_to_string(site.path().join("before")).unwrap();
     let (cut, _) = whole.trim_end().rsplit_once('\n').unwrap();

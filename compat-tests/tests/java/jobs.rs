@@ -191,15 +191,18 @@ fn a_promoted_slave_takes_over_and_the_old_master_is_kept_out() {
 
     master.process.kill();
     name_server.await_route("Orders", &["broker-a:1"]);
-    Runbook::open(&site, "brokers.md", "Promoting a slave", list).run(1);
+    let mut runbook = Runbook::open(&site, "brokers.md", "Promoting a slave", list);
+    runbook.replace("10.0.0.5:10911", &master.address);
+    runbook.run(1);
+    runbook.run(2);
     app.wait_for_more_sends(100);
+    slave.process.kill();
     master.restart(&site, Kind::Ours);
     master
         .process
         .wait_for_log("was promoted in this master's place");
     master.process.kill();
 
-    slave.process.kill();
     slave.restart(&site, Kind::Ours);
     app.wait_for_more_sends(100);
     app.run("pause");

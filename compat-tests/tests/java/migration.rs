@@ -121,6 +121,7 @@ fn the_runbook_proves_the_swap_of_a_live_cluster() {
         broker.restart(&site, Kind::Ours);
         runbook.run(5);
     }
+    runbook.replace("10.0.0.5:10911", &master.address);
     runbook.run(6);
 
     let canarys_end = |broker: &Broker| broker.wire().max_offset("RETROROCKET_CANARY");

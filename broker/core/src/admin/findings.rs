@@ -1,7 +1,9 @@
 //! What a broker sees wrong with itself and its clients, a sentence each.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
+use retrorocket_message::names::SCHEDULE_TOPIC;
 use retrorocket_store::Store;
 
 use super::unread::{Unread, UnreadMessages};
@@ -12,6 +14,7 @@ use crate::state::{CUTS_LAST, Cuts, FilterClasses, FilterServers, Members, Topic
 use crate::stats::{Event, Stats, Window};
 
 const MAX_ABOUT_CLIENTS: usize = 200;
+const MAX_MISSING_TOPICS: usize = 10;
 const MAX_READERS_AT_RISK: usize = 10;
 
 pub struct Findings {
@@ -35,6 +38,7 @@ impl Findings {
             findings.extend(term.finding().map(String::from));
             findings.extend(term.pauses.in_force().map(Pause::finding));
             findings.extend(self.about_loss(role));
+            findings.extend(self.about_missing_topics());
             findings.extend(self.about_retention());
         }
         let mut about_clients = self.about_filter_classes(settings);
@@ -123,6 +127,29 @@ impl Findings {
             age.as_secs(),
             CUTS_LAST.saturating_sub(age).as_secs()
         ))
+    }
+
+    /// A plain slave gets a new topic a moment after its first messages, which a promotion may
+    /// come between.
+    fn about_missing_topics(&self) -> Option<String> {
+        self.cuts.age()?;
+        let mut missing = BTreeSet::new();
+        for queue in self.store.queues().all() {
+            let topic = &*queue.topic;
+            if topic != SCHEDULE_TOPIC
+                && !queue.range().is_empty()
+                && self.topics.get(topic).is_none()
+            {
+                missing.insert(topic.to_owned());
+            }
+        }
+        let missing = Vec::from_iter(missing.into_iter().take(MAX_MISSING_TOPICS)).join(", ");
+        (!missing.is_empty()).then(|| {
+            format!(
+                "it holds messages of topics that it does not have: {missing}; `mqadmin \
+                 updateTopic` makes them readable"
+            )
+        })
     }
 
     /// Only the classes of groups that are online hold up anything.

@@ -26,6 +26,8 @@ pub struct Manifest {
     pub broker_name: String,
     pub taken_at: UnixMillis,
     pub log: Range<LogOffset>,
+    /// When the log's last record was stored.
+    pub last_stored_at: Option<UnixMillis>,
     pub(super) log_file_bytes: u64,
     pub(super) log_files: Vec<LogFile>,
     pub(super) other_files: Vec<OtherFile>,

@@ -52,6 +52,17 @@ pub fn back_up(
     }
 
     let moment = Moment::capture(config)?;
+    let last_stored_at = moment.last_record.map(|last| last.store_time);
+    if let Some((folder, manifest)) = &previous
+        && moment.log.end < manifest.log.end
+        && last_stored_at < manifest.last_stored_at
+    {
+        return Err(unusable(format!(
+            "{} has later messages than this store, and a restore takes the newest backup. Back up \
+             a server that is up to date, or use another folder",
+            folder.display()
+        )));
+    }
     let taken_at = config.clock.wall_time();
     let folder = backups.join(folder_name(taken_at)?);
     let unfinished = folder.with_extension(UNFINISHED);
@@ -72,6 +83,7 @@ pub fn back_up(
         broker_name: broker_name.into(),
         taken_at,
         log: start.unwrap_or(moment.log.end)..moment.log.end,
+        last_stored_at,
         log_file_bytes: config.log_file_bytes,
         log_files: copier.files,
         other_files,

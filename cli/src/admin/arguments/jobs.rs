@@ -65,6 +65,9 @@ pub(crate) struct PromoteSlave {
     /// The slave, as host:port; by default the one with the longest log
     #[arg(short, long)]
     pub(crate) address: Option<String>,
+    /// Promote it even if another slave may have more messages
+    #[arg(long)]
+    pub(crate) force: bool,
 }
 
 #[derive(Args)]

@@ -60,6 +60,20 @@ impl Cluster {
         Ok(())
     }
 
+    /// The names that are neither a group's nor a topic's on this broker.
+    pub(crate) async fn unknown_names<'a>(
+        &self,
+        name: &str,
+        names: &'a [String],
+    ) -> Result<Vec<&'a String>> {
+        let (_, master) = self.broker_with_master(name).await?;
+        let remote = self.remote(&master.address);
+        let groups = remote.groups().await?;
+        let topics = remote.topics().await?;
+        let is_known = |name: &String| groups.contains_key(name) || topics.contains_key(name);
+        Ok(names.iter().filter(|name| !is_known(name)).collect())
+    }
+
     /// A master's topics, without those that brokers and tools make for themselves.
     async fn users_topics(&self, master: &Server) -> Result<BTreeMap<String, TopicConfig>> {
         let remote = self.remote(&master.address);

@@ -270,6 +270,7 @@ mod tests {
         let tables = Tables {
             format: FORMAT,
             taken_at: 0,
+            since: None,
             order_lists: BTreeMap::new(),
             brokers: [("b".into(), broker)].into(),
         };

@@ -128,7 +128,7 @@ impl Cluster {
         }
         let Some(server) = self.server_with(&settings).await else {
             let text = format!(
-                "{name} is for {} id {} at {}, and no such broker answers",
+                "{name} is for {} id {} at {}, and no such broker answers; is it a broker's file?",
                 settings.name,
                 settings.id,
                 settings.address()
@@ -184,7 +184,9 @@ impl Cluster {
         report: &mut Report,
     ) -> Result<()> {
         let label = format!("{} at {}", broker.name, server.address);
-        let text = format!("the files of {label} were not examined; run this on its host with -f");
+        let text = format!(
+            "the files of {label} were not examined, nor its log for transactions; run this on its host with -f"
+        );
         report.add(Severity::Review, text);
 
         let running = self.settings(&server.address).await?;
@@ -247,6 +249,10 @@ fn examine_store(
     on_progress: &mut dyn FnMut(u64, u64),
 ) -> Result<()> {
     retrorocket_broker::check_metadata(&config)?;
+    // Java makes the log's folder with the first message.
+    if searched.end == LogOffset::ZERO {
+        return Ok(());
+    }
     // The running broker is writing its index, which is not needed here.
     config.index_enabled = false;
     let folder = config.log_folder.display().to_string();

@@ -25,7 +25,7 @@ const CHECKSUMS_PER_LINE: usize = 4096;
 impl Cluster {
     /// The tables of every master. Only the messages from `since` on are to be read.
     pub(crate) async fn tables_of_masters(&self, since: Option<&Time>) -> Result<Tables> {
-        let mut tables = self.tables_of_name_servers().await?;
+        let mut tables = self.tables_of_name_servers(since).await?;
         for broker in self.brokers_named(None).await? {
             let (_, master) = self.broker_with_master(&broker.name).await?;
             let of_broker = self.tables_of(broker, master, since).await?;
@@ -46,17 +46,24 @@ impl Cluster {
             .server_at(address)
             .filter(|server| server.is_reachable());
         let server = server.with_context(|| format!("{name} does not answer at {address}"))?;
-        let mut tables = self.tables_of_name_servers().await?;
+        let mut tables = self.tables_of_name_servers(since).await?;
         tables
             .brokers
             .insert(name.into(), self.tables_of(broker, server, since).await?);
         Ok(tables)
     }
 
-    async fn tables_of_name_servers(&self) -> Result<Tables> {
+    async fn tables_of_name_servers(&self, since: Option<&Time>) -> Result<Tables> {
+        let taken_at = UnixMillis::now().get();
+        let since = since.map(Time::bounded_millis);
+        ensure!(
+            since <= Some(taken_at as u64),
+            "--since lies in the future, so no message would be read"
+        );
         Ok(Tables {
             format: FORMAT,
-            taken_at: UnixMillis::now().get(),
+            taken_at,
+            since,
             order_lists: self.kv_namespace(ORDER_NAMESPACE).await?,
             brokers: BTreeMap::new(),
         })

@@ -21,6 +21,8 @@ pub(super) const FORMAT: u32 = 1;
 pub(crate) struct Tables {
     pub(super) format: u32,
     pub(crate) taken_at: i64,
+    /// The messages from before this time were not read.
+    pub(crate) since: Option<u64>,
     pub(super) order_lists: BTreeMap<String, String>,
     /// By broker name.
     pub(crate) brokers: BTreeMap<String, BrokerTables>,
