@@ -127,15 +127,18 @@ pub trait Field<'a>: Sized {
         None
     }
 
-    #[inline]
-    fn read(name: &str, text: Option<Text<'a>>) -> Result<Self, Refusal> {
-        text.map_or_else(Self::absent, Self::parse)
-            .ok_or_else(|| bad_field(name, text))
+    #[inline(always)]
+    fn read(name: &str, text: Option<&Text<'a>>) -> Result<Self, Refusal> {
+        let value = match text {
+            Some(text) => Self::parse(*text),
+            None => Self::absent(),
+        };
+        value.ok_or_else(|| bad_field(name, text))
     }
 }
 
 #[cold]
-fn bad_field(name: &str, text: Option<Text<'_>>) -> Refusal {
+fn bad_field(name: &str, text: Option<&Text<'_>>) -> Refusal {
     Refusal::system(match text {
         None => format!("the field {name} is missing"),
         Some(text) => format!("the field {name} cannot be {:?}", text.to_str()),
@@ -150,7 +153,7 @@ macro_rules! fields {
                 $parse
             }
 
-            #[inline]
+            #[inline(always)]
             fn write(&self, name: &str, fields: &mut FieldWriter<'_>) {
                 let $value = self;
                 fields.$writer(name, $bytes);
@@ -265,8 +268,8 @@ macro_rules! messages {
             #[inline]
             fn decode(frame: &$crate::frame::Frame<'a>) -> Result<Self, $crate::code::Refusal> {
                 $(let mut $field = None;)*
-                for &(_key, _value) in &frame.fields {
-                    $(if _key == $wire.as_bytes() $(|| _key == $alias.as_bytes())? {
+                for (_key, _value) in &frame.fields {
+                    $(if *_key == $wire.as_bytes() $(|| *_key == $alias.as_bytes())? {
                         $field = Some(_value);
                         continue;
                     })*

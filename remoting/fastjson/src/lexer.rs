@@ -55,13 +55,21 @@ impl<'a> Text<'a> {
     #[inline]
     pub fn to_i64(self) -> Option<i64> {
         // Eighteen digits cannot overflow.
-        if (1..=18).contains(&self.raw.len()) && self.raw.iter().all(u8::is_ascii_digit) {
-            return Some(
-                self.raw
-                    .iter()
-                    .fold(0, |value, digit| value * 10 + i64::from(digit - b'0')),
-            );
+        if (1..=18).contains(&self.raw.len()) {
+            let add_digit = |value: i64, digit: &u8| {
+                digit
+                    .is_ascii_digit()
+                    .then(|| value * 10 + i64::from(digit - b'0'))
+            };
+            if let Some(value) = self.raw.iter().try_fold(0, add_digit) {
+                return Some(value);
+            }
         }
+        self.parse_unusual_integer()
+    }
+
+    #[cold]
+    fn parse_unusual_integer(self) -> Option<i64> {
         self.to_str().parse().ok()
     }
 
@@ -76,6 +84,18 @@ impl<'a> Text<'a> {
     pub fn append_to(self, out: &mut Vec<u8>) {
         let mut rest = self.raw;
         while self.escaped
+            && let Some(word) = rest.first_chunk::<8>()
+        {
+            // Escapes lie a few bytes apart, and a copy of a fixed length needs no call.
+            let plain = index_in(*word, b'\\');
+            out.extend_from_slice(word);
+            out.truncate(out.len() - word.len() + plain);
+            rest = &rest[plain..];
+            if plain < word.len() {
+                rest = unescape(&rest[1..], out);
+            }
+        }
+        while self.escaped
             && let Some(at) = rest.iter().position(|&byte| byte == b'\\')
         {
             out.extend_from_slice(&rest[..at]);
@@ -86,15 +106,19 @@ impl<'a> Text<'a> {
 }
 
 /// Resolves the escape that `input` starts with, after its backslash, and returns what follows it.
-#[inline]
+#[inline(always)]
 fn unescape<'a>(input: &'a [u8], out: &mut Vec<u8>) -> &'a [u8] {
+    // The two separators of a properties string are nearly every escape there is.
+    if let [b'u', b'0', b'0', b'0', digit @ b'0'..=b'9', rest @ ..] = input {
+        out.push(digit - b'0');
+        return rest;
+    }
+    unescape_any(input, out)
+}
+
+fn unescape_any<'a>(input: &'a [u8], out: &mut Vec<u8>) -> &'a [u8] {
     let (point, rest) = match input {
         [] => return input,
-        // The two separators of a properties string: nearly every escape there is.
-        [b'u', b'0', b'0', b'0', digit @ b'0'..=b'9', rest @ ..] => {
-            out.push(digit - b'0');
-            return rest;
-        }
         [b'u', rest @ ..] => match hex(rest, 4) {
             Some((high @ 0xD800..0xDC00, rest)) => {
                 match rest.strip_prefix(b"\\u").and_then(|rest| hex(rest, 4)) {
@@ -139,30 +163,41 @@ fn hex(input: &[u8], digits: usize) -> Option<(u32, &[u8])> {
     Some((value, rest))
 }
 
+/// The index of the first of eight bytes that equals `byte`, or 8 if none does.
+#[inline(always)]
+fn index_in(word: [u8; 8], byte: u8) -> usize {
+    const ONES: u64 = u64::from_ne_bytes([1; 8]);
+    let zeroed = u64::from_le_bytes(word) ^ (ONES * u64::from(byte));
+    let marks = zeroed.wrapping_sub(ONES) & !zeroed & (ONES << 7);
+    marks.trailing_zeros() as usize / 8
+}
+
 /// Takes the rest of a double-quoted string, eight bytes at a time. Returns none if the string ends
 /// within the input's last eight bytes.
 #[inline(always)]
 pub fn take_string<'a>(input: &mut &'a [u8]) -> Option<Text<'a>> {
-    const ONES: u64 = u64::from_ne_bytes([1; 8]);
+    // Most values are one digit.
+    if let [digit @ b'0'..=b'9', b'"', rest @ ..] = *input {
+        *input = rest;
+        return Some(Text::plain(std::slice::from_ref(digit)));
+    }
     let mut at = 0;
     let mut escaped = false;
     loop {
-        let word = u64::from_le_bytes(*input.get(at..)?.first_chunk()?);
-        // Gives the index of the first of the eight bytes that equals `byte`, or 8 if none does.
-        let find = |byte: u8| {
-            let zeroed = word ^ (ONES * u64::from(byte));
-            let marks = zeroed.wrapping_sub(ONES) & !zeroed & (ONES << 7);
-            marks.trailing_zeros() as usize / 8
-        };
-        let quote = find(b'"');
-        let backslash = find(b'\\');
-        if quote < backslash {
-            let raw = &input[..at + quote];
-            *input = &input[at + quote + 1..];
+        let word = *input.get(at..)?.first_chunk()?;
+        let quote = index_in(word, b'"');
+        escaped |= index_in(word, b'\\') < quote;
+        at += quote;
+        if quote == word.len() {
+            continue;
+        }
+        let raw = &input[..at];
+        let backslashes = raw.iter().rev().take_while(|&&byte| byte == b'\\');
+        at += 1;
+        if !escaped || backslashes.count() % 2 == 0 {
+            *input = &input[at..];
             return Some(Text { raw, escaped });
         }
-        escaped |= backslash < 8;
-        at += if backslash < 8 { backslash + 2 } else { 8 };
     }
 }
 

@@ -24,22 +24,49 @@ const VALUE_END: u8 = 2;
 /// separator.
 #[inline]
 pub fn pairs(properties: &[u8]) -> impl Iterator<Item = (&[u8], &[u8])> {
-    properties
-        .split(|&byte| byte == VALUE_END)
-        .filter_map(split_pair)
+    let mut rest = properties;
+    std::iter::from_fn(move || {
+        while !rest.is_empty() {
+            if let Some(pair) = take_pair(&mut rest) {
+                return Some(pair);
+            }
+        }
+        None
+    })
 }
 
+/// Takes one property, which is none if Java would lose it.
 #[inline]
-fn split_pair(mut item: &[u8]) -> Option<(&[u8], &[u8])> {
+fn take_pair<'a>(rest: &mut &'a [u8]) -> Option<(&'a [u8], &'a [u8])> {
+    let name_end = next_separator(rest);
+    if let (name, [NAME_END, after_name @ ..]) = rest.split_at(name_end)
+        && let (value @ [_, ..], [VALUE_END, after @ ..]) =
+            after_name.split_at(next_separator(after_name))
+    {
+        *rest = after;
+        return Some((name, value));
+    }
+    let length = rest.iter().take_while(|&&byte| byte != VALUE_END).count();
+    let item = &rest[..length];
+    *rest = rest.get(length + 1..).unwrap_or_default();
+    split_unusual_pair(item)
+}
+
+/// The index of the first separator of either kind, or else the length.
+#[inline]
+fn next_separator(bytes: &[u8]) -> usize {
+    let is_separator = |byte: &u8| matches!(*byte, NAME_END | VALUE_END);
+    bytes.iter().position(is_separator).unwrap_or(bytes.len())
+}
+
+fn split_unusual_pair(mut item: &[u8]) -> Option<(&[u8], &[u8])> {
     while let [rest @ .., NAME_END] = item {
         item = rest;
     }
     let separator = item.iter().position(|&byte| byte == NAME_END)?;
     let name = &item[..separator];
     let value = &item[separator + 1..];
-    // Values are short, so a plain loop beats a call to `memchr`.
-    let is_whole = value.iter().all(|&byte| byte != NAME_END);
-    is_whole.then_some((name, value))
+    (!value.contains(&NAME_END)).then_some((name, value))
 }
 
 /// The last duplicate wins.
@@ -158,5 +185,17 @@ mod tests {
         let properties = b"a\x011\x02b\x012";
         assert_eq!(without(properties, b"a"), b"b\x012\x02");
         assert_eq!(with(properties, &[(b"a", b"3")]), b"b\x012\x02a\x013\x02");
+    }
+
+    #[test]
+    fn the_short_cut_agrees_with_the_general_rule_on_every_short_string() {
+        const ALPHABET: [u8; 3] = [b'x', NAME_END, VALUE_END];
+        for number in 0..3_usize.pow(8) {
+            let digits = (0..8).map(|place| ALPHABET[number / 3_usize.pow(place) % 3]);
+            let properties = Vec::from_iter(digits);
+            let items = properties.split(|&byte| byte == VALUE_END);
+            let expected = Vec::from_iter(items.filter_map(split_unusual_pair));
+            assert_eq!(Vec::from_iter(pairs(&properties)), expected);
+        }
     }
 }

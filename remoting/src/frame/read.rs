@@ -110,7 +110,7 @@ fn length(buffer: &[u8]) -> Result<Option<usize>, FrameError> {
 
 impl<'a> Frame<'a> {
     /// Reads exactly one frame, length prefix included.
-    #[inline]
+    #[inline(always)]
     pub fn parse(bytes: &'a [u8]) -> Result<Self, FrameError> {
         let Some((&[_, _, _, _, encoding, high, middle, low], rest)) = bytes.split_first_chunk()
         else {
@@ -155,11 +155,8 @@ impl<'a> Frame<'a> {
         self.code = take_digits(rest)?;
         if skip(rest, b",\"extFields\":{").is_some() && skip(rest, b"}").is_none() {
             loop {
-                skip(rest, b"\"")?;
-                let key = take_string(rest).filter(|key| !key.has_escapes())?;
-                skip(rest, b":\"")?;
-                let value = take_string(rest)?;
-                self.fields.push((key.raw(), value));
+                let name = take_name(rest)?;
+                self.fields.push((name, take_string(rest)?));
                 match rest.split_off_first()? {
                     b',' if self.fields.len() < MAX_FIELDS => {}
                     b'}' => break,
@@ -267,6 +264,20 @@ fn skip<const N: usize>(input: &mut &[u8], literal: &[u8; N]) -> Option<()> {
     }
     *input = rest;
     Some(())
+}
+
+/// Takes a field's name, and what follows it up to the value's first character.
+#[inline(always)]
+fn take_name<'a>(input: &mut &'a [u8]) -> Option<&'a [u8]> {
+    // Each field of a send is named by one letter.
+    if let [b'"', letter @ b'a'..=b'z', b'"', b':', b'"', rest @ ..] = *input {
+        *input = rest;
+        return Some(std::slice::from_ref(letter));
+    }
+    skip(input, b"\"")?;
+    let name = take_string(input).filter(|name| !name.has_escapes())?;
+    skip(input, b":\"")?;
+    Some(name.raw())
 }
 
 #[inline(always)]
