@@ -35,6 +35,14 @@ impl Histogram {
         self.slowest = self.slowest.max(took);
     }
 
+    pub fn merge(&mut self, other: &Self) {
+        for (count, added) in self.counts.iter_mut().zip(other.counts) {
+            *count += added;
+        }
+        self.total_seconds += other.total_seconds;
+        self.slowest = self.slowest.max(other.slowest);
+    }
+
     /// The counts in coarser buckets, which are given by their upper ends, and then the rest.
     pub fn regroup(&self, ends_millis: &[u64]) -> Vec<u64> {
         let mut regrouped = vec![0; ends_millis.len() + 1];

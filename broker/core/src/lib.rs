@@ -26,6 +26,7 @@ pub mod role;
 pub mod settings;
 pub mod state;
 pub mod stats;
+mod striped;
 pub mod table;
 mod terms;
 #[cfg(test)]

@@ -4,11 +4,13 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
-use retrorocket_message::{LogOffset, QueueOffset, UnixMillis};
+use retrorocket_message::{LogOffset, QueueId, QueueOffset, UnixMillis};
 
 use crate::index::Key;
 use crate::queues::{Entry, Queue};
 use crate::transactions::Step;
+
+const REMEMBERED_QUEUES: usize = 32;
 
 /// Where an append put a record.
 #[derive(Clone, Copy, Debug, Default)]
@@ -26,6 +28,7 @@ pub(crate) enum EntryTag {
 }
 
 /// How one record is to be filed in a queue and in the index.
+#[derive(Clone)]
 pub(crate) struct Item {
     pub(crate) length: u32,
     pub(crate) queue: Option<Arc<Queue>>,
@@ -62,12 +65,15 @@ impl Item {
 }
 
 /// It keeps its buffers when it is cleared, so a reused batch allocates nothing.
+#[derive(Default)]
 pub struct Batch {
     pub(crate) bytes: Vec<u8>,
     pub(crate) items: Vec<Item>,
     pub(crate) key_hashes: Vec<u32>,
     /// How many deletions of topics had ended when the batch was begun.
     pub(crate) lifted_fences: u64,
+    /// For some queue ids, an item that may be of such a queue.
+    items_by_queue_id: [u16; REMEMBERED_QUEUES],
 }
 
 impl Batch {
@@ -92,9 +98,47 @@ impl Batch {
         self.items[index].placed
     }
 
+    /// Where the last record ends, after a successful append.
+    #[inline]
+    pub fn log_end(&self) -> LogOffset {
+        let last = self.items.last();
+        last.map_or(LogOffset::ZERO, |last| {
+            last.placed.log_offset + u64::from(last.length)
+        })
+    }
+
     #[inline]
     pub fn clear(&mut self) {
         self.truncate(0);
+    }
+
+    /// The queue, if an earlier record of the batch is known to be in it. That saves a look at the
+    /// table of queues, which all threads share.
+    #[inline]
+    pub(crate) fn known_queue(&self, topic: &[u8], id: QueueId) -> Option<&Arc<Queue>> {
+        let index = self.items_by_queue_id[id.get() as usize % REMEMBERED_QUEUES];
+        let queue = self.items.get(usize::from(index))?.queue.as_ref()?;
+        (queue.id == id && queue.topic.as_bytes() == topic).then_some(queue)
+    }
+
+    #[inline]
+    pub(crate) fn push(&mut self, item: Item, id: QueueId) {
+        self.items_by_queue_id[id.get() as usize % REMEMBERED_QUEUES] = self.items.len() as u16;
+        self.items.push(item);
+    }
+
+    /// Adds copies of another batch's records.
+    pub(crate) fn extend(&mut self, other: &Self) {
+        let first_key = self.key_hashes.len();
+        for item in &other.items {
+            self.items.push(Item {
+                keys: first_key + item.keys.start..first_key + item.keys.end,
+                ..item.clone()
+            });
+        }
+        self.bytes.extend_from_slice(&other.bytes);
+        self.key_hashes.extend_from_slice(&other.key_hashes);
+        self.lifted_fences = self.lifted_fences.min(other.lifted_fences);
     }
 
     /// Forgets all records but the first `count`.

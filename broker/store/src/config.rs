@@ -60,6 +60,8 @@ pub struct Tuning {
     /// This many unsynced bytes bring the next sync forward.
     pub sync_early_bytes: Option<u64>,
     pub drain_interval: Duration,
+    /// Backlogs are brought into memory ahead of their readers, as fast as the disk can.
+    pub reads_ahead: bool,
     pub retention_interval: Duration,
     pub keep_for: Duration,
     /// The local hours at which expired files are deleted.
@@ -79,6 +81,7 @@ impl Default for Tuning {
             sync_interval: Duration::from_secs(1),
             sync_early_bytes: None,
             drain_interval: Duration::from_secs(1),
+            reads_ahead: true,
             retention_interval: Duration::from_secs(10),
             keep_for: Duration::MAX,
             delete_hours: Vec::new(),

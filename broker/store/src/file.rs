@@ -15,6 +15,7 @@ use retrorocket_service::files::{at_path, unless_missing};
 use crate::map::Map;
 
 const CHUNK_BYTES: u64 = 256 << 10;
+const LOAD_BYTES: usize = 128 << 10;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum ReadMode {
@@ -122,6 +123,16 @@ impl StoreFile {
         self.file
             .read_exact_at(buffer, at)
             .map_err(at_path(&self.path))
+    }
+
+    /// Has the kernel bring `range` into its cache.
+    pub(crate) fn load(&self, range: Range<usize>) -> io::Result<()> {
+        let mut scratch = vec![0; LOAD_BYTES.min(range.len())];
+        for at in range.clone().step_by(LOAD_BYTES) {
+            let length = LOAD_BYTES.min(range.end - at);
+            self.read(at as u64, &mut scratch[..length])?;
+        }
+        Ok(())
     }
 
     /// Where the system cannot tell what is in memory, a cached read waits for the disk too.

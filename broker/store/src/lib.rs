@@ -6,7 +6,7 @@
 //! their steps in order, with one file in `operations/` for each kind of work.
 //!
 //! Locks nest in this order: a deletion's fence; a deletion or a pass of retention; checkpointing or the search for transactions; the
-//! index's files; draining the queues; syncing the log; the log's writer; open transactions or
+//! index's files; draining the queues; syncing the log; the log's writer; the offers; open transactions or
 //! tombstones; the backlogs of queues and index; the table of queues; a queue's files; a queue's
 //! state.
 //!
@@ -46,6 +46,7 @@ pub use index::IndexEnd;
 pub use log::{Flaw, Log};
 pub use operations::append::{AppendError, StageError};
 pub use operations::copy::CopyError;
+pub use operations::offers::Offer;
 pub use operations::read::{Found, ReadError, ReadLimits, ReadStatus};
 pub use operations::retention::{Deletion, QueuePart, RetentionListener};
 pub use queues::{Entry, Queue, Queues, folder_name};

@@ -2,14 +2,13 @@
 //! such folder, and so is each queue.
 
 use std::io;
-use std::num::NonZeroUsize;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use lru::LruCache;
-use parking_lot::{Mutex, RwLock};
+use parking_lot::RwLock;
+use quick_cache::sync::Cache;
 use retrorocket_service::disk::Disk;
 use retrorocket_service::files::at_path;
 use retrorocket_service::tasks::blocking;
@@ -21,7 +20,7 @@ const NAME_DIGITS: usize = 20;
 /// A file with a higher number for a name is not one of ours, and sums with it could overflow.
 const MAX_POSITION: u64 = 1 << 62;
 
-#[derive(PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
 struct FileKey {
     folder_id: u64,
     start: u64,
@@ -33,8 +32,8 @@ pub(crate) struct SegmentKind {
     file_bytes: u64,
     /// The setting to name when a file has another length.
     size_setting: &'static str,
-    open: Mutex<LruCache<FileKey, Arc<StoreFile>, foldhash::fast::RandomState>>,
-    open_limit: NonZeroUsize,
+    /// Readers of this cache do not exclude each other.
+    open: Cache<FileKey, Arc<StoreFile>>,
     removing: RwLock<()>,
     next_folder_id: AtomicU64,
 }
@@ -50,9 +49,7 @@ impl SegmentKind {
             disk: disk.clone(),
             file_bytes,
             size_setting,
-            // A bounded cache would allocate all of its room at once.
-            open: Mutex::new(LruCache::unbounded_with_hasher(Default::default())),
-            open_limit: NonZeroUsize::new(open_limit).unwrap_or(NonZeroUsize::MIN),
+            open: Cache::new(open_limit),
             removing: RwLock::default(),
             next_folder_id: AtomicU64::new(0),
         })
@@ -174,8 +171,8 @@ impl Segments {
     /// The file that holds `position`. A reader's handle stays valid when the file is deleted.
     pub(crate) fn open(&self, position: u64) -> io::Result<Arc<StoreFile>> {
         let key = self.key(position);
-        if let Some(file) = self.kind.open.lock().get(&key) {
-            return Ok(file.clone());
+        if let Some(file) = self.kind.open.get(&key) {
+            return Ok(file);
         }
         blocking(|| self.open_and_cache(key))
     }
@@ -184,17 +181,7 @@ impl Segments {
         // No removal may come between opening a file and caching it.
         let _no_removal = self.kind.removing.read();
         let file = Arc::new(StoreFile::open(&self.kind.disk, &self.path(key.start))?);
-        let mut open = self.kind.open.lock();
-        let replaced = open.put(key, file.clone());
-        let evicted = if open.len() > self.kind.open_limit.get() {
-            open.pop_lru()
-        } else {
-            None
-        };
-        // Unmapping a file takes a while, so it is closed after the lock is released.
-        drop(open);
-        drop(replaced);
-        drop(evicted);
+        self.kind.open.insert(key, file.clone());
         Ok(file)
     }
 
@@ -209,7 +196,7 @@ impl Segments {
         let removing = self.kind.removing.write();
         self.kind.disk.remove(&self.path(position))?;
         // Closing a deleted file frees its blocks, so it is closed after the lock is released.
-        let cached = self.kind.open.lock().pop(&self.key(position));
+        let cached = self.kind.open.remove(&self.key(position));
         drop(removing);
         drop(cached);
         Ok(())

@@ -41,6 +41,7 @@ pub(crate) struct Signals {
     pub(crate) sync: Signal,
     pub(crate) drain: Signal,
     pub(crate) housekeeping: Signal,
+    pub(crate) read_ahead: Signal,
 }
 
 impl Signals {
@@ -48,5 +49,6 @@ impl Signals {
         self.sync.raise();
         self.drain.raise();
         self.housekeeping.raise();
+        self.read_ahead.raise();
     }
 }

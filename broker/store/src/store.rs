@@ -15,7 +15,8 @@ use crate::fences::Fences;
 use crate::health::Health;
 use crate::index::{IndexEnd, KeyIndex};
 use crate::lock::Lock;
-use crate::log::{self, Log};
+use crate::log::{self, Log, ReadAhead};
+use crate::operations::offers::Offers;
 use crate::operations::retention::RetentionListener;
 use crate::queues::{self, Queues};
 use crate::signal::Signals;
@@ -32,6 +33,8 @@ pub struct Store {
     pub(crate) config: Config,
     pub(crate) tuning: ArcSwap<Tuning>,
     pub(crate) log: Log,
+    pub(crate) offers: Offers,
+    pub(crate) read_ahead: ReadAhead,
     pub(crate) queues: Queues,
     pub(crate) index: KeyIndex,
     pub(crate) tombstones: Tombstones,
@@ -61,6 +64,8 @@ impl Store {
         Ok(Self {
             tuning: ArcSwap::default(),
             log: Log::new(&config),
+            offers: Offers::default(),
+            read_ahead: ReadAhead::default(),
             queues: Queues::new(&config),
             index: KeyIndex::new(&config),
             tombstones: Tombstones::load(&config)?,

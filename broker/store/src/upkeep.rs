@@ -1,5 +1,5 @@
-//! The store's three background threads: one syncs the log, one writes queues and index, and one
-//! makes checkpoints and deletes old files.
+//! The store's background threads: one syncs the log, one writes queues and index, one reads ahead,
+//! and one makes checkpoints and deletes old files.
 
 use std::io;
 use std::panic::{self, AssertUnwindSafe};
@@ -49,6 +49,7 @@ impl Upkeep {
         };
         upkeep.spawn("log-sync", Box::new(sync_log))?;
         upkeep.spawn("queue-writer", Box::new(write_queues))?;
+        upkeep.spawn("read-ahead", Box::new(read_ahead))?;
         upkeep.spawn(
             "housekeeping",
             Box::new(move |store| housekeeping.round(store)),
@@ -110,6 +111,13 @@ fn write_queues(store: &Store) -> io::Result<()> {
         store.signals.housekeeping.raise();
     }
     store.drain()
+}
+
+fn read_ahead(store: &Store) -> io::Result<()> {
+    if !store.read_ahead.read_next(&store.log) {
+        store.signals.read_ahead.wait(Duration::from_hours(1));
+    }
+    Ok(())
 }
 
 struct Housekeeping {

@@ -1,5 +1,7 @@
 //! Writing frames straight into a connection's output buffer.
 
+use std::ops::Range;
+
 use super::version::VERSION;
 use super::{Encoding, Frame, ONE_WAY, RESPONSE};
 use crate::code::{self, Refusal};
@@ -56,6 +58,29 @@ impl ReplyTo {
                 reply,
             );
         }
+    }
+
+    /// Like [`send`](Self::send), for a reply whose body ends `out` already. The rest of the frame
+    /// takes the place of `gap`, which lies before that body and saves moving it if it has the right
+    /// length. `head` is a buffer, which is left with that length.
+    #[inline]
+    pub fn send_before_body(
+        self,
+        out: &mut Vec<u8>,
+        gap: Range<usize>,
+        head: &mut Vec<u8>,
+        code: i32,
+        remark: &str,
+        reply: &impl Encode,
+    ) {
+        head.clear();
+        self.send(head, code, remark, reply);
+        let length = head.len() + out.len() - gap.end;
+        let Some(prefix) = head.first_chunk_mut::<4>() else {
+            return out.truncate(gap.start);
+        };
+        *prefix = ((length - prefix.len()) as u32).to_be_bytes();
+        out.splice(gap, head.iter().copied());
     }
 
     pub fn refuse(self, out: &mut Vec<u8>, refusal: &Refusal) {
@@ -169,7 +194,11 @@ fn write_integer(out: &mut Vec<u8>, value: i32) {
 
 fn write_escaped(out: &mut Vec<u8>, mut text: &[u8]) {
     let needs_escape = |byte: &u8| *byte < 0x20 || *byte == b'"' || *byte == b'\\';
-    while let Some(at) = text.iter().position(needs_escape) {
+    // Unlike a search, a pass that does not stop early is done many bytes at a time.
+    let has_any = text
+        .iter()
+        .fold(false, |any, byte| any | needs_escape(byte));
+    while has_any && let Some(at) = text.iter().position(needs_escape) {
         out.extend_from_slice(&text[..at]);
         let byte = text[at];
         if byte < 0x20 {
@@ -189,18 +218,18 @@ pub struct FieldWriter<'a> {
 }
 
 impl FieldWriter<'_> {
-    #[inline]
+    #[inline(always)]
     pub fn text(&mut self, name: &str, value: &[u8]) {
         self.put(name, value, write_escaped);
     }
 
     /// For a value that cannot hold a character that JSON escapes.
-    #[inline]
+    #[inline(always)]
     pub fn plain(&mut self, name: &str, value: &[u8]) {
         self.put(name, value, Vec::extend_from_slice);
     }
 
-    #[inline]
+    #[inline(always)]
     fn put(
         &mut self,
         name: &str,
@@ -218,5 +247,23 @@ impl FieldWriter<'_> {
         self.out.extend_from_slice(b"\":\"");
         write_json_value(self.out, value);
         self.out.extend_from_slice(b"\",");
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_head_before_its_body_makes_the_same_frame_whatever_the_gap() {
+        let reply_to = ReplyTo::of_opaque(7);
+        let mut expected = b"earlier".to_vec();
+        reply_to.send(&mut expected, code::SUCCESS, "FOUND", &&b"body"[..]);
+        for gap_bytes in 0..200 {
+            let mut out = [b"earlier", &vec![0; gap_bytes][..], b"body"].concat();
+            let gap = 7..7 + gap_bytes;
+            reply_to.send_before_body(&mut out, gap, &mut Vec::new(), code::SUCCESS, "FOUND", &());
+            assert_eq!(out, expected);
+        }
     }
 }

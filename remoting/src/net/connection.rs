@@ -14,7 +14,7 @@ use retrorocket_service::warn_throttled;
 use tokio::time::{Instant, Sleep};
 
 use super::handler::{Handler, PutOff};
-use super::input::{Input, MAX_READ_BYTES, MAX_TURN_TIME, Pace};
+use super::input::{Input, MAX_SMALL_FRAME_BYTES, MAX_TURN_TIME, Pace};
 use super::network::Socket;
 use super::peer::{CallError, Peer};
 use super::progress::CHECK_INTERVAL;
@@ -122,6 +122,11 @@ impl Connection {
             // written. A request that still waits, as for the disk, gets no answer.
             let leftover = self.handle_frames(started);
             self.handler.poll(cx, &mut self.out);
+            if self.handler.gives_way() {
+                // A bad frame stays in the buffer, and is met again then.
+                yield_to_other_sockets(cx);
+                return Ok(());
+            }
             let queued_bytes = self.peer.take_outbox(&mut self.out).ok_or(Ending::Closed)?;
             let was_full = !self.out.has_room();
             self.moved_bytes |= self.out.write(&mut self.stream, cx)?;
@@ -198,7 +203,7 @@ impl Connection {
     /// Returns whether anything new arrived, the end of the stream included.
     fn read(&mut self, cx: &mut Context<'_>) -> io::Result<bool> {
         // While the handler holds a large frame, that still takes the memory reserved for it.
-        if self.input_ended || self.handler.kept_bytes() > MAX_READ_BYTES {
+        if self.input_ended || self.handler.kept_bytes() > MAX_SMALL_FRAME_BYTES {
             return Ok(false);
         }
         let Poll::Ready(count) = self.input.poll_read(&mut self.stream, cx)? else {
@@ -268,7 +273,7 @@ impl Connection {
     }
 
     fn waits_for_sender(&self) -> bool {
-        self.input.waits_for_peer() && self.handler.kept_bytes() <= MAX_READ_BYTES
+        self.input.waits_for_peer() && self.handler.kept_bytes() <= MAX_SMALL_FRAME_BYTES
     }
 
     fn poll_check_timer(&mut self, cx: &mut Context<'_>) -> Result<(), Ending> {

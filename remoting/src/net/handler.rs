@@ -29,6 +29,11 @@ pub trait Handler: Send + 'static {
     /// Runs after each run of requests, and whenever the waker of `cx` is woken.
     fn poll(&mut self, _cx: &mut Context<'_>, _out: &mut Replies) {}
 
+    /// Whether the other connections are to have a turn, after which this one is polled again.
+    fn gives_way(&self) -> bool {
+        false
+    }
+
     /// While this is true, no more requests are read from the peer.
     fn is_saturated(&self) -> bool {
         false

@@ -20,8 +20,10 @@ use crate::frame::{self, Front};
 
 /// A connection needs no reservation for this much.
 const OWN_BYTES: usize = 4 << 10;
-/// The buffer follows the traffic up to this size. A longer frame is a large one.
-pub(super) const MAX_READ_BYTES: usize = 128 << 10;
+/// A longer frame is a large one.
+pub(super) const MAX_SMALL_FRAME_BYTES: usize = 128 << 10;
+/// The buffer follows the traffic up to this size.
+const MAX_READ_BYTES: usize = 256 << 10;
 const MAX_MEDIUM_BYTES: usize = 1 << 20;
 /// While others wait, a large frame keeps its turn only if it is on course to arrive in this time.
 const TURN_TIME: Duration = Duration::from_secs(2);
@@ -138,7 +140,7 @@ impl Input {
             cx,
             &mut limited
         ))?;
-        if needed > MAX_READ_BYTES {
+        if needed > MAX_SMALL_FRAME_BYTES {
             self.read_bytes = OWN_BYTES;
         } else if count >= self.read_bytes {
             self.read_bytes = MAX_READ_BYTES.min(self.read_bytes * 4);
@@ -153,7 +155,7 @@ impl Input {
     fn poll_room(&mut self, needed: usize, cx: &mut Context<'_>) -> Poll<usize> {
         let held = self.bytes.len();
         let mut wanted = needed;
-        if needed <= MAX_READ_BYTES {
+        if needed <= MAX_SMALL_FRAME_BYTES {
             wanted = needed.max(held + self.read_bytes);
             let missing = wanted.saturating_sub(self.allowed_bytes());
             if missing > 0 && self.reservation.share() == Share::SmallFrames {
@@ -173,7 +175,7 @@ impl Input {
     }
 
     fn queue_for(&mut self, needed: usize) {
-        let share = if needed <= MAX_READ_BYTES {
+        let share = if needed <= MAX_SMALL_FRAME_BYTES {
             Share::SmallFrames
         } else if self.pauses >= MAX_PAUSES {
             Share::SlowFrames
@@ -206,7 +208,7 @@ impl Input {
     }
 
     fn reserve_only(&mut self, bytes: usize) {
-        if bytes <= MAX_READ_BYTES && self.reservation.share() != Share::SmallFrames {
+        if bytes <= MAX_SMALL_FRAME_BYTES && self.reservation.share() != Share::SmallFrames {
             self.reservation = self.budget.nothing_of(Share::SmallFrames);
         }
         self.reservation.resize(bytes.saturating_sub(OWN_BYTES));

@@ -48,9 +48,11 @@ impl ClassRead<'_> {
         found.status = ReadStatus::NoMatch;
         found.count = 0;
         let mut is_first = true;
+        let first_byte = matches.len();
         loop {
             for record in Record::all(&candidates).flatten() {
-                if !self.has_room(found.count, matches.len() + record.bytes().len()) {
+                let bytes = matches.len() - first_byte + record.bytes().len();
+                if !self.has_room(found.count, bytes) {
                     return Ok(Found {
                         next: record.queue_offset(),
                         ..found

@@ -46,8 +46,12 @@ pub trait PullReplies<Ticket> {
 
     /// The next reply is served from this memory.
     fn keep(&mut self, reservation: Reservation);
-    /// `records` is a buffer, which is used again if it is left as it is.
-    fn served(&mut self, ticket: Ticket, reply: &PullReply, records: &mut Vec<u8>);
+
+    /// Lends the buffer to whose end the next reply's records are added, which saves a copy. The
+    /// next call is [`served`](Self::served) or [`drop_records`](Self::drop_records).
+    fn begin_records(&mut self) -> &mut Vec<u8>;
+    fn drop_records(&mut self);
+    fn served(&mut self, ticket: Ticket, reply: &PullReply);
     fn failed(&mut self, ticket: Ticket, error: PullError);
 }
 
@@ -74,7 +78,6 @@ struct ColdRead<Ticket> {
 pub struct Pulls<Ticket> {
     reader: Arc<Reader>,
     connection: ConnectionId,
-    records: Vec<u8>,
     held: HeldPulls<Pending<Ticket>>,
     held_bytes: usize,
     queued: VecDeque<Queued<Ticket>>,
@@ -89,7 +92,6 @@ impl<Ticket: Send + 'static> Pulls<Ticket> {
         Self {
             reader,
             connection,
-            records: Vec::new(),
             held: HeldPulls::new(),
             held_bytes: 0,
             queued: VecDeque::new(),
@@ -136,11 +138,15 @@ impl<Ticket: Send + 'static> Pulls<Ticket> {
             mode: ReadMode::Cached,
             bytes: room,
         };
-        match self
+        let records = replies.begin_records();
+        let attempt = self
             .reader
-            .attempt(role, settings, pull, allowance, now, &mut self.records)
-        {
-            Ok(Attempt::Done(reply)) => replies.served(pending.ticket, &reply, &mut self.records),
+            .attempt(role, settings, pull, allowance, now, records);
+        if !matches!(attempt, Ok(Attempt::Done(_))) {
+            replies.drop_records();
+        }
+        match attempt {
+            Ok(Attempt::Done(reply)) => replies.served(pending.ticket, &reply),
             Ok(Attempt::AwaitMessage(queue_end)) => {
                 let listener = pull.queue.listen(queue_end);
                 self.reader.parked_pulls.note(role, settings, pull, now);
@@ -349,15 +355,12 @@ impl<Ticket: Send + 'static> Pulls<Ticket> {
         self.cold_reads.spawn_blocking_on(read, &threads);
     }
 
-    fn finish_cold_read(
-        &mut self,
-        mut read: ColdRead<Ticket>,
-        replies: &mut impl PullReplies<Ticket>,
-    ) {
+    fn finish_cold_read(&mut self, read: ColdRead<Ticket>, replies: &mut impl PullReplies<Ticket>) {
         match read.result {
             Ok(Attempt::Done(reply)) => {
                 replies.keep(read.reservation);
-                replies.served(read.pending.ticket, &reply, &mut read.records);
+                replies.begin_records().extend_from_slice(&read.records);
+                replies.served(read.pending.ticket, &reply);
             }
             Ok(Attempt::NeedsRoom(bytes)) => self.enqueue(read.pending, bytes, ReadMode::Blocking),
             Ok(_) => replies.failed(read.pending.ticket, ReadError::WouldBlock.into()),
@@ -372,7 +375,6 @@ impl<Ticket: Send + 'static> Pulls<Ticket> {
 
     /// Frees spare memory.
     pub fn shrink(&mut self) {
-        self.records = Vec::new();
         self.queued.shrink_to_fit();
     }
 }
@@ -404,6 +406,7 @@ fn read_cold(
     reader.recheck(settings, pull)?;
     // A thread never waits for a message.
     pull.deadline = reader.now();
+    let is_unpaced = matches!(pull.selector, Selector::Class) || !settings.paces_cold_reads();
     let mut attempt = Ok(Attempt::WouldBlock);
     let mut read = || {
         attempt = reader.attempt(
@@ -419,7 +422,7 @@ fn read_cold(
         );
         records.len()
     };
-    if let Selector::Class = pull.selector {
+    if is_unpaced {
         read();
     } else {
         reader.disk_readers.run_paced(

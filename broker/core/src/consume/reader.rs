@@ -134,11 +134,14 @@ impl Reader {
             // A Java client commits only to the broker that its route calls the master.
             self.lost_pulls.release(connection);
         }
-        if request.commit.is_some() && role.is_leader() && self.correction(role, &pull).is_none() {
+        if let Some(offset) = request.commit
+            && role.is_leader()
+            && self.correction(role, &pull).is_none()
+        {
             // A pull that is refused for its subscription commits nothing.
             self.selectors.tag_filter(&pull)?;
             self.offsets
-                .set(request.topic, request.group, queue_id, request.commit)?;
+                .set_from_pull(request.topic, request.group, queue_id, offset)?;
         }
         Ok(pull)
     }
@@ -188,7 +191,7 @@ impl Reader {
         Ok(topic)
     }
 
-    /// Reads the pull's messages into `records`.
+    /// Adds the pull's messages to `records`.
     pub(super) fn attempt(
         &self,
         role: &Role,
@@ -208,7 +211,7 @@ impl Reader {
             }
         }
 
-        records.clear();
+        let first_byte = records.len();
         let visible_end = self.store.log().visible_end();
         let mut found = match self.read(settings, pull, allowance, records) {
             Ok(found) => found,
@@ -219,7 +222,7 @@ impl Reader {
             Err(error) => return Err(self.note_failure(error)),
         };
         if let Some(next) = self.correction(role, pull) {
-            records.clear();
+            records.truncate(first_byte);
             found = Found {
                 status: ReadStatus::PastEnd,
                 count: 0,
@@ -250,7 +253,7 @@ impl Reader {
                 reply.next_offset,
             );
         }
-        let counts = Counts::one_call(found.count, records.len());
+        let counts = Counts::one_call(found.count, records.len() - first_byte);
         self.stats
             .count_pull(&pull.queue.topic, &pull.group.group_name, counts, now);
         Ok(Attempt::Done(reply))

@@ -9,7 +9,7 @@ use retrorocket_message::names::SCHEDULE_TOPIC;
 use retrorocket_message::properties::{self, DELAY, Labels, REAL_QUEUE_ID, REAL_TOPIC};
 use retrorocket_message::record::Draft;
 use retrorocket_message::{LogOffset, QueueId};
-use retrorocket_store::{AppendError, Batch, Store};
+use retrorocket_store::{AppendError, Batch, Offer, Store};
 
 use super::message::IllegalMessage;
 use crate::role::Term;
@@ -86,5 +86,16 @@ impl Appender {
     #[inline]
     pub(crate) fn append(&self, term: &Term, batch: &mut Batch) -> Result<LogOffset, AppendError> {
         self.store.append(term.epoch(), batch)
+    }
+
+    /// Begins an append that may share its write. Returns false if the batch is not taken.
+    #[inline]
+    pub(crate) fn offer(&self, term: &Term, offer: &Offer, batch: &mut Batch) -> bool {
+        self.store.offer(offer, term.epoch(), batch)
+    }
+
+    #[inline]
+    pub(crate) fn claim(&self, offer: &Offer, batch: &mut Batch) -> Result<LogOffset, AppendError> {
+        self.store.claim(offer, batch)
     }
 }

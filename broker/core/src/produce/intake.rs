@@ -60,12 +60,15 @@ impl Intake {
     }
 
     /// Adds a send's records to `batch`. After an error, the batch may hold some of them.
+    /// `last_topic` is that of the batch's last send.
+    #[inline]
     pub(super) fn stage(
         &self,
         term: &Term,
         settings: &BrokerSettings,
         message: &NewMessage<'_>,
         effort: Effort,
+        last_topic: Option<&Arc<TopicConfig>>,
         batch: &mut Batch,
     ) -> Result<Accepted, SendError> {
         if effort == Effort::Short
@@ -74,7 +77,10 @@ impl Intake {
             return Err(SendError::NeedsTurn(work));
         }
         let options = SendOptions::parse(message.properties)?;
-        let topic = self.destination(settings, message)?;
+        let topic = match last_topic {
+            Some(topic) if topic.topic_name == message.topic => topic.clone(),
+            _ => self.destination(settings, message)?,
+        };
         let queue_id = choose_queue(&topic, message.queue_id)?;
         // As in 3.2.6, a broker's permission stops only the sends that cannot go to another broker.
         if topic.order && !settings.permitted().contains(Permission::WRITE) {

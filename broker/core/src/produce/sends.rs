@@ -8,12 +8,12 @@ use std::net::SocketAddrV4;
 use std::ops::Range;
 use std::sync::Arc;
 use std::task::Context;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use retrorocket_message::properties::{self, PRODUCER_GROUP};
 use retrorocket_message::{LogOffset, MessageId, QueueId, QueueOffset};
 use retrorocket_service::wake::Alarm;
-use retrorocket_store::{AppendError, Batch};
+use retrorocket_store::{AppendError, Batch, Offer};
 
 use super::intake::{Accepted, Intake};
 use super::message::{Effort, NewMessage, SendError};
@@ -29,6 +29,8 @@ use crate::stats::Counts;
 const RUN_BYTES: usize = 256 << 10;
 /// With this many messages waiting for durability, the connection should take no more.
 const MAX_WAITING_MESSAGES: usize = 16_384;
+/// While others store a run as long as ours at least this often, a short run waits to share a write.
+const CROWDED_INTERVAL: Duration = Duration::from_micros(100);
 
 /// Where a send was stored.
 #[derive(Clone, Debug)]
@@ -90,6 +92,12 @@ struct WaitingRun<Ticket> {
     messages: usize,
 }
 
+struct LastRun {
+    stored: Instant,
+    /// Where its own records end.
+    log_end: LogOffset,
+}
+
 pub struct Sends<Ticket> {
     intake: Arc<Intake>,
     link: Arc<dyn ClientLink>,
@@ -100,6 +108,10 @@ pub struct Sends<Ticket> {
     term: Option<Arc<Term>>,
     batch: Batch,
     staged: Vec<Staged<Ticket>>,
+    offer: Offer,
+    /// The store has the batch, so nothing more can be staged.
+    is_offered: bool,
+    last_run: Option<LastRun>,
 
     /// Waits end in this order, the oldest first.
     waiting: VecDeque<WaitingRun<Ticket>>,
@@ -118,6 +130,9 @@ impl<Ticket: Copy> Sends<Ticket> {
             preparing_group: Vec::new(),
             term: None,
             staged: Vec::new(),
+            offer: Offer::default(),
+            is_offered: false,
+            last_run: None,
             waiting: VecDeque::new(),
             waiting_messages: 0,
             watch: DurabilityWatch::default(),
@@ -164,9 +179,10 @@ impl<Ticket: Copy> Sends<Ticket> {
     ) -> Result<Staged<Ticket>, SendError> {
         let first_record = self.batch.len();
         let first_byte = self.batch.byte_length();
-        let accepted = self
-            .intake
-            .stage(term, settings, message, effort, &mut self.batch)?;
+        let last_topic = self.staged.last().map(|last| &last.accepted.topic);
+        let accepted =
+            self.intake
+                .stage(term, settings, message, effort, last_topic, &mut self.batch)?;
         let records = first_record..self.batch.len();
         let bytes = self.batch.byte_length() - first_byte;
         Ok(Staged {
@@ -213,6 +229,39 @@ impl<Ticket: Copy> Sends<Ticket> {
         self.batch.byte_length() >= RUN_BYTES
     }
 
+    /// Lets a short run share one write with those of other connections, if they are likely to have
+    /// some. Returns whether it does. The caller then gives them a turn, and stores the run before
+    /// it stages anything else.
+    #[inline]
+    pub fn offer_run(&mut self) -> bool {
+        let Some(term) = &self.term else {
+            return false;
+        };
+        if self.is_offered || !self.is_log_crowded() {
+            return false;
+        }
+        self.is_offered = self
+            .intake
+            .appender
+            .offer(term, &self.offer, &mut self.batch);
+        self.is_offered
+    }
+
+    #[inline]
+    pub fn is_run_offered(&self) -> bool {
+        self.is_offered
+    }
+
+    #[inline]
+    fn is_log_crowded(&self) -> bool {
+        let Some(last) = &self.last_run else {
+            return false;
+        };
+        let others_bytes = self.intake.store.log().end().distance_from(last.log_end);
+        let others_runs = others_bytes / self.batch.byte_length() as u64;
+        others_runs > 0 && self.now() - last.stored < CROWDED_INTERVAL * others_runs as u32
+    }
+
     /// Appends the run, and answers the sends that have nothing to wait for.
     #[inline]
     pub fn store_run(&mut self, settings: &BrokerSettings, replies: &mut impl SendReplies<Ticket>) {
@@ -220,9 +269,19 @@ impl<Ticket: Copy> Sends<Ticket> {
             return;
         };
         let started = self.now();
-        match self.intake.appender.append(&term, &mut self.batch) {
+        let appended = if std::mem::take(&mut self.is_offered) {
+            self.intake.appender.claim(&self.offer, &mut self.batch)
+        } else {
+            self.intake.appender.append(&term, &mut self.batch)
+        };
+        match appended {
             Ok(log_end) => {
-                self.count_run(started);
+                let stored = self.now();
+                self.last_run = Some(LastRun {
+                    stored,
+                    log_end: self.batch.log_end(),
+                });
+                self.count_run(started, stored);
                 let wait = term.begin_wait(Written::Messages(log_end), settings);
                 self.answer_or_wait(term, wait, replies);
             }
@@ -241,7 +300,7 @@ impl<Ticket: Copy> Sends<Ticket> {
         self.intake.store.config().clock.now()
     }
 
-    fn count_run(&self, started: Instant) {
+    fn count_run(&self, started: Instant, stored: Instant) {
         let same_topic = |a: &Staged<Ticket>, b: &Staged<Ticket>| {
             Arc::ptr_eq(&a.accepted.topic, &b.accepted.topic)
         };
@@ -252,9 +311,7 @@ impl<Ticket: Copy> Sends<Ticket> {
             }
             (sends[0].accepted.topic.topic_name.as_str(), counts)
         });
-        self.intake
-            .stats
-            .count_append(by_topic, started, self.now());
+        self.intake.stats.count_append(by_topic, started, stored);
     }
 
     fn answer_or_wait(
@@ -334,11 +391,23 @@ impl<Ticket: Copy> Sends<Ticket> {
         self.waiting_messages >= MAX_WAITING_MESSAGES
     }
 
-    /// Frees the buffers of a connection that has gone quiet. The run must have been stored.
+    /// Frees the buffers of a connection that has gone quiet.
     pub fn shrink(&mut self) {
+        if self.term.is_some() {
+            return;
+        }
         self.batch = self.intake.store.new_batch();
         self.staged = Vec::new();
         self.waiting.shrink_to_fit();
+    }
+}
+
+impl<Ticket> Drop for Sends<Ticket> {
+    /// A sender that wants no answer may hang up at once, and its messages must be stored all the same.
+    fn drop(&mut self) {
+        if self.is_offered {
+            _ = self.intake.appender.claim(&self.offer, &mut self.batch);
+        }
     }
 }
 
@@ -350,129 +419,4 @@ impl<Ticket> Sends<Ticket> {
 }
 
 #[cfg(test)]
-mod tests {
-    use std::task::Waker;
-
-    use super::*;
-    use crate::role::Follower;
-    use crate::table::Promotion;
-    use crate::testing::{Outcomes, TOPIC, TestCore, message};
-
-    const NO_WAIT: &[u8] = b"WAIT\x01false\x02";
-
-    fn stage(core: &TestCore, sends: &mut Sends<u32>, ticket: u32, message: NewMessage<'_>) {
-        sends
-            .stage(
-                &core.term(),
-                &core.settings.get(),
-                &message,
-                Effort::Short,
-                Some(ticket),
-            )
-            .unwrap();
-    }
-
-    fn store_and_poll(core: &TestCore, sends: &mut Sends<u32>) -> Outcomes {
-        let mut outcomes = Outcomes::default();
-        sends.store_run(&core.settings.get(), &mut outcomes);
-        sends.poll(&mut Context::from_waker(Waker::noop()), &mut outcomes);
-        outcomes
-    }
-
-    #[test]
-    fn a_refused_send_leaves_the_rest_of_its_run_alone() {
-        let core = TestCore::master("");
-        let mut sends = core.sends();
-        stage(&core, &mut sends, 1, message(b"first"));
-        let misdirected = NewMessage {
-            queue_id: Some(QueueId::new(99)),
-            ..message(b"bad")
-        };
-        let refusal = sends.stage(
-            &core.term(),
-            &core.settings.get(),
-            &misdirected,
-            Effort::Short,
-            Some(2),
-        );
-        assert!(matches!(refusal, Err(SendError::NoSuchQueue(_))));
-        stage(&core, &mut sends, 3, message(b"second"));
-        assert_eq!(store_and_poll(&core, &mut sends).confirmed(), [1, 3]);
-        assert_eq!(core.bodies(TOPIC), ["first", "second"]);
-    }
-
-    #[tokio::test]
-    async fn only_a_sender_who_says_so_skips_the_wait_for_the_disk() {
-        let core = TestCore::master("flushDiskType=SYNC_FLUSH");
-        let mut sends = core.sends();
-        stage(&core, &mut sends, 1, message(b"patient"));
-        stage(
-            &core,
-            &mut sends,
-            2,
-            NewMessage {
-                properties: NO_WAIT,
-                ..message(b"hasty")
-            },
-        );
-        assert_eq!(store_and_poll(&core, &mut sends).confirmed(), [2]);
-        core.store.sync().unwrap();
-        assert_eq!(store_and_poll(&core, &mut sends).confirmed(), [1]);
-    }
-
-    #[tokio::test]
-    async fn under_failover_nobody_skips_the_wait_for_the_in_sync_set() {
-        let core = TestCore::follower("");
-        let elected = core.elect(Promotion::Election);
-        let mut sends = core.sends();
-        stage(
-            &core,
-            &mut sends,
-            1,
-            NewMessage {
-                properties: NO_WAIT,
-                ..message(b"hasty")
-            },
-        );
-        assert!(store_and_poll(&core, &mut sends).stored.is_empty());
-        elected.acknowledge_all();
-        assert_eq!(store_and_poll(&core, &mut sends).confirmed(), [1]);
-    }
-
-    #[test]
-    fn a_run_from_a_term_that_has_ended_is_not_stored_in_the_next() {
-        let core = TestCore::follower("");
-        core.elect(Promotion::Election);
-        let mut sends = core.sends();
-        stage(&core, &mut sends, 1, message(b"late"));
-        core.terms.follow(Follower::Replica { id: None });
-        core.elect(Promotion::Election);
-        let outcomes = store_and_poll(&core, &mut sends);
-        assert!(matches!(outcomes.not_stored[..], [AppendError::Deposed]));
-        assert!(core.store.log().is_empty());
-    }
-
-    #[test]
-    fn a_short_body_that_inflates_far_is_not_inflated_on_an_async_worker() {
-        let core = TestCore::master("");
-        let body = retrorocket_message::compression::compress(&vec![0; 1 << 20]);
-        let compressed = NewMessage {
-            sys_flag: retrorocket_message::flags::RecordFlags::COMPRESSED,
-            ..message(&body)
-        };
-        let stage = |effort| {
-            core.sends().stage(
-                &core.term(),
-                &core.settings.get(),
-                &compressed,
-                effort,
-                Some(1),
-            )
-        };
-        assert!(matches!(
-            stage(Effort::Short),
-            Err(SendError::NeedsTurn(crate::produce::LongWork::Inflating))
-        ));
-        stage(Effort::Long).unwrap();
-    }
-}
+mod tests;

@@ -6,7 +6,7 @@ use std::time::Instant;
 
 use arc_swap::ArcSwap;
 use event_listener::Event;
-use parking_lot::Mutex;
+use parking_lot::{Mutex, RwLock};
 use retrorocket_service::clock::Clock;
 use retrorocket_service::wake::notify_all;
 use tokio_util::task::TaskTracker;
@@ -38,7 +38,7 @@ pub struct Admission {
 
 pub struct CurrentRole {
     role: ArcSwap<Role>,
-    routing: Mutex<Routing>,
+    routing: RwLock<Routing>,
     stepped_down: Mutex<Option<Instant>>,
     admissions: TaskTracker,
     is_stopping: AtomicBool,
@@ -51,7 +51,7 @@ impl CurrentRole {
     pub(crate) fn new(follower: Follower, events: Arc<RouteEvents>, clock: Clock) -> Self {
         Self {
             role: ArcSwap::from_pointee(Role::Follower(follower)),
-            routing: Mutex::new(Routing::Local),
+            routing: RwLock::new(Routing::Local),
             stepped_down: Mutex::default(),
             admissions: TaskTracker::new(),
             is_stopping: AtomicBool::new(false),
@@ -100,7 +100,7 @@ impl CurrentRole {
     /// A pause or a relay ends by itself when its time is up.
     #[inline]
     pub fn routing(&self) -> Routing {
-        match &*self.routing.lock() {
+        match &*self.routing.read() {
             Routing::Paused { until } | Routing::Relayed { until, .. }
                 if *until <= self.clock.now() =>
             {
@@ -112,7 +112,7 @@ impl CurrentRole {
 
     /// `change` is given the routing that was last set, even if its time is up.
     pub fn change_routing(&self, change: impl FnOnce(&Routing) -> Routing) {
-        let mut routing = self.routing.lock();
+        let mut routing = self.routing.write();
         *routing = change(&routing);
         drop(routing);
         notify_all(&self.on_change);
@@ -120,7 +120,7 @@ impl CurrentRole {
 
     /// Lets a relay go on until `new_end`. Returns false if none is going on any more.
     pub fn extend_relay(&self, new_end: Instant) -> bool {
-        match &mut *self.routing.lock() {
+        match &mut *self.routing.write() {
             Routing::Relayed { until, .. } if self.clock.now() < *until => {
                 *until = new_end;
                 true

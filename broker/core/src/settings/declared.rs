@@ -129,9 +129,10 @@ settings! {
         /// A message is old when it lies this percentage of the memory behind the log's end. In a
         /// container, that is the container's memory.
         "accessMessageInMemoryMaxRatio" [IMPORTANT LIVE] old_after_percent: u32 = "40";
-        /// While messages arrive, reading backlogs from disk may take this percentage of the cores'
-        /// time. Four times the bytes that arrive are read on top of that.
-        "coldReadCpuPercent" [OURS LIVE] cold_read_cpu_percent: Bounded<1, 100> = "5";
+        /// Below 100, backlogs are not read ahead, and while messages arrive, reading them from disk
+        /// may take only this percentage of the cores' time. Four times the bytes that arrive are
+        /// read on top of that.
+        "coldReadCpuPercent" [OURS LIVE] cold_read_cpu_percent: Bounded<1, 100> = "100";
         /// Results of a lookup by key.
         "maxMsgsNumBatch" [LIVE SHARED] key_results: u32 = "64";
         /// Milliseconds between saves of consumer offsets.
@@ -290,6 +291,7 @@ impl BrokerSettings {
             sync_interval: self.sync_interval,
             sync_early_bytes: (!self.sync_on_timer_only).then_some(sync_early_bytes),
             drain_interval: self.drain_interval,
+            reads_ahead: !self.paces_cold_reads(),
             retention_interval: self.retention_interval,
             keep_for: Duration::from_hours(self.keep_hours.into()),
             delete_hours: self.delete_hours.0.clone(),
@@ -297,6 +299,10 @@ impl BrokerSettings {
             force_ratio: self.delete_forcibly.then(|| ratio(self.force_percent.0)),
             refuse_ratio: ratio(self.refuse_percent.0),
         }
+    }
+
+    pub(crate) fn paces_cold_reads(&self) -> bool {
+        self.cold_read_cpu_percent.0 < 100
     }
 
     #[inline]

@@ -1,6 +1,7 @@
 //! Counts of what was stored and served. Nothing runs while nothing happens.
 
 mod meter;
+mod tally;
 mod traffic;
 
 pub use meter::{Counts, Rate, Window};

@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
 use foldhash::HashMap;
-use parking_lot::Mutex;
+use parking_lot::{Mutex, MutexGuard};
 use retrorocket_message::UnixMillis;
 use retrorocket_service::clock::Clock;
 use retrorocket_service::metrics::Histogram;
@@ -12,6 +12,8 @@ use retrorocket_service::relation::Relation;
 use retrorocket_service::resources::shrink_if_sparse;
 
 use super::meter::{Counts, Meter, Rate, Window};
+use super::tally::{Subject, Tally};
+use crate::striped::Striped;
 
 const TOPIC_WINDOWS: &[Window] = &[Window::MINUTE, Window::HOUR, Window::DAY];
 const BROKER_WINDOWS: &[Window] = &[
@@ -24,7 +26,7 @@ const BROKER_WINDOWS: &[Window] = &[
 /// Topics and groups beyond this many are counted only in the broker's totals.
 const MAX_METERS: usize = 200_000;
 
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Event {
     /// Messages were stored. These are counted by topic, under the empty group.
     Put,
@@ -44,9 +46,21 @@ pub struct Totals {
 
 #[derive(Clone, Default)]
 pub struct Latencies {
+    /// Each message counts with the time of its whole append.
     pub appends: Histogram,
+    /// The time of all appends together.
+    pub append_time: Duration,
     pub durability_waits: Histogram,
     pub pulls: Histogram,
+}
+
+impl Latencies {
+    fn merge(&mut self, other: &Self) {
+        self.appends.merge(&other.appends);
+        self.append_time += other.append_time;
+        self.durability_waits.merge(&other.durability_waits);
+        self.pulls.merge(&other.pulls);
+    }
 }
 
 struct EventMeters {
@@ -70,8 +84,12 @@ struct State {
 }
 
 impl State {
-    #[inline]
-    fn count(&mut self, event: Event, topic: &str, group: &str, second: u32, counts: Counts) {
+    fn count(&mut self, subject: Subject<&str>, second: u32, counts: Counts) {
+        let Subject {
+            event,
+            topic,
+            group,
+        } = subject;
         let EventMeters {
             whole_broker,
             by_topic,
@@ -106,8 +124,11 @@ impl State {
     }
 }
 
+/// A thread counts in a tally of its own, and whoever looks at the meters empties all tallies first.
 pub struct Stats {
+    /// This is to be locked through [`meters`](Self::meters), and never while a tally is.
     state: Mutex<State>,
+    tallies: Striped<Tally>,
     started: Instant,
     boot_time: UnixMillis,
     clock: Clock,
@@ -131,6 +152,7 @@ impl Stats {
         };
         Self {
             state: Mutex::new(state),
+            tallies: Striped::default(),
             started: clock.now(),
             boot_time: clock.wall_time(),
             clock,
@@ -142,6 +164,36 @@ impl Stats {
         now.duration_since(self.started).as_secs() as u32
     }
 
+    fn meters(&self) -> MutexGuard<'_, State> {
+        let mut state = self.state.lock();
+        for mut tally in self.tallies.each() {
+            let second = tally.second;
+            tally.take_counts(|subject, counts| state.count(subject, second, counts));
+            state.latencies.merge(&std::mem::take(&mut tally.latencies));
+        }
+        state
+    }
+
+    /// A meter must get its seconds in order, so a new one begins by emptying all tallies.
+    #[inline]
+    fn tally_at(&self, now: Instant) -> MutexGuard<'_, Tally> {
+        let second = self.second(now);
+        let mut tally = self.tallies.of_thread();
+        if second > tally.second {
+            MutexGuard::unlocked(&mut tally, || drop(self.meters()));
+            tally.second = tally.second.max(second);
+        }
+        tally
+    }
+
+    #[inline]
+    fn count(&self, tally: &mut MutexGuard<'_, Tally>, subject: Subject<&str>, counts: Counts) {
+        if !tally.add(subject, counts) {
+            let second = tally.second;
+            MutexGuard::unlocked(tally, || self.state.lock().count(subject, second, counts));
+        }
+    }
+
     /// Counts one append, which stored so much in each of these topics.
     #[inline]
     pub(crate) fn count_append<'a>(
@@ -150,53 +202,51 @@ impl Stats {
         started: Instant,
         now: Instant,
     ) {
-        let second = self.second(now);
-        let mut state = self.state.lock();
+        let mut tally = self.tally_at(now);
         let mut messages = 0;
         for (topic, counts) in by_topic {
-            state.count(Event::Put, topic, "", second, counts);
+            self.count(&mut tally, Subject::put(topic), counts);
             messages += counts.messages as usize;
         }
-        state.latencies.appends.add(now - started, messages);
+        let took = now - started;
+        tally.latencies.appends.add(took, messages);
+        tally.latencies.append_time += took;
     }
 
     pub(crate) fn count_pull(&self, topic: &str, group: &str, counts: Counts, started: Instant) {
         let now = self.clock.now();
-        let event = if counts.messages == 0 {
-            Event::Miss
-        } else {
-            Event::Get
+        let subject = match counts.messages {
+            0 => Subject::MISS,
+            _ => Subject {
+                event: Event::Get,
+                topic,
+                group,
+            },
         };
-        let mut state = self.state.lock();
-        state.count(event, topic, group, self.second(now), counts);
-        state.latencies.pulls.add(now - started, 1);
+        let mut tally = self.tally_at(now);
+        self.count(&mut tally, subject, counts);
+        tally.latencies.pulls.add(now - started, 1);
     }
 
     /// Counts a message that the broker stored by itself, such as a delayed one.
     pub(crate) fn count_put(&self, topic: &str, bytes: usize) {
-        let second = self.second(self.clock.now());
-        self.state
-            .lock()
-            .count(Event::Put, topic, "", second, Counts::one_call(1, bytes));
+        let mut tally = self.tally_at(self.clock.now());
+        self.count(&mut tally, Subject::put(topic), Counts::one_call(1, bytes));
     }
 
     pub(crate) fn count_send_back(&self, topic: &str, group: &str, bytes: usize) {
-        let second = self.second(self.clock.now());
-        self.state.lock().count(
-            Event::SendBack,
+        let subject = Subject {
+            event: Event::SendBack,
             topic,
             group,
-            second,
-            Counts::one_call(1, bytes),
-        );
+        };
+        let mut tally = self.tally_at(self.clock.now());
+        self.count(&mut tally, subject, Counts::one_call(1, bytes));
     }
 
     pub fn count_durability_wait(&self, took: Duration, sends: usize) {
-        self.state
-            .lock()
-            .latencies
-            .durability_waits
-            .add(took, sends);
+        let mut tally = self.tallies.of_thread();
+        tally.latencies.durability_waits.add(took, sends);
     }
 
     pub fn boot_time(&self) -> UnixMillis {
@@ -208,14 +258,14 @@ impl Stats {
     }
 
     pub fn broker_rate(&self, event: Event, window: Window) -> Rate {
-        self.state.lock().events[event as usize]
+        self.meters().events[event as usize]
             .whole_broker
             .rate(window, self.uptime())
     }
 
     /// Returns none if nothing was ever counted for this topic and group.
     pub fn rate(&self, event: Event, topic: &str, group: &str, window: Window) -> Option<Rate> {
-        let state = self.state.lock();
+        let state = self.meters();
         let meter = state.events[event as usize]
             .by_topic
             .get(topic)?
@@ -224,11 +274,11 @@ impl Stats {
     }
 
     pub fn latencies(&self) -> Latencies {
-        self.state.lock().latencies.clone()
+        self.meters().latencies.clone()
     }
 
     pub fn appends_of_last_minute(&self) -> Histogram {
-        let state = self.state.lock();
+        let state = self.meters();
         let (_, oldest) = &state.earlier_appends[0];
         state.latencies.appends.since(oldest)
     }
@@ -236,28 +286,28 @@ impl Stats {
     /// Moves the start of the last minute on.
     pub(crate) fn note_appends(&self) {
         let now = self.clock.now();
-        let state = &mut *self.state.lock();
+        let state = &mut *self.meters();
         let earlier = &mut state.earlier_appends;
         earlier.push_back((now, state.latencies.appends.clone()));
         earlier.retain(|(taken, _)| now - *taken <= Duration::from_mins(1));
     }
 
     pub fn totals(&self) -> Totals {
-        self.state.lock().totals()
+        self.meters().totals()
     }
 
     pub fn totals_this_morning(&self) -> Totals {
-        self.state.lock().this_morning
+        self.meters().this_morning
     }
 
     pub fn totals_yesterday_morning(&self) -> Totals {
-        self.state.lock().yesterday_morning
+        self.meters().yesterday_morning
     }
 
     /// Takes the morning's totals, if a new day has begun.
     pub(crate) fn check_date(&self) {
         let today = self.clock.local_time().date();
-        let mut state = self.state.lock();
+        let mut state = self.meters();
         if today != state.today {
             state.today = today;
             state.yesterday_morning = state.this_morning;
@@ -266,7 +316,7 @@ impl Stats {
     }
 
     pub(crate) fn forget_topic(&self, topic: &str) {
-        let state = &mut *self.state.lock();
+        let state = &mut *self.meters();
         for meters in &mut state.events {
             for group in meters.by_topic.remove(topic).unwrap_or_default().keys() {
                 state.meter_count -= 1;
@@ -281,7 +331,7 @@ impl Stats {
         if group.is_empty() {
             return;
         }
-        let state = &mut *self.state.lock();
+        let state = &mut *self.meters();
         for topic in state.topics_by_group.take(group) {
             for meters in &mut state.events {
                 if let Some(groups) = meters.by_topic.get_mut(&topic)
@@ -310,5 +360,32 @@ mod tests {
         core.time.advance(Duration::from_secs(61));
         core.maintenance.sweep();
         assert_eq!(recent(), [0]);
+    }
+
+    #[test]
+    fn a_count_keeps_its_time_though_its_thread_falls_silent() {
+        let core = TestCore::master("");
+        std::thread::scope(|scope| {
+            scope.spawn(|| core.stats.count_put("T", 1));
+        });
+        core.time.advance(Duration::from_mins(2));
+        core.stats.count_put("T", 1);
+        let counted = |window| core.stats.rate(Event::Put, "T", "", window).unwrap().counts;
+        assert_eq!(counted(Window::MINUTE).messages, 1);
+        assert_eq!(counted(Window::HOUR).messages, 2);
+    }
+
+    #[test]
+    fn more_topics_than_a_tally_holds_are_all_counted() {
+        let core = TestCore::master("");
+        for number in 0..1000 {
+            core.stats.count_put(&number.to_string(), 1);
+        }
+        assert_eq!(core.stats.totals().puts.messages, 1000);
+        assert!(
+            core.stats
+                .rate(Event::Put, "999", "", Window::MINUTE)
+                .is_some()
+        );
     }
 }

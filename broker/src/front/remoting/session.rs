@@ -325,6 +325,9 @@ impl Handler for Session {
         if self.relay.has_waiting() {
             self.serve_taken_back(out);
         }
+        if self.sends.offer_run() {
+            return;
+        }
         let core = &self.shared.core;
         let settings = match self.run.take() {
             Some(run) => {
@@ -347,6 +350,11 @@ impl Handler for Session {
         self.pulls.poll(&settings, cx, out);
         self.deferred.poll(cx, out);
         self.turns.poll(cx);
+    }
+
+    #[inline]
+    fn gives_way(&self) -> bool {
+        self.sends.is_run_offered()
     }
 
     fn is_saturated(&self) -> bool {

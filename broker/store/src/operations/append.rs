@@ -2,6 +2,7 @@
 //! and one write.
 
 use std::io;
+use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use retrorocket_message::flags::TransactionState;
@@ -16,7 +17,7 @@ use crate::batch::{Batch, EntryTag, Item, Placed};
 use crate::config::FlushPolicy;
 use crate::index::key_hasher;
 use crate::log::{FILLER_BYTES, LastRecord, LogWriter, filler, looks_torn};
-use crate::queues::{Publisher, folder_name};
+use crate::queues::{Publisher, Queue, Watched, folder_name};
 use crate::store::Store;
 use crate::transactions::Step;
 
@@ -76,12 +77,9 @@ impl Store {
 
     /// Begins a batch. Call this before checking that its records' topics exist.
     pub fn new_batch(&self) -> Batch {
-        Batch {
-            bytes: Vec::new(),
-            items: Vec::new(),
-            key_hashes: Vec::new(),
-            lifted_fences: self.fences.lifted_count(),
-        }
+        let mut batch = Batch::default();
+        self.reuse_batch(&mut batch);
+        batch
     }
 
     /// Like [`new_batch`](Self::new_batch), but with the buffers of an earlier one.
@@ -109,16 +107,28 @@ impl Store {
             return Err(StageError::LooksTorn);
         }
         draft.write(properties, &mut batch.bytes)?;
-        let item = self.describe(draft, length, labels, &mut batch.key_hashes);
-        batch.items.push(item);
+        let queue = match batch.known_queue(draft.topic, draft.queue_id) {
+            Some(queue) if draft.sys_flag.is_queued() => Some(queue.clone()),
+            _ => self.queue_of(draft),
+        };
+        let item = self.describe(draft, queue, length, labels, &mut batch.key_hashes);
+        batch.push(item, draft.queue_id);
         Ok(())
     }
 
-    /// Works out a record's queue, tag and keys. The keys' hashes are added to `key_hashes`.
+    /// The queue that a record enters, if it enters one.
+    #[inline]
+    pub(crate) fn queue_of(&self, draft: &Draft<'_>) -> Option<Arc<Queue>> {
+        let topic = folder_name(draft.topic).filter(|_| draft.sys_flag.is_queued())?;
+        Some(self.queues.get_or_add(topic, draft.queue_id))
+    }
+
+    /// Works out a record's tag and keys. The keys' hashes are added to `key_hashes`.
     #[inline]
     pub(crate) fn describe(
         &self,
         draft: &Draft<'_>,
+        queue: Option<Arc<Queue>>,
         length: usize,
         labels: &Labels<'_>,
         key_hashes: &mut Vec<u32>,
@@ -128,8 +138,7 @@ impl Store {
         if self.config.index_enabled && !is_rollback {
             key_hashes.extend(labels.keys().map(key_hasher(draft.topic)));
         }
-        let topic = folder_name(draft.topic).filter(|_| draft.sys_flag.is_queued());
-        let tag = if topic == Some(SCHEDULE_TOPIC) {
+        let tag = if draft.topic == SCHEDULE_TOPIC.as_bytes() {
             let levels = &self.config.delay_levels;
             let delay = levels.get(draft.queue_id.get() as usize).or(levels.last());
             EntryTag::Delay(delay.copied().unwrap_or_default())
@@ -138,7 +147,7 @@ impl Store {
         };
         Item {
             length: length as u32,
-            queue: topic.map(|topic| self.queues.get_or_add(topic, draft.queue_id)),
+            queue,
             tag,
             transaction: Step::of_draft(draft),
             keys: first_key..key_hashes.len(),
@@ -156,6 +165,19 @@ impl Store {
         if writer.epoch() != Some(epoch) {
             return Err(AppendError::Deposed);
         }
+        let watched = self.store_batch(&mut writer, batch)?;
+        let end = self.log.end();
+        self.announce_append(writer, watched);
+        Ok(end)
+    }
+
+    /// This is all of an append that needs the log's writer.
+    #[inline]
+    pub(super) fn store_batch(
+        &self,
+        writer: &mut LogWriter<'_>,
+        batch: &mut Batch,
+    ) -> Result<Watched, AppendError> {
         if batch.items.iter().any(|item| self.decides_again(item)) {
             return Err(AppendError::Decided);
         }
@@ -165,7 +187,7 @@ impl Store {
 
         let store_time = self.config.clock.wall_time();
         assign_queue_offsets(batch);
-        let end = match self.write_batch(&mut writer, batch, store_time) {
+        let end = match self.write_batch(writer, batch, store_time) {
             Ok(end) => end,
             Err(error) => {
                 return_queue_offsets(batch);
@@ -194,10 +216,15 @@ impl Store {
                 store_time,
             });
         }
+        Ok(watched)
+    }
+
+    /// Releases the writer, and then wakes whoever waits for what it has stored.
+    #[inline]
+    pub(super) fn announce_append(&self, writer: LogWriter<'_>, watched: Watched) {
         writer.finish_append();
         watched.wake();
         self.signal_upkeep();
-        Ok(end)
     }
 
     #[inline]

@@ -155,8 +155,10 @@ impl Store {
         let queue_offset = record.queue_offset();
         key_hashes.clear();
         let labels = Labels::of(record.properties);
+        let draft = record.to_draft();
         let mut item = self.describe(
-            &record.to_draft(),
+            &draft,
+            self.queue_of(&draft),
             record.bytes().len(),
             &labels,
             key_hashes,

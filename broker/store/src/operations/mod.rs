@@ -6,6 +6,7 @@ mod deletion;
 mod flush;
 mod inherited;
 mod lookup;
+pub(crate) mod offers;
 pub(crate) mod read;
 pub(crate) mod retention;
 mod truncate;

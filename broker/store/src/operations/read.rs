@@ -9,20 +9,19 @@ use retrorocket_message::record::Record;
 use retrorocket_message::tags::TagFilter;
 use retrorocket_message::{LogOffset, QueueOffset};
 
-use crate::damage::Damage;
 use crate::file::{ReadMode, StoreFile};
-use crate::log::Log;
+use crate::log::{Log, Stretch};
 use crate::queues::{Entry, Queue};
 use crate::store::Store;
 
 /// Records that lie closer together than this are asked about in one call.
 const PROBE_BYTES: u64 = 512 << 10;
-const LOAD_BYTES: usize = 128 << 10;
-/// This is more than the kernel reads ahead. Closer than this to what is only on disk, touching a
-/// page would start that work.
-const READ_AHEAD_BYTES: u64 = 16 << 20;
-/// What lies ahead is asked about once in each stretch of this length.
-const STRETCH_BYTES: u64 = READ_AHEAD_BYTES / 4;
+/// A record is fetched into the processor's cache this many records ahead.
+const PREFETCH_DISTANCE: usize = 4;
+/// Reading through a gap this long costs a disk no more than skipping it.
+const MAX_DENSE_GAP_BYTES: u64 = 256 << 10;
+/// A read of fewer records tells nothing of their gaps, and is probably a tool's.
+const MIN_DENSE_RECORDS: u64 = 4;
 
 /// How much one read returns. The first match may be longer than `bytes`.
 #[derive(Clone, Copy, Debug)]
@@ -133,8 +132,8 @@ impl Store {
         out: &mut Vec<u8>,
     ) -> Result<Found, ReadError> {
         let read = QueueRead {
+            store: self,
             log: &self.log,
-            damage: &self.damage,
             queue,
             filter,
             limits,
@@ -151,8 +150,8 @@ impl Store {
 }
 
 struct QueueRead<'a> {
+    store: &'a Store,
     log: &'a Log,
-    damage: &'a Damage,
     queue: &'a Queue,
     filter: &'a TagFilter,
     limits: ReadLimits,
@@ -198,7 +197,18 @@ impl QueueRead<'_> {
             cached_from: self.log.cached_from(),
             probed_to: LogOffset::ZERO,
         };
+        if let Some(first) = entries.first()
+            && first.log_offset() < cursor.cached_from
+        {
+            self.look_ahead(&entries);
+        }
         for (index, &entry) in entries.iter().enumerate() {
+            if let Some(mapped) = &cursor.file
+                && let Some(&coming) = entries.get(index + PREFETCH_DISTANCE)
+                && self.wants(coming)
+            {
+                mapped.prefetch(coming);
+            }
             if withheld.contains(&entry.log_offset()) {
                 if index == 0 {
                     found.status = ReadStatus::Withheld;
@@ -210,7 +220,7 @@ impl QueueRead<'_> {
             if found.count > 0 && !self.limits.allow(found.count + 1, bytes, is_old) {
                 break;
             }
-            if !entry.is_lost() && self.filter.matches(entry.tag()) {
+            if self.wants(entry) {
                 if found.count == 0
                     && entry.length() > self.limits.first_bytes
                     && entry.log_end() <= log_end
@@ -229,6 +239,53 @@ impl QueueRead<'_> {
             found.is_old = is_old;
         }
         Ok(found)
+    }
+
+    #[inline]
+    fn wants(&self, entry: Entry) -> bool {
+        !entry.is_lost() && self.filter.matches(entry.tag())
+    }
+
+    /// Has the disk work ahead of a reader that may be about to need it. Where the wanted records
+    /// lie close together the whole log is read, and elsewhere only those records.
+    fn look_ahead(&self, entries: &[Entry]) {
+        let stretch = Stretch::of(entries[0].log_offset());
+        let is_new_stretch = self.queue.enter(stretch);
+        let is_blocking = self.mode == ReadMode::Blocking;
+        if !is_new_stretch && !is_blocking {
+            return;
+        }
+        let wanted = entries.iter().filter(|entry| self.wants(**entry));
+        let count = wanted.clone().count() as u64;
+        let bytes: u64 = wanted.clone().map(|entry| entry.length() as u64).sum();
+        let last = entries[entries.len() - 1];
+        let span = last.log_end().distance_from(entries[0].log_offset());
+        if span.saturating_sub(bytes) > count * MAX_DENSE_GAP_BYTES {
+            if is_blocking {
+                self.ask_for_each(wanted);
+            }
+        } else if count >= MIN_DENSE_RECORDS && self.store.tuning.load().reads_ahead {
+            let signal = &self.store.signals.read_ahead;
+            self.store.read_ahead.ask(self.log, stretch, signal);
+        }
+    }
+
+    /// A disk reads scattered records faster if it knows of them all at once.
+    fn ask_for_each<'e>(&self, wanted: impl Iterator<Item = &'e Entry>) {
+        let files = self.log.files();
+        let mut bytes = 0;
+        for entry in wanted.take(self.limits.messages) {
+            let first = files.within_file(entry.log_offset()) as usize;
+            if let Ok(file) = files.open(entry.log_offset())
+                && let Ok(map) = file.map()
+            {
+                map.will_need(first..first + entry.length());
+            }
+            bytes += entry.length();
+            if bytes >= self.limits.bytes {
+                return;
+            }
+        }
     }
 
     /// The checked record of the first of `entries`, which is the queue's message at `offset`.
@@ -277,27 +334,16 @@ impl QueueRead<'_> {
     }
 
     /// Fails unless the first of `entries`, and those near it, can be read without waiting for the
-    /// disk or starting the kernel's read-ahead. Returns where the last of those ends.
+    /// disk. Returns where the last of those ends.
     fn require_in_memory(
         &self,
         mapped: &MappedFile,
         entries: &[Entry],
     ) -> Result<LogOffset, ReadError> {
-        let Range { start, end } = mapped.span_of_near(entries);
+        let Range { start, end } = self.span_of_near(mapped, entries);
         let map = mapped.file.map()?;
         if !map.is_resident(mapped.within(start..end)) {
             return Err(ReadError::WouldBlock);
-        }
-
-        let stretch = 1 + end.get() / STRETCH_BYTES;
-        if !self.queue.is_warm(stretch) {
-            // A file may end in a hole as long as a record, and a hole is never in memory.
-            let written_to = (mapped.span.end - STRETCH_BYTES).min(self.log.cached_from());
-            let ahead = (end + READ_AHEAD_BYTES).min(written_to).max(end);
-            if !map.is_resident(mapped.within(ahead - 1..ahead)) {
-                return Err(ReadError::WouldBlock);
-            }
-            self.queue.set_warm(stretch);
         }
         Ok(end)
     }
@@ -310,7 +356,7 @@ impl QueueRead<'_> {
         offset: QueueOffset,
         entries: &[Entry],
     ) -> Result<LogOffset, ReadError> {
-        let near = mapped.span_of_near(entries);
+        let near = self.span_of_near(mapped, entries);
         if mapped.file.map()?.is_resident(mapped.within(near.clone()))
             || mapped.load(near.clone()).is_ok()
         {
@@ -323,7 +369,7 @@ impl QueueRead<'_> {
         let Err(error) = mapped.load(entry.log_offset()..entry.log_end()) else {
             return Ok(entry.log_end());
         };
-        self.damage.note(entry.log_offset());
+        self.store.damage.note(entry.log_offset());
         Err(ReadError::Damaged(format!(
             "message {offset} of {} queue {} cannot be read at {}: {error}. Restore that file from a replica or a backup",
             self.queue.topic,
@@ -332,12 +378,28 @@ impl QueueRead<'_> {
         )))
     }
 
+    /// From the first of `entries` to the end of the last wanted one that is near it.
+    fn span_of_near(&self, mapped: &MappedFile, entries: &[Entry]) -> Range<LogOffset> {
+        let start = entries[0].log_offset();
+        let limit = mapped.span.end.min(start + PROBE_BYTES);
+        let mut end = entries[0].log_end();
+        for &entry in entries.iter().take_while(|entry| entry.log_end() <= limit) {
+            if entry.log_offset().distance_from(end) > MAX_DENSE_GAP_BYTES {
+                break;
+            }
+            if self.wants(entry) {
+                end = end.max(entry.log_end());
+            }
+        }
+        start..end
+    }
+
     #[cold]
     fn damaged(&self, offset: QueueOffset, entry: Entry, cause: &dyn Display) -> ReadError {
         // A cut or a deletion may have taken the entry away since it was read.
         let now = self.queue.entry(offset).ok().flatten();
         if now.is_some_and(|now| now.log_offset() == entry.log_offset()) {
-            self.damage.note(entry.log_offset());
+            self.store.damage.note(entry.log_offset());
         }
         ReadError::Damaged(format!(
             "message {offset} of {} queue {} is damaged at {}: {cause}. Run `retrorocket store \
@@ -350,26 +412,17 @@ impl QueueRead<'_> {
 }
 
 impl MappedFile {
-    /// From the first of `entries` to the end of the last one that is near it.
-    fn span_of_near(&self, entries: &[Entry]) -> Range<LogOffset> {
-        let start = entries[0].log_offset();
-        let limit = self.span.end.min(start + PROBE_BYTES);
-        let near = entries
-            .iter()
-            .map(|entry| entry.log_end())
-            .take_while(|end| *end <= limit);
-        start..near.fold(entries[0].log_end(), LogOffset::max)
+    fn load(&self, range: Range<LogOffset>) -> io::Result<()> {
+        self.file.load(self.within(range))
     }
 
-    /// Has the kernel bring `range` into its cache.
-    fn load(&self, range: Range<LogOffset>) -> io::Result<()> {
-        let range = self.within(range);
-        let mut scratch = vec![0; LOAD_BYTES.min(range.len())];
-        for at in range.clone().step_by(LOAD_BYTES) {
-            let length = LOAD_BYTES.min(range.end - at);
-            self.file.read(at as u64, &mut scratch[..length])?;
+    #[inline]
+    fn prefetch(&self, entry: Entry) {
+        if self.span.contains(&entry.log_offset())
+            && let Ok(map) = self.file.map()
+        {
+            map.prefetch(self.within(entry.log_offset()..entry.log_end()));
         }
-        Ok(())
     }
 
     #[inline]

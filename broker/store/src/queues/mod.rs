@@ -7,5 +7,5 @@ mod table;
 pub use entry::Entry;
 pub use queue::Queue;
 pub(crate) use queue::partition_point;
-pub(crate) use table::{Publisher, open_file_limit};
+pub(crate) use table::{Publisher, Watched, open_file_limit};
 pub use table::{Queues, folder_name};

@@ -15,6 +15,7 @@ use zerocopy::{FromZeros, IntoBytes};
 
 use super::entry::{ENTRY_BYTES, Entry};
 use crate::file::{DeferredSyncs, ReadMode};
+use crate::log::Stretch;
 use crate::segments::Segments;
 
 /// A new file may need these above its folder: the topic's, `consumequeue` and the root.
@@ -28,8 +29,8 @@ pub struct Queue {
     pub id: QueueId,
     /// The offset that the next message gets. Only the holder of the log's writer changes it.
     next: AtomicU64,
-    /// The last stretch of the log in which a read found what lies ahead in memory.
-    warm_stretch: AtomicU64,
+    /// The last stretch of the log in which a backlog of this queue was read.
+    read_stretch: AtomicU64,
     segments: Segments,
     deferred_syncs: Arc<DeferredSyncs>,
     /// The positions that files cover. The lock is held during any change to them.
@@ -78,7 +79,7 @@ impl Queue {
             topic,
             id,
             next: AtomicU64::new(0),
-            warm_stretch: AtomicU64::new(0),
+            read_stretch: AtomicU64::new(u64::MAX),
             segments,
             deferred_syncs,
             files: Mutex::default(),
@@ -117,12 +118,10 @@ impl Queue {
         self.next.store(offset.get(), Relaxed);
     }
 
-    pub(crate) fn is_warm(&self, stretch: u64) -> bool {
-        self.warm_stretch.load(Relaxed) == stretch
-    }
-
-    pub(crate) fn set_warm(&self, stretch: u64) {
-        self.warm_stretch.store(stretch, Relaxed);
+    /// Takes note of a read in this stretch, and returns whether the last one was in another.
+    #[inline]
+    pub(crate) fn enter(&self, stretch: Stretch) -> bool {
+        self.read_stretch.swap(stretch.0, Relaxed) != stretch.0
     }
 
     /// Whether a record says that it is this queue's message at `offset`.

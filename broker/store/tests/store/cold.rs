@@ -2,23 +2,22 @@
 
 use std::fs::File;
 use std::num::NonZeroU64;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use retrorocket_message::tags::TagFilter;
 use retrorocket_message::{QueueId, QueueOffset};
 use retrorocket_store::*;
 use rustix::fs::{Advice, fadvise};
+use tempfile::TempDir;
 
 use crate::support::*;
 
 const MEBIBYTE: u64 = 1 << 20;
+const MESSAGES: u64 = 60;
 
-#[test]
-fn a_cached_read_neither_waits_for_the_disk_nor_starts_reading_ahead() {
-    // Each message takes a mebibyte, and those from 28 to 52 are evicted.
-    const FAR_BEFORE: u64 = 0;
-    const CLOSE_BEFORE: u64 = 20;
-    const EVICTED: u64 = 47;
-    const AFTER: u64 = 56;
+/// A store of messages of a mebibyte each, of which those from 28 to 52 are on disk only.
+fn partly_evicted_store() -> (TempDir, Arc<Store>) {
     // The folder is on a disk, since a file in memory cannot be evicted.
     let root = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
     let config = Config {
@@ -27,42 +26,55 @@ fn a_cached_read_neither_waits_for_the_disk_nor_starts_reading_ahead() {
     };
     let store = open(config.clone());
     let body = format!("k {}", "x".repeat(MEBIBYTE as usize));
-    for _ in 0..60 {
+    for _ in 0..MESSAGES {
         send(&store, "T", &body).unwrap();
     }
     close(store);
 
     let store = open(config.clone());
     let log = File::open(config.log_folder.join("00000000000000000000")).unwrap();
-    fadvise(
-        &log,
-        28 * MEBIBYTE,
-        NonZeroU64::new(24 * MEBIBYTE),
-        Advice::DontNeed,
+    let length = NonZeroU64::new(24 * MEBIBYTE);
+    fadvise(&log, 28 * MEBIBYTE, length, Advice::DontNeed).unwrap();
+    (root, store.into())
+}
+
+fn read(store: &Store, offset: u64, messages: usize, mode: ReadMode) -> Result<Found, ReadError> {
+    store.read(
+        &store.queues().get_or_add("T", QueueId::ZERO),
+        QueueOffset::new(offset),
+        &TagFilter::All,
+        ReadLimits::new(messages, 1),
+        mode,
+        &mut Vec::new(),
     )
-    .unwrap();
-    let queue = store.queues().get_or_add("T", QueueId::ZERO);
-    let read = |offset, mode| {
-        let limits = ReadLimits::new(1, 1);
-        store.read(
-            &queue,
-            QueueOffset::new(offset),
-            &TagFilter::All,
-            limits,
-            mode,
-            &mut Vec::new(),
-        )
-    };
-    assert_eq!(read(FAR_BEFORE, ReadMode::Cached).unwrap().count, 1);
-    assert!(matches!(
-        read(CLOSE_BEFORE, ReadMode::Cached),
+}
+
+fn is_cold(store: &Store, offset: u64) -> bool {
+    matches!(
+        read(store, offset, 1, ReadMode::Cached),
         Err(ReadError::WouldBlock)
-    ));
-    assert!(matches!(
-        read(EVICTED, ReadMode::Cached),
-        Err(ReadError::WouldBlock)
-    ));
-    assert_eq!(read(AFTER, ReadMode::Cached).unwrap().count, 1);
-    assert_eq!(read(CLOSE_BEFORE, ReadMode::Blocking).unwrap().count, 1);
-    assert_eq!(read(EVICTED, ReadMode::Blocking).unwrap().count, 1);
+    )
+}
+
+#[test]
+fn a_cached_read_neither_waits_for_the_disk_nor_reads_ahead_by_itself() {
+    let (_root, store) = partly_evicted_store();
+    assert!(!is_cold(&store, 26));
+    assert!(!is_cold(&store, 56));
+    assert!(is_cold(&store, 28));
+    assert!(is_cold(&store, 47));
+    assert_eq!(read(&store, 47, 1, ReadMode::Blocking).unwrap().count, 1);
+    assert!(!is_cold(&store, 47));
+}
+
+#[test]
+fn the_log_is_brought_into_memory_ahead_of_a_consumer() {
+    let (_root, store) = partly_evicted_store();
+    let _upkeep = Upkeep::start(&store).unwrap();
+    read(&store, 24, 32, ReadMode::Cached).unwrap();
+    let deadline = Instant::now() + Duration::from_secs(60);
+    while (28..42).any(|offset| is_cold(&store, offset)) {
+        assert!(Instant::now() < deadline, "nothing is read ahead");
+        std::thread::sleep(Duration::from_millis(5));
+    }
 }

@@ -7,6 +7,7 @@ mod damage;
 mod faults;
 mod java_stores;
 mod model;
+mod offers;
 mod power_loss;
 mod simulated_disk;
 mod support;

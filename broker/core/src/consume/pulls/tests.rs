@@ -16,10 +16,16 @@ const HOLD: Duration = Duration::from_secs(15);
 pub(in crate::consume) struct Consumer<'a> {
     core: &'a TestCore,
     pulls: Pulls<()>,
-    outcomes: Vec<Result<PullReply, PullError>>,
+    replies: Replies,
 }
 
-impl PullReplies<()> for Vec<Result<PullReply, PullError>> {
+#[derive(Default)]
+struct Replies {
+    outcomes: Vec<Result<PullReply, PullError>>,
+    records: Vec<u8>,
+}
+
+impl PullReplies<()> for Replies {
     fn has_room(&self) -> bool {
         true
     }
@@ -34,12 +40,18 @@ impl PullReplies<()> for Vec<Result<PullReply, PullError>> {
 
     fn keep(&mut self, _: Reservation) {}
 
-    fn served(&mut self, (): (), reply: &PullReply, _: &mut Vec<u8>) {
-        self.push(Ok(reply.clone()));
+    fn begin_records(&mut self) -> &mut Vec<u8> {
+        &mut self.records
+    }
+
+    fn drop_records(&mut self) {}
+
+    fn served(&mut self, (): (), reply: &PullReply) {
+        self.outcomes.push(Ok(reply.clone()));
     }
 
     fn failed(&mut self, (): (), error: PullError) {
-        self.push(Err(error));
+        self.outcomes.push(Err(error));
     }
 }
 
@@ -52,7 +64,7 @@ impl<'a> Consumer<'a> {
         Self {
             core,
             pulls: Pulls::new(core.consume.reader.clone(), connection),
-            outcomes: Vec::new(),
+            replies: Replies::default(),
         }
     }
 
@@ -67,7 +79,7 @@ impl<'a> Consumer<'a> {
                 &self.core.settings.get(),
                 &request,
                 (),
-                &mut self.outcomes,
+                &mut self.replies,
             )
             .unwrap();
         self.poll()
@@ -76,8 +88,8 @@ impl<'a> Consumer<'a> {
     fn poll(&mut self) -> Option<Result<PullReply, PullError>> {
         let mut cx = Context::from_waker(Waker::noop());
         self.pulls
-            .poll(&self.core.settings.get(), &mut cx, &mut self.outcomes);
-        self.outcomes.pop()
+            .poll(&self.core.settings.get(), &mut cx, &mut self.replies);
+        self.replies.outcomes.pop()
     }
 }
 

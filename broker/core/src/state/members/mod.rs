@@ -7,7 +7,7 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use foldhash::HashMap;
-use parking_lot::Mutex;
+use parking_lot::RwLock;
 use retrorocket_message::consumer::ConsumerData;
 use retrorocket_service::clock::Clock;
 use retrorocket_service::resources::{memory_bytes, shrink_if_sparse};
@@ -128,7 +128,7 @@ pub(crate) struct Departure {
 }
 
 pub struct Members {
-    state: Mutex<State>,
+    state: RwLock<State>,
     has_stable_address: bool,
     clock: Clock,
 }
@@ -136,7 +136,7 @@ pub struct Members {
 impl Members {
     pub(crate) fn new(has_stable_address: bool, clock: Clock) -> Self {
         Self {
-            state: Mutex::default(),
+            state: RwLock::default(),
             has_stable_address,
             clock,
         }
@@ -152,7 +152,7 @@ impl Members {
         let subscriptions = std::mem::take(&mut data.subscription_data_set);
         let membership = Membership::new(member, &subscriptions, self.clock.now());
 
-        let mut state = self.state.lock();
+        let mut state = self.state.write();
         let change = state.join(Kind::Consumer, &name, membership)?;
         let group = state.groups[Kind::Consumer as usize]
             .entry(name.clone())
@@ -171,7 +171,7 @@ impl Members {
         member: Member,
     ) -> Result<(), TooManyMemberships> {
         let membership = Membership::new(member, &[], self.clock.now());
-        self.state.lock().join(kind, group, membership)?;
+        self.state.write().join(kind, group, membership)?;
         Ok(())
     }
 
@@ -181,12 +181,12 @@ impl Members {
         group: &str,
         connection: ConnectionId,
     ) -> Option<Member> {
-        self.state.lock().leave(kind, group, connection)
+        self.state.write().leave(kind, group, connection)
     }
 
     /// Removes a connection from all of its groups.
     pub(crate) fn disconnect(&self, id: ConnectionId) -> Vec<Departure> {
-        let mut state = self.state.lock();
+        let mut state = self.state.write();
         let connection = state.connections.remove(&id).unwrap_or_default();
         shrink_if_sparse(&mut state.connections);
         let mut departures = Vec::new();
@@ -204,7 +204,7 @@ impl Members {
     /// have stopped naming any.
     pub(crate) fn expire(&self) -> Vec<Departure> {
         let now = self.clock.now();
-        let mut state = self.state.lock();
+        let mut state = self.state.write();
         let mut lapsed = Vec::new();
         let mut alive = BTreeSet::new();
         for kind in [Kind::Consumer, Kind::Producer] {
@@ -237,19 +237,19 @@ impl Members {
     /// Looks at a consumer group under the lock. Returns none if the group has no member online.
     #[inline]
     pub fn with_group<T>(&self, name: &str, look: impl FnOnce(&ConsumerGroup) -> T) -> Option<T> {
-        self.state.lock().groups(Kind::Consumer).get(name).map(look)
+        self.state.read().groups(Kind::Consumer).get(name).map(look)
     }
 
     /// Looks at every consumer group under the lock.
     pub(crate) fn visit_groups(&self, mut look: impl FnMut(&str, &ConsumerGroup)) {
-        for (name, group) in self.state.lock().groups(Kind::Consumer) {
+        for (name, group) in self.state.read().groups(Kind::Consumer) {
             look(name, group);
         }
     }
 
     pub fn consumer_group_names(&self) -> Vec<String> {
         self.state
-            .lock()
+            .read()
             .groups(Kind::Consumer)
             .keys()
             .cloned()
@@ -258,7 +258,7 @@ impl Members {
 
     pub fn producer_group_names(&self) -> Vec<String> {
         self.state
-            .lock()
+            .read()
             .groups(Kind::Producer)
             .keys()
             .cloned()
@@ -275,7 +275,7 @@ impl Members {
 
     /// Each producer, with the time since its last heartbeat.
     pub fn producers_with_silence(&self, group: &str) -> Vec<(Member, Duration)> {
-        let state = self.state.lock();
+        let state = self.state.read();
         let Some(group) = state.groups(Kind::Producer).get(group) else {
             return Vec::new();
         };
@@ -285,7 +285,7 @@ impl Members {
     }
 
     fn members_of(&self, kind: Kind, group: &str) -> Vec<Member> {
-        let state = self.state.lock();
+        let state = self.state.read();
         state
             .groups(kind)
             .get(group)
@@ -297,7 +297,7 @@ impl Members {
 
     /// Any connection that may know about the group's transactions.
     pub(crate) fn any_producer(&self, group: &str) -> Option<Member> {
-        let state = self.state.lock();
+        let state = self.state.read();
         let groups = [Kind::Producer, Kind::Preparer].map(|kind| state.groups(kind).get(group));
         let memberships =
             &fastrand::choice(groups.into_iter().flatten().collect::<Vec<_>>())?.memberships;

@@ -153,7 +153,7 @@ impl Entries {
     }
 
     /// A key whose names share their text with the entries that have them already.
-    fn shared_key(&self, key: KeyRef<'_>) -> Key {
+    pub(super) fn shared_key(&self, key: KeyRef<'_>) -> Key {
         let topic = self.groups_by_topic.key(key.topic).cloned();
         let group = self.topics_by_group.key(key.group).cloned();
         Key {

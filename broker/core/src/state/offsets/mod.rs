@@ -5,6 +5,7 @@
 
 mod entries;
 mod files;
+mod recent;
 
 use std::collections::BTreeMap;
 use std::io;
@@ -12,7 +13,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use parking_lot::Mutex;
+use parking_lot::{Mutex, MutexGuard};
 use retrorocket_message::consumer::OffsetTable;
 use retrorocket_message::names::{GroupName, TopicName};
 use retrorocket_message::{QueueId, QueueOffset};
@@ -23,6 +24,7 @@ pub use self::entries::OffsetsFull;
 use self::entries::{ByQueue, Entries, Key, KeyRef};
 use self::files::Journal;
 pub(crate) use self::files::fold_journal as fold_offset_journal;
+use self::recent::RecentCommits;
 use crate::settings::BrokerSettings;
 use crate::table::{Change, Cursor, Page, PageLimits, Promotion, Table, Timing};
 
@@ -71,7 +73,9 @@ struct Saved {
 
 pub struct Offsets {
     store: Arc<Store>,
+    /// This is to be locked through [`entries`](Self::entries).
     state: Mutex<Entries>,
+    recent: RecentCommits,
     /// The lock is held across a save.
     saved: Mutex<Saved>,
 }
@@ -100,12 +104,19 @@ impl Offsets {
         Ok(Self {
             store,
             state: Mutex::new(state),
+            recent: RecentCommits::default(),
             saved: Mutex::new(saved),
         })
     }
 
+    fn entries(&self) -> MutexGuard<'_, Entries> {
+        let mut state = self.state.lock();
+        self.recent.empty_into(&mut state);
+        state
+    }
+
     pub fn get(&self, topic: &str, group: &str, queue_id: QueueId) -> Option<QueueOffset> {
-        self.state.lock().get(KeyRef { topic, group }, queue_id)
+        self.entries().get(KeyRef { topic, group }, queue_id)
     }
 
     /// Sets an offset on the master. With none, the group has no offset in the queue any more.
@@ -116,9 +127,27 @@ impl Offsets {
         queue_id: QueueId,
         offset: Option<QueueOffset>,
     ) -> Result<(), OffsetsFull> {
-        self.state
-            .lock()
+        self.entries()
             .commit(KeyRef { topic, group }, queue_id, offset)
+    }
+
+    /// Like [`set`](Self::set), but seldom takes the table's lock.
+    #[inline]
+    pub(crate) fn set_from_pull(
+        &self,
+        topic: &str,
+        group: &str,
+        queue_id: QueueId,
+        offset: QueueOffset,
+    ) -> Result<(), OffsetsFull> {
+        let key = KeyRef { topic, group };
+        if self.recent.overwrite(key, queue_id, offset) {
+            return Ok(());
+        }
+        let mut state = self.state.lock();
+        state.commit(key, queue_id, Some(offset))?;
+        self.recent.add_slot(&state, key, queue_id, offset);
+        Ok(())
     }
 
     /// Sets an offset on a follower, and remembers to tell the master.
@@ -130,7 +159,7 @@ impl Offsets {
         offset: Option<QueueOffset>,
     ) -> Result<(), OffsetsFull> {
         let key = KeyRef { topic, group };
-        let mut state = self.state.lock();
+        let mut state = self.entries();
         let before = state.get(key, queue_id);
         state.commit(key, queue_id, offset)?;
         if offset != before {
@@ -146,7 +175,7 @@ impl Offsets {
 
     /// Each group that has offsets in a topic, with those.
     pub fn groups_of(&self, topic: &str) -> BTreeMap<GroupName, BTreeMap<QueueId, QueueOffset>> {
-        let state = self.state.lock();
+        let state = self.entries();
         let mut found = BTreeMap::new();
         for group in state.groups_by_topic.of(topic) {
             let queues = state.offsets.get(&KeyRef { topic, group });
@@ -156,17 +185,12 @@ impl Offsets {
     }
 
     pub(crate) fn topics_of(&self, group: &str) -> Vec<TopicName> {
-        self.state
-            .lock()
-            .topics_by_group
-            .of(group)
-            .cloned()
-            .collect()
+        self.entries().topics_by_group.of(group).cloned().collect()
     }
 
     /// One group's offsets in one topic.
     pub fn of_group(&self, topic: &str, group: &str) -> BTreeMap<QueueId, QueueOffset> {
-        let state = self.state.lock();
+        let state = self.entries();
         state
             .offsets
             .get(&KeyRef { topic, group })
@@ -186,7 +210,7 @@ impl Offsets {
 
     pub(crate) fn forget_group(&self, group: &str) {
         for topic in self.topics_of(group) {
-            self.state.lock().remove(
+            self.entries().remove(
                 &KeyRef {
                     topic: &topic,
                     group,
@@ -203,8 +227,7 @@ impl Offsets {
         while left > 0 {
             let copy = |key: &Key, queues: &ByQueue| entries.push((key.clone(), queues.clone()));
             left = self
-                .state
-                .lock()
+                .entries()
                 .offsets
                 .visit_some(left, SNAPSHOT_ENTRIES, copy);
             for (key, queues) in entries.drain(..) {
@@ -225,14 +248,14 @@ impl Offsets {
     /// the entries that the master lacks.
     pub fn adopt(&self, table: &OffsetTable) {
         for (key, queues) in entries_of(table) {
-            self.state.lock().adopt(&key, queues);
+            self.entries().adopt(&key, queues);
         }
     }
 
     /// The commits that the master should be told of. Those that are no further than the master's
     /// offset give way to it here. Call this only once the master's whole table has been applied.
     pub fn commits_to_report(&self) -> Vec<Commit> {
-        let mut state = self.state.lock();
+        let mut state = self.entries();
         let keys: Vec<Key> = state.unreported.keys().cloned().collect();
         let mut commits = Vec::new();
         for key in keys {
@@ -263,7 +286,7 @@ impl Offsets {
             topic: commit.topic.clone(),
             group: commit.group.clone(),
         };
-        let mut state = self.state.lock();
+        let mut state = self.entries();
         let unreported = state.unreported.get_mut(&key);
         if let Some(masters) = unreported.and_then(|queues| queues.get_mut(&commit.queue_id)) {
             *masters = Some(commit.offset);
@@ -276,7 +299,7 @@ impl Offsets {
     /// not skip what is sent next. The result is saved at once, or a second crash would bring the
     /// old offsets back among new messages.
     pub fn clamp_to_queues(&self) -> io::Result<()> {
-        self.state.lock().unreported.clear();
+        self.entries().unreported.clear();
         let mut has_clamped = false;
         self.visit_all(|key, queues| {
             for (queue_id, offset) in queues {
@@ -290,7 +313,7 @@ impl Offsets {
                         %end,
                         "an offset lay past its queue's end"
                     );
-                    self.state.lock().set(key.as_ref(), queue_id, end);
+                    self.entries().set(key.as_ref(), queue_id, end);
                     has_clamped = true;
                 }
             }
@@ -333,7 +356,7 @@ impl Offsets {
     /// After a lossy election, a commit that was made here may stem from the log that was lost. It
     /// is lowered to what `cut_of` gives for its queue.
     pub fn lower_unreported(&self, cut_of: impl Fn(&str, QueueId) -> Option<QueueOffset>) {
-        let mut state = self.state.lock();
+        let mut state = self.entries();
         for (key, queues) in state.unreported.clone() {
             for (queue_id, masters) in queues {
                 let limit =
@@ -349,7 +372,7 @@ impl Offsets {
 
     fn unreported_table(&self) -> OffsetTable {
         let mut table = OffsetTable::default();
-        for (key, queues) in &self.state.lock().unreported {
+        for (key, queues) in &self.entries().unreported {
             table.offset_table.insert(
                 key.joined(),
                 queues.keys().map(|id| (id.to_wire(), 0)).collect(),
@@ -369,16 +392,16 @@ impl Table for Offsets {
     }
 
     fn cursor(&self) -> Cursor {
-        self.state.lock().offsets.cursor()
+        self.entries().offsets.cursor()
     }
 
     fn changes_since(&self, cursor: Cursor, limits: PageLimits) -> Page {
-        self.state.lock().offsets.changes_since(cursor, limits)
+        self.entries().offsets.changes_since(cursor, limits)
     }
 
     fn apply(&self, page: &Page) -> io::Result<()> {
         let changes = Change::<Key, ByQueue>::all_in(page)?;
-        let mut state = self.state.lock();
+        let mut state = self.entries();
         let absent = state.offsets.follow_copy(page, &changes);
         let has_removals =
             !absent.is_empty() || changes.iter().any(|change| change.value.is_none());
@@ -439,7 +462,7 @@ impl Table for Offsets {
     }
 
     fn forget_topic(&self, topic: &str) {
-        let mut state = self.state.lock();
+        let mut state = self.entries();
         let groups: Vec<GroupName> = state.groups_by_topic.of(topic).cloned().collect();
         for group in groups {
             state.remove(&Key {
@@ -458,138 +481,10 @@ impl Table for Offsets {
         self.lower_unreported(|topic, queue_id| {
             Some(self.store.queues().range(topic, queue_id).end)
         });
-        self.state.lock().unreported.clear();
+        self.entries().unreported.clear();
         Ok(())
     }
 }
 
 #[cfg(test)]
-mod tests {
-    use super::*;
-    use crate::admin::OffsetsOnDelete;
-    use crate::testing::{GROUP, QUEUE, TOPIC, TestCore, replicate};
-
-    fn commit(offsets: &Offsets, offset: u64) {
-        offsets
-            .set(TOPIC, GROUP, QUEUE, Some(QueueOffset::new(offset)))
-            .unwrap();
-    }
-
-    fn commit_on_follower(offsets: &Offsets, offset: u64) {
-        offsets
-            .set_unreported(TOPIC, GROUP, QUEUE, Some(QueueOffset::new(offset)))
-            .unwrap();
-    }
-
-    fn committed(offsets: &Offsets) -> Option<u64> {
-        offsets.get(TOPIC, GROUP, QUEUE).map(QueueOffset::get)
-    }
-
-    #[test]
-    fn a_removal_reaches_the_follower() {
-        let master = TestCore::master("");
-        let follower = TestCore::follower("");
-        commit(&master.state.offsets, 5);
-        replicate(&*master.state.offsets, &*follower.state.offsets);
-        assert_eq!(committed(&follower.state.offsets), Some(5));
-
-        master.state.offsets.forget_group(GROUP);
-        replicate(&*master.state.offsets, &*follower.state.offsets);
-        assert_eq!(committed(&follower.state.offsets), None);
-    }
-
-    fn committed_on_disk(core: &TestCore) -> Option<i64> {
-        let table = Offsets::read_file(core.store.config()).unwrap();
-        let queues = table.offset_table.get(&format!("{TOPIC}@{GROUP}"))?;
-        queues.get(&0).copied()
-    }
-
-    #[test]
-    fn a_removal_is_on_disk_at_once_on_master_and_follower() {
-        let master = TestCore::master("");
-        let follower = TestCore::follower("");
-        commit(&master.state.offsets, 5);
-        replicate(&*master.state.offsets, &*follower.state.offsets);
-        for core in [&master, &follower] {
-            core.state.offsets.save().unwrap();
-            assert_eq!(committed_on_disk(core), Some(5));
-        }
-        master
-            .admin
-            .groups
-            .delete(GROUP, OffsetsOnDelete::Delete)
-            .unwrap();
-        replicate(&*master.state.offsets, &*follower.state.offsets);
-        assert_eq!(committed_on_disk(&master), None);
-        assert_eq!(committed_on_disk(&follower), None);
-    }
-
-    #[test]
-    fn a_large_table_saves_only_its_changes_until_the_stop_and_yields_to_javas_file() {
-        let core = TestCore::master("");
-        let offsets = &core.state.offsets;
-        for number in 0..20_000 {
-            offsets
-                .set(
-                    TOPIC,
-                    &format!("idle{number}"),
-                    QUEUE,
-                    Some(QueueOffset::ZERO),
-                )
-                .unwrap();
-        }
-        offsets.save().unwrap();
-        let javas_path = core.store.config().java_path("consumerOffset.json");
-        let javas_file = std::fs::read(&javas_path).unwrap();
-
-        commit(offsets, 7);
-        offsets.save().unwrap();
-        assert_eq!(std::fs::read(&javas_path).unwrap(), javas_file);
-        assert_eq!(committed_on_disk(&core), Some(7));
-
-        std::fs::write(&javas_path, r#"{"offsetTable":{}}"#).unwrap();
-        assert_eq!(committed_on_disk(&core), None);
-
-        offsets.close().unwrap();
-        assert!(!files::has_journal(core.store.config()));
-        assert_eq!(committed_on_disk(&core), Some(7));
-    }
-
-    #[test]
-    fn a_further_commit_on_a_follower_outlives_a_restart_and_is_reported_once() {
-        let master = TestCore::master("");
-        commit(&master.state.offsets, 5);
-        let follower = TestCore::follower("");
-        commit_on_follower(&follower.state.offsets, 8);
-        let follower = follower.restart();
-        replicate(&*master.state.offsets, &*follower.state.offsets);
-        assert_eq!(committed(&follower.state.offsets), Some(8));
-
-        let [report] = &follower.state.offsets.commits_to_report()[..] else {
-            panic!("one commit is ahead")
-        };
-        assert_eq!(report.offset.get(), 8);
-        follower.state.offsets.mark_reported(report);
-        assert_eq!(follower.state.offsets.commits_to_report(), []);
-        assert_eq!(committed(&follower.state.offsets), Some(8));
-    }
-
-    #[test]
-    fn a_commit_that_is_behind_the_masters_gives_way() {
-        let master = TestCore::master("");
-        let follower = TestCore::follower("");
-        commit(&master.state.offsets, 5);
-        replicate(&*master.state.offsets, &*follower.state.offsets);
-        commit_on_follower(&follower.state.offsets, 3);
-        assert_eq!(follower.state.offsets.commits_to_report(), []);
-        assert_eq!(committed(&follower.state.offsets), Some(5));
-    }
-
-    #[test]
-    fn a_master_starts_with_no_offset_past_its_queues_end() {
-        let master = TestCore::master("");
-        master.send("only").unwrap();
-        commit(&master.state.offsets, 9);
-        assert_eq!(committed(&master.restart().state.offsets), Some(1));
-    }
-}
+mod tests;

@@ -1,6 +1,7 @@
 //! Pulls.
 
 use std::net::SocketAddr;
+use std::ops::Range;
 use std::sync::Arc;
 use std::task::Context;
 use std::time::Duration;
@@ -29,6 +30,8 @@ use crate::front::remoting::refused::Refused;
 pub(crate) struct PullHandler {
     pulls: Pulls<ReplyTo>,
     consumer: SocketAddr,
+    /// The last reply without its records. The next one is probably as long.
+    head: Vec<u8>,
 }
 
 impl PullHandler {
@@ -36,6 +39,7 @@ impl PullHandler {
         Self {
             pulls: Pulls::new(reader, link.connection()),
             consumer: link.peer.address(),
+            head: Vec::new(),
         }
     }
 
@@ -49,7 +53,7 @@ impl PullHandler {
         out: &mut Replies,
     ) -> Result<(), Refused> {
         let pull = PullMessage::decode(frame)?;
-        let mut writer = ReplyWriter { settings, out };
+        let mut writer = ReplyWriter::new(settings, out, &mut self.head);
         let accepted = self.pulls.accept(
             role,
             settings,
@@ -79,8 +83,8 @@ impl PullHandler {
         cx: &mut Context<'_>,
         out: &mut Replies,
     ) {
-        self.pulls
-            .poll(settings, cx, &mut ReplyWriter { settings, out });
+        let mut writer = ReplyWriter::new(settings, out, &mut self.head);
+        self.pulls.poll(settings, cx, &mut writer);
     }
 
     #[inline]
@@ -89,7 +93,8 @@ impl PullHandler {
     }
 
     pub(crate) fn dismiss(&mut self, settings: &BrokerSettings, out: &mut Replies) {
-        self.pulls.dismiss(&mut ReplyWriter { settings, out });
+        let mut writer = ReplyWriter::new(settings, out, &mut self.head);
+        self.pulls.dismiss(&mut writer);
     }
 
     pub(crate) fn shrink(&mut self) {
@@ -137,6 +142,21 @@ fn to_request<'a>(pull: &'a PullMessage<'_>, opaque: i32) -> PullRequest<'a> {
 struct ReplyWriter<'a> {
     settings: &'a BrokerSettings,
     out: &'a mut Replies,
+    head: &'a mut Vec<u8>,
+    /// The room in `out` that is left for the head of the reply whose records are being read.
+    gap: Range<usize>,
+}
+
+impl<'a> ReplyWriter<'a> {
+    #[inline]
+    fn new(settings: &'a BrokerSettings, out: &'a mut Replies, head: &'a mut Vec<u8>) -> Self {
+        Self {
+            settings,
+            out,
+            head,
+            gap: 0..0,
+        }
+    }
 }
 
 impl PullReplies<ReplyTo> for ReplyWriter<'_> {
@@ -158,16 +178,29 @@ impl PullReplies<ReplyTo> for ReplyWriter<'_> {
         self.out.keep(reservation);
     }
 
-    fn served(&mut self, reply_to: ReplyTo, reply: &PullReply, records: &mut Vec<u8>) {
+    #[inline]
+    fn begin_records(&mut self) -> &mut Vec<u8> {
+        self.gap = self.out.len()..self.out.len() + self.head.len();
+        self.out.resize(self.gap.end, 0);
+        self.out
+    }
+
+    #[inline]
+    fn drop_records(&mut self) {
+        self.out.truncate(self.gap.start);
+    }
+
+    fn served(&mut self, reply_to: ReplyTo, reply: &PullReply) {
         let pulled = Pulled {
             suggested_broker_id: reply.suggested_broker_id,
             next_offset: reply.next_offset.to_wire(),
             max_offset: reply.range.end.to_wire(),
             min_offset: reply.range.start.to_wire(),
-            body: std::mem::take(records),
+            body: Vec::new(),
         };
-        reply_to.send(self.out, code_of(reply.status), remark_of(reply), &pulled);
-        *records = pulled.body;
+        let gap = self.gap.clone();
+        let code = code_of(reply.status);
+        reply_to.send_before_body(self.out, gap, self.head, code, remark_of(reply), &pulled);
     }
 
     fn failed(&mut self, reply_to: ReplyTo, error: PullError) {

@@ -60,6 +60,9 @@ impl SendHandler {
         effort: Effort,
         out: &mut Vec<u8>,
     ) -> Result<Option<LongWork>, Refused> {
+        if self.sends.is_run_offered() {
+            self.store_run(settings, out);
+        }
         let request = SendMessage::decode(frame)?;
         names::check_producer_group(request.producer_group.unwrap_or_default().raw())
             .map_err(Refused::system)?;
@@ -120,6 +123,17 @@ impl SendHandler {
         } else {
             self.reply.is_traced = settings.trace_on;
         }
+    }
+
+    /// See [`Sends::offer_run`].
+    #[inline]
+    pub(crate) fn offer_run(&mut self) -> bool {
+        self.sends.offer_run()
+    }
+
+    #[inline]
+    pub(crate) fn is_run_offered(&self) -> bool {
+        self.sends.is_run_offered()
     }
 
     #[inline]

@@ -109,6 +109,7 @@ impl RuntimeInfo {
             describe_bands(&stats.latencies().appends)
         };
         self.put("putMessageDistributeTime", bands);
+        self.put("appendMicros", stats.latencies().append_time.as_micros());
     }
 
     fn add_roster(&mut self, roster: &Roster) {
