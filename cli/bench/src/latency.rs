@@ -49,7 +49,7 @@ pub(crate) async fn run(options: &Options) -> Result<Outcome> {
     };
     // The sends have a thread of their own, since a runtime's timers are good to a millisecond.
     let sending = tokio::task::spawn_blocking({
-        let writer = SendWriter::new(options.body_bytes);
+        let writer = SendWriter::new(options);
         let queues = queues.clone();
         move || send_on_schedule(socket, writer, &queues, schedule)
     });

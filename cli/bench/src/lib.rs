@@ -14,6 +14,7 @@ mod pull;
 mod queues;
 mod routes;
 mod send;
+mod sockets;
 
 use std::time::Duration;
 

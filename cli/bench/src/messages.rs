@@ -12,26 +12,31 @@ use retrorocket_message::{UnixMillis, properties};
 use retrorocket_remoting::requests::{PullFlags, PullMessage, SendMessage};
 
 use crate::connection::write_request;
+use crate::options::Options;
 use crate::queues::Queue;
 
 /// A `hold_millis` with which a pull is answered at once, even if there is no message.
 pub(crate) const NO_HOLD: i64 = 0;
+
+pub(crate) const FIRST_TAG: &str = "TagA";
 
 /// Writes sends as the Java client does, each with a tag and a key of its own.
 pub(crate) struct SendWriter {
     body: Vec<u8>,
     properties: Vec<u8>,
     born_time: i64,
+    tags: u8,
 }
 
 impl SendWriter {
-    pub(crate) fn new(body_bytes: u32) -> Self {
-        let mut body = vec![0; body_bytes as usize];
+    pub(crate) fn new(options: &Options) -> Self {
+        let mut body = vec![0; options.body_bytes as usize];
         fastrand::fill(&mut body);
         Self {
             body,
             properties: Vec::new(),
             born_time: UnixMillis::now().get(),
+            tags: options.tags,
         }
     }
 
@@ -40,8 +45,10 @@ impl SendWriter {
         self.properties.clear();
         _ = write!(
             self.properties,
-            "KEYS\x01order-{number:x}\x02WAIT\x01true\x02TAGS\x01TagA\x02"
+            "KEYS\x01order-{number:x}\x02WAIT\x01true\x02"
         );
+        let tag = [b'T', b'a', b'g', b'A' + fastrand::u8(..self.tags)];
+        properties::push(&mut self.properties, properties::TAGS, &tag);
         let send = SendMessage {
             producer_group: Some(Text::plain(b"bench")),
             topic: (&queue.topic).into(),
@@ -89,6 +96,19 @@ pub(crate) fn pull_request(queue: &Queue, queue_offset: i64, hold_millis: i64) -
         expression: Some("*".into()),
         ..PullMessage::default()
     }
+}
+
+/// Counts the records of a filtered pull's answer, which must be intact and have the first tag.
+pub(crate) fn count_filtered_records(body: &[u8]) -> Result<u64> {
+    let mut count = 0;
+    for record in Record::all(body) {
+        let record = record?;
+        record.check_body()?;
+        let tag = properties::get_str(record.properties, properties::TAGS);
+        ensure!(tag == Some(FIRST_TAG), "the filter has passed {tag:?}");
+        count += 1;
+    }
+    Ok(count)
 }
 
 /// Visits the records of a pull's answer, which must be intact and have consecutive offsets from

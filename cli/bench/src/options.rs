@@ -45,6 +45,12 @@ pub struct Options {
     /// Messages a second, for `latency`
     #[arg(long, default_value_t = 2000, value_parser = clap::value_parser!(u32).range(1..))]
     pub(crate) rate: u32,
+    /// `send` gives each message one of this many tags, and `pull` takes only the first of them
+    #[arg(long, hide = true, default_value_t = 1, value_parser = clap::value_parser!(u8).range(1..=26))]
+    pub(crate) tags: u8,
+    /// `pull` ends when it has read everything
+    #[arg(long, hide = true)]
+    pub(crate) once: bool,
     /// Do not read back what was sent, as against the floor
     #[arg(long)]
     pub(crate) no_check: bool,

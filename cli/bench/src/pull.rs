@@ -4,10 +4,12 @@ use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
 use futures_util::future::try_join_all;
+use retrorocket_fastjson::Text;
 use retrorocket_remoting::code;
+use retrorocket_remoting::frame::Frame;
 
 use crate::connection::{ControlConnection, LoadConnection, describe_refusal, write_request};
-use crate::messages::{self, NO_HOLD};
+use crate::messages::{self, FIRST_TAG, NO_HOLD};
 use crate::options::Options;
 use crate::outcome::{Outcome, Tally};
 use crate::queues::{self, Queue};
@@ -17,6 +19,7 @@ struct Reader {
     queue: Queue,
     next_offset: i64,
     end_offset: i64,
+    is_filtered: bool,
 }
 
 impl Reader {
@@ -24,8 +27,28 @@ impl Reader {
         if self.next_offset >= self.end_offset {
             self.next_offset = 0;
         }
-        let request = messages::pull_request(&self.queue, self.next_offset, NO_HOLD);
+        let mut request = messages::pull_request(&self.queue, self.next_offset, NO_HOLD);
+        if self.is_filtered {
+            request.expression = Some(FIRST_TAG.into());
+        }
         write_request(output, opaque, &request);
+    }
+
+    /// Returns whether the reader can go on.
+    fn take_answer(&mut self, answer: &Frame<'_>, tally: &mut Tally) -> Result<bool> {
+        let has_no_match = self.is_filtered && answer.code == code::PULL_RETRY_IMMEDIATELY;
+        if answer.code != code::SUCCESS && !has_no_match {
+            tally.add_error(|| describe_refusal(answer));
+            return Ok(false);
+        }
+        self.next_offset = if self.is_filtered {
+            tally.count += messages::count_filtered_records(answer.body)?;
+            let next = answer.field("nextBeginOffset").and_then(Text::to_i64);
+            next.context("an answer has no next offset")?
+        } else {
+            messages::check_records(answer.body, self.next_offset, |_| tally.count += 1)?
+        };
+        Ok(true)
     }
 }
 
@@ -40,6 +63,7 @@ pub(crate) async fn run(options: &Options) -> Result<Outcome> {
                 queue,
                 next_offset: 0,
                 end_offset,
+                is_filtered: options.tags > 1,
             });
         }
     }
@@ -53,14 +77,18 @@ pub(crate) async fn run(options: &Options) -> Result<Outcome> {
     let readers_per_connection = readers.len().div_ceil(options.connections as usize);
     let runs = readers
         .chunks_mut(readers_per_connection)
-        .map(|readers| run_connection(&options.address, readers, deadline));
+        .map(|readers| run_connection(options, readers, deadline));
     let tallies = try_join_all(runs).await?;
     Ok(Outcome::new(tallies, started.elapsed()))
 }
 
 /// A pull's `opaque` is the index of its reader.
-async fn run_connection(address: &str, readers: &mut [Reader], deadline: Instant) -> Result<Tally> {
-    let mut connection = LoadConnection::open(address).await?;
+async fn run_connection(
+    options: &Options,
+    readers: &mut [Reader],
+    deadline: Instant,
+) -> Result<Tally> {
+    let mut connection = LoadConnection::open(&options.address).await?;
     for (index, reader) in readers.iter_mut().enumerate() {
         reader.write_pull(&mut connection.output, index as i32);
     }
@@ -73,12 +101,9 @@ async fn run_connection(address: &str, readers: &mut [Reader], deadline: Instant
                 let reader = readers
                     .get_mut(answer.opaque as usize)
                     .context("an answer to no request")?;
-                reader.next_offset =
-                    messages::check_records(answer.body, reader.next_offset, |_| tally.count += 1)?;
-                if answer.code != code::SUCCESS {
-                    tally.add_error(|| describe_refusal(answer));
-                    in_flight -= 1;
-                } else if Instant::now() < deadline {
+                let can_go_on = reader.take_answer(answer, &mut tally)?;
+                let is_done = options.once && reader.next_offset >= reader.end_offset;
+                if can_go_on && !is_done && Instant::now() < deadline {
                     reader.write_pull(output, answer.opaque);
                 } else {
                     in_flight -= 1;

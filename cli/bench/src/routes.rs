@@ -23,7 +23,7 @@ pub(crate) async fn run(options: &Options) -> Result<Outcome> {
         let request = &requests[fastrand::usize(..requests.len())];
         write_request(output, opaque, request);
     };
-    closed_loop::run(options, || write_random_request).await
+    closed_loop::run(options, || write_random_request)
 }
 
 fn made_up_broker(options: &Options) -> RegisterBroker {

@@ -23,11 +23,11 @@ pub(crate) async fn run(options: &Options) -> Result<Outcome> {
     queues::create_topics(broker, options).await?;
     let queues = queues::all(options);
     if options.no_check {
-        return send(options, &queues).await;
+        return send(options, &queues);
     }
 
     let old_ends = queues::end_offsets(broker, &queues).await?;
-    let outcome = send(options, &queues).await?;
+    let outcome = send(options, &queues)?;
     let new_ends = wait_for_growth(broker, &queues, &old_ends, outcome.count).await?;
     let grown = (0..queues.len()).filter(|&index| old_ends[index] < new_ends[index]);
     for index in grown.take(MAX_CHECKED_QUEUES) {
@@ -39,9 +39,9 @@ pub(crate) async fn run(options: &Options) -> Result<Outcome> {
     Ok(outcome)
 }
 
-async fn send(options: &Options, queues: &[Queue]) -> Result<Outcome> {
+fn send(options: &Options, queues: &[Queue]) -> Result<Outcome> {
     let new_writer = || {
-        let mut writer = SendWriter::new(options.body_bytes);
+        let mut writer = SendWriter::new(options);
         let mut sequence = fastrand::u64(..1 << 48);
         let mut queue_index = fastrand::usize(..queues.len());
         move |output: &mut Vec<u8>, opaque| {
@@ -50,7 +50,7 @@ async fn send(options: &Options, queues: &[Queue]) -> Result<Outcome> {
             writer.write(output, opaque, &queues[queue_index], scramble(sequence));
         }
     };
-    closed_loop::run(options, new_writer).await
+    closed_loop::run(options, new_writer)
 }
 
 /// Consecutive keys would share cache lines in the broker's index, and flatter it.

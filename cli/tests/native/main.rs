@@ -6,6 +6,7 @@ mod access;
 mod admin;
 mod backup;
 mod bad_days;
+mod bench;
 mod client;
 #[cfg(target_os = "linux")]
 mod cold;

@@ -1,9 +1,12 @@
 //! The benchmark: the same loads on each server in turn, in one run. Each figure is a median of
 //! repeats.
 
-mod cold;
+mod backlog;
+mod chart;
+mod disk;
 mod features;
 mod growth;
+mod headline;
 mod large_tables;
 mod outage;
 mod parts;
@@ -11,22 +14,14 @@ mod peers;
 mod table;
 mod trial;
 
+use std::path::Path;
 use std::process::ExitCode;
 use std::time::Instant;
 
-use retrorocket_compat_tests::{Kind, Site};
-use table::{Column, Table};
-use trial::Trial;
-
-const ORIGINAL_FLAGS: &str = "-server -Xms4g -Xmx4g -Xmn2g -XX:+UseConcMarkSweepGC \
-    -XX:CMSInitiatingOccupancyFraction=70 -XX:+CMSParallelRemarkEnabled \
-    -XX:SoftRefLRUPolicyMSPerMB=0 -XX:+CMSClassUnloadingEnabled -XX:SurvivorRatio=8 \
-    -XX:+DisableExplicitGC";
-
-/// These are Apache's own flags, except that the heap is halved and not touched in advance.
-const APACHE_FLAGS: &str = "-server -Xms4g -Xmx4g -XX:+UseG1GC -XX:G1HeapRegionSize=16m \
-    -XX:G1ReservePercent=25 -XX:InitiatingHeapOccupancyPercent=30 -XX:SoftRefLRUPolicyMSPerMB=0 \
-    -XX:MaxDirectMemorySize=15g -XX:-UseBiasedLocking";
+use headline::Contender;
+use retrorocket_compat_tests::{Kind, repository};
+use table::Table;
+use trial::{Trial, site_for};
 
 const USAGE_ERROR: u8 = 2;
 
@@ -39,6 +34,9 @@ const SERVERS: [(&str, Kind); 3] = [
 const ALL_SERVERS: &[Kind] = &[Kind::Ours, Kind::Java, Kind::Apache];
 const OURS_AND_JAVA: &[Kind] = &[Kind::Ours, Kind::Java];
 const OURS_ONLY: &[Kind] = &[Kind::Ours];
+
+/// These parts measure all chosen servers together. They run unless others are named.
+const CONTESTS: [&str; 2] = ["headline", "backlog"];
 
 struct Part {
     name: &'static str,
@@ -61,9 +59,8 @@ impl Part {
     }
 }
 
-const PARTS: [Part; 19] = [
+const PARTS: [Part; 18] = [
     Part::new("load", ALL_SERVERS, parts::load),
-    Part::new("cold", ALL_SERVERS, cold::reads),
     Part::new("sync", ALL_SERVERS, parts::sync_flush),
     Part::new("routes", OURS_AND_JAVA, parts::routes),
     Part::new("replica", OURS_AND_JAVA, parts::replica),
@@ -92,71 +89,91 @@ fn stolen_seconds() -> f64 {
     ticks / rustix::param::clock_ticks_per_second() as f64
 }
 
-fn run_part(table: &mut Table, part: &Part, kind: Kind) {
-    let flags = if kind == Kind::Java {
-        ORIGINAL_FLAGS
-    } else {
-        APACHE_FLAGS
-    };
-    let mut site = Site::default();
-    site.server_options = flags.split_whitespace().map(String::from).collect();
-    let column = Column::of(kind);
-
+/// Notes under the table if the host disturbed the work.
+fn watch_host(table: &mut Table, name: &str, work: impl FnOnce(&mut Table)) {
     let started = Instant::now();
     let stolen_before = stolen_seconds();
-    (part.measure)(&mut Trial {
-        site: &site,
-        kind,
-        table,
-        column,
-    });
+    work(table);
     let seconds = started.elapsed().as_secs_f64();
 
     let cores = std::thread::available_parallelism().unwrap().get();
     let percent = 100.0 * (stolen_seconds() - stolen_before) / seconds / cores as f64;
     if seconds > 1.0 && percent >= 5.0 {
-        let name = part.name;
-        let note = format!("the VM's host withheld {percent:.0}% of the CPU time during `{name}`");
-        table.note(column, &note);
+        table.remark(format!(
+            "The VM's host withheld {percent:.0}% of the CPU time during `{name}`"
+        ));
     }
 }
 
-/// The names that are among the arguments, or all names if none is.
-fn chosen<'a>(names: &[&'a str], arguments: &[String]) -> Vec<&'a str> {
-    let mut given = names.to_vec();
-    given.retain(|name| arguments.iter().any(|argument| argument == name));
-    if given.is_empty() {
-        names.to_vec()
+fn run(table: &mut Table, name: &str, kinds: &[Kind]) {
+    if let Some(part) = PARTS.iter().find(|part| part.name == name) {
+        for &kind in kinds.iter().filter(|kind| part.servers.contains(kind)) {
+            (part.measure)(&mut Trial::new(&site_for(kind), kind, table));
+        }
+    } else if name == "backlog" {
+        backlog::compare(table, kinds);
     } else {
-        given
+        headline::compare(
+            table,
+            kinds.iter().copied().map(Contender::of_kind).collect(),
+        );
     }
+}
+
+fn compare_builds(earlier: &Path) -> Table {
+    let mut table = Table::default();
+    let builds = vec![
+        Contender::of_kind(Kind::Ours),
+        Contender::of_program(earlier),
+    ];
+    watch_host(&mut table, "headline", |table| {
+        headline::compare(table, builds)
+    });
+    table
+}
+
+fn compare_servers(arguments: &[&str]) -> Result<Table, String> {
+    let servers = SERVERS.map(|(name, _)| name);
+    let mut parts = Vec::from(CONTESTS);
+    parts.extend(PARTS.map(|part| part.name));
+    let is_known = |word: &&str| servers.contains(word) || parts.contains(word);
+    if let Some(word) = arguments.iter().find(|word| !is_known(word)) {
+        return Err(format!("{word} is none of {servers:?} and {parts:?}"));
+    }
+    parts.retain(|name| arguments.contains(name));
+    if parts.is_empty() {
+        parts.extend(CONTESTS);
+    }
+    let names_a_server = servers.iter().any(|name| arguments.contains(name));
+    let chosen = SERVERS
+        .iter()
+        .filter(|(name, _)| !names_a_server || arguments.contains(name));
+    let kinds: Vec<Kind> = chosen.map(|(_, kind)| *kind).collect();
+
+    let mut table = Table::default();
+    for name in parts {
+        watch_host(&mut table, name, |table| run(table, name, &kinds));
+    }
+    Ok(table)
 }
 
 fn main() -> ExitCode {
-    let server_names = SERVERS.map(|(name, _)| name);
-    let part_names = PARTS.map(|part| part.name);
     let arguments: Vec<String> = std::env::args().skip(1).collect();
-    for argument in &arguments {
-        let word = argument.as_str();
-        if !server_names.contains(&word) && !part_names.contains(&word) {
-            eprintln!("error: {word} is none of {server_names:?} and {part_names:?}");
-            return ExitCode::from(USAGE_ERROR);
+    let arguments: Vec<&str> = arguments.iter().map(String::as_str).collect();
+    let table = match arguments[..] {
+        ["against", earlier] => Ok(compare_builds(Path::new(earlier))),
+        _ => compare_servers(&arguments),
+    };
+    match table {
+        Ok(table) => {
+            table.print();
+            let path = repository().join("target/performance.svg");
+            std::fs::write(path, chart::svg(&table.rates())).unwrap();
+            ExitCode::SUCCESS
+        }
+        Err(error) => {
+            eprintln!("error: {error}");
+            ExitCode::from(USAGE_ERROR)
         }
     }
-    let chosen_servers = chosen(&server_names, &arguments);
-    let chosen_parts = chosen(&part_names, &arguments);
-
-    let mut table = Table::default();
-    for part in PARTS
-        .iter()
-        .filter(|part| chosen_parts.contains(&part.name))
-    {
-        for (name, kind) in SERVERS {
-            if chosen_servers.contains(&name) && part.servers.contains(&kind) {
-                run_part(&mut table, part, kind);
-            }
-        }
-    }
-    table.print();
-    ExitCode::SUCCESS
 }

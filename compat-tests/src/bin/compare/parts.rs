@@ -3,82 +3,13 @@
 use std::process::Command;
 use std::time::Duration;
 
-use retrorocket_compat_tests::{BOOT_LINE, Broker, Kind, Output, Process, binary};
+use retrorocket_compat_tests::{Kind, Output, binary};
 use serde_json::Value;
 
-use crate::table::{Column, Unit};
-use crate::trial::{Figure, Trial, cpu_seconds};
+use crate::table::Unit;
+use crate::trial::{Trial, anonymous_megabytes, cpu_seconds};
 
 const CLIENT_MESSAGES: &str = "600000";
-
-fn anonymous_megabytes(broker: &Broker) -> f64 {
-    broker.process.memory_kib("RssAnon") as f64 * 1024.0 / 1e6
-}
-
-/// Our broker takes turns with the floor, since the machine's speed drifts.
-fn small_sends(trial: &mut Trial<'_>, address: &str) {
-    let floor_address = trial.site.address();
-    let mut command = trial
-        .site
-        .retrorocket(&["bench", "floor", "-b", &floor_address]);
-    let mut floor = Process::spawn("floor", &mut command);
-    floor.wait_for_lines(BOOT_LINE, 1);
-
-    let mut measure = |row: &str, figure: Figure, load: &str| {
-        let load = format!("{load} --seconds 2");
-        for _ in 0..5 {
-            if trial.kind == Kind::Ours {
-                trial.column = Column::Floor;
-                let report = trial.run(&floor_address, &format!("{load} --no-check"));
-                trial.add_figure(row, figure, &report);
-                trial.column = Column::Ours;
-            }
-            let report = trial.run(address, &load);
-            trial.add_figure(row, figure, &report);
-        }
-    };
-    measure("Send, 4 connections x 64 in flight", Figure::RATE, "send");
-    measure(
-        "Send, 32 connections x 1",
-        Figure::RATE,
-        "send --connections 32 --in-flight 1",
-    );
-    measure(
-        "Send, one at a time, p50",
-        Figure::ANSWER_P50,
-        "send --connections 1 --in-flight 1",
-    );
-}
-
-fn run_loads(trial: &mut Trial<'_>, address: &str) {
-    trial.warm_up(address, "send");
-    small_sends(trial, address);
-
-    trial.run(
-        address,
-        "send --topic-prefix Backlog --messages 500000 --seconds 60",
-    );
-    let pulls = "pull --topic-prefix Backlog";
-    trial.warm_up(address, pulls);
-    trial.measure_rate("Pull, 32 a request", address, pulls);
-
-    let paced = "latency --topic-prefix Live";
-    trial.warm_up(address, paced);
-    let rows = [
-        ("Send to consumer at 2,000/s, p50", Figure::DELIVERY_P50),
-        ("Send to consumer at 2,000/s, p99", Figure::DELIVERY_P99),
-    ];
-    trial.measure(address, paced, &rows);
-
-    let wide = "send --topic-prefix Wide --topics 100 --queues 100";
-    trial.warm_up(address, wide);
-    trial.measure_rate("Pipelined over 10,000 queues", address, wide);
-
-    let medium = "send --body-bytes 1024 --seconds 2";
-    trial.measure_rate("Pipelined, 1 KB bodies", address, medium);
-    let large = "send --body-bytes 65536 --in-flight 8 --seconds 1";
-    trial.measure_rate("Pipelined, 64 KB bodies", address, large);
-}
 
 pub(crate) fn load(trial: &mut Trial<'_>) {
     let broker = trial.broker("");
@@ -96,19 +27,13 @@ pub(crate) fn load(trial: &mut Trial<'_>) {
         [idle_millis],
     );
 
-    let mut peak = 0.0;
-    std::thread::scope(|scope| {
-        let loads = scope.spawn(|| run_loads(trial, &broker.address));
-        while !loads.is_finished() {
-            peak = anonymous_megabytes(&broker).max(peak);
-            std::thread::sleep(Duration::from_millis(200));
-        }
-    });
-    trial.add(
-        "Anonymous memory, peak under those loads",
-        Unit::Megabytes,
-        [peak],
-    );
+    let address = &broker.address;
+    let wide = "send --topic-prefix Wide --topics 100 --queues 100";
+    trial.warm_up(address, wide);
+    trial.measure_rate("Pipelined over 10,000 queues", address, wide);
+
+    let medium = "send --body-bytes 1024 --seconds 2";
+    trial.measure_rate("Pipelined, 1 KB bodies", address, medium);
 }
 
 pub(crate) fn sync_flush(trial: &mut Trial<'_>) {

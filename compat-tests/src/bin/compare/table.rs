@@ -1,23 +1,23 @@
-//! The results, as a Markdown table and a chart.
+//! The results, as a Markdown table.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use retrorocket_compat_tests::Kind;
 
-const LONGEST_BAR: f64 = 70.0;
+use crate::chart::{Bar, Group};
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Column {
     Ours,
+    /// Another build of ours.
+    Earlier,
     Java,
     Apache,
-    /// `retrorocket bench floor`, a server that answers without storing.
+    /// A server that answers without storing, or a plain write or read of the same bytes.
     Floor,
 }
 
 impl Column {
-    const ALL: [Self; 4] = [Self::Ours, Self::Java, Self::Apache, Self::Floor];
-
     pub(crate) fn of(kind: Kind) -> Self {
         match kind {
             Kind::Ours => Self::Ours,
@@ -29,9 +29,19 @@ impl Column {
     fn title(self) -> &'static str {
         match self {
             Self::Ours => "Retrorocket",
+            Self::Earlier => "Earlier",
             Self::Java => "Java 3.2.6",
             Self::Apache => "Apache 5.5.0",
             Self::Floor => "Floor",
+        }
+    }
+
+    fn colour(self) -> &'static str {
+        match self {
+            Self::Ours => "#d9480f",
+            Self::Earlier | Self::Java => "#4c78a8",
+            Self::Apache => "#9ecae1",
+            Self::Floor => "#ced4da",
         }
     }
 }
@@ -77,22 +87,49 @@ impl Row {
         let ours = self.median(Column::Ours)?;
         let theirs = self.median(column)?;
         let ratio = match self.unit {
-            Unit::PerSecond | Unit::Percent => ours / theirs,
+            Unit::PerSecond | Unit::MegabytesPerSecond | Unit::Percent => ours / theirs,
             Unit::Micros | Unit::Millis | Unit::Megabytes => theirs / ours,
-            // Reading more from disk is neither better nor worse.
-            Unit::MegabytesPerSecond => return None,
         };
         ratio.is_finite().then_some(ratio)
     }
 
-    fn markdown(&self) -> String {
-        let mut cells = vec![self.name.clone(), self.unit.symbol().into()];
-        for column in Column::ALL {
-            cells.push(self.median(column).map(rounded).unwrap_or_default());
+    fn bar(&self, column: Column) -> Option<Bar> {
+        let values = self.cells.get(&column)?;
+        let median = self.median(column)?;
+        Some(Bar {
+            colour: column.colour(),
+            label: format!("{} {}", column.title(), rounded(median)),
+            median,
+            lowest: *values.first()?,
+            highest: *values.last()?,
+        })
+    }
+
+    /// The median, with the lowest and the highest repeat.
+    fn cell(&self, column: Column) -> String {
+        let Some(bar) = self.bar(column) else {
+            return String::new();
+        };
+        let median = rounded(bar.median);
+        if bar.lowest == bar.highest {
+            return median;
         }
-        for column in [Column::Java, Column::Apache] {
-            let ratio = self.advantage_over(column);
-            cells.push(ratio.map(|ratio| format!("{ratio:.1}")).unwrap_or_default());
+        format!(
+            "{median} ({} to {})",
+            rounded(bar.lowest),
+            rounded(bar.highest)
+        )
+    }
+
+    fn markdown(&self, columns: &BTreeSet<Column>) -> String {
+        let mut cells = vec![self.name.clone(), self.unit.symbol().into()];
+        cells.extend(columns.iter().map(|column| self.cell(*column)));
+        for &column in columns.iter().filter(|column| **column != Column::Ours) {
+            cells.push(match (self.advantage_over(column), column) {
+                (None, _) => String::new(),
+                (Some(ratio), Column::Floor | Column::Earlier) => format!("{:.0}%", 100.0 * ratio),
+                (Some(ratio), _) => format!("{ratio:.1}x"),
+            });
         }
         format!("| {} |", cells.join(" | "))
     }
@@ -147,32 +184,43 @@ impl Table {
         self.rows.last_mut().unwrap()
     }
 
-    /// Adds a remark that is printed under the table.
+    /// Adds a remark about one column. Remarks are printed under the table.
     pub(crate) fn note(&mut self, column: Column, text: &str) {
-        self.notes.push(format!("{}: {text}", column.title()));
+        self.remark(format!("{}: {text}", column.title()));
+    }
+
+    pub(crate) fn remark(&mut self, text: String) {
+        self.notes.push(text);
     }
 
     pub(crate) fn print(&self) {
-        let titles = Column::ALL.map(Column::title).join(" | ");
-        println!("| Workload | Unit | {titles} | Times better than 3.2.6 | than 5.5.0 |");
-        println!("|---|---|---:|---:|---:|---:|---:|---:|");
-        for row in &self.rows {
-            println!("{}", row.markdown());
+        let cells = self.rows.iter().flat_map(|row| row.cells.keys());
+        let columns: BTreeSet<Column> = cells.copied().collect();
+        let mut titles: Vec<String> = columns.iter().map(|column| column.title().into()).collect();
+        for column in columns.iter().filter(|column| **column != Column::Ours) {
+            titles.push(format!("Against {}", column.title()));
         }
-        self.print_chart();
+        println!("| Workload | Unit | {} |", titles.join(" | "));
+        println!("|---|---|{}", "---:|".repeat(titles.len()));
+        for row in &self.rows {
+            println!("{}", row.markdown(&columns));
+        }
         for note in &self.notes {
             println!("- {note}");
         }
     }
 
-    fn print_chart(&self) {
-        println!("\n```text\nRate as a multiple of Java 3.2.6's");
-        for row in self.rows.iter().filter(|row| row.unit == Unit::PerSecond) {
-            if let Some(ratio) = row.advantage_over(Column::Java) {
-                let bar = "█".repeat(ratio.round().min(LONGEST_BAR) as usize);
-                println!("{:<44} {ratio:>5.1} {bar}", row.name);
-            }
-        }
-        println!("```\n");
+    /// The rows in which more is better.
+    pub(crate) fn rates(&self) -> Vec<Group> {
+        let is_rate = |row: &&Row| matches!(row.unit, Unit::PerSecond | Unit::MegabytesPerSecond);
+        let group = |row: &Row| Group {
+            title: format!("{} ({})", row.name, row.unit.symbol()),
+            bars: row
+                .cells
+                .keys()
+                .filter_map(|column| row.bar(*column))
+                .collect(),
+        };
+        self.rows.iter().filter(is_rate).map(group).collect()
     }
 }

@@ -7,10 +7,32 @@ use std::net::TcpStream;
 use std::path::Path;
 use std::time::{Duration, Instant};
 
-use retrorocket_compat_tests::{Broker, Kind, Output, Process, SLAVE, Site, Wire};
+use retrorocket_compat_tests::{Broker, Kind, Output, Process, SLAVE, Site, Wire, binary};
 use serde_json::Value;
 
 use crate::table::{Column, Table, Unit};
+
+const ORIGINAL_FLAGS: &str = "-server -Xms4g -Xmx4g -Xmn2g -XX:+UseConcMarkSweepGC \
+    -XX:CMSInitiatingOccupancyFraction=70 -XX:+CMSParallelRemarkEnabled \
+    -XX:SoftRefLRUPolicyMSPerMB=0 -XX:+CMSClassUnloadingEnabled -XX:SurvivorRatio=8 \
+    -XX:+DisableExplicitGC";
+
+/// These are Apache's own flags, except that the heap is halved and not touched in advance.
+const APACHE_FLAGS: &str = "-server -Xms4g -Xmx4g -XX:+UseG1GC -XX:G1HeapRegionSize=16m \
+    -XX:G1ReservePercent=25 -XX:InitiatingHeapOccupancyPercent=30 -XX:SoftRefLRUPolicyMSPerMB=0 \
+    -XX:MaxDirectMemorySize=15g -XX:-UseBiasedLocking";
+
+/// A site whose Java servers have the options of a real one.
+pub(crate) fn site_for(kind: Kind) -> Site {
+    let flags = if kind == Kind::Java {
+        ORIGINAL_FLAGS
+    } else {
+        APACHE_FLAGS
+    };
+    let mut site = Site::default();
+    site.server_options = flags.split_whitespace().map(String::from).collect();
+    site
+}
 
 /// A number in the JSON report of `retrorocket bench`.
 #[derive(Clone, Copy)]
@@ -24,9 +46,7 @@ impl Figure {
         pointer: "/perSecond",
         unit: Unit::PerSecond,
     };
-    pub(crate) const ANSWER_P50: Self = Self::micros("/answerMicros/p50");
     pub(crate) const ANSWER_P99: Self = Self::micros("/answerMicros/p99");
-    pub(crate) const DELIVERY_P50: Self = Self::micros("/deliveryMicros/p50");
     pub(crate) const DELIVERY_P99: Self = Self::micros("/deliveryMicros/p99");
 
     const fn micros(pointer: &'static str) -> Self {
@@ -46,11 +66,19 @@ pub(crate) struct Trial<'a> {
     pub(crate) site: &'a Site,
     pub(crate) kind: Kind,
     pub(crate) table: &'a mut Table,
-    /// Results go here. It is the column of `kind`, except while the floor is measured.
     pub(crate) column: Column,
 }
 
-impl Trial<'_> {
+impl<'a> Trial<'a> {
+    pub(crate) fn new(site: &'a Site, kind: Kind, table: &'a mut Table) -> Self {
+        Self {
+            site,
+            kind,
+            table,
+            column: Column::of(kind),
+        }
+    }
+
     /// Starts a broker that has no name server.
     pub(crate) fn broker(&self, settings: &str) -> Broker {
         self.site.full_size_broker(self.kind, "", settings)
@@ -73,9 +101,9 @@ impl Trial<'_> {
 
     /// Runs a load for three seconds, unless it states another time, and records nothing.
     pub(crate) fn run_unrecorded(&self, address: &str, load: &str) -> Output {
-        let mut command = self
-            .site
-            .retrorocket(&["bench", "--json", "--seconds", "3"]);
+        // The generator is this build's, whatever build the site's servers are.
+        let mut command = self.site.command(binary());
+        command.args(["bench", "--json", "--seconds", "3"]);
         command.args(["-b", address]).args(load.split(' '));
         let output = Output::of(&mut command);
         // What one run left unwritten must not slow the next.
@@ -163,4 +191,8 @@ pub(crate) fn cpu_seconds(process: &Process) -> f64 {
         .filter_map(|thread| cpu_nanos(thread))
         .sum();
     nanos / 1e9
+}
+
+pub(crate) fn anonymous_megabytes(broker: &Broker) -> f64 {
+    broker.process.memory_kib("RssAnon") as f64 * 1024.0 / 1e6
 }
