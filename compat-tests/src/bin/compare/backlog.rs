@@ -25,7 +25,7 @@ const TAGS: usize = 10;
 const PACED_SENDS: &str = "latency --topic-prefix Live";
 
 const RATE_ROW: &str = "A backlog from disk, beside 2,000 sends/s";
-const FILTER_ROW: &str = "The same through a filter that passes a tenth";
+const FILTER_ROW: &str = "The same, filtered to a tenth";
 
 fn fill(trial: &mut Trial<'_>, broker: &Broker, topic: &str, messages: usize) {
     let load = format!(
