@@ -1,11 +1,10 @@
 //! Accepting connections, and owning their tasks. A panic in one closes only that connection.
 
 use std::io::ErrorKind;
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
-use retrorocket_service::access::AllowList;
 use retrorocket_service::budget::Budget;
 use retrorocket_service::warn_throttled;
 use tokio_util::sync::CancellationToken;
@@ -57,7 +56,7 @@ type Open = dyn Fn(&Peer) -> Option<Box<dyn Handler>> + Send + Sync;
 #[derive(Clone)]
 pub struct Server {
     limits: Limits,
-    proxies: Arc<AllowList>,
+    is_proxy: Arc<dyn Fn(IpAddr) -> bool + Send + Sync>,
     budget: Budget,
     connections: TaskTracker,
     /// The accept loops, and the tasks that close connections at a stop.
@@ -74,7 +73,7 @@ impl Server {
         let budget_bytes = (limits.memory_bytes / 4).clamp(MIN_BUDGET_BYTES, MAX_BUDGET_BYTES);
         Self {
             limits,
-            proxies: Arc::default(),
+            is_proxy: Arc::new(|_| false),
             budget: Budget::new(budget_bytes as usize),
             connections: TaskTracker::new(),
             helpers: TaskTracker::new(),
@@ -84,9 +83,9 @@ impl Server {
     }
 
     /// These peers may name their clients with the PROXY protocol.
-    pub fn behind(self, proxies: AllowList) -> Self {
+    pub fn behind(self, is_proxy: impl Fn(IpAddr) -> bool + Send + Sync + 'static) -> Self {
         Self {
-            proxies: proxies.into(),
+            is_proxy: Arc::new(is_proxy),
             ..self
         }
     }
@@ -125,7 +124,7 @@ impl Server {
             if !self.has_room_for(address) {
                 continue;
             }
-            if self.proxies.has(address.ip()) {
+            if (self.is_proxy)(address.ip()) {
                 // The wait for a header counts as a connection, so the same limits bound it.
                 let opening = self.clone().open_proxied(stream, address, open.clone());
                 self.connections.spawn(ACCEPTED.track_future(opening));

@@ -29,13 +29,14 @@ impl RemotingFront {
     ) -> Self {
         let settings = core.settings.get();
         let supervisor = core.store.config().supervisor.clone();
+        let proxies = settings.proxy_allow_list.clone();
         let server = Server::new(Limits {
             connections: settings.max_connections as usize,
             affordable_connections: affordable_connections(retrorocket_store::open_file_limit()),
             memory_bytes: memory_bytes(),
             idle: Duration::from_secs(settings.idle_seconds.into()),
         })
-        .behind(settings.proxy_allow_list.clone());
+        .behind(move |address| proxies.has(address));
         let deferred_work = TaskTracker::new();
         let shared = Arc::new(Shared::new(
             core,
