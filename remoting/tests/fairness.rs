@@ -128,3 +128,43 @@ fn a_saturated_handler_is_polled_again_when_its_replies_have_left() {
         assert!(Instant::now() < deadline, "waited in vain");
     }
 }
+
+/// Answers each request with one byte, and gives way the first time that it is polled after one.
+#[derive(Default)]
+struct GivingWay {
+    requests: usize,
+    polls_since_first_request: usize,
+}
+
+impl Handler for GivingWay {
+    fn request(&mut self, _: &Frame<'_>, out: &mut Replies) {
+        self.requests += 1;
+        out.push(0);
+    }
+
+    fn poll(&mut self, _: &mut Context<'_>, _: &mut Replies) {
+        self.polls_since_first_request += self.requests.min(1);
+    }
+
+    fn gives_way(&self) -> bool {
+        self.polls_since_first_request == 1
+    }
+}
+
+#[test]
+fn a_request_before_a_bad_frame_is_served_once_though_its_handler_gives_way() {
+    let runtime = tokio::runtime::Runtime::new().unwrap();
+    let _inside = runtime.enter();
+    let listener = net::bind(Some(Ipv4Addr::LOCALHOST.into()), 0).unwrap();
+    let mut client = TcpStream::connect(listener.local_addr().unwrap()).unwrap();
+    let open = |_: &net::Peer| Some(GivingWay::default());
+    runtime.spawn(Server::new(LIMITS).serve(net::Listener::Tcp(listener), open));
+
+    let mut frames = Vec::new();
+    frame::write_request(&mut frames, LIGHT, false, &GetRoute { topic: "T".into() });
+    frames.extend(b"\0\0\0\x09\0\0\0\x05{oops");
+    client.write_all(&frames).unwrap();
+    let mut answers = Vec::new();
+    client.read_to_end(&mut answers).unwrap();
+    assert_eq!(answers.len(), 1);
+}

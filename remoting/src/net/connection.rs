@@ -160,9 +160,20 @@ impl Connection {
 
     fn handle_frames(&mut self, started: Instant) -> Result<Leftover, FrameError> {
         let mut taken = 0;
+        let leftover = self.take_frames(started, &mut taken);
+        // The requests before a bad frame have been served, and must not be met again.
+        if taken > 0 {
+            self.input.consume(taken);
+        }
+        leftover
+    }
+
+    /// Adds the length of each frame that it is done with to `taken`.
+    #[inline]
+    fn take_frames(&mut self, started: Instant, taken: &mut usize) -> Result<Leftover, FrameError> {
         let mut count: usize = 0;
         let leftover = loop {
-            let rest = self.input.bytes().get(taken..).unwrap_or_default();
+            let rest = self.input.bytes().get(*taken..).unwrap_or_default();
             let bytes = match frame::front(rest)? {
                 Front::Whole(bytes) => bytes,
                 Front::Partial { .. } => break Leftover::NoWholeFrame,
@@ -172,7 +183,7 @@ impl Connection {
                         "the frame is {length} bytes long, and the limit is {MAX_FRAME_BYTES}"
                     ));
                     refuse_frame(&Frame::parse(head)?, refusal, &self.peer, &mut self.out);
-                    taken += length;
+                    *taken += length;
                     continue;
                 }
             };
@@ -192,11 +203,8 @@ impl Connection {
                     break Leftover::Request;
                 }
             }
-            taken += bytes.len();
+            *taken += bytes.len();
         };
-        if taken > 0 {
-            self.input.consume(taken);
-        }
         Ok(leftover)
     }
 

@@ -403,7 +403,7 @@ impl<Ticket: Copy> Sends<Ticket> {
 }
 
 impl<Ticket> Drop for Sends<Ticket> {
-    /// A sender that wants no answer may hang up at once, and its messages must be stored all the same.
+    /// An offer must be claimed even if the connection's task is aborted, or it would keep its place.
     fn drop(&mut self) {
         if self.is_offered {
             _ = self.intake.appender.claim(&self.offer, &mut self.batch);

@@ -95,8 +95,9 @@ pub(super) struct Session {
     link: Arc<RemotingLink>,
     access: Access,
     is_first_request: bool,
-    run: Option<RunContext>,
+    /// This is dropped before the run, whose admission must outlast an offered batch.
     sends: SendHandler,
+    run: Option<RunContext>,
     pulls: PullHandler,
     deferred: Deferred,
     relay: Relay,
