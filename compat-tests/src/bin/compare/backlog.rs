@@ -85,7 +85,11 @@ fn measure(trial: &mut Trial<'_>, broker: &mut Broker) {
     for turn in 0..TURNS {
         let (rate, sends) = read(trial, broker, &format!("Whole{turn}-"), 1);
         trial.add(RATE_ROW, Unit::MegabytesPerSecond, [rate]);
-        trial.add_figure("Those sends' p99", Figure::ANSWER_P99, &sends);
+        trial.add_figure(
+            "Sends' p99 beside the whole backlog",
+            Figure::ANSWER_P99,
+            &sends,
+        );
         let (rate, _) = read(trial, broker, &format!("Filtered{turn}-"), TAGS);
         trial.add(FILTER_ROW, Unit::MegabytesPerSecond, [rate]);
     }
