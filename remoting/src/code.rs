@@ -21,6 +21,9 @@ pub const SUBSCRIPTION_NOT_LATEST: i32 = 25;
 pub const GROUP_NOT_EXIST: i32 = 26;
 pub const CONSUMER_NOT_ONLINE: i32 = 206;
 pub const CONSUMER_TIMEOUT: i32 = 207;
+pub const PUT_ACCOUNT_FAILED: i32 = 209;
+pub const DELETE_ACCOUNT_FAILED: i32 = 210;
+pub const PUT_WHITE_LIST_FAILED: i32 = 211;
 
 const MAX_REMARK_BYTES: usize = 2048;
 

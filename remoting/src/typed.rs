@@ -300,3 +300,10 @@ macro_rules! messages {
     };
 }
 pub(crate) use messages;
+
+/// The name under which a request is declared, for reports.
+pub fn name_of<R: Request>() -> &'static str {
+    let path = std::any::type_name::<R>();
+    let without_lifetime = path.split('<').next().unwrap_or(path);
+    without_lifetime.rsplit("::").next().unwrap_or(path)
+}

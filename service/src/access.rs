@@ -1,4 +1,4 @@
-//! Who may do what, by address. The 3.2.6 protocol has no authentication.
+//! Who may do what, by address. Accounts are a second check, which comes after this one.
 
 use std::net::IpAddr;
 
@@ -11,6 +11,10 @@ use crate::settings::SettingValue;
 pub struct AllowList(Vec<IpNet>);
 
 impl AllowList {
+    pub fn is_unset(&self) -> bool {
+        self.0.is_empty()
+    }
+
     /// An unset list has no address.
     pub fn has(&self, address: IpAddr) -> bool {
         self.lists(address.to_canonical()).unwrap_or(false)

@@ -43,6 +43,12 @@ pub fn read(path: &Path) -> io::Result<Option<Vec<u8>>> {
     unless_missing(fs::read(path)).map_err(at_path(path))
 }
 
+/// The text of a file that a person has saved. A byte order mark decides the encoding.
+pub fn read_text(path: &Path) -> io::Result<String> {
+    let bytes = fs::read(path).map_err(at_path(path))?;
+    Ok(encoding_rs::UTF_8.decode(&bytes).0.into_owned())
+}
+
 /// Reads one of our own JSON files, or its backup if it is missing or damaged.
 pub fn load_json<T: DeserializeOwned>(path: &Path) -> io::Result<Option<T>> {
     load(path, |bytes| serde_json::from_slice(bytes))

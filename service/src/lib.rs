@@ -1,17 +1,23 @@
 //! What both servers need in order to run, whatever they serve: settings, the access policy,
-//! metrics, the memory budget, the clock, files and the supervision of tasks.
+//! TLS, metrics, the memory budget, the clock, files and the supervision of tasks.
 //!
 //! This crate is internal: its API may change in any release.
 #![doc(hidden)]
 
 pub mod budget;
+pub mod cluster_secret;
+pub mod credentials;
 pub mod disk;
 pub mod files;
 pub mod host;
+pub mod proof;
 pub mod throttle;
+pub mod tls;
 
 #[cfg(feature = "server")]
 pub mod access;
+#[cfg(feature = "server")]
+pub mod accounts;
 #[cfg(feature = "server")]
 pub mod audit;
 #[cfg(feature = "server")]

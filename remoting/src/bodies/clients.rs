@@ -27,7 +27,7 @@ bodies! {
         producer_data_set: Vec<ProducerData>,
     }
     ProducerData { group_name: String }
-    ClientCheck { subscription_data: Subscription }
+    ClientCheck { group: String, subscription_data: Subscription }
     ConsumerIds { consumer_id_list: Vec<String> }
     ProducerConnections { connection_set: Vec<Connection> }
     AllProducers { data: BTreeMap<String, Vec<ProducerInfo>> }

@@ -21,6 +21,17 @@ declare::bodies! {
     TopicConfigs { topic_config_list: Vec<TopicConfig> }
     GroupConfigs { group_config_list: Vec<GroupConfig> }
     Quotas { quotas: BTreeMap<String, QuotaUse> }
+    AccountList { global_white_addrs: Vec<String>, plain_access_configs: Vec<ListedAccount> }
+    ListedAccount {
+        access_key: String,
+        admin: bool,
+        default_group_perm: Option<String>,
+        default_topic_perm: Option<String>,
+        group_perms: Vec<String>,
+        secret_key: Option<String>,
+        topic_perms: Vec<String>,
+        white_remote_address: Option<String>,
+    }
     QuotaUse { quota: Quota, paced_sends: u64, refused_sends: u64 }
 }
 

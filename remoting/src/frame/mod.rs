@@ -1,13 +1,14 @@
 //! Frames: a length, a header in JSON or binary form, and an opaque body.
 
 mod read;
+mod signature;
 mod version;
 mod write;
 
 pub use read::{FrameError, Front, front, head_length, take_frame};
 use smallvec::SmallVec;
 pub use version::{LAST_3_X, VERSION, version_name};
-pub use write::{FieldWriter, ReplyTo, write_request};
+pub use write::{FieldWriter, ReplyTo, write_request, write_signed_request};
 
 use retrorocket_fastjson::Text;
 use retrorocket_message::consumer::Language;

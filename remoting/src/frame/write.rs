@@ -2,6 +2,9 @@
 
 use std::ops::Range;
 
+use retrorocket_service::credentials::Credentials;
+
+use super::signature::ToBeSigned;
 use super::version::VERSION;
 use super::{Encoding, Frame, ONE_WAY, RESPONSE};
 use crate::code::{self, Refusal};
@@ -100,16 +103,24 @@ impl ReplyTo {
     }
 }
 
-/// Requests are always JSON, which every version reads.
 pub fn write_request<R: Request>(out: &mut Vec<u8>, opaque: i32, one_way: bool, request: &R) {
-    let head = Head {
-        code: R::CODE,
-        flag: if one_way { ONE_WAY } else { 0 },
-        opaque,
-        encoding: Encoding::Json,
-        remark: "",
+    write_any(out, Head::of_request(R::CODE, opaque, one_way), request);
+}
+
+pub fn write_signed_request<R: Request>(
+    out: &mut Vec<u8>,
+    opaque: i32,
+    one_way: bool,
+    request: &R,
+    credentials: &Credentials,
+) {
+    let start = out.len();
+    let unsigned = ToBeSigned {
+        request,
+        credentials,
     };
-    write_any(out, head, request);
+    write_any(out, Head::of_request(R::CODE, opaque, one_way), &unsigned);
+    unsigned.sign(&mut out[start..]);
 }
 
 /// One copy of [`write`] for all requests. A copy for each would only lengthen the build.
@@ -123,6 +134,19 @@ struct Head<'a> {
     opaque: i32,
     encoding: Encoding,
     remark: &'a str,
+}
+
+impl Head<'_> {
+    /// Requests are always JSON, which every version reads.
+    fn of_request(code: i32, opaque: i32, one_way: bool) -> Self {
+        Self {
+            code,
+            flag: if one_way { ONE_WAY } else { 0 },
+            opaque,
+            encoding: Encoding::Json,
+            remark: "",
+        }
+    }
 }
 
 #[inline]

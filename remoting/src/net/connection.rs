@@ -15,10 +15,10 @@ use tokio::time::{Instant, Sleep};
 
 use super::handler::{Handler, PutOff};
 use super::input::{Input, MAX_SMALL_FRAME_BYTES, MAX_TURN_TIME, Pace};
-use super::network::Socket;
 use super::peer::{CallError, Peer};
 use super::progress::CHECK_INTERVAL;
 use super::replies::Replies;
+use super::socket::Socket;
 use crate::code::{Refusal, SYSTEM_BUSY};
 use crate::frame::{self, Frame, FrameError, Front, MAX_FRAME_BYTES};
 

@@ -14,8 +14,8 @@ use bytes::BufMut;
 use retrorocket_service::budget::{Budget, Reservation, Share, Turn};
 use tokio::time::Instant;
 
-use super::network::Socket;
 use super::progress::Progress;
+use super::socket::Socket;
 use crate::frame::{self, Front};
 
 /// A connection needs no reservation for this much.
@@ -128,9 +128,7 @@ impl Input {
     ) -> Poll<io::Result<usize>> {
         ready!(self.poll_turn(cx));
         // No buffer is made for a peer that has nothing to say.
-        if let Socket::Left(tcp) = stream {
-            ready!(tcp.poll_read_ready(cx))?;
-        }
+        ready!(stream.poll_read_ready(cx))?;
         let needed = self.needed_bytes();
         let room = ready!(self.poll_room(needed, cx));
         self.bytes.reserve_exact(room);

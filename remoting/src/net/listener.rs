@@ -1,6 +1,6 @@
 //! Accepting connections, and owning their tasks. A panic in one closes only that connection.
 
-use std::io::ErrorKind;
+use std::io::{self, ErrorKind};
 use std::net::{IpAddr, SocketAddr};
 use std::sync::{Arc, LazyLock};
 use std::time::Duration;
@@ -9,19 +9,24 @@ use retrorocket_service::budget::Budget;
 use retrorocket_service::warn_throttled;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
+use tokio_util::task::task_tracker::TaskTrackerToken;
 use tracing::Instrument;
 
 use super::connection::Connection;
 use super::handler::Handler;
-use super::network::{Listener, Socket};
+use super::handshake::speaks_tls;
+use super::network::{Listener, Network, warn_of_failed_greeting};
 use super::peer::Peer;
 use super::proxy;
+use super::socket::Socket;
 
 /// The budget is a quarter of the process's memory, within these.
 const MIN_BUDGET_BYTES: u64 = 64 << 20;
 const MAX_BUDGET_BYTES: u64 = 256 << 20;
 /// A connection takes up to half of this outside the budget.
 const MEMORY_FOR_EACH_CONNECTION: u64 = 32 << 10;
+/// The buffers of TLS take up to a third of this, also outside the budget.
+const MEMORY_FOR_EACH_TLS_CONNECTION: u64 = 256 << 10;
 /// The kernel keeps no more unsent bytes than this for a peer. It would take megabytes from one
 /// that has stopped reading.
 #[cfg(target_os = "linux")]
@@ -36,6 +41,8 @@ const NEVER: Duration = Duration::from_secs(u32::MAX as u64);
 
 /// The accepted connections of all servers in this process, which share one descriptor limit.
 static ACCEPTED: LazyLock<TaskTracker> = LazyLock::new(TaskTracker::new);
+/// Those of them that use TLS.
+static WITH_TLS: LazyLock<TaskTracker> = LazyLock::new(TaskTracker::new);
 
 #[derive(Clone, Copy)]
 pub struct Limits {
@@ -56,6 +63,7 @@ type Open = dyn Fn(&Peer) -> Option<Box<dyn Handler>> + Send + Sync;
 #[derive(Clone)]
 pub struct Server {
     limits: Limits,
+    network: Network,
     is_proxy: Arc<dyn Fn(IpAddr) -> bool + Send + Sync>,
     budget: Budget,
     connections: TaskTracker,
@@ -73,12 +81,21 @@ impl Server {
         let budget_bytes = (limits.memory_bytes / 4).clamp(MIN_BUDGET_BYTES, MAX_BUDGET_BYTES);
         Self {
             limits,
+            network: Network::default(),
             is_proxy: Arc::new(|_| false),
             budget: Budget::new(budget_bytes as usize),
             connections: TaskTracker::new(),
             helpers: TaskTracker::new(),
             stop_accepting: CancellationToken::new(),
             close_all: CancellationToken::new(),
+        }
+    }
+
+    /// The network says whether connections may or must use TLS.
+    pub fn on(self, network: &Network) -> Self {
+        Self {
+            network: network.clone(),
+            ..self
         }
     }
 
@@ -135,7 +152,7 @@ impl Server {
     }
 
     async fn open_proxied(self, mut stream: Socket, proxy: SocketAddr, open: Arc<Open>) {
-        let Socket::Left(tcp) = &mut stream else {
+        let Socket::Plain(tcp) = &mut stream else {
             return self.open(stream, proxy, &*open);
         };
         let reading = tokio::time::timeout(self.limits.idle, proxy::read_client(tcp));
@@ -150,7 +167,7 @@ impl Server {
     }
 
     fn open(&self, stream: Socket, address: SocketAddr, open: &Open) {
-        let peer = Peer::new(address, OUTBOX_BYTES);
+        let peer = Peer::accepted(address, OUTBOX_BYTES);
         if let Some(handler) = open(&peer) {
             self.start(stream, peer, handler);
         }
@@ -183,7 +200,7 @@ impl Server {
 
     /// A failure leaves the kernel's defaults, which only take more memory.
     fn bound_kernel_buffers(&self, stream: &Socket) {
-        let Socket::Left(tcp) = stream else {
+        let Socket::Plain(tcp) = stream else {
             return;
         };
         let socket = socket2::SockRef::from(tcp);
@@ -202,15 +219,9 @@ impl Server {
         self.bound_kernel_buffers(&stream);
         // The span has the highest level, so that it names the peer whichever level is logged.
         let span = tracing::error_span!("connection", peer = %peer.address());
-        let connection = Connection::new(
-            stream,
-            peer.clone(),
-            handler,
-            self.budget.clone(),
-            self.limits.idle,
-        );
+        let serving = self.clone().serve_connection(stream, peer.clone(), handler);
         self.connections
-            .spawn(ACCEPTED.track_future(connection.run().instrument(span)));
+            .spawn(ACCEPTED.track_future(serving.instrument(span)));
 
         // This is a second task, so that the busy one never polls a token that all connections
         // share.
@@ -219,6 +230,49 @@ impl Server {
             close_all.run_until_cancelled(peer.closed()).await;
             peer.close();
         });
+    }
+
+    async fn serve_connection(self, stream: Socket, peer: Peer, handler: Box<dyn Handler>) {
+        // The box frees the greeting's memory for the rest of the connection's life.
+        let greeting = Box::pin(async {
+            tokio::select! {
+                biased;
+                greeted = self.greet(stream, &peer) => greeted
+                    .inspect_err(|error| warn_of_failed_greeting(peer.address(), error))
+                    .ok(),
+                () = peer.closed() => None,
+                () = tokio::time::sleep(self.limits.idle) => None,
+            }
+        });
+        let Some((stream, _counted)) = greeting.await else {
+            return peer.close();
+        };
+        let connection = Connection::new(stream, peer, handler, self.budget, self.limits.idle);
+        connection.run().await;
+    }
+
+    /// The token counts the connection among those with TLS.
+    async fn greet(
+        &self,
+        stream: Socket,
+        peer: &Peer,
+    ) -> io::Result<(Socket, Option<TaskTrackerToken>)> {
+        let mut counted = None;
+        if let Socket::Plain(tcp) = &stream
+            && speaks_tls(tcp).await?
+        {
+            let limit = self.limits.memory_bytes / MEMORY_FOR_EACH_TLS_CONNECTION;
+            if WITH_TLS.len() as u64 >= limit {
+                let text = format!("the memory is enough for only {limit} connections with TLS");
+                return Err(io::Error::other(text));
+            }
+            counted = Some(WITH_TLS.token());
+        }
+        let (stream, proof) = self.network.greet(stream).await?;
+        if let Some(proof) = proof {
+            peer.set_proof(proof);
+        }
+        Ok((stream, counted))
     }
 
     pub fn connection_count(&self) -> usize {

@@ -2,17 +2,19 @@
 
 use std::collections::HashMap;
 use std::net::SocketAddr;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, OnceLock};
 use std::task::Waker;
 use std::time::{Duration, Instant};
 use std::{fmt, io};
 
 use futures_util::task::AtomicWaker;
 use parking_lot::Mutex;
+use retrorocket_service::proof::Proof;
 use tokio::sync::oneshot;
 use tokio_util::sync::CancellationToken;
 
+use super::network::Network;
 use super::replies::Replies;
 use crate::code::{self, Refusal};
 use crate::frame::{self, Frame};
@@ -61,6 +63,11 @@ struct Shared {
     id: u64,
     address: SocketAddr,
     outbox_limit: usize,
+    network: Network,
+    /// What the caller at the other end has offered.
+    proof: OnceLock<Box<Proof>>,
+    /// See [`Connected::lacks_proof`](super::Connected::lacks_proof).
+    lacks_proof: bool,
     calls: Mutex<Calls>,
     task: AtomicWaker,
     closed: CancellationToken,
@@ -72,12 +79,25 @@ pub struct Peer {
 }
 
 impl Peer {
-    pub(super) fn new(address: SocketAddr, outbox_limit: usize) -> Self {
+    /// A server's calls to its clients are not signed.
+    pub(super) fn accepted(address: SocketAddr, outbox_limit: usize) -> Self {
+        Self::new(address, outbox_limit, Network::default(), false)
+    }
+
+    pub(super) fn new(
+        address: SocketAddr,
+        outbox_limit: usize,
+        network: Network,
+        lacks_proof: bool,
+    ) -> Self {
         static NEXT_ID: AtomicU64 = AtomicU64::new(1);
         let shared = Shared {
             id: NEXT_ID.fetch_add(1, Ordering::Relaxed),
             address,
             outbox_limit,
+            network,
+            proof: OnceLock::new(),
+            lacks_proof,
             calls: Mutex::default(),
             task: AtomicWaker::new(),
             closed: CancellationToken::new(),
@@ -94,6 +114,15 @@ impl Peer {
 
     pub fn address(&self) -> SocketAddr {
         self.shared.address
+    }
+
+    /// This is known before the first request. Whoever uses it must check it.
+    pub fn proof(&self) -> Option<&Proof> {
+        self.shared.proof.get().map(Box::as_ref)
+    }
+
+    pub(super) fn set_proof(&self, proof: Proof) {
+        self.shared.proof.get_or_init(|| proof.into());
     }
 
     pub fn is_closed(&self) -> bool {
@@ -120,7 +149,8 @@ impl Peer {
 
     /// Queues a one-way request.
     pub fn notify<R: Request>(&self, request: &R) -> Result<(), CallError> {
-        let write = |out: &mut Vec<u8>, opaque| frame::write_request(out, opaque, true, request);
+        let network = &self.shared.network;
+        let write = |out: &mut Vec<u8>, opaque| network.write_request(out, opaque, true, request);
         self.enqueue(&write, &mut None)?;
         Ok(())
     }
@@ -170,7 +200,8 @@ impl Peer {
         let outcomes = R::OUTCOMES;
         let on_response: OnResponse =
             Box::new(move |frame| then(frame.and_then(|frame| read_reply(frame, outcomes))));
-        let write = |out: &mut Vec<u8>, opaque| frame::write_request(out, opaque, false, request);
+        let network = &self.shared.network;
+        let write = |out: &mut Vec<u8>, opaque| network.write_request(out, opaque, false, request);
         let mut unqueued = Some(on_response);
         match self.enqueue(&write, &mut unqueued) {
             Ok(opaque) => Some(opaque),
@@ -249,8 +280,14 @@ impl Peer {
 
     pub(super) fn complete(&self, opaque: i32, response: Result<&Frame<'_>, CallError>) {
         let call = self.shared.calls.lock().pending.remove(&opaque);
+        // The server was only slow to ask for a proof, so the next connection can give one.
+        let must_prove = self.shared.lacks_proof
+            && matches!(&response, Ok(frame) if frame.code == code::NO_PERMISSION);
         if let Some(call) = call {
             (call.on_response)(response);
+        }
+        if must_prove {
+            self.close();
         }
     }
 }

@@ -15,6 +15,7 @@ use super::connection::Connection;
 use super::handler::{Handler, NoRequests};
 use super::network::Network;
 use super::peer::{CallError, Peer};
+use crate::requests::changes_name_server;
 use crate::typed::Request;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
@@ -65,11 +66,14 @@ impl Pool {
         }
     }
 
-    /// A pool on a network that may be simulated, whose servers send no requests back.
+    /// A pool whose servers send no requests back.
     pub fn on(network: &Network) -> Self {
-        let mut pool = Self::default();
-        pool.network = network.clone();
-        pool
+        Self::default().with_network(network)
+    }
+
+    pub fn with_network(mut self, network: &Network) -> Self {
+        self.network = network.clone();
+        self
     }
 
     /// The connection to `address`, if one is open.
@@ -110,12 +114,24 @@ impl Pool {
         })
     }
 
+    /// A pool for one request, if that needs a connection of its own. A name server takes a change
+    /// only from a caller that has proved its account, since a signature could be a replay.
+    pub fn apart_for<R: Request>(&self) -> Option<Self> {
+        if !changes_name_server(R::CODE) {
+            return None;
+        }
+        Some(Self::on(&self.network.proving_account()?))
+    }
+
     pub async fn call<R: Request>(
         &self,
         address: &str,
         request: &R,
         timeout: Duration,
     ) -> Result<R::Reply, CallError> {
+        if let Some(proving) = self.apart_for::<R>() {
+            return proving.peer(address).await?.call(request, timeout).await;
+        }
         self.peer(address).await?.call(request, timeout).await
     }
 
@@ -142,12 +158,13 @@ impl Pool {
                 "an address is written host:port",
             ));
         }
-        let (stream, address) =
+        let connected =
             tokio::time::timeout(CONNECT_TIMEOUT, self.network.connect(address)).await??;
-        let peer = Peer::new(address, OUTBOX_BYTES);
+        let network = self.network.clone();
+        let peer = Peer::new(connected.peer, OUTBOX_BYTES, network, connected.lacks_proof);
         let handler = (self.open)(&peer);
         let connection = Connection::new(
-            stream,
+            connected.socket,
             peer.clone(),
             handler,
             self.budget.clone(),

@@ -10,8 +10,8 @@ use futures_util::future::BoxFuture;
 use retrorocket_service::budget::{Budget, Reservation, Share};
 use tokio::io::AsyncWrite;
 
-use super::network::Socket;
 use super::progress::Progress;
+use super::socket::Socket;
 
 /// A connection needs no reservation for this much.
 const OWN_BYTES: usize = 8 << 10;

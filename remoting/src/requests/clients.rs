@@ -5,7 +5,8 @@ use crate::bodies::{
     ClientCheck, ConsumerIds, ConsumerStatus, Heartbeat, ListedOffsets, LockRequest, LockedQueues,
     QueueOffsets,
 };
-use crate::typed::messages;
+use crate::frame::Frame;
+use crate::typed::{Request, messages};
 
 messages! {
     SendHeartbeat {} + Heartbeat => 34 -> ();
@@ -71,4 +72,13 @@ messages! {
         message_id: String = "msgId",
         broker_name: Option<String> = "brokerName",
     } + Vec<u8> => 309 -> Vec<u8>;
+}
+
+impl Frame<'_> {
+    /// A health check leaves no group. That changes nothing and tells nothing, so it needs no
+    /// account.
+    #[inline]
+    pub fn is_ping(&self) -> bool {
+        self.code == UnregisterClient::CODE && self.fields.is_empty()
+    }
 }

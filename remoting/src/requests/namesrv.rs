@@ -1,7 +1,7 @@
 //! Requests to a name server.
 
 use crate::bodies::{ClusterInfo, KvTable, Registration, Route, TopicList};
-use crate::typed::messages;
+use crate::typed::{Request, messages};
 
 messages! {
     KvValue { value: String = "value" };
@@ -84,4 +84,20 @@ messages! {
     ListUnitTopics {} => 311 -> TopicList;
     ListUnitSubscribedTopics {} => 312 -> TopicList;
     ListUnitSubscribedPlainTopics {} => 313 -> TopicList;
+}
+
+/// Whether a request is one with which an operator changes a name server.
+pub fn changes_name_server(code: i32) -> bool {
+    [
+        PutKv::CODE,
+        DeleteKv::CODE,
+        DeleteKvByValue::CODE,
+        DeleteRoute::CODE,
+        WipeWritePermission::CODE,
+        AddWritePermission::CODE,
+        ForgetServers::CODE,
+        UpdateNameServerSettings::CODE,
+        CommandControllers::CODE,
+    ]
+    .contains(&code)
 }

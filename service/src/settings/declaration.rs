@@ -8,13 +8,13 @@ use super::values::SettingValue;
 
 /// Settings of later versions that promise something we do not provide, each with that feature.
 /// A server does not start while one of them is true.
-const UNSUPPORTED_FEATURES: [(&str, &str); 5] = [
-    ("aclEnable", "access control"),
-    ("authenticationEnabled", "authentication"),
-    ("authorizationEnabled", "authorization"),
-    ("useTLS", "TLS"),
+const UNSUPPORTED_FEATURES: [(&str, &str); 3] = [
+    ("authenticationEnabled", "ACL 2.0"),
+    ("authorizationEnabled", "ACL 2.0"),
     ("enableDLegerCommitLog", "DLedger replication"),
 ];
+/// To ignore one of these for its capitals would leave a server open that is meant to be closed.
+const SAFETY_SWITCHES: [&str; 2] = ["aclEnable", "useTLS"];
 /// A key that needs more edits than this to become a known one is not taken for a misspelling.
 const MAX_TYPO_DISTANCE: usize = 3;
 
@@ -33,6 +33,8 @@ bitflags::bitflags! {
         const DETECTED = 16;
         /// It governs messages, so under failover all replicas of a broker name should agree on it.
         const SHARED = 32;
+        /// Its value appears in no message.
+        const SECRET = 64;
     }
 }
 
@@ -185,6 +187,11 @@ fn spelling_of_3_2_6(key: &str) -> String {
 }
 
 fn refuse_unsupported_feature(line: &Line) -> Result<(), Diagnostic> {
+    for key in SAFETY_SWITCHES {
+        if key.eq_ignore_ascii_case(&line.key) && bool::parse(&line.value) != Ok(false) {
+            return Err(Diagnostic::new(&line.key, format!("write it as {key}")));
+        }
+    }
     for (key, feature) in UNSUPPORTED_FEATURES {
         if key.eq_ignore_ascii_case(&line.key) && bool::parse(&line.value) != Ok(false) {
             let text = format!(
@@ -199,6 +206,9 @@ fn refuse_unsupported_feature(line: &Line) -> Result<(), Diagnostic> {
 
 /// Says how Java 3.2.6 would have read a line, if not as the value `used` of the setting `key`.
 fn difference_from_java(line: &Line, key: &str, flags: Flags, used: &str) -> Option<String> {
+    if flags.contains(Flags::SECRET) {
+        return None;
+    }
     if key != line.key {
         return Some(format!("read as {key}; Java 3.2.6 ignores this spelling"));
     }

@@ -1,6 +1,7 @@
 //! Warnings and errors about settings.
 
 use std::fmt;
+use std::path::Path;
 
 /// A warning or an error about one key.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -25,6 +26,14 @@ impl Diagnostic {
         Self {
             key: key.into(),
             problem: Problem::Other(text.into()),
+        }
+    }
+
+    /// For a key that is not in the server's own file.
+    pub fn in_file(self, path: &Path) -> Self {
+        Self {
+            key: format!("{}: {}", path.display(), self.key),
+            ..self
         }
     }
 }

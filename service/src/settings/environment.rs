@@ -4,6 +4,7 @@ use std::env;
 use std::path::{Path, PathBuf};
 
 use super::diagnostic::Diagnostic;
+use super::file::Line;
 use crate::time_zone;
 
 /// The variables whose options reach the JVM. A later one overrides an earlier one.
@@ -15,10 +16,12 @@ const OPTION_VARIABLES: [&str; 5] = [
     "_JAVA_OPTIONS",
 ];
 /// The properties that configure some version's servers start like this.
-const SERVER_PREFIXES: [&str; 3] = ["rocketmq.", "com.rocketmq.", "tls."];
-const UNDERSTOOD_PROPERTIES: [&str; 5] = [
+const SERVER_PREFIXES: [&str; 2] = ["rocketmq.", "com.rocketmq."];
+const UNDERSTOOD_PROPERTIES: [&str; 7] = [
+    "rocketmq.acl.plain.file",
     "rocketmq.broker.diskSpaceCleanForciblyRatio",
     "rocketmq.broker.diskSpaceWarningLevelRatio",
+    "rocketmq.home.dir",
     "rocketmq.namesrv.addr",
     "rocketmq.namesrv.domain",
     "rocketmq.namesrv.domain.subgroup",
@@ -52,13 +55,27 @@ pub fn java_property(name: &str) -> Option<String> {
     last_value(&OPTION_VARIABLES, name)
 }
 
-/// Returns warnings about what has no effect here, or why a server must not start.
-pub fn check_environment() -> Result<Vec<Diagnostic>, Diagnostic> {
-    // With this, a later version's server speaks no plain text.
-    if java_property("tls.server.mode").is_some_and(|mode| mode.eq_ignore_ascii_case("enforcing")) {
-        let text = "this asks for TLS, which Retrorocket does not provide; remove the option";
-        return Err(Diagnostic::new("-Dtls.server.mode=enforcing", text));
-    }
+/// The `-D` options that the JVM would have been given, as if they were words of the command line.
+pub fn java_properties() -> Vec<Line> {
+    let properties = properties_in(&OPTION_VARIABLES).into_iter().enumerate();
+    let line = |(number, (key, value)): (usize, (String, String))| Line {
+        number,
+        is_argument: true,
+        key,
+        java_value: Some(value.clone()),
+        value,
+    };
+    properties.map(line).collect()
+}
+
+/// The folder that holds `conf/`. Without `ROCKETMQ_HOME`, that is the working directory.
+pub fn rocketmq_home() -> PathBuf {
+    let home = java_property("rocketmq.home.dir").or_else(|| env::var("ROCKETMQ_HOME").ok());
+    home.unwrap_or_default().into()
+}
+
+/// Returns warnings about what has no effect here.
+pub fn check_environment() -> Vec<Diagnostic> {
     let mut warnings = Vec::from_iter(time_zone::problem());
     for (name, _) in properties_in(&OPTION_VARIABLES) {
         let is_for_servers = SERVER_PREFIXES
@@ -77,7 +94,7 @@ pub fn check_environment() -> Result<Vec<Diagnostic>, Diagnostic> {
             "routes are not split by zone here",
         ));
     }
-    Ok(warnings)
+    warnings
 }
 
 fn home_by(variables: &[&str]) -> PathBuf {

@@ -11,6 +11,6 @@ pub use declaration::{Declaration, Flags, Settings};
 pub use diagnostic::{Diagnostic, Problem};
 pub use environment::{
     check_environment, default_log_directory, first_releases_place, home_by_java_opt, in_home,
-    java_property, stays_in_place,
+    java_properties, java_property, rocketmq_home, stays_in_place,
 };
 pub use values::{Address, Bounded, Host, LogFormat, LogLevel, NameServers, SettingValue};

@@ -4,6 +4,8 @@ use std::net::IpAddr;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use crate::credentials::Secret;
+
 pub trait SettingValue: Sized {
     /// The error completes the sentence "this value is not ...".
     fn parse(text: &str) -> Result<Self, String>;
@@ -68,6 +70,16 @@ impl SettingValue for PathBuf {
 
     fn show(&self) -> String {
         self.to_string_lossy().into_owned()
+    }
+}
+
+impl SettingValue for Secret {
+    fn parse(text: &str) -> Result<Self, String> {
+        Ok(Self::new(text))
+    }
+
+    fn show(&self) -> String {
+        Self::HIDDEN.into()
     }
 }
 
