@@ -13,3 +13,13 @@ pub struct Environment {
     /// The store gets no threads. The caller syncs it, makes its checkpoints and deletes its files.
     pub is_upkeep_by_caller: bool,
 }
+
+impl Environment {
+    /// The host's, with a network that has TLS or a cluster's secret.
+    pub fn on(network: Network) -> Self {
+        Self {
+            network,
+            ..Self::default()
+        }
+    }
+}

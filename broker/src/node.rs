@@ -83,6 +83,9 @@ impl RunningBroker {
             ..settings.store_config()
         };
         check_metadata(&config)?;
+        if let Some(options) = settings.gate_options() {
+            options.check()?;
+        }
         let mut ports = Ports::bind(&network, &mut settings).await?;
         let host = SocketAddrV4::new(
             ports::resolve_ipv4(&settings.client_host.0).await,
@@ -221,6 +224,10 @@ fn start_periodic_tasks(core: &Core) -> Vec<Task> {
         supervisor.spawn("notifying of groups", notices),
         supervisor.spawn("restarting of groups", restarts),
     ];
+    if let Some(gate) = core.state.accounts.gate() {
+        let following = gate.clone().follow_files_for_ever();
+        tasks.push(supervisor.spawn("reading of accounts", following));
+    }
     for table in core.state.tables.shared() {
         let interval = table.save_interval(&settings).max(MIN_SAVE_INTERVAL);
         tasks.push(supervisor.spawn("saving of a table", save_for_ever(table, interval)));

@@ -1,6 +1,7 @@
 //! The handlers that the rows name. Only these know Java's codes and remarks.
 
 use std::fmt::Display;
+use std::sync::Arc;
 
 use parking_lot::{Mutex, RwLock};
 use retrorocket_message::flags::TopicFlags;
@@ -9,7 +10,8 @@ use retrorocket_remoting::bodies::{ClusterInfo, KnownServer, KvTable, Route, Top
 use retrorocket_remoting::code::{self, Refusal};
 use retrorocket_remoting::net::Peer;
 use retrorocket_remoting::requests::*;
-use retrorocket_service::audit;
+use retrorocket_service::accounts::Gate;
+use retrorocket_service::audit::{self, Author};
 use retrorocket_service::clock::monotonic_now;
 use retrorocket_service::tasks::blocking;
 use serde::Serialize;
@@ -26,6 +28,8 @@ pub(crate) struct Tables {
     pub(crate) kv: Kv,
     /// The settings in effect, as a file would have them.
     pub(crate) settings_text: String,
+    /// There is none while accounts are off.
+    pub(crate) gate: Option<Arc<Gate>>,
 }
 
 /// What a handler is given beside its request.
@@ -33,13 +37,26 @@ pub(crate) struct Call<'a> {
     pub(crate) tables: &'a Tables,
     pub(crate) peer: &'a Peer,
     pub(crate) is_one_way: bool,
+    pub(crate) account: Option<&'a str>,
 }
 
 impl Call<'_> {
     /// Logs a change that this caller has made.
     fn audit(&self, what: impl Display, old: impl Serialize, new: impl Serialize) {
-        audit::log_change(self.peer.address(), what, old, new);
+        let author = Author::Caller {
+            address: self.peer.address(),
+            account: self.account,
+        };
+        audit::log_change(author, what, old, new);
     }
+}
+
+pub(crate) fn refusals(call: &Call<'_>, _: GetRefusals) -> Result<Vec<u8>, Refusal> {
+    let Some(gate) = &call.tables.gate else {
+        let cause = "this name server has no accounts, since aclEnable is false";
+        return Err(Refusal::new(code::NOT_SUPPORTED, cause));
+    };
+    serde_json::to_vec(&gate.report()).map_err(Refusal::system)
 }
 
 pub(crate) fn route(call: &Call<'_>, request: GetRoute) -> Result<Route, Refusal> {

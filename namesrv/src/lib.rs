@@ -6,6 +6,7 @@
 //! This crate is internal: its API may change in any release.
 #![doc(hidden)]
 
+mod guard;
 mod handlers;
 mod known_servers;
 mod kv;

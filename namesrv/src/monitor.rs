@@ -33,6 +33,15 @@ impl Monitor {
             connections as f64,
         );
 
+        if let Some(gate) = &self.tables.gate {
+            page.counter(
+                "retrorocket_namesrv_access_refusals",
+                "Requests that accounts have refused, or under aclReportOnly would have.",
+                &[],
+                gate.refusal_total(),
+            );
+        }
+
         let registered = self.tables.routes.read().cluster_info();
         self.add_departed(&registered, page);
         for (name, broker) in &registered.broker_addr_table {

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use retrorocket_remoting::net::{Handler, Limits, Network, Peer, Server};
+use retrorocket_service::accounts::Gate;
 use retrorocket_service::clock::monotonic_now;
 use retrorocket_service::files::folder_of;
 use retrorocket_service::resources::{affordable_connections, memory_bytes};
@@ -36,7 +37,7 @@ pub struct NameServer {
     server: Server,
     tables: Arc<Tables>,
     supervisor: Supervisor,
-    _tasks: [Task; 3],
+    _tasks: Vec<Task>,
 }
 
 impl NameServer {
@@ -50,7 +51,9 @@ impl NameServer {
         let file_name = format!("knownServers-{}.json", settings.port);
         let known_path = (settings.port != 0).then(|| folder_of(&settings.kv_path).join(file_name));
         let (known_file, known) = KnownServersFile::load(known_path);
+        let gate = settings.gate_options().map(Gate::open).transpose()?;
         let tables = Arc::new(Tables {
+            gate: gate.map(Arc::new),
             known: known.into(),
             known_file,
             routes: Default::default(),
@@ -67,22 +70,34 @@ impl NameServer {
             affordable_connections: affordable_connections(0),
             memory_bytes: memory_bytes(),
             idle: Duration::from_secs(settings.idle_seconds.into()),
-        });
+        })
+        .on(network);
 
         let supervisor = Supervisor::default();
         let expiry = supervisor.spawn("expiry of brokers", expire_for_ever(tables.clone()));
         let saving = supervisor.spawn("saving of known servers", save_for_ever(tables.clone()));
         let shared = tables.clone();
+        let network = network.clone();
         let accept = server.serve(listener, move |peer| {
-            Session::open(&settings, shared.clone(), peer, open_controller(peer))
+            Session::open(
+                &settings,
+                &network,
+                shared.clone(),
+                peer,
+                open_controller(peer),
+            )
         });
         let accepting = supervisor.spawn("accepting of clients", accept);
+        let mut tasks = vec![expiry, saving, accepting];
+        if let Some(gate) = tables.gate.clone() {
+            tasks.push(supervisor.spawn("reading of accounts", gate.follow_files_for_ever()));
+        }
         Ok(Self {
             address,
             server,
             tables,
             supervisor,
-            _tasks: [expiry, saving, accepting],
+            _tasks: tasks,
         })
     }
 

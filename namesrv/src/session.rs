@@ -5,11 +5,13 @@ use std::task::Context;
 
 use retrorocket_remoting::code::{self, Refusal};
 use retrorocket_remoting::frame::Frame;
-use retrorocket_remoting::net::{Handler, Peer, Replies};
+use retrorocket_remoting::net::{Handler, Network, Peer, Replies};
 use retrorocket_service::access::{Access, Needs};
+use retrorocket_service::accounts::Account;
 use retrorocket_service::budget::Share;
 use retrorocket_service::tasks::blocking;
 
+use crate::guard::Guard;
 use crate::handlers::{Call, Tables};
 use crate::requests::{self, Runs};
 use crate::settings::NameServerSettings;
@@ -40,6 +42,8 @@ pub(crate) struct Session {
     tables: Arc<Tables>,
     peer: Peer,
     access: Access,
+    /// There is none while accounts are off.
+    guard: Option<Guard>,
     caller: Caller,
     hangs_up_on_applications: bool,
     controller: Box<dyn Handler>,
@@ -49,11 +53,14 @@ impl Session {
     /// Returns none for a peer that is on no allow list.
     pub(crate) fn open(
         settings: &NameServerSettings,
+        network: &Network,
         tables: Arc<Tables>,
         peer: &Peer,
         controller: Box<dyn Handler>,
     ) -> Option<Self> {
+        let guard = |gate| Guard::new(gate, network.clone(), settings.closes_routes);
         Some(Self {
+            guard: tables.gate.clone().map(guard),
             access: settings
                 .allow_lists()
                 .access_of(peer.address().ip())
@@ -72,6 +79,11 @@ impl Session {
         self.access
             .check(needs)
             .map_err(|denied| Refusal::new(code::NO_PERMISSION, denied))?;
+        let account = match &mut self.guard {
+            Some(guard) => guard.check(&self.peer, row, frame),
+            None => Ok(None),
+        };
+        let account = account.map_err(|denial| Refusal::new(code::NO_PERMISSION, denial))?;
         self.caller = self.caller.max(Caller::of(needs));
         match &row.ok_or_else(|| Refusal::unsupported(frame.code))?.runs {
             Runs::Inline(serve) => {
@@ -79,6 +91,7 @@ impl Session {
                     tables: &self.tables,
                     peer: &self.peer,
                     is_one_way: frame.is_one_way(),
+                    account: account.as_deref().map(Account::key),
                 };
                 if needs != Needs::LookUp && needs != Needs::Replicate {
                     refuse_if_overdrawn(out)?;

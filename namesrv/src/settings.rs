@@ -5,6 +5,7 @@ use std::net::IpAddr;
 use std::path::{Path, PathBuf};
 
 use retrorocket_service::access::{AllowList, AllowLists};
+use retrorocket_service::accounts::{AccountFiles, GateOptions};
 use retrorocket_service::files::folder_of;
 use retrorocket_service::settings;
 use retrorocket_service::settings::file::Line;
@@ -32,6 +33,18 @@ settings! {
         "adminAllowList" [OURS] admin_allow_list: AllowList = "";
         /// Those that may register as brokers. Unset: as `adminAllowList`.
         "replicationAllowList" [OURS] replication_allow_list: AllowList = "";
+        /// Take changes only from an admin [account](security.md), and registrations only from
+        /// servers that know the cluster's secret or are in `replicationAllowList`.
+        "aclEnable" [OURS] has_accounts: bool = "false";
+        /// Refuse nobody, and only report who would be refused.
+        "aclReportOnly" [OURS] only_reports_refusals: bool = "false";
+        /// With `aclEnable`, routes and lists need an account too.
+        "aclClosesRoutes" [OURS] closes_routes: bool = "false";
+        /// The accounts, beside those in the folder `acl` next to this file. Default:
+        /// `conf/plain_acl.yml` under `ROCKETMQ_HOME`.
+        "aclFile" [OURS DETECTED] account_file: Option<PathBuf> = "";
+        /// A file with the secret by which the cluster's servers know each other.
+        "clusterSecretFile" [OURS] cluster_secret_file: Option<PathBuf> = "";
         /// Run a [failover](failover.md) controller.
         "enableControllerInNamesrv" [OURS] has_controller: bool = "false";
         /// Every name server with a controller, as `n0-host:port;n1-host:port`, by its
@@ -116,8 +129,9 @@ impl NameServerSettings {
         Some(warning)
     }
 
-    /// Fills in the controller's defaults.
+    /// Checks the settings against each other, and fills in the controller's defaults.
     pub fn resolve(&mut self) -> Result<(), Diagnostic> {
+        self.check_accounts()?;
         self.controller_folder
             .get_or_insert(folder_of(&self.kv_path).join("controller"));
         if !self.has_controller {
@@ -135,6 +149,27 @@ impl NameServerSettings {
             ));
         }
         Ok(())
+    }
+
+    fn check_accounts(&self) -> Result<(), Diagnostic> {
+        if self.closes_routes && !self.has_accounts {
+            return Err(Diagnostic::new("aclClosesRoutes", "it needs aclEnable"));
+        }
+        let needs_secret = self.has_controller || self.replication_allow_list.is_unset();
+        if self.has_accounts && needs_secret && self.cluster_secret_file.is_none() {
+            let text = "with aclEnable, brokers and controllers need it in order to be known";
+            return Err(Diagnostic::new("clusterSecretFile", text));
+        }
+        Ok(())
+    }
+
+    /// There are none while accounts are off.
+    pub fn gate_options(&self) -> Option<GateOptions> {
+        self.has_accounts.then(|| GateOptions {
+            files: AccountFiles::at(self.account_file.as_deref()),
+            is_report_only: self.only_reports_refusals,
+            replicas: self.replication_allow_list.clone(),
+        })
     }
 
     /// A Java client never leaves a name server that has fallen silent, and so would not hear of a

@@ -10,8 +10,8 @@ use crate::restart::SavedClients;
 use crate::role::CurrentRole;
 use crate::settings::{BrokerRole, BrokerSettings};
 use crate::state::{
-    Cuts, DelayProgress, Groups, Locks, Offsets, QueueStarts, Quotas, SharedSettings, Tables,
-    Topics, fold_offset_journal,
+    Accounts, Cuts, DelayProgress, Groups, Locks, Offsets, QueueStarts, Quotas, SharedSettings,
+    Tables, Topics, fold_offset_journal,
 };
 use crate::stats::Stats;
 use crate::table::Promotion;
@@ -79,6 +79,7 @@ pub fn check_metadata(config: &Config) -> io::Result<()> {
     QueueStarts::read_file(config)?;
     Cuts::read_file(config)?;
     Quotas::read_file(config)?;
+    Accounts::read_file(config)?;
     SharedSettings::read_file(config)?;
     Ok(())
 }

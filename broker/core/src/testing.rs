@@ -123,6 +123,10 @@ impl FakeLink {
 }
 
 impl ClientLink for FakeLink {
+    fn may_publish(&self, _topic: &str) -> bool {
+        true
+    }
+
     fn connection(&self) -> ConnectionId {
         self.connection
     }

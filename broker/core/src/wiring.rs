@@ -22,8 +22,8 @@ use crate::restart::SavedClients;
 use crate::role::{CurrentRole, Follower, Slaves};
 use crate::settings::{BrokerSettings, LiveSettings};
 use crate::state::{
-    Cuts, DelayProgress, Deletions, FilterClasses, FilterServers, Grace, Groups, Locks, Members,
-    Offsets, QueueStarts, Quotas, SharedSettings, Tables, Topics,
+    Accounts, Cuts, DelayProgress, Deletions, FilterClasses, FilterServers, Grace, Groups, Locks,
+    Members, Offsets, QueueStarts, Quotas, SharedSettings, Tables, Topics,
 };
 use crate::stats::Stats;
 use crate::terms::Terms;
@@ -59,6 +59,7 @@ pub struct State {
     pub queue_starts: Arc<QueueStarts>,
     pub cuts: Arc<Cuts>,
     pub quotas: Arc<Quotas>,
+    pub accounts: Arc<Accounts>,
     pub shared_settings: Arc<SharedSettings>,
     /// The tables above, as replication sees them.
     pub tables: Arc<Tables>,
@@ -166,6 +167,10 @@ impl State {
         let queue_starts = Arc::new(QueueStarts::load(store.clone())?);
         let cuts = Arc::new(Cuts::load(store.clone())?);
         let quotas = Arc::new(Quotas::load(config)?);
+        let accounts = Arc::new(Accounts::load(config, &settings.get())?);
+        if let Some(gate) = accounts.gate().cloned() {
+            settings.watch(move |settings| gate.set_report_only(settings.only_reports_refusals));
+        }
         let shared_settings = Arc::new(SharedSettings::load(config, settings.clone())?);
         let filter_classes = Arc::new(FilterClasses::load(config));
 
@@ -186,6 +191,7 @@ impl State {
             topics.table(),
             groups.table(),
             quotas.clone(),
+            accounts.clone(),
             shared_settings.clone(),
             cuts.clone(),
             locks.clone(),
@@ -213,6 +219,7 @@ impl State {
             queue_starts,
             cuts,
             quotas,
+            accounts,
             shared_settings,
             tables: tables.into(),
             members: Members::new(settings.get().stable_address.is_some(), clock.clone()).into(),
@@ -389,6 +396,7 @@ impl Shared {
             findings: Findings {
                 store: self.store.clone(),
                 reader: consume.reader.clone(),
+                accounts: state.accounts.clone(),
                 cuts: state.cuts.clone(),
                 members: state.members.clone(),
                 filter_classes: state.filter_classes.clone(),

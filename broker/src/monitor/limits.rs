@@ -1,4 +1,4 @@
-//! The series about quotas, and about what forced retention would take.
+//! The series about refusals and quotas, and about what forced retention would take.
 
 use std::io;
 
@@ -12,6 +12,14 @@ pub(super) fn add(core: &Core, page: &mut Page) -> io::Result<()> {
     let settings = core.settings.get();
     let broker: &Labels<'_> = &[("cluster", &settings.cluster), ("broker", &settings.name)];
 
+    if let Some(gate) = core.state.accounts.gate() {
+        page.counter(
+            "retrorocket_broker_access_refusals",
+            "Requests that accounts have refused, or under aclReportOnly would have.",
+            broker,
+            gate.refusal_total(),
+        );
+    }
     for (topic, limiter) in core.state.quotas.limiters().iter() {
         let labels = [broker, &[("topic", &**topic)]].concat();
         let held_back = limiter.held_back();

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use retrorocket_core::Core;
 use retrorocket_core::role::Slaves;
-use retrorocket_core::settings::{BrokerSettings, LiveSettings, NotInFile};
+use retrorocket_core::settings::{BrokerSettings, NotInFile};
 use retrorocket_failover::Roster;
 use retrorocket_message::StoreId;
 use retrorocket_remoting::net::{Listener, Network, Socket};
@@ -18,6 +18,7 @@ use retrorocket_store::{Config, Store, needs_repair, repair};
 use super::failover::{self, Failover, HandoverError};
 use super::health::Health;
 use super::listener;
+use super::listener::Door;
 use super::plain::{Plain, PromotionError};
 use crate::registration::KnownMaster;
 
@@ -32,9 +33,9 @@ enum Mode {
 pub(crate) struct Replication {
     mode: Mode,
     store: Arc<Store>,
-    settings: Arc<LiveSettings>,
     slaves: Arc<Slaves>,
     health: Arc<Health>,
+    door: Door,
 }
 
 impl Replication {
@@ -80,9 +81,13 @@ impl Replication {
         Ok(Self {
             mode,
             store: core.store.clone(),
-            settings: core.settings.clone(),
             slaves: core.slaves.clone(),
             health,
+            door: Door {
+                network: network.clone(),
+                settings: core.settings.clone(),
+                gate: core.state.accounts.gate().cloned(),
+            },
         })
     }
 
@@ -90,8 +95,7 @@ impl Replication {
     pub(crate) fn start_serving(self: &Arc<Self>, port: Listener) -> Task {
         let this = self.clone();
         let feed = move |socket, address| Box::pin(this.clone().feed(socket, address)) as _;
-        let accept =
-            listener::accept_for_ever(port, self.settings.get().allow_lists(), Box::new(feed));
+        let accept = listener::accept_for_ever(port, self.door.clone(), Box::new(feed));
         self.store
             .config()
             .supervisor

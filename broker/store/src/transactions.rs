@@ -120,7 +120,7 @@ impl Transactions {
             .collect()
     }
 
-    pub(crate) fn is_open(&self, log_offset: LogOffset) -> bool {
+    pub fn is_open(&self, log_offset: LogOffset) -> bool {
         self.state.lock().open.contains(&log_offset)
     }
 

@@ -116,12 +116,19 @@ impl Session {
             node: self.node.clone(),
         };
         let reply_to = frame.reply_to();
-        let caller = self.caller;
+        let address = self.caller;
+        let account = frame.access_key().map(String::from);
         self.answers.spawn(async move {
             let outcome = commands.run(command.clone()).await.map_err(refusal_of);
             let is_change = !matches!(command, Command::ListControllers);
             if is_change && matches!(outcome, Ok(Outcome::Done(_))) {
-                audit::log_change(caller, "controllers", (), command);
+                let account = account.as_deref();
+                audit::log_change(
+                    audit::Author::Caller { address, account },
+                    "controllers",
+                    (),
+                    command,
+                );
             }
             let result =
                 outcome.and_then(|outcome| serde_json::to_vec(&outcome).map_err(Refusal::system));

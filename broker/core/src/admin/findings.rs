@@ -10,7 +10,7 @@ use super::unread::{Unread, UnreadMessages};
 use crate::consume::Reader;
 use crate::role::{Pause, Role};
 use crate::settings::BrokerSettings;
-use crate::state::{CUTS_LAST, Cuts, FilterClasses, FilterServers, Members, Topics};
+use crate::state::{Accounts, CUTS_LAST, Cuts, FilterClasses, FilterServers, Members, Topics};
 use crate::stats::{Event, Stats, Window};
 
 const MAX_ABOUT_CLIENTS: usize = 200;
@@ -20,6 +20,7 @@ const MAX_READERS_AT_RISK: usize = 10;
 pub struct Findings {
     pub(crate) store: Arc<Store>,
     pub(crate) reader: Arc<Reader>,
+    pub(crate) accounts: Arc<Accounts>,
     pub(crate) cuts: Arc<Cuts>,
     pub(crate) members: Arc<Members>,
     pub(crate) filter_classes: Arc<FilterClasses>,
@@ -34,6 +35,7 @@ impl Findings {
         let mut findings = Vec::new();
         findings.extend(self.store.log().refusal());
         findings.extend(self.about_damage(role));
+        findings.extend(self.accounts.findings());
         if let Some(term) = role.term() {
             findings.extend(term.finding().map(String::from));
             findings.extend(term.pauses.in_force().map(Pause::finding));

@@ -164,7 +164,7 @@ impl CheckBack {
             ..check
         });
         let group = properties::get_str(record.properties, PRODUCER_GROUP).unwrap_or_default();
-        let producer = self.members.any_producer(group);
+        let producer = self.members.any_producer(group, &record.topic_name());
         let id = transaction_id::of(record, &self.term);
         producer.is_some_and(|producer| producer.link.check_transaction(record, id).is_ok())
     }

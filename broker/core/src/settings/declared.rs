@@ -1,11 +1,14 @@
 //! The broker's settings, each declared once.
 
+use std::io;
 use std::net::IpAddr;
 use std::path::PathBuf;
 use std::time::Duration;
 
 use retrorocket_message::flags::Permission;
 use retrorocket_service::access::{AllowList, AllowLists};
+use retrorocket_service::accounts::{AccountFiles, GateOptions};
+use retrorocket_service::cluster_secret::ClusterSecret;
 use retrorocket_service::host::guess_local_address;
 use retrorocket_service::resources::memory_bytes;
 use retrorocket_service::settings;
@@ -69,6 +72,15 @@ settings! {
         /// Proxies that may name their clients with the PROXY protocol, and ask for `/master`.
         /// Unset: none.
         "proxyAllowList" [OURS] proxy_allow_list: AllowList = "";
+        /// Check requests against [accounts](security.md).
+        "aclEnable" [OURS SHARED] has_accounts: bool = "false";
+        /// Refuse nobody, and only report who would be refused.
+        "aclReportOnly" [OURS LIVE SHARED] only_reports_refusals: bool = "false";
+        /// The accounts, beside those in the folder `acl` next to this file. Default:
+        /// `conf/plain_acl.yml` under `ROCKETMQ_HOME`.
+        "aclFile" [OURS DETECTED] account_file: Option<PathBuf> = "";
+        /// A file with the secret by which the cluster's servers know each other.
+        "clusterSecretFile" [OURS] cluster_secret_file: Option<PathBuf> = "";
         /// Without `namesrvAddr`, ask the address server that the Java option
         /// `-Drocketmq.namesrv.domain` names.
         "fetchNamesrvAddrByAddressServer" [IMPORTANT] use_address_server: bool = "false";
@@ -329,6 +341,20 @@ impl BrokerSettings {
             replicas: self.replication_allow_list.clone(),
             proxies: self.proxy_allow_list.clone(),
         }
+    }
+
+    /// There are none while accounts are off.
+    pub fn gate_options(&self) -> Option<GateOptions> {
+        self.has_accounts.then(|| GateOptions {
+            files: AccountFiles::at(self.account_file.as_deref()),
+            is_report_only: self.only_reports_refusals,
+            replicas: self.replication_allow_list.clone(),
+        })
+    }
+
+    pub fn cluster_secret(&self) -> io::Result<Option<ClusterSecret>> {
+        let file = self.cluster_secret_file.as_deref();
+        file.map(ClusterSecret::read).transpose()
     }
 
     /// The address that clients are told.

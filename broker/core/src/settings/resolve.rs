@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use retrorocket_message::config::MASTER_ID;
 use retrorocket_service::settings::file::Line;
 use retrorocket_service::settings::{Diagnostic, Settings, first_releases_place, stays_in_place};
+use retrorocket_service::tls::without_tls_lines;
 use retrorocket_store::SIDE_FOLDER;
 
 use super::declared::BrokerSettings;
@@ -45,7 +46,7 @@ impl BrokerSettings {
     /// Applies a file over these values. Returns warnings, or why the broker must not start.
     pub fn resolve(&mut self, lines: &[Line]) -> Result<Vec<Diagnostic>, Diagnostic> {
         let defaults = self.clone();
-        let mut warnings = self.apply(lines)?;
+        let mut warnings = self.apply(&without_tls_lines(lines))?;
         self.resolve_store(lines, &defaults, &mut warnings)?;
         self.check_later_settings(lines, &mut warnings)?;
         self.resolve_identity(&mut warnings)?;
@@ -193,6 +194,10 @@ impl BrokerSettings {
             ));
         }
         self.replication_port = port;
+        if self.has_accounts && self.has_failover && self.cluster_secret_file.is_none() {
+            let text = "with accounts and failover, replicas need it in order to know each other";
+            return Err(Diagnostic::new("clusterSecretFile", text));
+        }
         self.fixed_master
             .take_if(|address| address.len() < MIN_MASTER_ADDRESS_BYTES);
         Ok(())

@@ -1,6 +1,7 @@
 //! What a broker knows beside its log. Each table owns its lock and its file, and none imports
 //! another.
 
+mod accounts;
 mod cuts;
 mod delay_progress;
 mod deletions;
@@ -17,6 +18,7 @@ mod shared_settings;
 mod tables;
 mod topics;
 
+pub use accounts::{AccountError, Accounts};
 pub(crate) use cuts::CUTS_LAST;
 pub use cuts::Cuts;
 pub use delay_progress::DelayProgress;

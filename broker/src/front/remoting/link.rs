@@ -1,6 +1,7 @@
 //! The requests that the broker sends to a client.
 
 use std::any::Any;
+use std::sync::Arc;
 
 use retrorocket_core::link::{ClientLink, ConnectionId, OffsetReset, Unreachable};
 use retrorocket_core::state::Member;
@@ -16,10 +17,15 @@ use retrorocket_remoting::net::Peer;
 use retrorocket_remoting::requests::{
     ApplyListedOffsets, ApplyOffsets, CheckTransaction, MembersChanged, Pulled,
 };
+use retrorocket_service::accounts::Demand;
+
+use super::guard::LastRights;
 
 pub(crate) struct RemotingLink {
     pub(super) peer: Peer,
     pub(super) broker_name: String,
+    /// There are none while accounts are off.
+    pub(super) rights: Option<Arc<LastRights>>,
 }
 
 /// The connection of a member that speaks this protocol, for calls that the core has no word for.
@@ -50,6 +56,11 @@ impl ClientLink for RemotingLink {
         _ = self.peer.notify(&MembersChanged {
             group: group.into(),
         });
+    }
+
+    fn may_publish(&self, topic: &str) -> bool {
+        let rights = self.rights.as_ref();
+        rights.is_none_or(|rights| rights.allow(Demand::Publish(topic)))
     }
 
     fn check_transaction(

@@ -6,12 +6,14 @@
 mod call;
 mod deferred;
 mod dismissal;
+mod guard;
 mod handlers;
 mod link;
 mod refused;
 mod relay;
 mod routes;
 mod row;
+mod rules;
 mod server;
 mod session;
 mod turns;

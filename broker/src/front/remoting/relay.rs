@@ -5,6 +5,7 @@
 //! here first. They stay in order, so none is passed on or served here while earlier ones are still
 //! with a former master.
 
+use std::net::SocketAddr;
 use std::sync::Arc;
 use std::task::{Context, Poll};
 use std::time::{Duration, Instant};
@@ -27,6 +28,7 @@ const BACKLOG_TIME: Duration = Duration::from_millis(500);
 
 /// One client connection's requests that are not served here just now.
 pub(super) struct Relay {
+    client: SocketAddr,
     /// Frames of which it is not yet known where they go.
     waiting: Vec<u8>,
     waiting_requests: Vec<Relayed>,
@@ -41,8 +43,9 @@ pub(super) struct Relay {
 }
 
 impl Relay {
-    pub(super) fn new() -> Self {
+    pub(super) fn new(client: SocketAddr) -> Self {
         Self {
+            client,
             waiting: Vec::new(),
             waiting_requests: Vec::new(),
             upstream: None,
@@ -162,7 +165,7 @@ impl Relay {
     fn pass_on(&mut self, network: &Network, master: Arc<str>) {
         let upstream = self
             .upstream
-            .get_or_insert_with(|| Upstream::connect(network.clone(), master));
+            .get_or_insert_with(|| Upstream::connect(network.relaying_for(self.client), master));
         upstream.send(&mut self.waiting, &mut self.waiting_requests);
     }
 

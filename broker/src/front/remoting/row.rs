@@ -8,16 +8,20 @@ use retrorocket_core::role::{Role, Written};
 use retrorocket_remoting::code::Refusal;
 use retrorocket_remoting::frame::{Frame, ReplyTo};
 use retrorocket_remoting::requests::{PullMessage, SendMessage};
-use retrorocket_remoting::typed::{Decode, Encode, Request};
+use retrorocket_remoting::typed::{Decode, Encode, Request, name_of};
 use retrorocket_service::access::Needs;
 
 use super::call::Call;
 use super::refused::Refused;
+use super::rules::Rule;
 use super::turns::{Bulk, Work};
 
 pub(super) struct Row {
     pub(super) codes: &'static [i32],
+    pub(super) name: &'static str,
+    /// Which allow list the caller must be on.
     pub(super) needs: Needs,
+    pub(super) rule: Rule,
     pub(super) served_by: ServedBy,
     /// The most bytes that the request's fields and body may take together.
     pub(super) max_bytes: usize,
@@ -67,13 +71,16 @@ impl ServedBy {
 impl Row {
     pub(super) fn new<R: Request>(
         needs: Needs,
+        rule: Rule,
         served_by: ServedBy,
         max_bytes: usize,
         runs: Runs<R>,
     ) -> Self {
         Self {
             codes: R::CODES,
+            name: name_of::<R>(),
             needs,
+            rule,
             served_by,
             max_bytes,
             runner: runs.runner,

@@ -36,6 +36,7 @@ impl RemotingFront {
             memory_bytes: memory_bytes(),
             idle: Duration::from_secs(settings.idle_seconds.into()),
         })
+        .on(&network)
         .behind(move |address| proxies.has(address));
         let deferred_work = TaskTracker::new();
         let shared = Arc::new(Shared::new(

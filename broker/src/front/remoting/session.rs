@@ -21,6 +21,7 @@ use tokio_util::task::TaskTracker;
 use super::call::Call;
 use super::deferred::{Deferred, Holds, Started};
 use super::dismissal::{Dismissal, Stage};
+use super::guard::{Guard, LastRights};
 use super::handlers::pull::PullHandler;
 use super::handlers::send::SendHandler;
 use super::link::RemotingLink;
@@ -33,6 +34,8 @@ use crate::replication::Replication;
 
 /// A longer request takes milliseconds to decode, so it leaves the async workers.
 const MAX_INLINE_BYTES: usize = 64 << 10;
+/// The same for checking its signature.
+const MAX_INLINE_SIGNED_BYTES: usize = 256 << 10;
 
 /// What all sessions share.
 pub(super) struct Shared {
@@ -95,6 +98,8 @@ pub(super) struct Session {
     link: Arc<RemotingLink>,
     access: Access,
     is_first_request: bool,
+    /// There is none before the first request, nor while accounts are off.
+    guard: Option<Box<Guard>>,
     /// This is dropped before the run, whose admission must outlast an offered batch.
     sends: SendHandler,
     run: Option<RunContext>,
@@ -114,7 +119,9 @@ impl Session {
             .allow_lists()
             .access_of(peer.address().ip())
             .admitted()?;
+        let gate = core.state.accounts.gate().cloned();
         let link = Arc::new(RemotingLink {
+            rights: gate.map(|gate| LastRights::new(gate).into()),
             peer: peer.clone(),
             broker_name: settings.name.clone(),
         });
@@ -122,7 +129,7 @@ impl Session {
             sends: SendHandler::new(core.intake.clone(), link.clone()),
             pulls: PullHandler::new(core.consume.reader.clone(), &link),
             deferred: Deferred::new(peer.clone(), shared.deferred_work.clone()),
-            relay: Relay::new(),
+            relay: Relay::new(peer.address()),
             turns: Turns::new(shared.slots.clone()),
             dismissal: None,
             shared: shared.clone(),
@@ -130,6 +137,7 @@ impl Session {
             link,
             access,
             is_first_request: true,
+            guard: None,
             run: None,
         })
     }
@@ -158,7 +166,6 @@ impl Session {
         out: &mut Replies,
     ) -> Result<(), Refused> {
         let row = self.authorize(frame)?;
-        row.check_length(frame)?;
         if row.is_relayed() && !self.admit() {
             self.relay.divert(frame);
             return Ok(());
@@ -206,14 +213,8 @@ impl Session {
 
     #[inline]
     fn authorize(&mut self, frame: &Frame<'_>) -> Result<&'static Row, Refused> {
-        // A client signs all of its requests or none, so the first one tells.
-        if std::mem::take(&mut self.is_first_request) && frame.field("Signature").is_some() {
-            self.shared.credentials_warning.call_once(|| {
-                tracing::warn!(
-                    "a client signs its requests, but access control is off; credentials are \
-                     ignored"
-                );
-            });
+        if std::mem::take(&mut self.is_first_request) {
+            self.meet_caller(frame);
         }
         let row = routes::find(frame.code);
         let needs = row.map_or(Needs::Administer, |row| row.needs);
@@ -223,7 +224,35 @@ impl Session {
         if self.port == Port::Vip {
             self.check_addressee(frame)?;
         }
+        if let Some(row) = row {
+            row.check_length(frame)?;
+        }
+        if let Some(guard) = &mut self.guard {
+            let settings = self.shared.core.settings.get();
+            if frame.bytes.len() > MAX_INLINE_SIGNED_BYTES {
+                blocking(|| guard.check(row, frame, &settings))?;
+            } else {
+                guard.check(row, frame, &settings)?;
+            }
+        }
         row.ok_or_else(|| routes::unsupported(frame.code))
+    }
+
+    #[cold]
+    fn meet_caller(&mut self, first_request: &Frame<'_>) {
+        if let Some(rights) = self.link.rights.clone() {
+            let guard = Guard::new(rights, &self.link.peer, &self.shared.network);
+            self.sends.set_sender(guard.caller.address);
+            self.guard = Some(guard.into());
+        } else if first_request.field("Signature").is_some() {
+            // A client signs all of its requests or none, so the first one tells.
+            self.shared.credentials_warning.call_once(|| {
+                tracing::warn!(
+                    "a client signs its requests, but access control is off; credentials are \
+                     ignored"
+                );
+            });
+        }
     }
 
     /// The VIP port may be the own port of a broker that is down, and whose clients still call it.
@@ -276,6 +305,7 @@ impl Session {
             link: self.link.clone(),
             version: frame.version,
             language: frame.language,
+            signed: self.guard.as_ref().and_then(|guard| guard.signed(row)),
         });
         row.served_by.check(&call.role)?;
         let started = match &row.runner {

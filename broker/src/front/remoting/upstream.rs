@@ -67,9 +67,8 @@ impl Upstream {
     pub(super) fn connect(network: Network, master: Arc<str>) -> Self {
         let address = master.clone();
         let connect = async move {
-            let (socket, _) =
-                tokio::time::timeout(CONNECT_TIMEOUT, network.connect(&address)).await??;
-            Ok(socket)
+            let connected = tokio::time::timeout(CONNECT_TIMEOUT, network.connect(&address));
+            Ok(connected.await??.socket)
         };
         Self {
             master,

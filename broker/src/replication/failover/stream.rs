@@ -154,7 +154,7 @@ impl Stream {
         hello: &Hello,
     ) -> Result<(Self, Welcome), StreamError> {
         let connected = timeout(CONNECT_TIMEOUT, network.connect(address)).await;
-        let (socket, _) = connected.map_err(|_| StreamError::Silent)??;
+        let socket = connected.map_err(|_| StreamError::Silent)??.socket;
         match Self::exchange_greetings(socket, hello).await {
             Err(StreamError::Closed | StreamError::Io(_)) => Err(StreamError::Refused),
             result => result,

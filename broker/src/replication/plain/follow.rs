@@ -8,11 +8,10 @@ use std::time::{Duration, Instant};
 
 use retrorocket_core::settings::LiveSettings;
 use retrorocket_message::LogOffset;
-use retrorocket_remoting::net::{CallError, Pool};
+use retrorocket_remoting::net::{CallError, Network, Pool};
 use retrorocket_remoting::requests::GetRuntimeInfo;
 use retrorocket_store::Store;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
-use tokio::net::TcpStream;
 use tokio::time::timeout;
 
 use crate::registration::KnownMaster;
@@ -44,6 +43,7 @@ pub(super) struct LogFollower {
     pub(super) settings: Arc<LiveSettings>,
     pub(super) known_master: Arc<KnownMaster>,
     pub(super) health: Arc<Health>,
+    pub(super) network: Network,
 }
 
 impl LogFollower {
@@ -76,11 +76,10 @@ impl LogFollower {
         if let Some(request_address) = request_address
             && self.store.log().is_empty()
         {
-            receiver.ask_for_all(log_range_of(request_address).await?);
+            receiver.ask_for_all(log_range_of(&self.network, request_address).await?);
         }
-        let connected = timeout(CONNECT_TIMEOUT, TcpStream::connect(address)).await;
-        let mut socket = connected.map_err(|_| FollowError::Silent)??;
-        socket.set_nodelay(true)?;
+        let connected = timeout(CONNECT_TIMEOUT, self.network.connect(address)).await;
+        let mut socket = connected.map_err(|_| FollowError::Silent)??.socket;
 
         let mut input = Vec::new();
         let mut reported = None;
@@ -122,8 +121,8 @@ impl LogFollower {
     }
 }
 
-async fn log_range_of(master: &str) -> Result<Range<LogOffset>, FollowError> {
-    let info = Pool::default()
+async fn log_range_of(network: &Network, master: &str) -> Result<Range<LogOffset>, FollowError> {
+    let info = Pool::on(network)
         .call(master, &GetRuntimeInfo {}, CONNECT_TIMEOUT)
         .await;
     let info = info.map_err(|cause| FollowError::UnknownStart {

@@ -72,6 +72,7 @@ impl Plain {
             settings: core.settings.clone(),
             known_master: known_master.clone(),
             health: health.clone(),
+            network: network.clone(),
         };
         let master_watch = MasterWatch {
             copier: PullCopier {
@@ -89,6 +90,7 @@ impl Plain {
             state: core.state.clone(),
             known_master,
             health,
+            network: network.clone(),
         };
         Ok(Self {
             role: core.role.clone(),

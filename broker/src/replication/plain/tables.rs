@@ -9,7 +9,7 @@ use retrorocket_core::State;
 use retrorocket_core::table::{Cursor, Page, Table};
 use retrorocket_message::LogOffset;
 use retrorocket_remoting::code::{NO_PERMISSION, NOT_SUPPORTED};
-use retrorocket_remoting::net::{CallError, Peer, Pool};
+use retrorocket_remoting::net::{CallError, Network, Peer, Pool};
 use retrorocket_remoting::requests::{GetGroups, GetTableChanges};
 use retrorocket_service::tasks::blocking;
 use retrorocket_service::warn_throttled;
@@ -26,6 +26,7 @@ pub(super) struct TableFollower {
     pub(super) state: State,
     pub(super) known_master: Arc<KnownMaster>,
     pub(super) health: Arc<Health>,
+    pub(super) network: Network,
 }
 
 /// How the tables are copied over one connection, and how far that has come.
@@ -44,7 +45,7 @@ struct Place {
 
 impl TableFollower {
     pub(super) async fn follow_for_ever(self: Arc<Self>) -> Infallible {
-        let pool = Pool::default();
+        let pool = Pool::on(&self.network);
         loop {
             if let Some(address) = self.trusted_master()
                 && let Ok(master) = pool.peer(&address).await

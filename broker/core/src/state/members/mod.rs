@@ -295,16 +295,17 @@ impl Members {
             .collect()
     }
 
-    /// Any connection that may know about the group's transactions.
-    pub(crate) fn any_producer(&self, group: &str) -> Option<Member> {
+    /// Any connection that may know about the group's transactions in a topic.
+    pub(crate) fn any_producer(&self, group: &str, topic: &str) -> Option<Member> {
         let state = self.state.read();
         let groups = [Kind::Producer, Kind::Preparer].map(|kind| state.groups(kind).get(group));
-        let memberships =
-            &fastrand::choice(groups.into_iter().flatten().collect::<Vec<_>>())?.memberships;
-        let membership = memberships
-            .values()
-            .nth(fastrand::usize(..memberships.len()))?;
-        Some(membership.member.clone())
+        let memberships = groups
+            .into_iter()
+            .flatten()
+            .flat_map(|group| group.memberships.values());
+        let mut members = Vec::from_iter(memberships.map(|membership| &membership.member));
+        members.retain(|member| member.link.may_publish(topic));
+        fastrand::choice(members).cloned()
     }
 
     pub(crate) fn findings_of(&self, name: &str) -> Vec<String> {

@@ -8,6 +8,7 @@ use retrorocket_remoting::requests::*;
 
 use crate::front::remoting::call::Call;
 use crate::front::remoting::refused::Refused;
+use crate::front::remoting::rules;
 
 const MAX_LISTED_ENTRIES: i32 = 10_000;
 
@@ -76,8 +77,11 @@ pub(crate) fn search_offset(call: &Call, request: SearchOffset) -> Result<Offset
 
 pub(crate) fn view_message(call: &Call, request: ViewMessage) -> Result<Vec<u8>, Refused> {
     let log_offset = LogOffset::from_wire(request.log_offset).unwrap_or(LogOffset::MAX);
+    let is_there = call.judge_by_record(log_offset, |record, demand| {
+        rules::read_record(record, &call.core.store, demand);
+    })?;
     let record = call.core.consume.lookup.record(log_offset)?;
-    record.ok_or_else(|| {
+    record.filter(|_| is_there).ok_or_else(|| {
         Refused::system(format_args!(
             "can not find message by the offset, {}",
             request.log_offset

@@ -1,6 +1,7 @@
 //! The handlers that the rows name. Each checks the wire's numbers, calls the core, and gives the
 //! result the form and the remarks that Java's clients and tools expect.
 
+pub(super) mod accounts;
 pub(super) mod clients;
 pub(super) mod consumers;
 pub(super) mod failover;

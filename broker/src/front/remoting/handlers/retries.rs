@@ -9,6 +9,7 @@ use retrorocket_remoting::requests::SendBack;
 
 use crate::front::remoting::call::Call;
 use crate::front::remoting::refused::Refused;
+use crate::front::remoting::rules;
 
 /// This is 3.4.9. The field is unset or meaningless in earlier clients.
 const FIRST_VERSION_WITH_RETRY_LIMIT: i32 = 121;
@@ -34,26 +35,29 @@ pub(crate) fn send_back(call: &Call, request: SendBack) -> Result<(), Refused> {
         has_no_other_broker: request.has_no_other_broker == Some(true),
     };
     let host = &call.settings.client_host.0;
-    call.core
-        .retries
-        .send_back(call.term(), &call.settings, send_back)
-        .map_err(|error| match error {
-            SendBackError::Stopping | SendBackError::Append(_) => {
-                Refused::unavailable(code::SYSTEM_ERROR, error)
-            }
-            SendBackError::BrokerNotWritable => {
-                Refused::forbidden(format_args!("the broker[{host}] sending message"))
-            }
-            SendBackError::TopicNotWritable(topic) => {
-                Refused::forbidden(format_args!("the topic[{topic}] sending message"))
-            }
-            SendBackError::NoMessage => Refused::system(format_args!(
-                "look message by offset failed, {}",
-                request.log_offset
-            )),
-            SendBackError::Group(error) => error.into(),
-            SendBackError::Topic(error) => error.into(),
-            SendBackError::Read(error) => error.into(),
-            SendBackError::Illegal(error) => error.into(),
-        })
+    let sent = if call.judge_by_record(send_back.log_offset, rules::retry_record)? {
+        let retries = &call.core.retries;
+        retries.send_back(call.term(), &call.settings, send_back)
+    } else {
+        Err(SendBackError::NoMessage)
+    };
+    sent.map_err(|error| match error {
+        SendBackError::Stopping | SendBackError::Append(_) => {
+            Refused::unavailable(code::SYSTEM_ERROR, error)
+        }
+        SendBackError::BrokerNotWritable => {
+            Refused::forbidden(format_args!("the broker[{host}] sending message"))
+        }
+        SendBackError::TopicNotWritable(topic) => {
+            Refused::forbidden(format_args!("the topic[{topic}] sending message"))
+        }
+        SendBackError::NoMessage => Refused::system(format_args!(
+            "look message by offset failed, {}",
+            request.log_offset
+        )),
+        SendBackError::Group(error) => error.into(),
+        SendBackError::Topic(error) => error.into(),
+        SendBackError::Read(error) => error.into(),
+        SendBackError::Illegal(error) => error.into(),
+    })
 }

@@ -49,6 +49,12 @@ impl SendHandler {
         }
     }
 
+    /// For a connection that a follower has opened for this client.
+    pub(crate) fn set_sender(&mut self, sender: SocketAddr) {
+        self.sender = sender;
+        self.born_host = record_host(sender);
+    }
+
     /// Adds a send to the run. Unless it is refused, it is answered when the run is stored or
     /// later. If it needs more than this `effort`, nothing is done and the work is returned.
     #[inline]

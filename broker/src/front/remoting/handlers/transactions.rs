@@ -6,6 +6,8 @@ use retrorocket_message::{LogOffset, QueueOffset};
 use retrorocket_remoting::bodies::{OpenTransaction, OpenTransactions};
 use retrorocket_remoting::code;
 use retrorocket_remoting::requests::{DecideTransaction, EndTransaction, ListOpenTransactions};
+use retrorocket_service::accounts::Demand;
+use retrorocket_service::tasks::blocking;
 use retrorocket_store::AppendError;
 
 use crate::front::remoting::call::Call;
@@ -23,6 +25,9 @@ pub(crate) fn end(call: &Call, request: EndTransaction) -> Result<(), Refused> {
         _ => return Ok(()),
     };
     let log_offset = LogOffset::from_wire(request.log_offset).ok_or(DecideError::NotPrepared)?;
+    if call.signed.is_some() {
+        require_right_to_decide(call, log_offset)?;
+    }
     let claim = Claim {
         producer_group: &request.producer_group,
         queue_offset: QueueOffset::from_wire(request.queue_offset),
@@ -32,6 +37,24 @@ pub(crate) fn end(call: &Call, request: EndTransaction) -> Result<(), Refused> {
         .core
         .transactions
         .decide_for_producer(call.term(), log_offset, decision, claim)?)
+}
+
+fn require_right_to_decide(call: &Call, log_offset: LogOffset) -> Result<(), Refused> {
+    let judge = || {
+        call.judge_by_record(log_offset, |record, demand| {
+            demand(Demand::Publish(&record.topic_name()));
+        })
+    };
+    let is_in_memory = log_offset >= call.core.store.log().cached_from();
+    let is_there = if is_in_memory {
+        judge()
+    } else {
+        blocking(judge)
+    };
+    if !is_there? {
+        return Err(DecideError::NotPrepared.into());
+    }
+    Ok(())
 }
 
 pub(crate) fn decide(call: &Call, request: DecideTransaction) -> Result<(), Refused> {

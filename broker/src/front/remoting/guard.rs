@@ -1,0 +1,203 @@
+//! One connection's check of its requests against the accounts.
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use retrorocket_core::settings::BrokerSettings;
+use retrorocket_remoting::code;
+use retrorocket_remoting::frame::Frame;
+use retrorocket_remoting::net::{Network, Peer};
+use retrorocket_service::access::Needs;
+use retrorocket_service::accounts::{
+    Account, Attempt, Caller, Demand, Denial, Gate, Rights, Standing,
+};
+use retrorocket_service::credentials::Credentials;
+
+use super::refused::Refused;
+use super::row::Row;
+use super::rules::{Demands, Rule};
+
+/// The buffer for a signature's text is kept up to this size.
+const SPARE_BYTES: usize = 2 << 10;
+
+impl From<Denial> for Refused {
+    fn from(denial: Denial) -> Self {
+        Self::new(code::NO_PERMISSION, denial)
+    }
+}
+
+/// What a handler needs in order to ask more of a request's account.
+#[derive(Clone)]
+pub(super) struct Signed {
+    gate: Arc<Gate>,
+    address: SocketAddr,
+    request: &'static str,
+    pub(super) account: Arc<Account>,
+}
+
+impl Signed {
+    pub(super) fn require(&self, name_demands: impl FnOnce(Demands<'_>)) -> Result<(), Refused> {
+        let attempt = Attempt {
+            address: self.address,
+            access_key: Some(self.account.key()),
+            request: self.request,
+        };
+        let mut denials = Vec::new();
+        name_demands(&mut |demand| denials.extend(self.account.require(demand).err()));
+        for denial in denials {
+            self.gate.refuse(attempt, denial)?;
+        }
+        Ok(())
+    }
+}
+
+/// The rights with which a connection last made a request, for the broker's calls to it.
+pub(super) struct LastRights {
+    gate: Arc<Gate>,
+    rights: Mutex<Option<Rights>>,
+}
+
+impl LastRights {
+    pub(super) fn new(gate: Arc<Gate>) -> Self {
+        let rights = Mutex::default();
+        Self { gate, rights }
+    }
+
+    /// The account is looked up again, since it may have lost the permission meanwhile.
+    pub(super) fn allow(&self, demand: Demand<'_>) -> bool {
+        match &*self.rights.lock() {
+            _ if self.gate.is_report_only() => true,
+            None => false,
+            Some(Rights::Unlimited) => true,
+            Some(Rights::Of(earlier)) => {
+                let account = self.gate.account(earlier.key());
+                account.is_some_and(|account| account.require(demand).is_ok())
+            }
+        }
+    }
+}
+
+pub(super) struct Guard {
+    gate: Arc<Gate>,
+    pub(super) caller: Caller,
+    last_rights: Arc<LastRights>,
+    /// The account that has signed the request at hand, if its rights are limited to that.
+    account: Option<Arc<Account>>,
+    scratch: Vec<u8>,
+}
+
+impl Guard {
+    /// Call this at the first request, when the peer has had its chance to prove itself.
+    pub(super) fn new(last_rights: Arc<LastRights>, peer: &Peer, network: &Network) -> Self {
+        let gate = last_rights.gate.clone();
+        Self {
+            caller: gate.caller(peer.address(), peer.proof(), network.cluster_secret()),
+            gate,
+            last_rights,
+            account: None,
+            scratch: Vec::new(),
+        }
+    }
+
+    /// A request without a row is taken for an admin's.
+    pub(super) fn check(
+        &mut self,
+        row: Option<&Row>,
+        frame: &Frame<'_>,
+        settings: &BrokerSettings,
+    ) -> Result<(), Refused> {
+        let rule = row.map_or(Rule::Admin, |row| row.rule);
+        let is_replicas = row.is_some_and(|row| {
+            matches!(row.needs, Needs::Replicate | Needs::Inspect | Needs::Commit)
+        });
+        if frame.is_ping() || (is_replicas && matches!(self.caller.standing, Standing::Listed)) {
+            self.account = None;
+            return Ok(());
+        }
+
+        let access_key = frame.access_key();
+        let verdict = match self.authenticate(rule, frame, access_key.as_deref()) {
+            Ok(()) => self.authorize(rule, frame, settings)?,
+            Err(denial) => vec![denial],
+        };
+        let attempt = Attempt {
+            address: self.caller.address,
+            access_key: access_key.as_deref(),
+            request: row.map_or("an unknown request", |row| row.name),
+        };
+        // While refusals are only reported, all of them are, so that one look shows what is missing.
+        for denial in verdict {
+            if let Rule::AlwaysAdmin | Rule::Login = rule {
+                return Err(self.gate.refuse_in_any_mode(attempt, denial).into());
+            }
+            self.gate.refuse(attempt, denial)?;
+        }
+        Ok(())
+    }
+
+    fn authenticate(
+        &mut self,
+        rule: Rule,
+        frame: &Frame<'_>,
+        access_key: Option<&str>,
+    ) -> Result<(), Denial> {
+        let earlier = self.account.take();
+        if matches!(rule, Rule::Server) && !matches!(self.caller.standing, Standing::Server) {
+            return Err(Denial::NotAServer);
+        }
+        let scratch = &mut self.scratch;
+        let is_signed_by = |credentials: &Credentials| frame.is_signed_by(credentials, scratch);
+        if let Rule::Login = rule {
+            return self
+                .gate
+                .check_login(&self.caller, access_key, is_signed_by);
+        }
+        let rights = self
+            .gate
+            .authenticate(&self.caller, access_key, is_signed_by);
+        if self.scratch.capacity() > SPARE_BYTES {
+            self.scratch = Vec::new();
+        }
+        match rights? {
+            Rights::Of(account) => {
+                if earlier.is_none_or(|earlier| !Arc::ptr_eq(&earlier, &account)) {
+                    *self.last_rights.rights.lock() = Some(Rights::Of(account.clone()));
+                }
+                self.account = Some(account);
+            }
+            Rights::Unlimited => *self.last_rights.rights.lock() = Some(Rights::Unlimited),
+        }
+        Ok(())
+    }
+
+    /// Returns what the account lacks. It is an error if the request cannot be decoded.
+    fn authorize(
+        &self,
+        rule: Rule,
+        frame: &Frame<'_>,
+        settings: &BrokerSettings,
+    ) -> Result<Vec<Denial>, Refused> {
+        let mut denials = Vec::new();
+        let Some(account) = &self.account else {
+            return Ok(denials);
+        };
+        let mut demand = |demand: Demand<'_>| denials.extend(account.require(demand).err());
+        match rule {
+            Rule::Account(name_demands) => name_demands(frame, settings, &mut demand)?,
+            Rule::Login => {}
+            Rule::Admin | Rule::AlwaysAdmin | Rule::Server => demand(Demand::Administer),
+        }
+        Ok(denials)
+    }
+
+    /// This is for the request that was last checked.
+    pub(super) fn signed(&self, row: &Row) -> Option<Signed> {
+        Some(Signed {
+            gate: self.gate.clone(),
+            address: self.caller.address,
+            request: row.name,
+            account: self.account.clone()?,
+        })
+    }
+}
