@@ -1,6 +1,7 @@
 //! A bounded HTTP server, and the monitoring routes: `/healthz`, `/readyz`, `/master` and `/metrics`.
 
 use std::io;
+use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -13,7 +14,7 @@ use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
 use retrorocket_broker::MasterStatus;
 use retrorocket_controller::Controller;
-use retrorocket_remoting::net;
+use retrorocket_remoting::net::{self, Network, Socket};
 use retrorocket_service::access::{AllowLists, Needs};
 use retrorocket_service::metrics::Page;
 use tokio::net::{TcpListener, TcpStream};
@@ -26,11 +27,26 @@ const MAX_HEAD_BYTES: usize = 32 << 10;
 const HEAD_TIMEOUT: Duration = Duration::from_secs(10);
 const CONNECTION_TIMEOUT: Duration = Duration::from_secs(120);
 const MASTER_PATH: &str = "/master";
+/// These tell no secret, and probes can seldom show a certificate. So they never need TLS.
+const PROBE_PATHS: [&str; 3] = ["/healthz", "/readyz", MASTER_PATH];
 const METRICS_CONTENT_TYPE: &str = "text/plain; version=0.0.4; charset=utf-8";
+
+pub(crate) fn url_of(address: SocketAddr, network: &Network) -> String {
+    let needs_tls = network
+        .acceptor()
+        .is_some_and(|acceptor| acceptor.is_enforcing);
+    let scheme = if needs_tls { "https" } else { "http" };
+    format!("{scheme}://{address}/")
+}
 
 /// Serves the peers that the allow lists permit to send admin requests, until it is dropped. A
 /// listed proxy may ask for `/master`.
-pub(crate) async fn serve(listener: TcpListener, allow_lists: AllowLists, router: Router) {
+pub(crate) async fn serve(
+    listener: TcpListener,
+    network: Network,
+    allow_lists: AllowLists,
+    router: Router,
+) {
     let mut connections = JoinSet::new();
     loop {
         // A connection that has ended counts against the limit until it is joined.
@@ -40,10 +56,15 @@ pub(crate) async fn serve(listener: TcpListener, allow_lists: AllowLists, router
         }
         let (stream, peer) = net::accept(&listener).await;
         if allow_lists.access_of(peer.ip()).allows(Needs::Administer) {
-            connections.spawn(serve_connection(stream, router.clone()));
+            connections.spawn(serve_connection(
+                stream,
+                peer,
+                network.clone(),
+                router.clone(),
+            ));
         } else if allow_lists.proxies.has(peer.ip()) {
             let master_only = Router::new().route(MASTER_PATH, get_service(router.clone()));
-            connections.spawn(serve_connection(stream, master_only));
+            connections.spawn(serve_connection(stream, peer, network.clone(), master_only));
         } else {
             retrorocket_service::warn_throttled!(
                 %peer,
@@ -53,7 +74,33 @@ pub(crate) async fn serve(listener: TcpListener, allow_lists: AllowLists, router
     }
 }
 
-async fn serve_connection(stream: TcpStream, router: Router) {
+/// Takes a connection through TLS if it asks for that, and returns what it may then be served.
+async fn greet(tcp: TcpStream, network: &Network, router: Router) -> io::Result<(Socket, Router)> {
+    let Some(acceptor) = network.acceptor() else {
+        return Ok((Socket::Plain(tcp), router));
+    };
+    if net::speaks_tls(&tcp).await? {
+        return Ok((net::accept_tls(acceptor, tcp).await?, router));
+    }
+    if !acceptor.is_enforcing {
+        return Ok((Socket::Plain(tcp), router));
+    }
+    let refusal = async || (StatusCode::FORBIDDEN, "this port enforces TLS; use https\n");
+    let mut probes = Router::new().fallback(refusal);
+    for path in PROBE_PATHS {
+        probes = probes.route(path, get_service(router.clone()));
+    }
+    Ok((Socket::Plain(tcp), probes))
+}
+
+async fn serve_connection(tcp: TcpStream, peer: SocketAddr, network: Network, router: Router) {
+    let Ok(greeted) = tokio::time::timeout(HEAD_TIMEOUT, greet(tcp, &network, router)).await else {
+        return;
+    };
+    let (stream, router) = match greeted {
+        Ok(greeted) => greeted,
+        Err(error) => return net::warn_of_failed_greeting(peer, &error),
+    };
     let connection = hyper::server::conn::http1::Builder::new()
         .timer(TokioTimer::new())
         .header_read_timeout(HEAD_TIMEOUT)

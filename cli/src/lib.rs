@@ -3,6 +3,7 @@
 //! Applications talk to it, as to any cluster, through `retrorocket-client`.
 #![warn(missing_docs)]
 
+mod network;
 #[allow(missing_docs, reason = "hidden: only the binary uses it")]
 mod standalone;
 
@@ -11,8 +12,12 @@ use std::path::Path;
 use std::sync::mpsc;
 use std::thread::{self, JoinHandle};
 
+#[doc(hidden)]
+pub use network::server_network;
 use retrorocket_broker::BrokerSettings;
+use retrorocket_remoting::net::Network;
 use retrorocket_service::settings::{NameServers, Problem, file};
+use retrorocket_service::tls::TlsSettings;
 #[doc(hidden)]
 pub use standalone::Standalone;
 use tokio::sync::oneshot;
@@ -53,7 +58,7 @@ impl Embedded {
     /// ```
     pub fn start_with(properties: &str) -> io::Result<Self> {
         let folder = tempfile::Builder::new().prefix("retrorocket").tempdir()?;
-        let settings = embedded_settings(folder.path(), properties)?;
+        let (settings, network) = embedded_settings(folder.path(), properties)?;
 
         let (started_sender, started) = mpsc::channel();
         let (stop, stop_receiver) = oneshot::channel();
@@ -64,7 +69,7 @@ impl Embedded {
         let thread = thread::Builder::new()
             .name("retrorocket".into())
             .spawn(move || {
-                runtime.block_on(serve(settings, started_sender, stop_receiver));
+                runtime.block_on(serve(settings, network, started_sender, stop_receiver));
                 drop(folder);
             })?;
         let name_server = started.recv().map_err(io::Error::other)??;
@@ -89,7 +94,7 @@ impl Drop for Embedded {
     }
 }
 
-fn embedded_settings(root: &Path, properties: &str) -> io::Result<BrokerSettings> {
+fn embedded_settings(root: &Path, properties: &str) -> io::Result<(BrokerSettings, Network)> {
     let mut settings = Standalone::default_settings(root);
     settings.port = 0;
     settings.name_servers = NameServers(vec!["127.0.0.1:0".into()]);
@@ -98,23 +103,27 @@ fn embedded_settings(root: &Path, properties: &str) -> io::Result<BrokerSettings
     settings.delete_forcibly = false;
 
     let lines = file::parse(properties.as_bytes()).map_err(io::Error::other)?;
-    let warnings = settings.resolve(&lines).map_err(io::Error::other)?;
+    let mut warnings = settings.resolve(&lines).map_err(io::Error::other)?;
+    let mut tls = TlsSettings::default();
+    warnings.extend(tls.resolve_for_server(&lines).map_err(io::Error::other)?);
     for warning in warnings {
         if matches!(warning.problem, Problem::UnknownKey { .. }) {
             return Err(io::Error::other(warning));
         }
     }
-    Ok(settings)
+    let network = server_network(&tls, settings.cluster_secret()?)?;
+    Ok((settings, network))
 }
 
 /// Sends the name server's address, or why the start failed, and then serves until `stop` ends. A
 /// server that fails has logged the cause. It is stopped, and its host process goes on.
 async fn serve(
     settings: BrokerSettings,
+    network: Network,
     started: mpsc::Sender<io::Result<String>>,
     stop: oneshot::Receiver<()>,
 ) {
-    match Standalone::start(settings, None).await {
+    match Standalone::start(network, settings, None).await {
         Ok(server) => {
             _ = started.send(Ok(server.name_server_address()));
             tokio::select! {

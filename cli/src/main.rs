@@ -17,6 +17,7 @@ mod record_json;
 mod serve;
 mod store_tools;
 mod time;
+mod tool_access;
 mod watchdog;
 
 use std::ffi::OsString;
@@ -58,7 +59,12 @@ enum Command {
     #[command(subcommand)]
     Store(store_tools::Tool),
     /// Put load on any RocketMQ-compatible broker
-    Bench(retrorocket_bench::Options),
+    Bench {
+        #[command(flatten)]
+        options: retrorocket_bench::Options,
+        #[command(flatten)]
+        access: tool_access::ToolAccess,
+    },
     /// Print a shell's completion script
     Completions { shell: clap_complete::Shell },
 }
@@ -102,7 +108,7 @@ fn run(command: Command) -> Result<(), Failure> {
         Command::Shutdown(shutdown) => shutdown.run()?,
         Command::Health(health) => health.run()?,
         Command::Store(tool) => tool.run()?,
-        Command::Bench(options) => retrorocket_bench::run(&options)?,
+        Command::Bench { options, access } => retrorocket_bench::run(options, access.network()?)?,
         Command::Completions { shell } => print_completions(shell)?,
     }
     Ok(())

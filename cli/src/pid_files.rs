@@ -10,9 +10,10 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, anyhow, bail, ensure};
-use retrorocket_remoting::net::{CallError, Pool};
+use retrorocket_remoting::net::{CallError, Network, Pool};
 use retrorocket_remoting::requests::UnregisterClient;
 use retrorocket_service::settings::home_by_java_opt;
+use retrorocket_service::tls::{ClientOptions, Verification};
 use rustix::process::{Pid, Signal, kill_process};
 
 use crate::failure::{Failure, status};
@@ -181,8 +182,20 @@ async fn ping(address: &str) -> Result<(), CallError> {
     match pool.call(address, &request, HEALTH_TIMEOUT).await {
         // A server that refuses the request has still answered it.
         Ok(_) | Err(CallError::Refused(_)) => Ok(()),
+        Err(CallError::Closed) => shake_hands(address).await.map_err(|_| CallError::Closed),
         Err(error) => Err(error),
     }
+}
+
+/// A server that enforces TLS shows that it is alive by its part of the handshake. It judges a
+/// client's certificate only after that, so none is needed.
+async fn shake_hands(address: &str) -> std::io::Result<()> {
+    let network = Network::default().calling_with_tls(ClientOptions {
+        verification: Verification::Nothing,
+        ..ClientOptions::default()
+    })?;
+    tokio::time::timeout(HEALTH_TIMEOUT, network.connect(address)).await??;
+    Ok(())
 }
 
 #[derive(clap::Args)]

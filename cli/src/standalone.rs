@@ -4,9 +4,10 @@ use std::io;
 use std::net::Ipv4Addr;
 use std::path::{Path, PathBuf};
 
-use retrorocket_broker::{BrokerSettings, RunningBroker};
+use retrorocket_broker::{BrokerSettings, Environment, RunningBroker};
 use retrorocket_namesrv::{NameServer, NameServerSettings};
 use retrorocket_remoting::net::{Network, NoRequests};
+use retrorocket_service::cluster_secret::ClusterSecret;
 use retrorocket_service::settings::{Host, NameServers};
 use retrorocket_service::tasks::Failure;
 use retrorocket_store::SIDE_FOLDER;
@@ -35,14 +36,22 @@ impl Standalone {
     }
 
     /// Starts both servers. The name server takes the place of the first `namesrvAddr`.
-    pub async fn start(mut settings: BrokerSettings, file: Option<PathBuf>) -> io::Result<Self> {
+    pub async fn start(
+        mut network: Network,
+        mut settings: BrokerSettings,
+        file: Option<PathBuf>,
+    ) -> io::Result<Self> {
         if settings.has_failover {
             return Err(io::Error::other(
                 "enableControllerMode needs several brokers; run `namesrv` and `broker` apart",
             ));
         }
+        if settings.has_accounts && network.cluster_secret().is_none() {
+            // The broker has only its own name server to prove itself to.
+            network = network.in_cluster(ClusterSecret::random()?);
+        }
         let name_server = NameServer::start(
-            &Network::default(),
+            &network,
             name_server_settings(&settings),
             Box::new(|_| Box::new(NoRequests)),
         )?;
@@ -51,7 +60,7 @@ impl Standalone {
         addresses.extend(settings.name_servers.0.into_iter().skip(1));
         settings.name_servers = NameServers(addresses);
 
-        match RunningBroker::start(settings, file).await {
+        match RunningBroker::start_in(Environment::on(network), settings, file).await {
             Ok(broker) => Ok(Self {
                 name_server,
                 broker,
@@ -83,7 +92,7 @@ impl Standalone {
     }
 }
 
-/// The name server shares the broker's bind address, allow lists and store folder.
+/// The name server shares the broker's bind address, allow lists, files of accounts and store folder.
 fn name_server_settings(broker: &BrokerSettings) -> NameServerSettings {
     NameServerSettings {
         port: first_port(&broker.name_servers).unwrap_or(DEFAULT_NAME_SERVER_PORT),
@@ -92,6 +101,9 @@ fn name_server_settings(broker: &BrokerSettings) -> NameServerSettings {
         client_allow_list: broker.client_allow_list.clone(),
         admin_allow_list: broker.admin_allow_list.clone(),
         replication_allow_list: broker.replication_allow_list.clone(),
+        has_accounts: broker.has_accounts,
+        only_reports_refusals: broker.only_reports_refusals,
+        account_file: broker.account_file.clone(),
         ..NameServerSettings::default()
     }
 }

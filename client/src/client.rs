@@ -6,13 +6,15 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use retrorocket_message::names;
 use retrorocket_remoting::bodies::MessageQueue;
-use retrorocket_remoting::net::Pool;
+use retrorocket_remoting::net::{Network, Pool};
+use retrorocket_service::credentials::{Credentials, Secret};
 
 use crate::connections::{Connections, random_client_id};
-use crate::error::Error;
+use crate::error::{Error, ErrorKind};
 use crate::name_servers::NameServers;
 use crate::project::Project;
 use crate::routes::Routes;
+use crate::tls::Tls;
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(6);
 /// Timeouts are added to instants and to each other, which must not overflow.
@@ -38,6 +40,8 @@ pub struct ClientBuilder {
     client_id: Option<String>,
     timeout: Duration,
     pub(crate) max_in_flight: u32,
+    tls: Option<Tls>,
+    network: Network,
 }
 
 impl ClientBuilder {
@@ -69,6 +73,26 @@ impl ClientBuilder {
         self
     }
 
+    /// Signs every request with this account's key and secret.
+    pub fn credentials(mut self, access_key: &str, secret_key: &str) -> Self {
+        let credentials = Credentials::new(access_key, Secret::new(secret_key));
+        self.network = self.network.signing_with(credentials);
+        self
+    }
+
+    /// Connects to name servers and brokers with TLS.
+    pub fn tls(mut self, tls: Tls) -> Self {
+        self.tls = Some(tls);
+        self
+    }
+
+    /// This is for the command line, which has calls of its own to make on the same network.
+    #[doc(hidden)]
+    pub fn network(mut self, network: Network) -> Self {
+        self.network = network;
+        self
+    }
+
     /// Succeeds once a name server has answered.
     pub async fn connect(self) -> Result<Client, Error> {
         let mut client = self.connect_later()?;
@@ -79,12 +103,16 @@ impl ClientBuilder {
     /// Makes a client without asking a name server anything. This is for the command line, whose
     /// commands may need no name server.
     #[doc(hidden)]
-    pub fn connect_later(self) -> Result<Client, Error> {
+    pub fn connect_later(mut self) -> Result<Client, Error> {
+        if let Some(Tls(options)) = self.tls.take() {
+            let with_tls = self.network.calling_with_tls(options);
+            self.network = with_tls.map_err(|error| Error::new(ErrorKind::Storage, error))?;
+        }
         let list = match &self.name_servers {
             Some(list) => list.clone(),
             None => std::env::var("NAMESRV_ADDR").unwrap_or_default(),
         };
-        let name_servers = NameServers::parse(&list, self.timeout)?;
+        let name_servers = NameServers::parse(&list, &self.network, self.timeout)?;
         Ok(Client {
             routes: Arc::new(Routes::new(name_servers)),
             options: Arc::new(self),
@@ -114,6 +142,8 @@ impl Client {
             client_id: None,
             timeout: DEFAULT_TIMEOUT,
             max_in_flight: DEFAULT_MAX_IN_FLIGHT,
+            tls: None,
+            network: Network::default(),
         }
     }
 
@@ -135,7 +165,7 @@ impl Client {
             .clone()
             .unwrap_or_else(random_client_id);
         Connections::new(
-            pool,
+            pool.with_network(&self.options.network),
             self.routes.clone(),
             self.project.clone(),
             client_id,

@@ -97,7 +97,14 @@ impl Connections {
         request: &R,
         timeout: Duration,
     ) -> Result<Response<R::Reply>, Error> {
-        let peer = self.peer(address).await?;
+        let apart = self.pool.apart_for::<R>();
+        let peer = match &apart {
+            Some(pool) => pool
+                .peer(address)
+                .await
+                .map_err(|error| Error::from_call(address, error))?,
+            None => self.peer(address).await?,
+        };
         match peer.exchange(request, timeout).finish().await {
             Ok((code, reply)) => Ok(Response { code, reply }),
             Err(error) => {

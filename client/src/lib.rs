@@ -46,6 +46,7 @@ mod remote_queue;
 mod routes;
 mod tag_expression;
 mod time;
+mod tls;
 mod topic_route;
 
 pub use bytes::Bytes;
@@ -62,3 +63,4 @@ pub use producer::{
 pub use received::Received;
 #[doc(inline)]
 pub use retrorocket_remoting::bodies::MessageQueue;
+pub use tls::Tls;

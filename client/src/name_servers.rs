@@ -4,7 +4,7 @@ use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use retrorocket_remoting::net::{CallError, Pool};
+use retrorocket_remoting::net::{CallError, Network, Pool};
 use retrorocket_remoting::typed::Request;
 
 use crate::error::{Error, ErrorKind};
@@ -20,7 +20,7 @@ pub(crate) struct NameServers {
 
 impl NameServers {
     /// `list` is `host:port` joined by `;`.
-    pub(crate) fn parse(list: &str, timeout: Duration) -> Result<Self, Error> {
+    pub(crate) fn parse(list: &str, network: &Network, timeout: Duration) -> Result<Self, Error> {
         let mut addresses = Vec::new();
         for address in list.split(';').map(str::trim) {
             if address.is_empty() {
@@ -38,7 +38,7 @@ impl NameServers {
         Ok(Self {
             addresses,
             preferred: AtomicUsize::new(preferred),
-            pool: Pool::default(),
+            pool: Pool::on(network),
             timeout,
         })
     }

@@ -1,6 +1,5 @@
 //! Closed-loop load: a fixed number of requests is in flight, and each answer starts the next.
 
-use std::net::TcpStream;
 use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
@@ -10,6 +9,7 @@ use crate::connection::{TIMEOUT, describe_refusal};
 use crate::options::Options;
 use crate::outcome::{Outcome, Tally};
 use crate::sockets::Sockets;
+use crate::stream::Stream;
 
 /// Each request in flight has a slot, whose number is the request's `opaque`. Only the requests of
 /// this slot are timed, which keeps the samples few.
@@ -25,7 +25,7 @@ struct Connection<W> {
 ///
 /// `new_writer` is called once for each connection. The function that it returns appends one
 /// request, with the given `opaque`, to a buffer.
-pub(crate) fn run<W: FnMut(&mut Vec<u8>, i32)>(
+pub(crate) async fn run<W: FnMut(&mut Vec<u8>, i32)>(
     options: &Options,
     new_writer: impl Fn() -> W,
 ) -> Result<Outcome> {
@@ -38,15 +38,14 @@ pub(crate) fn run<W: FnMut(&mut Vec<u8>, i32)>(
     let mut writers = Vec::new();
     for _ in 0..options.connections {
         let address = &options.address;
-        let stream =
-            TcpStream::connect(address).with_context(|| format!("cannot connect to {address}"))?;
-        stream.set_nonblocking(true)?;
+        let stream = Stream::connect(&options.network, address).await;
+        let stream = stream.with_context(|| format!("cannot connect to {address}"))?;
         let mut write_request = new_writer();
         let mut output = Vec::new();
         for slot in 0..slots {
             write_request(&mut output, slot as i32);
         }
-        sockets.add(mio::net::TcpStream::from_std(stream), output)?;
+        sockets.add(stream, output)?;
         writers.push(write_request);
     }
 

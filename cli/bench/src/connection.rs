@@ -1,14 +1,16 @@
 //! The generator's connections: a light one for the load, and an ordinary one for setting it up.
 
-use std::io;
+use std::io::{self, Write};
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use retrorocket_remoting::frame::{self, Frame};
-use retrorocket_remoting::net::{Peer, Pool};
+use retrorocket_remoting::net::{Network, Peer, Pool, Socket};
 use retrorocket_remoting::typed::Request;
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
-use tokio::net::TcpStream;
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
+use tokio_util::io::SyncIoBridge;
+
+use crate::options::Options;
 
 pub(crate) const TIMEOUT: Duration = Duration::from_secs(30);
 const READ_BUFFER_BYTES: usize = 256 << 10;
@@ -21,39 +23,52 @@ pub(crate) struct ControlConnection {
 }
 
 impl ControlConnection {
-    pub(crate) async fn open(address: &str) -> Result<Self> {
-        let pool = Pool::default();
+    pub(crate) async fn open(options: &Options) -> Result<Self> {
+        let address = &options.address;
+        let pool = Pool::on(&options.network);
         let peer = pool.peer(address).await.context(address.to_owned())?;
         Ok(Self { peer, _pool: pool })
     }
 }
 
+async fn connect(options: &Options) -> Result<Socket> {
+    let address = &options.address;
+    let connected = options.network.connect(address).await;
+    Ok(connected
+        .with_context(|| format!("cannot connect to {address}"))?
+        .socket)
+}
+
+trait Stream: AsyncRead + AsyncWrite + Unpin {}
+
+impl<S: AsyncRead + AsyncWrite + Unpin> Stream for S {}
+
 /// A connection with no task and no table of requests, so that the generator costs little.
 pub(crate) struct LoadConnection {
-    stream: TcpStream,
+    stream: Box<dyn Stream>,
     input: Vec<u8>,
     /// The requests that the next [`Self::exchange`] writes.
     pub(crate) output: Vec<u8>,
 }
 
 impl LoadConnection {
-    pub(crate) async fn open(address: &str) -> Result<Self> {
-        let stream = TcpStream::connect(address)
-            .await
-            .with_context(|| format!("cannot connect to {address}"))?;
-        stream.set_nodelay(true)?;
-        Ok(Self {
+    pub(crate) async fn open(options: &Options) -> Result<Self> {
+        Ok(Self::over(Box::new(connect(options).await?)))
+    }
+
+    /// Opens a connection that only reads. A thread writes to it through the other result.
+    pub(crate) async fn open_with_writer(options: &Options) -> Result<(Self, impl Write + use<>)> {
+        let (reader, writer) = tokio::io::split(connect(options).await?);
+        let stream = tokio::io::join(reader, tokio::io::sink());
+        Ok((Self::over(Box::new(stream)), SyncIoBridge::new(writer)))
+    }
+
+    fn over(stream: Box<dyn Stream>) -> Self {
+        Self {
             stream,
             input: Vec::with_capacity(READ_BUFFER_BYTES),
             output: Vec::new(),
-        })
-    }
-
-    /// Also returns a second handle to the socket, which does not block, for a thread to write to.
-    pub(crate) fn with_writer(mut self) -> Result<(Self, std::net::TcpStream)> {
-        let writer = self.stream.into_std()?;
-        self.stream = TcpStream::from_std(writer.try_clone()?)?;
-        Ok((self, writer))
+        }
     }
 
     /// Writes the queued requests, reads once, and passes each whole answer to `on_answer`, along
@@ -86,9 +101,14 @@ impl LoadConnection {
 }
 
 /// Appends a request that expects an answer. The answer will carry the same `opaque`.
-pub(crate) fn write_request(output: &mut Vec<u8>, opaque: i32, request: &impl Request) {
+pub(crate) fn write_request(
+    network: &Network,
+    output: &mut Vec<u8>,
+    opaque: i32,
+    request: &impl Request,
+) {
     let is_one_way = false;
-    frame::write_request(output, opaque, is_one_way, request);
+    network.write_request(output, opaque, is_one_way, request);
 }
 
 pub(crate) fn describe_refusal(refusal: &Frame<'_>) -> String {

@@ -2,8 +2,7 @@
 //!
 //! Times count from when a send was due, so a stall is charged to every message that it delays.
 
-use std::io::{self, Write};
-use std::net::TcpStream;
+use std::io::Write;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
@@ -34,13 +33,12 @@ impl Schedule {
 }
 
 pub(crate) async fn run(options: &Options) -> Result<Outcome> {
-    let control = ControlConnection::open(&options.address).await?;
+    let control = ControlConnection::open(options).await?;
     queues::create_topics(&control.peer, options).await?;
     let queues = queues::all(options);
     let ends = queues::end_offsets(&control.peer, &queues).await?;
-    let consumer = LoadConnection::open(&options.address).await?;
-    let producer = LoadConnection::open(&options.address).await?;
-    let (producer, socket) = producer.with_writer()?;
+    let consumer = LoadConnection::open(options).await?;
+    let (producer, socket) = LoadConnection::open_with_writer(options).await?;
 
     let schedule = Schedule {
         start: Instant::now() + START_DELAY,
@@ -54,7 +52,7 @@ pub(crate) async fn run(options: &Options) -> Result<Outcome> {
         move || send_on_schedule(socket, writer, &queues, schedule)
     });
     let (mut deliveries, answers, ()) = tokio::try_join!(
-        time_deliveries(consumer, &queues, ends, schedule),
+        time_deliveries(options, consumer, &queues, ends, schedule),
         time_answers(producer, schedule),
         async { sending.await? },
     )?;
@@ -66,7 +64,7 @@ pub(crate) async fn run(options: &Options) -> Result<Outcome> {
 
 /// A send's `opaque` is the number of its message.
 fn send_on_schedule(
-    mut socket: TcpStream,
+    mut socket: impl Write,
     mut writer: SendWriter,
     queues: &[Queue],
     schedule: Schedule,
@@ -81,19 +79,7 @@ fn send_on_schedule(
         writer.write(&mut frame, number as i32, queue, number);
         let due = schedule.due(number);
         std::thread::sleep(due.saturating_duration_since(Instant::now()));
-        write_all_spinning(&mut socket, &frame)?;
-    }
-    Ok(())
-}
-
-/// The socket is shared with the runtime, so a write to it fails where it would otherwise block.
-fn write_all_spinning(socket: &mut TcpStream, mut bytes: &[u8]) -> io::Result<()> {
-    while !bytes.is_empty() {
-        match socket.write(bytes) {
-            Ok(written) => bytes = &bytes[written..],
-            Err(error) if error.kind() == io::ErrorKind::WouldBlock => std::thread::yield_now(),
-            Err(error) => return Err(error),
-        }
+        socket.write_all(&frame)?;
     }
     Ok(())
 }
@@ -120,6 +106,7 @@ async fn time_answers(mut producer: LoadConnection, schedule: Schedule) -> Resul
 
 /// Keeps one held pull open for each queue. A pull's `opaque` is the index of its queue.
 async fn time_deliveries(
+    options: &Options,
     mut consumer: LoadConnection,
     queues: &[Queue],
     mut next_offsets: Vec<i64>,
@@ -127,7 +114,7 @@ async fn time_deliveries(
 ) -> Result<Tally> {
     let write_pull = |output: &mut Vec<u8>, index: usize, offset: i64| {
         let request = messages::pull_request(&queues[index], offset, HOLD_MILLIS);
-        write_request(output, index as i32, &request);
+        write_request(&options.network, output, index as i32, &request);
     };
     for (index, offset) in next_offsets.iter().enumerate() {
         write_pull(&mut consumer.output, index, *offset);

@@ -15,18 +15,21 @@ mod queues;
 mod routes;
 mod send;
 mod sockets;
+mod stream;
 
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use futures_util::FutureExt;
 use indicatif::{ProgressBar, ProgressStyle};
+use retrorocket_remoting::net::Network;
 use tokio::runtime::Builder;
 
 pub use crate::options::Options;
 use crate::options::Workload;
 
-pub fn run(options: &Options) -> Result<()> {
+pub fn run(options: Options, network: Network) -> Result<()> {
+    let options = &Options { network, ..options };
     let load = match options.workload {
         Workload::Send => send::run(options).boxed_local(),
         Workload::Pull => pull::run(options).boxed_local(),

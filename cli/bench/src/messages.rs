@@ -9,6 +9,7 @@ use retrorocket_fastjson::Text;
 use retrorocket_message::names::{TEMPLATE_TOPIC, TOOLS_GROUP};
 use retrorocket_message::record::Record;
 use retrorocket_message::{UnixMillis, properties};
+use retrorocket_remoting::net::Network;
 use retrorocket_remoting::requests::{PullFlags, PullMessage, SendMessage};
 
 use crate::connection::write_request;
@@ -26,6 +27,7 @@ pub(crate) struct SendWriter {
     properties: Vec<u8>,
     born_time: i64,
     tags: u8,
+    network: Network,
 }
 
 impl SendWriter {
@@ -37,6 +39,7 @@ impl SendWriter {
             properties: Vec::new(),
             born_time: UnixMillis::now().get(),
             tags: options.tags,
+            network: options.network.clone(),
         }
     }
 
@@ -62,7 +65,7 @@ impl SendWriter {
             body: &self.body,
             ..SendMessage::default()
         };
-        write_request(output, opaque, &send);
+        write_request(&self.network, output, opaque, &send);
     }
 }
 

@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use retrorocket_remoting::net::Network;
+
 #[derive(Clone, Copy, clap::ValueEnum)]
 pub(crate) enum Workload {
     /// Send as fast as answers allow, then check that all that was acknowledged is there
@@ -57,6 +59,8 @@ pub struct Options {
     /// Print the result as JSON
     #[arg(long)]
     pub(crate) json: bool,
+    #[arg(skip)]
+    pub(crate) network: Network,
 }
 
 impl Options {

@@ -23,7 +23,7 @@ struct Reader {
 }
 
 impl Reader {
-    fn write_pull(&mut self, output: &mut Vec<u8>, opaque: i32) {
+    fn write_pull(&mut self, options: &Options, output: &mut Vec<u8>, opaque: i32) {
         if self.next_offset >= self.end_offset {
             self.next_offset = 0;
         }
@@ -31,7 +31,7 @@ impl Reader {
         if self.is_filtered {
             request.expression = Some(FIRST_TAG.into());
         }
-        write_request(output, opaque, &request);
+        write_request(&options.network, output, opaque, &request);
     }
 
     /// Returns whether the reader can go on.
@@ -53,7 +53,7 @@ impl Reader {
 }
 
 pub(crate) async fn run(options: &Options) -> Result<Outcome> {
-    let control = ControlConnection::open(&options.address).await?;
+    let control = ControlConnection::open(options).await?;
     let queues = queues::all(options);
     let ends = queues::end_offsets(&control.peer, &queues).await?;
     let mut readers = Vec::new();
@@ -88,9 +88,9 @@ async fn run_connection(
     readers: &mut [Reader],
     deadline: Instant,
 ) -> Result<Tally> {
-    let mut connection = LoadConnection::open(&options.address).await?;
+    let mut connection = LoadConnection::open(options).await?;
     for (index, reader) in readers.iter_mut().enumerate() {
-        reader.write_pull(&mut connection.output, index as i32);
+        reader.write_pull(options, &mut connection.output, index as i32);
     }
 
     let mut tally = Tally::default();
@@ -104,7 +104,7 @@ async fn run_connection(
                 let can_go_on = reader.take_answer(answer, &mut tally)?;
                 let is_done = options.once && reader.next_offset >= reader.end_offset;
                 if can_go_on && !is_done && Instant::now() < deadline {
-                    reader.write_pull(output, answer.opaque);
+                    reader.write_pull(options, output, answer.opaque);
                 } else {
                     in_flight -= 1;
                 }

@@ -12,7 +12,7 @@ use crate::outcome::Outcome;
 
 pub(crate) async fn run(options: &Options) -> Result<Outcome> {
     // The name server forgets the made-up broker when this connection closes.
-    let control = ControlConnection::open(&options.address).await?;
+    let control = ControlConnection::open(options).await?;
     control.peer.call(&made_up_broker(options), TIMEOUT).await?;
 
     let requests: Vec<GetRoute> = options
@@ -21,9 +21,9 @@ pub(crate) async fn run(options: &Options) -> Result<Outcome> {
         .collect();
     let write_random_request = |output: &mut Vec<u8>, opaque| {
         let request = &requests[fastrand::usize(..requests.len())];
-        write_request(output, opaque, request);
+        write_request(&options.network, output, opaque, request);
     };
-    closed_loop::run(options, || write_random_request)
+    closed_loop::run(options, || write_random_request).await
 }
 
 fn made_up_broker(options: &Options) -> RegisterBroker {

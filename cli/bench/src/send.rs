@@ -18,16 +18,16 @@ const CHECKED_TAIL_MESSAGES: i64 = 8;
 const GROWTH_POLL_INTERVAL: Duration = Duration::from_millis(100);
 
 pub(crate) async fn run(options: &Options) -> Result<Outcome> {
-    let control = ControlConnection::open(&options.address).await?;
+    let control = ControlConnection::open(options).await?;
     let broker = &control.peer;
     queues::create_topics(broker, options).await?;
     let queues = queues::all(options);
     if options.no_check {
-        return send(options, &queues);
+        return send(options, &queues).await;
     }
 
     let old_ends = queues::end_offsets(broker, &queues).await?;
-    let outcome = send(options, &queues)?;
+    let outcome = send(options, &queues).await?;
     let new_ends = wait_for_growth(broker, &queues, &old_ends, outcome.count).await?;
     let grown = (0..queues.len()).filter(|&index| old_ends[index] < new_ends[index]);
     for index in grown.take(MAX_CHECKED_QUEUES) {
@@ -39,7 +39,7 @@ pub(crate) async fn run(options: &Options) -> Result<Outcome> {
     Ok(outcome)
 }
 
-fn send(options: &Options, queues: &[Queue]) -> Result<Outcome> {
+async fn send(options: &Options, queues: &[Queue]) -> Result<Outcome> {
     let new_writer = || {
         let mut writer = SendWriter::new(options);
         let mut sequence = fastrand::u64(..1 << 48);
@@ -50,7 +50,7 @@ fn send(options: &Options, queues: &[Queue]) -> Result<Outcome> {
             writer.write(output, opaque, &queues[queue_index], scramble(sequence));
         }
     };
-    closed_loop::run(options, new_writer)
+    closed_loop::run(options, new_writer).await
 }
 
 /// Consecutive keys would share cache lines in the broker's index, and flatter it.

@@ -1,13 +1,15 @@
 //! Many sockets on one thread, with no task and no timer, so that the generator and the floor cost
 //! as little as the kernel allows.
 
-use std::io::{self, ErrorKind, Read, Write};
+use std::io::{self, ErrorKind};
 use std::time::Duration;
 
 use anyhow::{Result, bail};
-use mio::net::{TcpListener, TcpStream};
+use mio::net::TcpListener;
 use mio::{Events, Interest, Poll, Token};
 use retrorocket_remoting::frame::{self, Frame};
+
+use crate::stream::Stream;
 
 const FIRST_BUFFER_BYTES: usize = 4 << 10;
 /// A buffer follows the traffic up to this size, and grows beyond it only for a longer frame.
@@ -21,7 +23,7 @@ pub(crate) trait OnFrame: FnMut(usize, &Frame<'_>, &mut Vec<u8>) -> Result<()> {
 impl<F: FnMut(usize, &Frame<'_>, &mut Vec<u8>) -> Result<()>> OnFrame for F {}
 
 struct Socket {
-    stream: TcpStream,
+    stream: Stream,
     input: Vec<u8>,
     /// This many bytes of the input buffer have arrived.
     filled: usize,
@@ -68,7 +70,7 @@ impl Socket {
             self.output.drain(..self.written);
             self.written = 0;
         }
-        Ok(())
+        self.stream.flush()
     }
 }
 
@@ -106,13 +108,13 @@ impl Sockets {
     }
 
     /// The next turn writes `output`.
-    pub(crate) fn add(&mut self, mut stream: TcpStream, output: Vec<u8>) -> io::Result<()> {
+    pub(crate) fn add(&mut self, mut stream: Stream, output: Vec<u8>) -> io::Result<()> {
         let free = self.sockets.iter().position(Option::is_none);
         let number = free.unwrap_or(self.sockets.len());
-        stream.set_nodelay(true)?;
+        stream.tcp().set_nodelay(true)?;
         let interest = Interest::READABLE | Interest::WRITABLE;
         let registry = self.poll.registry();
-        registry.register(&mut stream, Token(number), interest)?;
+        registry.register(stream.tcp(), Token(number), interest)?;
         if free.is_none() {
             self.sockets.push(None);
         }
@@ -163,7 +165,7 @@ impl Sockets {
             && let Some(listener) = &self.listener
             && let Ok((stream, _)) = listener.accept()
         {
-            self.add(stream, Vec::new())?;
+            self.add(Stream::Plain(stream), Vec::new())?;
         }
         Ok(turn)
     }

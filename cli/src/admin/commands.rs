@@ -6,8 +6,8 @@ use clap::Subcommand;
 use futures_util::future::LocalBoxFuture;
 
 use super::{
-    arguments, brokers, canary, consumer_status, doctor, failover, groups, messages, migration,
-    name_servers, offsets, queries, quotas, scaling, snapshots, topics, transactions,
+    accounts, arguments, brokers, canary, consumer_status, doctor, failover, groups, messages,
+    migration, name_servers, offsets, queries, quotas, scaling, snapshots, topics, transactions,
 };
 use crate::cluster::Cluster;
 use crate::output::Output;
@@ -122,6 +122,21 @@ pub(super) enum Command {
     /// Remove a value from the name servers' table
     DeleteKvConfig(arguments::KvKey),
 
+    /// List the accounts, without their secrets
+    #[command(alias = "getAccessConfigSubCommand")]
+    GetAclConfig(arguments::TargetOptions),
+    /// Create an account, or change what is given of it
+    UpdateAclConfig(arguments::UpdateAclConfig),
+    /// Delete an account
+    #[command(alias = "deleteAccessConfig")]
+    DeleteAclConfig(arguments::DeleteAclConfig),
+    /// Replace the list of addresses that may do anything without an account
+    UpdateGlobalWhiteAddr(arguments::UpdateGlobalWhiteAddr),
+    /// Show when each master's accounts last changed
+    ClusterAclConfigVersion(arguments::TargetOptions),
+    /// List who is refused, or would be. Fails if anybody is
+    AclReport(arguments::AclReport),
+
     /// Say what a swap to Retrorocket would change for a running cluster. Fails if anything blocks it
     MigrationReport(arguments::MigrationReport),
     /// Send numbered messages through every broker, and report loss, duplicates, order and pauses
@@ -225,6 +240,14 @@ impl Command {
             Self::AddBroker(args) => Box::pin(scaling::add(cluster, out, args)),
             Self::DrainBroker(args) => Box::pin(scaling::drain(cluster, out, args)),
             Self::PromoteSlave(args) => Box::pin(scaling::promote(cluster, out, args)),
+            Self::GetAclConfig(args) => Box::pin(accounts::list(cluster, out, args)),
+            Self::UpdateAclConfig(args) => Box::pin(accounts::update(cluster, out, args)),
+            Self::DeleteAclConfig(args) => Box::pin(accounts::delete(cluster, out, args)),
+            Self::UpdateGlobalWhiteAddr(args) => {
+                Box::pin(accounts::update_white_list(cluster, out, args))
+            }
+            Self::ClusterAclConfigVersion(args) => Box::pin(accounts::versions(cluster, out, args)),
+            Self::AclReport(args) => Box::pin(accounts::report(cluster, out, args)),
             Self::MigrationReport(args) => Box::pin(migration::report(cluster, out, args)),
             Self::Canary(args) => Box::pin(canary::run(cluster, out, args)),
             Self::Snapshot(args) => Box::pin(snapshots::take(cluster, out, args)),

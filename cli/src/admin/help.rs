@@ -6,12 +6,13 @@ use clap::builder::{StyledStr, Styles};
 use super::commands::Command;
 
 /// Each heading, with the first subcommand under it. The order is that of [`Command`].
-const HEADINGS: [(&str, &str); 7] = [
+const HEADINGS: [(&str, &str); 8] = [
     ("Health", "doctor"),
     ("Topics", "topicList"),
     ("Consumer and producer groups", "consumerProgress"),
     ("Messages", "sendMessage"),
     ("Brokers and name servers", "getBrokerConfig"),
+    ("Accounts", "getAclConfig"),
     ("Migration", "migrationReport"),
     ("Automatic failover", "getSyncStateSet"),
 ];

@@ -4,6 +4,7 @@
 //! Scripts parse those layouts, so their widths, spellings and stray blanks must stay as they are.
 //! Whatever else an operator has to know goes to stderr.
 
+mod accounts;
 mod arguments;
 mod brokers;
 mod canary;
@@ -37,6 +38,7 @@ use self::commands::Command;
 use crate::cluster::{Cluster, Contacts};
 use crate::output::Output;
 use crate::process::single_threaded_runtime;
+use crate::tool_access::ToolAccess;
 
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(3);
 
@@ -57,6 +59,8 @@ pub(crate) struct Invocation {
     /// Print JSON instead of text
     #[arg(long, global = true)]
     json: bool,
+    #[command(flatten)]
+    access: ToolAccess,
 }
 
 impl Invocation {
@@ -66,8 +70,9 @@ impl Invocation {
             .or_else(|| java_property("rocketmq.namesrv.addr"))
             .unwrap_or_default();
         let out = Output::from_json_flag(self.json);
+        let network = self.access.network()?;
         single_threaded_runtime()?.block_on(async {
-            let cluster = Cluster::new(Contacts::new(&name_servers, REQUEST_TIMEOUT)?);
+            let cluster = Cluster::new(Contacts::new(&name_servers, &network, REQUEST_TIMEOUT)?);
             let result = self.command.run(&cluster, &out).await;
             warn_of_absences(&cluster);
             result.and_then(|()| cluster.require_completeness())

@@ -8,7 +8,7 @@ use parking_lot::Mutex;
 use retrorocket_client::Client;
 use retrorocket_client::admin::Admin;
 use retrorocket_namesrv::KnownServers;
-use retrorocket_remoting::net::{CallError, Pool};
+use retrorocket_remoting::net::{CallError, Network, Pool};
 use retrorocket_remoting::typed::Request;
 
 pub(crate) struct Contacts {
@@ -29,10 +29,14 @@ pub(super) struct NameServer {
 
 impl Contacts {
     /// `name_servers` is `host:port` joined by `;`, and may be empty. Nothing is connected yet.
-    pub(crate) fn new(name_servers: &str, timeout: Duration) -> Result<Arc<Self>> {
+    pub(crate) fn new(
+        name_servers: &str,
+        network: &Network,
+        timeout: Duration,
+    ) -> Result<Arc<Self>> {
         let client_of = |list: &str| {
             let builder = Client::builder().name_servers(list).timeout(timeout);
-            builder.connect_later()
+            builder.network(network.clone()).connect_later()
         };
         let client = client_of(name_servers)?;
         let mut each = Vec::new();
@@ -47,7 +51,7 @@ impl Contacts {
         Ok(Arc::new(Self {
             client,
             name_servers: each,
-            pool: Pool::default(),
+            pool: Pool::on(network),
             remembered: Mutex::default(),
             timeout,
         }))

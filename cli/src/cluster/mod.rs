@@ -8,6 +8,7 @@
 //!
 //! As in RocketMQ's routes, a *broker* is a master with its slaves, and a *server* is one of them.
 
+pub(crate) mod accounts;
 mod adding;
 pub(crate) mod brokers;
 pub(crate) mod browse;

@@ -39,6 +39,7 @@ pub(crate) enum Mode {
 
 pub(super) enum Refusal {
     NotLoggedIn,
+    NoAccount,
     ForeignHost,
     ReadOnly,
     CrossSite,
@@ -49,6 +50,7 @@ impl Refusal {
     pub(super) fn reason(&self) -> &'static str {
         match self {
             Self::NotLoggedIn => "Log in with any name, and the token as the password.",
+            Self::NoAccount => "Log in with an account's key as the name, and its secret.",
             Self::ForeignHost => {
                 "Without a token, the console answers only as localhost or a loopback address."
             }
@@ -65,12 +67,16 @@ impl Refusal {
 impl IntoResponse for Refusal {
     fn into_response(self) -> Response {
         let text = format!("{}\n", self.reason());
-        if matches!(self, Self::NotLoggedIn) {
-            let challenge = [(header::WWW_AUTHENTICATE, LOGIN_CHALLENGE)];
-            return (StatusCode::UNAUTHORIZED, challenge, text).into_response();
+        if matches!(self, Self::NotLoggedIn | Self::NoAccount) {
+            return ask_for_login(text);
         }
         (StatusCode::FORBIDDEN, text).into_response()
     }
+}
+
+pub(super) fn ask_for_login(text: String) -> Response {
+    let challenge = [(header::WWW_AUTHENTICATE, LOGIN_CHALLENGE)];
+    (StatusCode::UNAUTHORIZED, challenge, text).into_response()
 }
 
 /// Text that nobody can guess.
@@ -84,27 +90,30 @@ pub(super) fn random_token() -> Result<String> {
 pub(super) struct Guard {
     /// The password. Only a console on loopback may go without one.
     token: Option<String>,
+    /// Brokers judge each login, so there is no token.
+    has_accounts: bool,
     form_secret: String,
     mode: Mode,
 }
 
 impl Guard {
     /// Reads the token from the environment.
-    pub(super) fn new(address: SocketAddr, mode: Mode) -> Result<Self> {
+    pub(super) fn new(address: SocketAddr, mode: Mode, has_accounts: bool) -> Result<Self> {
         let token = std::env::var(TOKEN_VARIABLE).ok();
-        let token = token.filter(|token| !token.is_empty());
+        let token = token.filter(|token| !token.is_empty() && !has_accounts);
         match &token {
             Some(token) => ensure!(
                 token.len() >= MIN_TOKEN_BYTES,
                 "{TOKEN_VARIABLE} needs {MIN_TOKEN_BYTES} characters or more"
             ),
             None => ensure!(
-                address.ip().is_loopback(),
+                has_accounts || address.ip().is_loopback(),
                 "a console on {address} needs a password in {TOKEN_VARIABLE}"
             ),
         }
         Ok(Self {
             token,
+            has_accounts,
             form_secret: random_token()?,
             mode,
         })
@@ -134,11 +143,11 @@ impl Guard {
 
     fn check_may_read(&self, headers: &HeaderMap) -> Result<(), Refusal> {
         if let Some(token) = &self.token {
-            let password = basic_password(headers).unwrap_or_default();
-            if !equals_in_constant_time(&password, token) {
+            let (_, password) = basic_login(headers).unwrap_or_default();
+            if !equals_in_constant_time(password.as_bytes(), token) {
                 return Err(Refusal::NotLoggedIn);
             }
-        } else if !is_addressed_to_loopback(headers) {
+        } else if !self.has_accounts && !is_addressed_to_loopback(headers) {
             return Err(Refusal::ForeignHost);
         }
         Ok(())
@@ -166,11 +175,13 @@ fn header_text<'a>(headers: &'a HeaderMap, name: &str) -> &'a str {
     text.unwrap_or_default()
 }
 
-fn basic_password(headers: &HeaderMap) -> Option<Vec<u8>> {
+/// The name and the password.
+pub(super) fn basic_login(headers: &HeaderMap) -> Option<(String, String)> {
     let encoded = header_text(headers, "authorization").strip_prefix("Basic ")?;
     let login = BASE64_STANDARD.decode(encoded).ok()?;
-    let colon = login.iter().position(|byte| *byte == b':')?;
-    Some(login[colon + 1..].to_vec())
+    let login = String::from_utf8_lossy(&login);
+    let (name, password) = login.split_once(':')?;
+    Some((name.into(), password.into()))
 }
 
 fn is_addressed_to_loopback(headers: &HeaderMap) -> bool {
@@ -181,6 +192,6 @@ fn is_addressed_to_loopback(headers: &HeaderMap) -> bool {
     host == "localhost" || host.parse::<IpAddr>().is_ok_and(|ip| ip.is_loopback())
 }
 
-fn equals_in_constant_time(given: &[u8], secret: &str) -> bool {
+pub(super) fn equals_in_constant_time(given: &[u8], secret: &str) -> bool {
     given.ct_eq(secret.as_bytes()).into()
 }

@@ -24,19 +24,28 @@ pub(super) async fn page(request: &Request<'_>) -> Result<Markup> {
     let id = fields.require("id")?;
     require_registered_host(cluster, id).await?;
     let message = cluster.message(id).await?;
-    let mut group_rows = Vec::new();
-    for group in cluster.groups_of_message(&message).await? {
-        let consumption = cluster.consumption(&message, &group).await;
-        group_rows.push(group_row(&group, &consumption));
-    }
+    // An account may be allowed to read a message, but not to see who else does.
+    let groups = groups_table(cluster, &message).await;
+    let groups = groups.unwrap_or_else(
+        |error| html! { p.problem { "The groups are not shown: " (format!("{error:#}")) } },
+    );
     Ok(html! {
         h1 { small { "Message" } code { (id) } }
         .columns {
             (details(&message))
-            (table(GROUP_COLUMNS, &group_rows, "No group reads this topic."))
+            (groups)
         }
         (body_section(id, message.body(), fields.get("view")))
     })
+}
+
+async fn groups_table(cluster: &Cluster, message: &Received) -> Result<Markup> {
+    let mut rows = Vec::new();
+    for group in cluster.groups_of_message(message).await? {
+        let consumption = cluster.consumption(message, &group).await;
+        rows.push(group_row(&group, &consumption));
+    }
+    Ok(table(GROUP_COLUMNS, &rows, "No group reads this topic."))
 }
 
 /// An id holds an address. A forged link must not make the console connect to any other host.

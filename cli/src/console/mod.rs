@@ -9,6 +9,7 @@ mod groups;
 mod guard;
 mod history;
 mod layout;
+mod logins;
 mod message;
 mod message_lists;
 mod overview;
@@ -21,10 +22,12 @@ use std::net::SocketAddr;
 
 use anyhow::Result;
 use retrorocket_remoting::net;
+use retrorocket_service::tls;
 
 pub(crate) use self::guard::Mode;
-pub(crate) use self::server::routes;
+pub(crate) use self::server::{Setup, routes};
 use crate::http;
+use crate::tool_access::{ToolAccess, network_with};
 
 #[derive(clap::Args)]
 pub(crate) struct Options {
@@ -36,12 +39,17 @@ pub(crate) struct Options {
         value_name = "LIST"
     )]
     name_servers: String,
-    /// Where to serve. Anywhere but on loopback, RETROROCKET_CONSOLE_TOKEN must hold a password
+    /// Where to serve. Anywhere but on loopback, use --accounts, or RETROROCKET_CONSOLE_TOKEN must hold a password
     #[arg(long, default_value = "127.0.0.1:5580")]
     listen: SocketAddr,
     /// Offer no action
     #[arg(long)]
     read_only: bool,
+    /// Have everyone log in with an account's key and secret, and act with its rights
+    #[arg(long, conflicts_with = "credentials")]
+    accounts: bool,
+    #[command(flatten)]
+    access: ToolAccess,
 }
 
 impl Options {
@@ -51,12 +59,29 @@ impl Options {
         } else {
             Mode::ReadWrite
         };
+        let tls = self.access.tls_settings()?;
+        let mut network = network_with(tls.as_ref())?;
+        if !self.accounts {
+            network = self.access.sign(network)?;
+        }
+        let mut tls = tls.unwrap_or_default();
+        tls.resolve_for_server(&[])?;
+        let network = network.accepting_tls(tls::acceptor(&tls)?);
         tokio::runtime::Runtime::new()?.block_on(async {
-            let router = routes(&self.name_servers, self.listen, mode)?;
+            let router = routes(Setup {
+                name_servers: &self.name_servers,
+                network: network.clone(),
+                address: self.listen,
+                mode,
+                has_accounts: self.accounts,
+            })?;
             let listener = net::bind(Some(self.listen.ip()), self.listen.port())?;
-            println!("The console is at http://{}/", listener.local_addr()?);
+            println!(
+                "The console is at {}",
+                http::url_of(listener.local_addr()?, &network)
+            );
             // Empty allow lists admit every address. The console's own guard decides the rest.
-            http::serve(listener, Default::default(), router).await;
+            http::serve(listener, network, Default::default(), router).await;
             Ok(())
         })
     }

@@ -14,15 +14,17 @@ use axum::routing::{MethodRouter, get};
 use futures_util::FutureExt;
 use futures_util::future::LocalBoxFuture;
 use maud::{Markup, html};
+use retrorocket_remoting::net::Network;
+use retrorocket_service::credentials::{Credentials, Secret};
 use tokio::runtime::Handle;
-use tokio::sync::{Mutex, Semaphore};
+use tokio::sync::Semaphore;
 
-use super::changes::{self, Tickets};
+use super::changes;
 use super::fields::Fields;
 use super::guard::{self, Guard, Mode, Refusal};
-use super::history::History;
+use super::logins::{Logins, View};
 use super::{dead_letters, groups, layout, message, message_lists, overview, topics, waiting};
-use crate::cluster::{Cluster, Contacts};
+use crate::cluster::Cluster;
 
 /// The timeout is short, so that a dead broker holds no page up for long.
 pub(super) const REQUEST_TIMEOUT: Duration = Duration::from_secs(2);
@@ -30,11 +32,22 @@ pub(super) const REQUEST_TIMEOUT: Duration = Duration::from_secs(2);
 const PAGES_AT_ONCE: usize = 8;
 const MAX_FORM_BYTES: usize = 1 << 20;
 
+pub(crate) struct Setup<'a> {
+    pub(crate) name_servers: &'a str,
+    pub(crate) network: Network,
+    pub(crate) address: SocketAddr,
+    pub(crate) mode: Mode,
+    pub(crate) has_accounts: bool,
+}
+
+enum Views {
+    Shared(Arc<View>),
+    ByAccount(Logins),
+}
+
 struct Console {
-    contacts: Arc<Contacts>,
+    views: Views,
     guard: Guard,
-    history: Mutex<History>,
-    tickets: Arc<Tickets>,
     render_permits: Arc<Semaphore>,
 }
 
@@ -46,13 +59,16 @@ pub(super) struct Request<'a> {
     pub(super) fields: &'a Fields,
 }
 
-/// Fails if a console on `address` needs a token and none is set.
-pub(crate) fn routes(name_servers: &str, address: SocketAddr, mode: Mode) -> Result<Router> {
+/// Fails if the console needs a token and none is set.
+pub(crate) fn routes(setup: Setup<'_>) -> Result<Router> {
+    let views = if setup.has_accounts {
+        Views::ByAccount(Logins::new(setup.name_servers, setup.network))
+    } else {
+        Views::Shared(View::new(setup.name_servers, &setup.network)?)
+    };
     let console = Console {
-        contacts: Contacts::new(name_servers, REQUEST_TIMEOUT)?,
-        guard: Guard::new(address, mode)?,
-        history: Mutex::default(),
-        tickets: Arc::default(),
+        views,
+        guard: Guard::new(setup.address, setup.mode, setup.has_accounts)?,
         render_permits: Arc::new(Semaphore::new(PAGES_AT_ONCE)),
     };
     let style_sheet = static_file("text/css", include_str!("console.css"));
@@ -87,8 +103,12 @@ async fn respond(
             return console.framed(uri.path(), StatusCode::FORBIDDEN, &content);
         }
     }
+    let view = match console.view_of(&headers).await {
+        Ok(view) => view,
+        Err(refusal) => return refusal,
+    };
     if method == Method::POST && uri.path() == "/confirm" {
-        let result_url = console.tickets.confirm(&console.contacts, &fields).await;
+        let result_url = view.tickets.confirm(&view.contacts, &fields).await;
         return Redirect::to(&result_url).into_response();
     }
     let permit = console.render_permits.clone().acquire_owned().await;
@@ -96,7 +116,7 @@ async fn respond(
     // A broker may share this runtime, so rendering must not take up one of its workers.
     let rendering = tokio::task::spawn_blocking(move || {
         let _permit = permit;
-        runtime.block_on(console.render(&method, uri.path(), &fields))
+        runtime.block_on(console.render(&view, &method, uri.path(), &fields))
     });
     match rendering.await {
         Ok(response) => response,
@@ -105,21 +125,34 @@ async fn respond(
 }
 
 impl Console {
+    async fn view_of(&self, headers: &HeaderMap) -> Result<Arc<View>, Response> {
+        let logins = match &self.views {
+            Views::Shared(view) => return Ok(view.clone()),
+            Views::ByAccount(logins) => logins,
+        };
+        let login = guard::basic_login(headers);
+        let (key, secret) = login.ok_or_else(|| Refusal::NoAccount.into_response())?;
+        let view = logins
+            .view_of(Credentials::new(&key, Secret::new(&secret)))
+            .await;
+        view.map_err(|cause| guard::ask_for_login(format!("The login failed: {cause:#}\n")))
+    }
+
     fn framed(&self, path: &str, status: StatusCode, content: &Markup) -> Response {
         let page = layout::frame(path, self.guard.mode(), content);
         (status, guard::RESPONSE_HEADERS, page).into_response()
     }
 
     /// The servers that a page had to do without stand above it, whether it has worked or not.
-    async fn render(&self, method: &Method, path: &str, fields: &Fields) -> Response {
-        let cluster = Cluster::new(self.contacts.clone());
+    async fn render(&self, view: &View, method: &Method, path: &str, fields: &Fields) -> Response {
+        let cluster = Cluster::new(view.contacts.clone());
         let request = Request {
             cluster: &cluster,
             guard: &self.guard,
             path,
             fields,
         };
-        let Some(page) = self.page(method, &request) else {
+        let Some(page) = Self::page(view, method, &request) else {
             let content = layout::failed("There is no such page.", "/");
             return self.framed(path, StatusCode::NOT_FOUND, &content);
         };
@@ -136,12 +169,12 @@ impl Console {
 
     /// Each page is boxed, so that the compiler does not build one state machine for them all.
     fn page<'a>(
-        &'a self,
+        view: &'a View,
         method: &Method,
         request: &'a Request<'a>,
     ) -> Option<LocalBoxFuture<'a, Result<Markup>>> {
         let page = match (method.as_str(), request.path) {
-            ("GET", "/") => overview::page(request, &self.history).boxed_local(),
+            ("GET", "/") => overview::page(request, &view.history).boxed_local(),
             ("GET", "/topics") => topics::list_page(request).boxed_local(),
             ("GET", "/topic") => topics::topic_page(request).boxed_local(),
             ("GET", "/groups") => groups::list_page(request).boxed_local(),
@@ -150,8 +183,8 @@ impl Console {
             ("GET", "/message") => message::page(request).boxed_local(),
             ("GET", "/dead-letters") => dead_letters::page(request).boxed_local(),
             ("GET", "/waiting") => waiting::page(request).boxed_local(),
-            ("POST", "/action") => self.tickets.question_page(request).boxed_local(),
-            ("GET", "/result") => async { self.tickets.result_page(request) }.boxed_local(),
+            ("POST", "/action") => view.tickets.question_page(request).boxed_local(),
+            ("GET", "/result") => async { view.tickets.result_page(request) }.boxed_local(),
             _ => return None,
         };
         Some(page)

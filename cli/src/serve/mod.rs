@@ -1,193 +1,35 @@
-//! Running the servers: their settings, their boot lines, and the order of start and stop.
+//! Running the servers: their boot lines, and the order of start and stop.
+
+mod options;
 
 use std::io::{self, ErrorKind, Write};
 use std::net::IpAddr;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, anyhow};
 use axum::Router;
 use futures_util::FutureExt;
-use futures_util::future::LocalBoxFuture;
 use retrorocket::Standalone;
-use retrorocket_broker::{BrokerSettings, RunningBroker};
+use retrorocket_broker::{BrokerSettings, Environment, RunningBroker};
 use retrorocket_controller::Controller;
 use retrorocket_namesrv::{NameServer, NameServerSettings};
 use retrorocket_remoting::net::{self, Handler, Network, NoRequests, Peer};
 use retrorocket_service::access::AllowLists;
-use retrorocket_service::settings::file::{self, Line};
-use retrorocket_service::settings::{
-    Diagnostic, Flags, NameServers, SettingValue, Settings, check_environment, in_home,
-    java_property,
-};
+use retrorocket_service::settings::file::Line;
+use retrorocket_service::settings::{Diagnostic, SettingValue, in_home, java_property};
 use retrorocket_service::tasks::{self, Supervisor};
 use tokio::net::TcpListener;
 
+use self::options::{Loaded, cannot_load, parse_name_servers};
+pub(crate) use self::options::{Options, read_lines};
 use crate::failure::{Failure, status};
 use crate::http::{self, Monitors};
 use crate::logging::LevelControl;
 use crate::pid_files::{PidFile, ServerKind};
-use crate::process::{self, StopSignals};
-use crate::{console, logging, watchdog};
+use crate::process::StopSignals;
+use crate::{console, logging};
 
 const STANDALONE_HTTP_PORT: u16 = 5557;
 const NAME_SERVER_BOOT_LINE: &str = "The Name Server boot success.";
-
-#[derive(Default, clap::Args)]
-pub(crate) struct Options {
-    /// A .properties file, as the original takes it
-    #[arg(short = 'c', long = "configFile", value_name = "FILE")]
-    file: Option<PathBuf>,
-    /// Name servers, as host:port joined by ';'
-    #[arg(short = 'n', long = "namesrvAddr", value_name = "LIST")]
-    name_servers: Option<String>,
-    /// Print the settings in effect, and any warnings, without starting
-    #[arg(short = 'p', long = "printConfigItem")]
-    print_all: bool,
-    /// Print only the important ones
-    #[arg(short = 'm', long = "printImportantConfig")]
-    print_important: bool,
-    #[arg(long, hide = true)]
-    enable_proxy: bool,
-    /// Settings as key=value, over the file's
-    #[arg(hide = true)]
-    words: Vec<String>,
-}
-
-/// Settings, with the lines that they were read from and the warnings about those lines.
-struct Loaded<S> {
-    settings: S,
-    lines: Vec<Line>,
-    warnings: Vec<Diagnostic>,
-}
-
-impl Options {
-    /// The lines of the file, followed by the `key=value` words of the command line.
-    fn lines(&self, warnings: &mut Vec<Diagnostic>) -> Result<Vec<Line>, Failure> {
-        if self.enable_proxy {
-            return Err(cannot_load(anyhow!(
-                "--enable-proxy asks for gRPC, which Retrorocket does not provide; remove it"
-            )));
-        }
-        let mut lines = read_lines(self.file.as_deref())?;
-        for word in &self.words {
-            let Some((key, value)) = word.split_once('=') else {
-                let text = "a stray word on the command line, ignored";
-                warnings.push(Diagnostic::new(word, text));
-                continue;
-            };
-            let text = "taken from the command line; Java 3.2.6 ignores it there";
-            warnings.push(Diagnostic::new(key, text));
-
-            // The word is numbered as if it were one more line of the file.
-            let number = lines.last().map_or(1, |last| last.number + 1);
-            let line = file::format_line(key, value);
-            lines.extend(file::parse(line.as_bytes()).map_err(cannot_load)?);
-            if let Some(added) = lines.last_mut() {
-                added.number = number;
-                added.is_argument = true;
-            }
-        }
-        Ok(lines)
-    }
-
-    fn load_name_server_settings(&self) -> Result<Loaded<NameServerSettings>, Failure> {
-        let mut warnings = check_environment().map_err(cannot_load)?;
-        let lines = self.lines(&mut warnings)?;
-        let mut settings = NameServerSettings::default();
-        warnings.extend(settings.apply(&lines).map_err(cannot_load)?);
-        warnings.extend(settings.keep_first_releases_place(&lines));
-        settings.resolve().map_err(cannot_load)?;
-        Ok(Loaded {
-            settings,
-            lines,
-            warnings,
-        })
-    }
-
-    /// Applies the file and the command line over `settings`, which holds the defaults.
-    fn load_broker_settings(
-        &self,
-        mut settings: BrokerSettings,
-    ) -> Result<Loaded<BrokerSettings>, Failure> {
-        let mut warnings = check_environment().map_err(cannot_load)?;
-        let lines = self.lines(&mut warnings)?;
-        warnings.extend(settings.resolve(&lines).map_err(cannot_load)?);
-        if let Some(list) = &self.name_servers {
-            settings.name_servers = parse_name_servers(list)?;
-        }
-        Ok(Loaded {
-            settings,
-            lines,
-            warnings,
-        })
-    }
-
-    fn only_prints(&self) -> bool {
-        self.print_all || self.print_important
-    }
-
-    fn print(&self, settings: &impl Settings, warnings: &[Diagnostic]) -> Result<(), Failure> {
-        for warning in warnings {
-            eprintln!("warning: {warning}");
-        }
-        let required_flags = if self.print_all {
-            Flags::empty()
-        } else {
-            Flags::IMPORTANT
-        };
-        io::stdout().write_all(settings.print(required_flags).as_bytes())?;
-        Ok(())
-    }
-
-    /// Prepares the process, and runs `server` until it has stopped.
-    fn run(
-        &self,
-        warnings: &[Diagnostic],
-        server: LocalBoxFuture<'_, Result<(), Failure>>,
-    ) -> Result<(), Failure> {
-        if let Some(path) = &self.file {
-            let path = path.display();
-            _ = writeln!(io::stdout(), "load config properties file OK, {path}");
-        }
-        for warning in warnings {
-            tracing::warn!("{warning}");
-        }
-        process::raise_open_file_limit();
-        process::bound_allocator();
-        let runtime = process::server_runtime()?;
-        runtime.spawn(watchdog::feed());
-        let result = runtime.block_on(server);
-        drop(runtime);
-        if let Err(failure) = &result {
-            tracing::error!(target: logging::FILE_ONLY, "{:#}", failure.cause);
-        }
-        result
-    }
-}
-
-/// The lines of a settings file, or none if there is no file to read.
-pub(crate) fn read_lines(path: Option<&Path>) -> Result<Vec<Line>, Failure> {
-    let Some(path) = path else {
-        return Ok(Vec::new());
-    };
-    let bytes = std::fs::read(path)
-        .with_context(|| format!("cannot read {}", path.display()))
-        .map_err(|cause| Failure::new(status::CANNOT_START, cause))?;
-    file::parse(&bytes).map_err(cannot_load)
-}
-
-fn parse_name_servers(list: &str) -> Result<NameServers, Failure> {
-    NameServers::parse(list).map_err(|_| {
-        let example = r#""127.0.0.1:9876;192.168.0.1:9876""#;
-        cannot_load(anyhow!(
-            "The Name Server Address[{list}] illegal, please set it as follows, {example}"
-        ))
-    })
-}
-
-fn cannot_load(cause: impl Into<anyhow::Error>) -> Failure {
-    Failure::new(status::CANNOT_LOAD, cause)
-}
 
 fn stop_failure(error: io::Error) -> Failure {
     let cause = anyhow::Error::new(error)
@@ -207,7 +49,10 @@ fn start_failure(error: io::Error) -> Failure {
 /// `retrorocket namesrv`.
 pub(crate) fn name_server(options: &Options) -> Result<(), Failure> {
     let Loaded {
-        settings, warnings, ..
+        settings,
+        network,
+        warnings,
+        ..
     } = options.load_name_server_settings()?;
     if options.only_prints() {
         return options.print(&settings, &warnings);
@@ -215,21 +60,29 @@ pub(crate) fn name_server(options: &Options) -> Result<(), Failure> {
     let log_folder = settings.log_directory.as_deref();
     let log_file = log_folder.map(|folder| folder.join("namesrv.log"));
     logging::start(settings.log_level, settings.log_format, log_file.as_deref())?;
-    options.run(&warnings, run_name_server(settings).boxed_local())
+    options.run(&warnings, run_name_server(settings, network).boxed_local())
 }
 
-async fn run_name_server(settings: NameServerSettings) -> Result<(), Failure> {
+async fn run_name_server(settings: NameServerSettings, network: Network) -> Result<(), Failure> {
     // A signal that arrives during the start must still lead to a clean stop.
     let stop_signals = StopSignals::catch()?;
     let listener = bind_http(settings.bind_address, settings.metrics_port)?;
-    let controller = start_controller(&settings).await.map_err(cannot_load)?;
-    let server = start_name_server(settings.clone(), controller.clone()).map_err(start_failure)?;
+    let controller = start_controller(&settings, &network)
+        .await
+        .map_err(cannot_load)?;
+    let server =
+        start_name_server(settings.clone(), &network, controller.clone()).map_err(start_failure)?;
     let monitors = Monitors {
         name_server: Some(server.monitor()),
         controller: controller.clone(),
         ..Monitors::default()
     };
-    let http = serve_http(listener, settings.allow_lists(), monitors.routes());
+    let http = serve_http(
+        listener,
+        &network,
+        settings.allow_lists(),
+        monitors.routes(),
+    );
     let port = server.address().port();
     let _pid_file = PidFile::create(ServerKind::Namesrv, settings.bind_address, port);
     announce(NAME_SERVER_BOOT_LINE);
@@ -252,12 +105,15 @@ async fn run_name_server(settings: NameServerSettings) -> Result<(), Failure> {
     Ok(())
 }
 
-async fn start_controller(settings: &NameServerSettings) -> io::Result<Option<Controller>> {
+async fn start_controller(
+    settings: &NameServerSettings,
+    network: &Network,
+) -> io::Result<Option<Controller>> {
     match &settings.controller_folder {
         Some(folder) if settings.has_controller => {
             let peers = &settings.controller_peers.0;
             let controller =
-                Controller::start(Network::default(), folder, &settings.controller_name, peers)
+                Controller::start(network.clone(), folder, &settings.controller_name, peers)
                     .await?;
             Ok(Some(controller))
         }
@@ -268,6 +124,7 @@ async fn start_controller(settings: &NameServerSettings) -> io::Result<Option<Co
 /// The controller has no port of its own: it gets the requests that the name server does not know.
 fn start_name_server(
     settings: NameServerSettings,
+    network: &Network,
     controller: Option<Controller>,
 ) -> io::Result<NameServer> {
     let open_controller = move |peer: &Peer| -> Box<dyn Handler> {
@@ -276,13 +133,14 @@ fn start_name_server(
             None => Box::new(NoRequests),
         }
     };
-    NameServer::start(&Network::default(), settings, Box::new(open_controller))
+    NameServer::start(network, settings, Box::new(open_controller))
 }
 
 /// `retrorocket broker`.
 pub(crate) fn broker(options: &Options) -> Result<(), Failure> {
     let Loaded {
         mut settings,
+        network,
         lines,
         mut warnings,
     } = options.load_broker_settings(BrokerSettings::default())?;
@@ -297,7 +155,7 @@ pub(crate) fn broker(options: &Options) -> Result<(), Failure> {
         return options.print(&settings, &warnings);
     }
     let log_level = start_broker_logging(&settings)?;
-    let server = run_broker(settings, options.file.clone(), log_level);
+    let server = run_broker(settings, network, options.file.clone(), log_level);
     options.run(&warnings, server.boxed_local())
 }
 
@@ -313,12 +171,13 @@ fn start_broker_logging(settings: &BrokerSettings) -> io::Result<LevelControl> {
 
 async fn run_broker(
     settings: BrokerSettings,
+    network: Network,
     file: Option<PathBuf>,
     log_level: LevelControl,
 ) -> Result<(), Failure> {
     let stop_signals = StopSignals::catch()?;
     let listener = bind_http(settings.bind_address, settings.metrics_port)?;
-    let broker = RunningBroker::start(settings, file)
+    let broker = RunningBroker::start_in(Environment::on(network.clone()), settings, file)
         .await
         .map_err(start_failure)?;
     broker.watch_settings(move |settings| log_level.set(settings.log_level));
@@ -327,7 +186,12 @@ async fn run_broker(
         broker: Some(broker.monitor()),
         ..Monitors::default()
     };
-    let http = serve_http(listener, settings.allow_lists(), monitors.routes());
+    let http = serve_http(
+        listener,
+        &network,
+        settings.allow_lists(),
+        monitors.routes(),
+    );
     let _pid_file = PidFile::create(ServerKind::Broker, settings.bind_address, settings.port);
     announce_broker(&settings);
 
@@ -364,6 +228,7 @@ pub(crate) fn standalone_defaults() -> BrokerSettings {
 pub(crate) fn standalone(options: &Options) -> Result<(), Failure> {
     let Loaded {
         settings,
+        network,
         lines,
         mut warnings,
     } = options.load_broker_settings(standalone_defaults())?;
@@ -375,7 +240,7 @@ pub(crate) fn standalone(options: &Options) -> Result<(), Failure> {
         return options.print(&settings, &warnings);
     }
     let log_level = start_broker_logging(&settings)?;
-    let server = run_standalone(settings, &lines, options.file.clone(), log_level);
+    let server = run_standalone(settings, network, &lines, options.file.clone(), log_level);
     options.run(&warnings, server.boxed_local())
 }
 
@@ -388,13 +253,14 @@ fn advertises_unbound_address(settings: &BrokerSettings) -> bool {
 
 async fn run_standalone(
     settings: BrokerSettings,
+    network: Network,
     lines: &[Line],
     file: Option<PathBuf>,
     log_level: LevelControl,
 ) -> Result<(), Failure> {
     let stop_signals = StopSignals::catch()?;
     let listener = bind_standalone_http(&settings, lines)?;
-    let server = Standalone::start(settings, file)
+    let server = Standalone::start(network.clone(), settings, file)
         .await
         .map_err(start_failure)?;
     server
@@ -415,15 +281,25 @@ async fn run_standalone(
     if let Some(listener) = &listener {
         let address = listener.local_addr()?;
         let name_server = server.name_server_address();
-        match console::routes(&name_server, address, console::Mode::ReadWrite) {
+        let setup = console::Setup {
+            name_servers: &name_server,
+            network: network.without_proof(),
+            address,
+            mode: console::Mode::ReadWrite,
+            has_accounts: settings.has_accounts,
+        };
+        match console::routes(setup) {
             Ok(console) => {
                 router = router.merge(console);
-                announce(&format!("The console is at http://{address}/"));
+                announce(&format!(
+                    "The console is at {}",
+                    http::url_of(address, &network)
+                ));
             }
             Err(cause) => tracing::warn!("the console is off: {cause}"),
         }
     }
-    let http = serve_http(listener, settings.allow_lists(), router);
+    let http = serve_http(listener, &network, settings.allow_lists(), router);
     announce_broker(&settings);
 
     wait_for_stop_signal(server.failure(), &http, stop_signals).await;
@@ -457,13 +333,17 @@ fn bind_http(address: Option<IpAddr>, port: Option<u16>) -> Result<Option<TcpLis
 /// The HTTP task ends only with the runtime, so that `/readyz` answers while the server stops.
 fn serve_http(
     listener: Option<TcpListener>,
+    network: &Network,
     allow_lists: AllowLists,
     router: Router,
 ) -> Supervisor {
     let supervisor = Supervisor::default();
     if let Some(listener) = listener {
         supervisor
-            .spawn("HTTP server", http::serve(listener, allow_lists, router))
+            .spawn(
+                "HTTP server",
+                http::serve(listener, network.clone(), allow_lists, router),
+            )
             .detach();
     }
     supervisor

@@ -2,6 +2,7 @@
 //!
 //! The comment on a field is its help text, and the field's name is the name of its value there.
 
+mod accounts;
 mod jobs;
 mod later;
 
@@ -9,6 +10,7 @@ use std::path::PathBuf;
 
 use clap::{ArgAction, Args};
 
+pub(super) use self::accounts::*;
 pub(super) use self::jobs::*;
 pub(super) use self::later::*;
 use crate::cluster::brokers::Target;

@@ -12,6 +12,7 @@ use retrorocket_message::LogOffset;
 use retrorocket_namesrv::NameServerSettings;
 use retrorocket_service::settings::file::Line;
 use retrorocket_service::settings::{Diagnostic, Flags, Problem, Settings, file};
+use retrorocket_service::tls::without_tls_lines;
 use retrorocket_store::Config;
 use walkdir::WalkDir;
 
@@ -108,7 +109,7 @@ fn load(
 
 pub(crate) fn examine_name_server_file(path: &Path, report: &mut Report) -> Result<()> {
     load(path, report, |lines| {
-        NameServerSettings::default().apply(lines)
+        NameServerSettings::default().apply(&without_tls_lines(lines))
     })?;
     Ok(())
 }
