@@ -76,6 +76,9 @@ fi
 "$out/jdk8/bin/javac" -version 2>&1 | grep -q ' 1\.8\.' || fail "$out/jdk8 is not a JDK 8"
 
 has mvn || fetch maven maven
+for tool in openssl curl; do
+    has $tool || install_system_packages $tool
+done
 has promtool || fetch_promtool
 # From 1.21 on, Go fetches the toolchain that go.mod asks for.
 go version 2>/dev/null | grep -Eq ' go1\.(2[1-9]|[3-9][0-9])' || fetch go go-nocgo

@@ -18,6 +18,13 @@ import (
 
 var ctx = context.Background()
 
+// Without a key the client signs nothing. It sends the token without signing that.
+var account = primitive.Credentials{
+	AccessKey:     os.Getenv("ROCKETMQ_ACCESS_KEY"),
+	SecretKey:     os.Getenv("ROCKETMQ_SECRET_KEY"),
+	SecurityToken: "token",
+}
+
 // An application whose topic and groups are named by this string.
 type app string
 
@@ -37,7 +44,8 @@ func (a app) message(body string) *primitive.Message {
 }
 
 func (a app) producerOptions() []producer.Option {
-	return []producer.Option{producer.WithNameServer(os.Args[1:]), producer.WithGroupName(string(a)), producer.WithInstanceName("producer-" + string(a))}
+	return []producer.Option{producer.WithNameServer(os.Args[1:]), producer.WithGroupName(string(a)),
+		producer.WithInstanceName("producer-" + string(a)), producer.WithCredentials(account)}
 }
 
 func (a app) producer(options ...producer.Option) rocketmq.Producer {
@@ -48,7 +56,8 @@ func (a app) producer(options ...producer.Option) rocketmq.Producer {
 
 func (a app) consumerOptions(instance string) []consumer.Option {
 	return []consumer.Option{consumer.WithNameServer(os.Args[1:]), consumer.WithGroupName(string(a)),
-		consumer.WithInstance(instance + string(a)), consumer.WithConsumeFromWhere(consumer.ConsumeFromFirstOffset)}
+		consumer.WithInstance(instance + string(a)), consumer.WithConsumeFromWhere(consumer.ConsumeFromFirstOffset),
+		consumer.WithCredentials(account)}
 }
 
 // consume returns the first bodies that a push consumer accepts, in order. It refuses "poison" once.
@@ -139,7 +148,7 @@ var scenarios = map[app]func(app){
 		}
 	},
 	"trace": func(a app) {
-		tracing := &primitive.TraceConfig{Access: primitive.Local, NamesrvAddrs: os.Args[1:]}
+		tracing := &primitive.TraceConfig{Credentials: account, Access: primitive.Local, NamesrvAddrs: os.Args[1:]}
 		must(a.producer(producer.WithTrace(tracing)).SendSync(ctx, a.message("traced")))
 		puller := must(rocketmq.NewPullConsumer(a.consumerOptions("puller")...))
 		traces := &primitive.MessageQueue{Topic: "RMQ_SYS_TRACE_TOPIC", BrokerName: "broker-a"}

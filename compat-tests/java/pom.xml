@@ -98,5 +98,16 @@
         </dependency>
       </dependencies>
     </profile>
+    <profile>
+      <id>containers</id>
+      <dependencies>
+        <dependency>
+          <groupId>org.springframework.boot</groupId><artifactId>spring-boot-loader</artifactId><version>2.7.18</version>
+        </dependency>
+        <dependency>
+          <groupId>org.apache.tomcat.embed</groupId><artifactId>tomcat-embed-core</artifactId><version>9.0.83</version>
+        </dependency>
+      </dependencies>
+    </profile>
   </profiles>
 </project>

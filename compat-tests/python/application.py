@@ -38,16 +38,23 @@ def consume(received):
     return ConsumeStatus.CONSUME_SUCCESS
 
 
+def log_in(client):
+    if key := os.environ.get("ROCKETMQ_ACCESS_KEY"):
+        client.set_session_credentials(key, os.environ["ROCKETMQ_SECRET_KEY"], "LOCAL")
+
+
 def main():
     consumer = PushConsumer("readers")
     consumer.set_namesrv_addr(sys.argv[1])
     consumer.set_instance_name("consumer")
     consumer.set_thread_count(2)
     consumer.subscribe("T", consume, "A")
+    log_in(consumer)
     consumer.start()
 
     producer = Producer("writers", timeout=30_000)
     producer.set_namesrv_addr(sys.argv[1])
+    log_in(producer)
     producer.start()
     producer.send_sync(message("sync"))
     producer.send_oneway(message("oneway"))

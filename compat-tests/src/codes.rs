@@ -61,6 +61,10 @@ pub mod request {
     pub const QUERY_TOPICS_BY_CONSUMER: i32 = 343;
     pub const GET_TOPIC_CONFIG: i32 = 351;
     pub const GET_SUBSCRIPTIONGROUP_CONFIG: i32 = 352;
+    pub const PUT_ACCOUNT: i32 = 50;
+    pub const GET_ACCOUNTS: i32 = 54;
+    pub const GET_FINDINGS: i32 = 9005;
+    pub const CHECK_LOGIN: i32 = 9020;
     pub const POP_MESSAGE: i32 = 200_050;
 
     // From a broker to a client.

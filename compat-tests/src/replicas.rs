@@ -7,6 +7,7 @@ use retrorocket_remoting::bodies::ClusterInfo;
 use serde_json::Value;
 
 use crate::codes::request;
+use crate::security::Account;
 use crate::servers::{Broker, NameServer};
 use crate::site::{Kind, Site};
 use crate::wait::{wait_for, wait_until};
@@ -19,6 +20,8 @@ pub struct Replicas {
     pub brokers: Vec<Broker>,
     /// The addresses of the name servers, as `namesrvAddr` takes them.
     pub name_server_list: String,
+    /// This signs what the methods ask of brokers.
+    pub account: Option<Account>,
 }
 
 fn controller_folder_name(address: &str) -> String {
@@ -31,6 +34,7 @@ impl Replicas {
             name_server_list: NameServer::list(&name_servers),
             name_servers,
             brokers,
+            account: None,
         }
     }
 
@@ -47,6 +51,10 @@ impl Replicas {
 
     /// Starts the name servers, and no brokers.
     pub fn controllers(site: &Site, count: usize) -> Self {
+        Self::controllers_with(site, count, "")
+    }
+
+    pub fn controllers_with(site: &Site, count: usize, settings: &str) -> Self {
         let ports: Vec<u16> = (0..count).map(|_| site.port()).collect();
         let peers: Vec<String> = ports
             .iter()
@@ -55,7 +63,7 @@ impl Replicas {
         let peers = peers.join(";");
         let mut name_servers = Vec::new();
         for port in ports {
-            name_servers.push(start_controller(site, port, &peers));
+            name_servers.push(start_controller(site, port, &peers, settings));
         }
         // A controller that is stopped before this would count as emptied. The first release has no
         // such state.
@@ -74,7 +82,7 @@ impl Replicas {
         let peer = |address: &str| format!("{}-{address}", address.replace("127.0.0.1:", "n"));
         let peers: Vec<String> = self.name_server_list.split(';').map(peer).collect();
         self.name_servers
-            .push(start_controller(site, port, &peers.join(";")));
+            .push(start_controller(site, port, &peers.join(";"), ""));
         format!("n{port}")
     }
 
@@ -110,7 +118,7 @@ impl Replicas {
             let address = &self.brokers[master].address;
             // The name server may still list a master that has died.
             let stream = TcpStream::connect(address).ok()?;
-            let info = Wire::over(stream).runtime_info()?;
+            let info = Wire::over(stream).signing_as(self.account).runtime_info()?;
             let in_sync: Vec<&str> = info.get("failoverInSync")?.split(';').collect();
             let is_complete = in_sync.len() == count && !in_sync.contains(&"lost");
             let knows_it_is_master = info["failoverMaster"] == *address;
@@ -129,13 +137,14 @@ impl Replicas {
     }
 }
 
-fn start_controller(site: &Site, port: u16, peers: &str) -> NameServer {
+fn start_controller(site: &Site, port: u16, peers: &str, settings: &str) -> NameServer {
     let folder = controller_folder_name(&format!("127.0.0.1:{port}"));
     let settings = format!(
         "enableControllerInNamesrv=true\n\
          controllerDLegerPeers={peers}\n\
          controllerDLegerSelfId=n{port}\n\
-         controllerStorePath={folder}"
+         controllerStorePath={folder}\n\
+         {settings}"
     );
     site.name_server_on(port, Kind::Ours, &settings)
 }

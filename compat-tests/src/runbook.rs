@@ -14,6 +14,7 @@ use regex::Regex;
 
 use crate::paths::{binary, repository};
 use crate::process::{Output, Process};
+use crate::security::Account;
 use crate::site::Site;
 
 struct Shown {
@@ -118,6 +119,15 @@ impl<'a> Runbook<'a> {
     pub fn replace(&mut self, shown: &str, actual: &str) {
         self.replacements.retain(|(known, _)| known != shown);
         self.replacements.push((shown.into(), actual.into()));
+    }
+
+    /// From now on, `mqadmin` finds this account in `conf/tools.yml`.
+    pub fn use_account(&self, account: Account) {
+        let text = format!(
+            "accessKey: {}\nsecretKey: {}\n",
+            account.key, account.secret
+        );
+        fs::write(self.site.path().join("conf/tools.yml"), text).unwrap();
     }
 
     /// From now on, the page's `broker.properties` is this file.

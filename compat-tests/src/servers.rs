@@ -8,6 +8,7 @@ use std::path::PathBuf;
 
 use crate::paths::binary;
 use crate::process::Process;
+use crate::security::Account;
 use crate::site::{BOOT_LINE, Kind, Role, Site};
 use crate::wire::Wire;
 
@@ -191,5 +192,10 @@ impl Broker {
     /// Opens a new connection.
     pub fn wire(&self) -> Wire {
         Wire::connect(&self.address)
+    }
+
+    /// Opens a new connection whose requests are signed.
+    pub fn wire_of(&self, account: Account) -> Wire {
+        self.wire().signing_as(account)
     }
 }

@@ -13,6 +13,9 @@ use crate::process::Process;
 /// What every server prints once it serves.
 pub const BOOT_LINE: &str = "boot success";
 
+/// Our jar for 3.x applications, from the repository's root.
+pub const SIGNER_JAR: &str = "target/retrorocket-signer.jar";
+
 /// These options make a JVM small and quick to start.
 const SMALL_JVM: [&str; 3] = ["-Xmx512m", "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1"];
 
@@ -123,6 +126,7 @@ impl Site {
             .env("TZ", "UTC")
             .env("LC_ALL", "C.UTF-8")
             .env_remove("NAMESRV_ADDR")
+            .env_remove("ROCKETMQ_HOME")
             .env_remove("JAVA_OPT");
         command
     }
@@ -138,7 +142,10 @@ impl Site {
         let prepared = repository().join("target/compat");
         let jars = fs::read_to_string(prepared.join(format!("{profile}.classpath")))
             .expect("run compat-tests/prepare first");
-        let class_path = format!("{}:{jars}", prepared.join(profile).display());
+        let mut class_path = format!("{}:{jars}", prepared.join(profile).display());
+        if profile == "original" {
+            class_path += &format!(":{}", repository().join(SIGNER_JAR).display());
+        }
         let mut command = self.command(prepared.join("jdk8/bin/java"));
         command
             .env("ROCKETMQ_HOME", repository().join("compat-tests/java/home"))

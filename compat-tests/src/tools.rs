@@ -7,6 +7,7 @@ use std::process::Command;
 use retrorocket_remoting::bodies::Route;
 
 use crate::process::{Output, Process};
+use crate::security::Account;
 use crate::servers::{Broker, NameServer};
 use crate::site::{Kind, Site};
 use crate::wait::{wait_for, wait_until};
@@ -45,6 +46,11 @@ impl Site {
     /// Runs our `mqadmin`, which may fail.
     pub fn run_admin(&self, name_servers: &str, line: &str) -> Output {
         Output::of(&mut self.admin_command(Kind::Ours, name_servers, line))
+    }
+
+    /// Runs our `mqadmin` with an account. It may fail.
+    pub fn admin_as(&self, account: Account, name_servers: &str, line: &str) -> Output {
+        Output::of(account.give_to(&mut self.admin_command(Kind::Ours, name_servers, line)))
     }
 
     /// Runs our `mqadmin` again and again until it succeeds.

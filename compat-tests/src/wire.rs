@@ -2,13 +2,15 @@
 
 use std::collections::{BTreeMap, VecDeque};
 use std::io::{self, Read, Write};
-use std::net::TcpStream;
+use std::net::{Ipv4Addr, SocketAddrV4, TcpStream};
 
 use retrorocket_remoting::frame::Frame;
+use rustix::net::{AddressFamily, SocketType};
 use serde_json::{Value, json};
 
 use crate::answer::Answer;
 use crate::codes::{frame_flag, version};
+use crate::security::Account;
 use crate::wait::PATIENCE;
 
 /// The size of each of the two lengths with which a frame starts.
@@ -18,6 +20,7 @@ pub struct Wire {
     pub stream: TcpStream,
     /// The release that requests state.
     pub version: i32,
+    account: Option<Account>,
     last_opaque: i32,
     /// The frames that were read during the wait for another frame.
     unclaimed: VecDeque<Answer>,
@@ -28,12 +31,26 @@ impl Wire {
         Self::over(TcpStream::connect(address).unwrap())
     }
 
+    /// Connects from another address of loopback.
+    pub fn connect_from(source: Ipv4Addr, address: &str) -> Self {
+        let socket = rustix::net::socket(AddressFamily::INET, SocketType::STREAM, None).unwrap();
+        rustix::net::bind(&socket, &SocketAddrV4::new(source, 0)).unwrap();
+        rustix::net::connect(&socket, &address.parse::<SocketAddrV4>().unwrap()).unwrap();
+        Self::over(TcpStream::from(socket))
+    }
+
+    pub fn signing_as(mut self, account: impl Into<Option<Account>>) -> Self {
+        self.account = account.into();
+        self
+    }
+
     pub fn over(stream: TcpStream) -> Self {
         stream.set_nodelay(true).unwrap();
         stream.set_read_timeout(Some(PATIENCE)).unwrap();
         Self {
             stream,
             version: version::V3_2_6,
+            account: None,
             last_opaque: 0,
             unclaimed: VecDeque::new(),
         }
@@ -62,7 +79,10 @@ impl Wire {
                 Value::String(text) => text.clone(),
                 other => other.to_string(),
             };
-            texts.insert(name, text);
+            texts.insert(name.clone(), text);
+        }
+        if let Some(account) = self.account {
+            account.sign(&mut texts, body);
         }
         self.last_opaque += 1;
         let header = json!({

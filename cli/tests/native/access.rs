@@ -2,11 +2,10 @@
 
 use std::fs;
 use std::io::{Read, Write};
-use std::net::{Ipv4Addr, SocketAddrV4, TcpStream};
+use std::net::Ipv4Addr;
 
 use retrorocket_compat_tests::response::{MESSAGE_ILLEGAL, NO_PERMISSION, SUCCESS, SYSTEM_ERROR};
 use retrorocket_compat_tests::{Answer, Broker, Kind, NameServer, Site, Wire, request, version};
-use rustix::net::{AddressFamily, SocketType};
 use serde_json::{Value, json};
 
 const CLIENT: Ipv4Addr = Ipv4Addr::new(127, 0, 0, 2);
@@ -23,13 +22,6 @@ fn start_with_allow_lists(site: &Site) -> (NameServer, Broker) {
     (name_server, broker)
 }
 
-fn connect_from(source: Ipv4Addr, address: &str) -> Wire {
-    let socket = rustix::net::socket(AddressFamily::INET, SocketType::STREAM, None).unwrap();
-    rustix::net::bind(&socket, &SocketAddrV4::new(source, 0)).unwrap();
-    rustix::net::connect(&socket, &address.parse::<SocketAddrV4>().unwrap()).unwrap();
-    Wire::over(TcpStream::from(socket))
-}
-
 /// Makes a request from each listed address. It must succeed from those in `admitted`, and be
 /// refused from the others.
 #[track_caller]
@@ -40,7 +32,7 @@ fn assert_admits(server: &str, admitted: &[Ipv4Addr], call: impl Fn(&mut Wire) -
         } else {
             NO_PERMISSION
         };
-        let answer = call(&mut connect_from(source, server));
+        let answer = call(&mut Wire::connect_from(source, server));
         assert_eq!(answer.code, expected, "from {source}: {}", answer.remark);
     }
 }
@@ -82,7 +74,7 @@ fn an_address_on_no_list_is_disconnected() {
     let site = Site::default();
     let (name_server, broker) = start_with_allow_lists(&site);
     for address in [&broker.address, &name_server.address] {
-        connect_from(UNLISTED, address).assert_closed();
+        Wire::connect_from(UNLISTED, address).assert_closed();
     }
 }
 
@@ -90,18 +82,18 @@ fn an_address_on_no_list_is_disconnected() {
 fn only_a_listed_replica_gets_the_log() {
     let site = Site::default();
     let (_name_server, broker) = start_with_allow_lists(&site);
-    connect_from(CLIENT, &broker.address)
+    Wire::connect_from(CLIENT, &broker.address)
         .send("T", "", "x")
         .ok();
 
     // A slave reports its log offset. The master answers with an offset, a length and the log.
     let first_report = 0u64.to_be_bytes();
-    let mut replica = connect_from(REPLICA, &broker.replication_address());
+    let mut replica = Wire::connect_from(REPLICA, &broker.replication_address());
     replica.stream.write_all(&first_report).unwrap();
     replica.stream.read_exact(&mut [0; 12]).unwrap();
 
     for source in [CLIENT, ADMIN] {
-        let mut wire = connect_from(source, &broker.replication_address());
+        let mut wire = Wire::connect_from(source, &broker.replication_address());
         // The master may have closed the connection already.
         _ = wire.stream.write_all(&first_report);
         wire.assert_closed();

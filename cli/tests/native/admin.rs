@@ -238,7 +238,7 @@ fn the_help_has_every_command_under_a_heading() {
     assert_contains(&help, "\nAutomatic failover:\n  getSyncStateSet ");
     assert_eq!(
         help.lines().filter(|line| line.ends_with(':')).count(),
-        8,
+        9,
         "{help}"
     );
 }

@@ -141,9 +141,10 @@ fn the_manual_has_the_declared_settings() {
     let page = fs::read_to_string(&path).unwrap();
     let (prose, _) = page.split_once("## Broker\n").unwrap();
     let expected = format!(
-        "{prose}## Broker\n\n{}\n## Name server\n\n{}",
+        "{prose}## Broker\n\n{}\n## Name server\n\n{}\n## TLS\n\n{}",
         BrokerSettings::reference(),
-        NameServerSettings::reference()
+        NameServerSettings::reference(),
+        retrorocket_service::tls::TlsSettings::reference()
     );
     if std::env::var_os("RETROROCKET_UPDATE_DOCS").is_some() {
         fs::write(path, expected).unwrap();

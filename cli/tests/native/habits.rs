@@ -243,8 +243,8 @@ fn an_unknown_time_zone_is_named() {
 #[test]
 fn what_a_later_version_would_provide_is_refused_by_name() {
     let site = Site::default();
-    print_settings(&site, "JAVA_OPT", "-Dtls.server.mode=enforcing")
-        .assert_failed(CANNOT_LOAD, "TLS");
+    print_settings(&site, "JAVA_OPT", "-Dtls.server.mode=enforced")
+        .assert_failed(CANNOT_LOAD, "tls.server.mode");
     for (word, cause) in [
         ("--enable-proxy", "gRPC"),
         ("storeType=defaultRocksDB", "RocksDB"),

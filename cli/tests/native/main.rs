@@ -3,6 +3,7 @@
 //! A test named `dN_` pins the row DN of `docs/compatibility.md`.
 
 mod access;
+mod accounts;
 mod admin;
 mod backup;
 mod bad_days;
@@ -32,6 +33,7 @@ mod quotas;
 mod refill;
 mod released;
 mod replication;
+mod side_doors;
 mod stable_address;
 mod topics;
 mod transactions;

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::process::Command;
 
 use retrorocket_compat_tests::{
-    Driver, Kind, Output, PATIENT_CLIENTS, Process, Site, repository, wait_until,
+    Account, Driver, Kind, Output, PATIENT_CLIENTS, Process, Site, repository, wait_until,
 };
 
 /// Starts an application on the 5.5.0 client that compresses large bodies with this codec.
@@ -63,7 +63,7 @@ fn one_group_mixes_3_2_6_and_5_x_and_java_reopens_the_store() {
 }
 
 /// `Tools.java`, which runs the commands of a later `mqadmin` one after another in one JVM.
-struct LaterAdmin {
+pub(crate) struct LaterAdmin {
     process: Process,
     commands_run: usize,
 }
@@ -76,8 +76,20 @@ impl LaterAdmin {
         }
     }
 
+    /// This one has the site as its home, and so signs with the site's `conf/tools.yml`.
+    pub(crate) fn start_at_home(site: &Site, profile: &str) -> Self {
+        let logging = "conf/logback_tools.xml";
+        let shipped = repository().join("compat-tests/java/home").join(logging);
+        std::fs::copy(shipped, site.path().join(logging)).unwrap();
+        let mut command = site.java(profile, &["Tools"]);
+        Self {
+            process: Process::spawn("mqadmin", command.env("ROCKETMQ_HOME", site.path())),
+            commands_run: 0,
+        }
+    }
+
     /// Returns what the command printed, without the lines of the logging library.
-    fn run(&mut self, line: &str) -> String {
+    pub(crate) fn run(&mut self, line: &str) -> String {
         let lines_before = self.process.stdout().len();
         self.process.write_line(line);
         self.commands_run += 1;
@@ -143,14 +155,12 @@ fn later_mqadmins_run_their_everyday_commands() {
 
 /// Runs a program that takes a name server's address, and prints `PASS NAME` for each scenario.
 /// Each scenario uses a topic of its own name. `scenarios` has blanks between the names.
-fn run_scenarios(site: &Site, mut program: Command, scenarios: &str) {
+fn run_scenarios(site: &Site, mut program: Command, scenarios: &str, more_settings: &str) {
     let scenarios: BTreeSet<&str> = scenarios.split(' ').collect();
-    let (name_server, broker) = site.single(
-        Kind::Ours,
-        "messageDelayLevel=1s 1s 1s 1s\ntraceTopicEnable=true",
-    );
+    let settings = format!("messageDelayLevel=1s 1s 1s 1s\ntraceTopicEnable=true\n{more_settings}");
+    let (name_server, broker) = site.single(Kind::Ours, &settings);
     for topic in &scenarios {
-        broker.wire().create_topic(topic, 2);
+        broker.wire_of(Account::ADMIN).create_topic(topic, 2);
         name_server.await_route(topic, &["broker-a:0"]);
     }
 
@@ -169,7 +179,7 @@ fn spring_boot_starter_2_3_6() {
     let site = Site::default();
     let program = site.java("spring-2.3.6", &["scenarios.SpringScenarios"]);
     let scenarios = "sendModes pull orderly broadcast retry delay transactions lookup";
-    run_scenarios(&site, program, scenarios);
+    run_scenarios(&site, program, scenarios, "");
 }
 
 #[test]
@@ -177,5 +187,14 @@ fn go_client_2_1_2() {
     let site = Site::default();
     let program = site.command(repository().join("target/compat/go-scenarios"));
     let scenarios = "sendModes batch pull orderly broadcast retry delay trace transactions";
-    run_scenarios(&site, program, scenarios);
+    run_scenarios(&site, program, scenarios, "");
+}
+
+#[test]
+fn go_client_2_1_2_signs() {
+    let site = Site::default();
+    let mut program = site.command(repository().join("target/compat/go-scenarios"));
+    Account::ADMIN.give_to(&mut program);
+    let scenarios = "sendModes batch pull orderly broadcast retry delay trace transactions";
+    run_scenarios(&site, program, scenarios, site.with_accounts());
 }

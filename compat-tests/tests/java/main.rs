@@ -20,5 +20,7 @@ mod other_clients;
 mod packages;
 mod promises;
 mod rust_client;
+mod security;
 mod spelling;
 mod takeover;
+mod tls;

@@ -15,6 +15,7 @@ const BUILD_AND_UNPACK: &str = r#"
 struct Package {
     programs: &'static str,
     settings: &'static str,
+    signer: &'static str,
 }
 
 impl Package {
@@ -57,12 +58,15 @@ fn each_package_serves_a_java_client() {
         Package {
             programs: "tar/bin",
             settings: "tar/conf",
+            signer: "tar/lib/retrorocket-signer.jar",
         },
         Package {
             programs: "deb/usr/bin",
             settings: "deb/etc/retrorocket",
+            signer: "deb/usr/lib/retrorocket/lib/retrorocket-signer.jar",
         },
     ] {
+        assert!(site.path().join(package.signer).is_file());
         let port = site.port();
         let address = format!("127.0.0.1:{port}");
         let _name_server = package.start(&site, "namesrv", port, &address);

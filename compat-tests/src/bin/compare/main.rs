@@ -11,6 +11,7 @@ mod large_tables;
 mod outage;
 mod parts;
 mod peers;
+mod security;
 mod table;
 mod trial;
 
@@ -59,9 +60,10 @@ impl Part {
     }
 }
 
-const PARTS: [Part; 18] = [
+const PARTS: [Part; 19] = [
     Part::new("load", ALL_SERVERS, parts::load),
     Part::new("sync", ALL_SERVERS, parts::sync_flush),
+    Part::new("security", &[Kind::Ours, Kind::Apache], security::cost),
     Part::new("routes", OURS_AND_JAVA, parts::routes),
     Part::new("replica", OURS_AND_JAVA, parts::replica),
     Part::new("client", OURS_AND_JAVA, parts::clients),

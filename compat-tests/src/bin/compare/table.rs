@@ -12,6 +12,7 @@ pub(crate) enum Column {
     /// Another build of ours.
     Earlier,
     Java,
+    Apache4,
     Apache,
     /// A server that answers without storing, or a plain write or read of the same bytes.
     Floor,
@@ -22,7 +23,8 @@ impl Column {
         match kind {
             Kind::Ours => Self::Ours,
             Kind::Java => Self::Java,
-            Kind::Apache | Kind::Apache4 => Self::Apache,
+            Kind::Apache4 => Self::Apache4,
+            Kind::Apache => Self::Apache,
         }
     }
 
@@ -31,6 +33,7 @@ impl Column {
             Self::Ours => "Retrorocket",
             Self::Earlier => "Earlier",
             Self::Java => "Java 3.2.6",
+            Self::Apache4 => "Apache 4.9.7",
             Self::Apache => "Apache 5.5.0",
             Self::Floor => "Floor",
         }
@@ -40,7 +43,7 @@ impl Column {
         match self {
             Self::Ours => "#d9480f",
             Self::Earlier | Self::Java => "#4c78a8",
-            Self::Apache => "#9ecae1",
+            Self::Apache4 | Self::Apache => "#9ecae1",
             Self::Floor => "#ced4da",
         }
     }
