@@ -204,7 +204,10 @@ pub(super) async fn update_setting(
     args: UpdateBrokerConfig,
 ) -> Result<()> {
     let UpdateBrokerConfig { target, key, value } = args;
-    for address in cluster.masters(&target.into_target()).await? {
+    for address in cluster
+        .servers_for_setting(&target.into_target(), &key)
+        .await?
+    {
         if let Some(warning) = cluster.update_setting(&address, &key, &value).await? {
             eprintln!("warning: {address}: {warning}");
         }

@@ -1,14 +1,20 @@
 //! Changing accounts, logging in, and asking every server whom it has refused.
 
-use anyhow::{Context, Result, anyhow};
+use std::collections::BTreeMap;
+
+use anyhow::{Context, Result, anyhow, ensure};
+use retrorocket_remoting::bodies::ListedAccount;
 use retrorocket_remoting::code;
 use retrorocket_remoting::net::CallError;
-use retrorocket_remoting::requests::{CheckLogin, GetClusterInfo, GetRefusals};
+use retrorocket_remoting::requests::{
+    AddAccountChanges, CheckLogin, GetAccountChanges, GetAccounts, GetClusterInfo, GetRefusals,
+};
 use retrorocket_remoting::typed::Request;
 use retrorocket_service::accounts::RefusalReport;
 use serde::Serialize;
 
 use super::brokers::Target;
+use super::survey::{Broker, Server};
 use super::{Cluster, Contacts};
 
 #[derive(Serialize)]
@@ -28,24 +34,70 @@ pub(crate) struct ServerRefusals {
 
 impl Cluster {
     /// Sends a request about accounts to each master of a target, and returns their addresses with
-    /// their replies. The slaves get a change from their masters.
+    /// their replies. A failure does not keep it from the others. The slaves get a change from their
+    /// masters.
     pub(crate) async fn ask_masters<R: Request>(
         &self,
         target: &Target,
         request: &R,
     ) -> Result<Vec<(String, R::Reply)>> {
-        let masters = self.masters(target).await?;
         let mut replies = Vec::new();
-        for address in &masters {
-            let reply = self.remote(address).call(request).await;
-            let done = &masters[..replies.len()];
-            let reply = match done {
-                [] => reply?,
-                _ => reply.with_context(|| format!("only {} answered", done.join(" and ")))?,
-            };
-            replies.push((address.clone(), reply));
+        let mut failures = Vec::new();
+        for address in self.masters(target).await? {
+            match self.contacts.call(&address, request).await {
+                Ok(reply) => replies.push((address, reply)),
+                // An account that is to be deleted need not be on every broker.
+                Err(CallError::Refused(refusal)) if refusal.code == code::QUERY_NOT_FOUND => {}
+                Err(error) => failures.push(format!("{address}: {error}")),
+            }
         }
+        ensure!(
+            failures.is_empty(),
+            "{}; {} other brokers have done it",
+            failures.join("; "),
+            replies.len()
+        );
+        ensure!(!replies.is_empty(), "no broker has such an account");
         Ok(replies)
+    }
+
+    /// Gives a new broker what commands have done to the accounts of the others. Without that, an
+    /// account that was revoked would work there by its file.
+    pub(super) async fn copy_accounts(&self, new: &Broker, master: &Server) -> Result<()> {
+        for other in self.brokers_in(&new.cluster).await? {
+            let is_source = |source: &&Server| other.name != new.name && source.is_retrorocket();
+            let Some(source) = other.master().filter(is_source) else {
+                continue;
+            };
+            let body = match self
+                .contacts
+                .call(&source.address, &GetAccountChanges {})
+                .await
+            {
+                Err(CallError::Refused(refusal)) if refusal.code == code::NOT_SUPPORTED => continue,
+                changes => changes.with_context(|| source.address.clone())?,
+            };
+            ensure!(
+                master.is_retrorocket(),
+                "{} has accounts, which a Java broker would not check",
+                other.name
+            );
+            let request = AddAccountChanges { body };
+            self.remote(&master.address).call(&request).await?;
+        }
+        Ok(())
+    }
+
+    /// By key, each account's permissions as text. There are none if accounts are off.
+    pub(super) async fn accounts_on(&self, server: &Server) -> Option<BTreeMap<String, String>> {
+        if !server.is_retrorocket() {
+            return None;
+        }
+        let list = self.contacts.call(&server.address, &GetAccounts {}).await;
+        let accounts = list.ok()?.plain_access_configs.into_iter();
+        let describe =
+            |account: ListedAccount| (account.access_key.clone(), format!("{account:?}"));
+        Some(accounts.map(describe).collect())
     }
 
     /// The name servers come first.

@@ -1,8 +1,8 @@
-//! Giving a new broker the topics, groups and quotas of its cluster.
+//! Giving a new broker the accounts, topics, groups and quotas of its cluster.
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use retrorocket_message::flags::Permission;
 use retrorocket_message::names::{BUILT_IN_GROUPS, DEAD_LETTER_PREFIX, ORDER_NAMESPACE};
 use retrorocket_remoting::bodies::{GroupConfig, Quota, TopicConfig};
@@ -78,6 +78,9 @@ impl Cluster {
         let template = self.template_for(broker).await?;
         let new = self.remote(&master.address);
         let mut addition = Addition::default();
+
+        let copied = self.copy_accounts(broker, master).await;
+        copied.context("nothing was added, since the accounts cannot be copied")?;
 
         // Groups go first, since consumers come as soon as a topic is routed here.
         let own_groups = new.groups().await?;

@@ -113,6 +113,28 @@ impl Cluster {
         Ok(settings_of(&self.admin.at(address)).await?)
     }
 
+    /// As in the original, a cluster's setting goes to its masters. The switch of accounts goes to the
+    /// slaves too, which would otherwise stay open.
+    pub(crate) async fn servers_for_setting(
+        &self,
+        target: &Target,
+        key: &str,
+    ) -> Result<Vec<String>> {
+        let (Target::Cluster(name), "aclReportOnly") = (target, key) else {
+            return self.masters(target).await;
+        };
+        let mut addresses = Vec::new();
+        let brokers = self.brokers_in(name).await?;
+        for server in brokers.iter().flat_map(|broker| &broker.servers) {
+            if server.is_retrorocket() {
+                addresses.push(server.address.clone());
+            } else {
+                self.note_missed(&server.address);
+            }
+        }
+        Ok(addresses)
+    }
+
     /// Returns the broker's warning, if the change will not outlive a restart.
     pub(crate) async fn update_setting(
         &self,

@@ -6,7 +6,7 @@ use std::ops::RangeInclusive;
 
 use retrorocket_compat_tests::response::{NO_PERMISSION, SYSTEM_ERROR};
 use retrorocket_compat_tests::{
-    Account, Answer, Broker, Kind, NameServer, Output, Runbook, Site, Wire, assert_contains,
+    Account, Answer, Broker, Kind, NameServer, Output, Runbook, SLAVE, Site, Wire, assert_contains,
     assert_lacks, exit_status, frame_flag, http, merged, message_flag, request, wait_until,
 };
 use retrorocket_message::record::Record;
@@ -233,7 +233,10 @@ fn the_files_are_followed_whole_or_not_at_all() {
     fs::write(site.account_file(), good).unwrap();
     wait_until("the refusal", || !wire.send("T", "", "x").is_ok());
 
+    fs::remove_file(site.account_file()).unwrap();
     fs::remove_dir_all(site.path().join("conf/acl")).unwrap();
+    broker.process.wait_for_log("there is no");
+    assert_contains(&wire.send("T", "", "x").remark, "topic:T");
     fs::write(site.account_file(), "").unwrap();
     wait_until("the revocation", || {
         wire.send("T", "", "x").remark == "No acl config for orders-app"
@@ -254,6 +257,10 @@ fn a_bad_file_stops_the_start_and_names_itself() {
         (
             "globalWhiteRemoteAddresses: [localhost]",
             "not an address pattern",
+        ),
+        (
+            "accounts:\n- accessKey: long-enough\n    secretKey:a-leaked-secret",
+            "indented too far",
         ),
         ("accounts: a-leaked-secret", "accounts: expected a sequence"),
     ] {
@@ -362,6 +369,12 @@ fn the_runbook_for_switching_accounts_on_holds() {
     let settings = format!("{}aclReportOnly=true", site.with_accounts());
     let name_server = site.name_server_with(Kind::Ours, &settings);
     let broker = site.broker(Kind::Ours, &name_server.address, &settings);
+    let slave = site.broker(
+        Kind::Ours,
+        &name_server.address,
+        &format!("{settings}\n{SLAVE}"),
+    );
+    name_server.await_route("TBW102", &["broker-a:0", "broker-a:1"]);
     let mut runbook = Runbook::open(
         &site,
         "security.md",
@@ -382,6 +395,7 @@ fn the_runbook_for_switching_accounts_on_holds() {
     runbook.replace("'2026-03-01 14:30:00'", &mended.to_string());
     runbook.run(6);
     runbook.run(7);
+    slave.wire().pull("Invoices", 0).assert_code(NO_PERMISSION);
     broker.wire_of(billing).send("Invoices", "", "x").ok();
     broker
         .wire()
@@ -427,4 +441,44 @@ fn standalone_has_accounts_without_a_cluster_secret_and_logs_in_to_its_console()
         &http::get(&console, "/metrics").body,
         "retrorocket_broker_access_refusals",
     );
+}
+
+#[test]
+fn a_new_broker_gets_what_commands_have_done_and_a_deletion_reaches_every_broker() {
+    const NEWCOMER: Account = Account {
+        key: "newcomer",
+        secret: "secret-of-a-newcomer",
+    };
+    let site = Site::default();
+    let (name_server, _first) = start(&site, "");
+    let admin = |line: &str| site.admin_as(Account::ADMIN, &name_server.address, line);
+    admin("deleteAclConfig -c DefaultCluster -a neighbour").ok();
+    admin("updateAclConfig -c DefaultCluster -a newcomer -s secret-of-a-newcomer -i PUB").ok();
+    let settings = format!("{}brokerName=broker-b", site.with_accounts());
+    let second = site.broker(Kind::Ours, &name_server.address, &settings);
+    assert_contains(
+        &admin("doctor").stdout,
+        "the account neighbour is not the same",
+    );
+
+    admin("addBroker -b broker-b").ok();
+    second.wire_of(NEWCOMER).send("T", "", "x").ok();
+    second
+        .wire_of(Account::NEIGHBOUR)
+        .send("Own", "", "x")
+        .assert_code(NO_PERMISSION);
+
+    admin(&format!(
+        "updateAclConfig -b {} -a only-here -s long-enough",
+        second.address
+    ))
+    .ok();
+    assert_contains(
+        &admin("deleteAclConfig -c DefaultCluster -a only-here")
+            .ok()
+            .stdout,
+        &second.address,
+    );
+    admin("deleteAclConfig -c DefaultCluster -a only-here")
+        .assert_failed(exit_status::FAILURE, "no broker has");
 }

@@ -66,6 +66,10 @@ fn a_listed_address_copies_and_polls_as_a_java_slave_does_but_reads_no_account()
     wire.call(request::GET_ACCOUNTS, Value::Null, b"")
         .assert_code(NO_PERMISSION);
     wire.pull("T", 0).assert_code(NO_PERMISSION);
+    let mut limited = master.wire_of(Account::NEIGHBOUR);
+    limited
+        .call(request::GET_ALL_TOPIC_CONFIG, Value::Null, b"")
+        .assert_code(NO_PERMISSION);
 }
 
 #[test]

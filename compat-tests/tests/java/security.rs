@@ -113,7 +113,10 @@ fn the_agent_stops_an_application_that_has_no_account() {
 fn the_hook_signs_with_the_account_in_a_file() {
     let site = Site::default();
     let (name_server, _broker) = start(&site, "", "");
-    let saved = "\u{feff}accessKey: orders-app  # ours\r\nsecretKey: \"secret-of-orders\"\r\n";
+    let add = r#"updateAclConfig -c DefaultCluster -a orders-app -s it's-a\"secret"#;
+    site.admin_as(Account::ADMIN, &name_server.address, add)
+        .ok();
+    let saved = "\u{feff}accessKey: orders-app  # ours\r\nsecretKey: 'it''s-a\\\"secret'\r\n";
     fs::write(site.path().join("account.yml"), saved).unwrap();
     let arguments = ["HookedProducer", &name_server.address, "account.yml"];
     let output = Output::of(&mut site.java("original", &arguments)).ok();

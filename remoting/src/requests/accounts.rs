@@ -37,6 +37,10 @@ messages! {
         cluster: String = "clusterName",
     };
     GetAccounts {} => 54 -> AccountList;
+    /// The reply is what commands have changed, in the broker's own encoding. Secrets are sealed.
+    GetAccountChanges {} => 9021 -> Vec<u8>;
+    /// Takes such a reply from another broker. The receiver's own changes stay.
+    AddAccountChanges {} + Vec<u8> => 9022 -> ();
 
     /// To a broker or a name server. The reply is a `RefusalReport` in JSON.
     GetRefusals {} => 9019 -> Vec<u8>;

@@ -1,7 +1,7 @@
 //! What one account may do.
 
 use foldhash::HashMap;
-use retrorocket_message::names::{RETRY_PREFIX, SCHEDULE_TOPIC};
+use retrorocket_message::names::{DEAD_LETTER_PREFIX, RETRY_PREFIX, SCHEDULE_TOPIC};
 
 use super::address_pattern::AddressPattern;
 use super::definition::Definition;
@@ -99,6 +99,12 @@ impl Account {
     /// The error and the warnings name the account, and never its secret.
     pub fn new(definition: Definition, warnings: &mut Vec<String>) -> Result<Self, String> {
         let key = checked("accessKey", &definition.access_key)?.to_owned();
+        // YAML joins a line that is indented too far to the one above, and that may be the secret's.
+        if key.contains(char::is_whitespace) {
+            return Err(
+                "an accessKey holds a blank, or the line after it is indented too far".into(),
+            );
+        }
         let mut own_warnings = Vec::new();
         let named = |text: String| format!("account {key}: {text}");
         let account = Self::read(&key, definition, &mut own_warnings).map_err(named)?;
@@ -118,6 +124,9 @@ impl Account {
                 "whoever names this key from {white_address} may do anything, with no signature, \
                  since whiteRemoteAddress is a bypass and not a restriction"
             ));
+        }
+        if definition.unknown_keys.contains_key("<<") {
+            return Err("YAML's merge key << is not read; write the keys out".into());
         }
         warnings.extend(definition.unknown_keys.keys().map(|key| unknown_key(key)));
 
@@ -174,7 +183,14 @@ impl Account {
         if topic == SCHEDULE_TOPIC {
             return Err(Denial::NotAdmin(self.key().into()));
         }
-        self.topics.require(topic, any_of)
+        self.topics.require(topic, any_of)?;
+        // Dead letters come from any topic, so a default alone does not open them.
+        match topic.strip_prefix(DEAD_LETTER_PREFIX) {
+            Some(group) if !self.topics.by_name.contains_key(topic) => {
+                self.groups.require(group, Permission::SUB)
+            }
+            _ => Ok(()),
+        }
     }
 }
 
@@ -226,7 +242,10 @@ fn read_entries(
         if name.contains('*') {
             warnings.push(format!("{name:?} matches nothing, since names are exact"));
         }
-        by_name.insert(name.trim().into(), read_permission(word, warnings));
+        let permission = read_permission(word, warnings);
+        if by_name.insert(name.trim().into(), permission).is_some() {
+            warnings.push(format!("{name} has two entries, and the last one wins"));
+        }
     }
     Ok(by_name)
 }
@@ -269,5 +288,15 @@ mod tests {
     fn no_default_opens_the_delayed_messages_of_all_topics() {
         let account = account("defaultTopicPerm: PUB|SUB");
         assert!(account.require(Demand::Subscribe(SCHEDULE_TOPIC)).is_err());
+    }
+
+    #[test]
+    fn a_default_opens_only_the_dead_letters_of_the_accounts_own_groups() {
+        let account = account(
+            "defaultTopicPerm: SUB\ngroupPerms: [billing=SUB]\ntopicPerms: ['%DLQ%audit=SUB']",
+        );
+        assert!(account.require(Demand::Subscribe("%DLQ%billing")).is_ok());
+        assert!(account.require(Demand::Subscribe("%DLQ%audit")).is_ok());
+        assert!(account.require(Demand::Subscribe("%DLQ%wages")).is_err());
     }
 }

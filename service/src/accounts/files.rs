@@ -91,6 +91,11 @@ impl AccountFiles {
                 texts.push((path, text));
             }
         }
+        if texts.is_empty() {
+            let path = std::path::absolute(&self.file)?;
+            let text = format!("there is no {}; aclFile names another file", path.display());
+            return Err(io::Error::other(text));
+        }
         Ok(texts)
     }
 }
@@ -112,6 +117,9 @@ impl Defined {
         warnings.extend(content.unknown_keys.keys().map(|key| unknown_key(key)));
         let white_list = content.global_white_remote_addresses.unwrap_or_default();
         check_white_list(&white_list)?;
+        if white_list.iter().any(|pattern| pattern.trim() == "*") {
+            warnings.push("the global white list lets everyone do anything".into());
+        }
         self.white_list.extend(white_list);
         for definition in content.accounts.unwrap_or_default() {
             let account = Account::new(definition, warnings)?;

@@ -2,7 +2,7 @@
 
 use std::convert::Infallible;
 use std::io;
-use std::net::SocketAddr;
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
@@ -23,6 +23,7 @@ use crate::tasks::blocking;
 use crate::{audit, warn_throttled};
 
 const POLL_INTERVAL: Duration = Duration::from_millis(500);
+const NOWHERE: SocketAddr = SocketAddr::new(IpAddr::V4(Ipv4Addr::UNSPECIFIED), 0);
 
 pub struct GateOptions {
     pub files: AccountFiles,
@@ -90,25 +91,13 @@ pub struct Gate {
 impl GateOptions {
     /// Returns the warnings about the files, or why they cannot be used.
     pub fn check(&self) -> io::Result<Vec<String>> {
-        Ok(Defined::parse(&self.read_files()?)?.warnings)
-    }
-
-    fn read_files(&self) -> io::Result<Texts> {
-        let texts = self.files.read()?;
-        if texts.is_empty() {
-            let path = std::path::absolute(self.files.file())?;
-            return Err(io::Error::other(format!(
-                "aclEnable is on, but there is no {}; aclFile names another file",
-                path.display()
-            )));
-        }
-        Ok(texts)
+        Ok(Defined::parse(&self.files.read()?)?.warnings)
     }
 }
 
 impl Gate {
     pub fn open(options: GateOptions) -> io::Result<Self> {
-        let texts = options.read_files()?;
+        let texts = options.files.read()?;
         let defined = Defined::parse(&texts)?;
         let overrides = Overrides::default();
         Ok(Self {
@@ -146,8 +135,8 @@ impl Gate {
                     peer = %address,
                     "a server's proof does not fit this one's clusterSecretFile"
                 ),
-                // A relay that cannot be believed must not lend its client the rights of a replica.
-                Claim::RelayOf(_) => return caller(address, Standing::Stranger),
+                // A relay that cannot be believed must not lend its client the rights of its address.
+                Claim::RelayOf(_) => return caller(NOWHERE, Standing::Stranger),
                 Claim::Account(key) => {
                     let is_owner =
                         |account: &Arc<Account>| proof.is_made_with(account.credentials.secret());

@@ -152,6 +152,39 @@ impl Accounts {
         self.set(&mut self.state.lock(), WHITE_LIST_KEY, entry)
     }
 
+    /// The entries, for another broker name of the cluster.
+    pub fn export(&self) -> io::Result<Vec<u8>> {
+        let state = self.state.lock();
+        Ok(serde_json::to_vec(&BTreeMap::from_iter(
+            state.entries.iter(),
+        ))?)
+    }
+
+    /// Adds the exported entries that this broker lacks, and returns their keys.
+    pub fn import(&self, exported: &[u8]) -> Result<Vec<String>, AccountError> {
+        self.enabled_gate()?;
+        let mut entries: BTreeMap<String, Entry> =
+            serde_json::from_slice(exported).map_err(io::Error::from)?;
+        let mut state = self.state.lock();
+        entries.retain(|key, _| state.entries.get(key).is_none());
+        if state.entries.len() + entries.len() > MAX_ENTRIES {
+            return Err(AccountError::TooMany);
+        }
+        for (key, entry) in &entries {
+            if matches!(entry, Entry::Sealed(sealed) if self.open(&state, key, sealed).is_none()) {
+                let text = format!("the account {key} needs the same clusterSecretFile on both");
+                return Err(AccountError::Invalid(text));
+            }
+        }
+        let keys = entries.keys().cloned().collect();
+        for (key, entry) in entries {
+            state.entries.insert(key, entry);
+        }
+        self.enforce(&mut state);
+        self.save_state(&mut state)?;
+        Ok(keys)
+    }
+
     pub(crate) fn findings(&self) -> Vec<String> {
         let mut findings = self.gate().map(|gate| gate.findings()).unwrap_or_default();
         let unreadable = self.state.lock().unreadable.join(", ");

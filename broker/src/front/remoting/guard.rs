@@ -111,12 +111,14 @@ impl Guard {
         let is_replicas = row.is_some_and(|row| {
             matches!(row.needs, Needs::Replicate | Needs::Inspect | Needs::Commit)
         });
-        if frame.is_ping() || (is_replicas && matches!(self.caller.standing, Standing::Listed)) {
+        let access_key = frame.access_key();
+        // A slave signs nothing. A request that names an account has only that account's rights.
+        let is_listed = matches!(self.caller.standing, Standing::Listed) && access_key.is_none();
+        if frame.is_ping() || (is_replicas && is_listed) {
             self.account = None;
             return Ok(());
         }
 
-        let access_key = frame.access_key();
         let verdict = match self.authenticate(rule, frame, access_key.as_deref()) {
             Ok(()) => self.authorize(rule, frame, settings)?,
             Err(denial) => vec![denial],

@@ -112,6 +112,8 @@ fn rows() -> Vec<Row> {
         Row::new::<PutWhiteList>            (Administer, AlwaysAdmin, TableOwner,  SHORT,  blocking(accounts::put_white_list)),
         Row::new::<GetAccounts>             (Administer, AlwaysAdmin, Any,         SHORT,  bulky(Listing, accounts::list)),
         Row::new::<GetAccountsVersion>      (Administer, AlwaysAdmin, Any,         SHORT,  blocking(accounts::version)),
+        Row::new::<GetAccountChanges>       (Administer, AlwaysAdmin, Any,         SHORT,  bulky(Table, accounts::changes)),
+        Row::new::<AddAccountChanges>       (Administer, AlwaysAdmin, TableOwner,  LONG,   blocking(accounts::add_changes)),
         Row::new::<GetRefusals>             (Administer, AlwaysAdmin, Any,         SHORT,  bulky(Listing, accounts::refusals)),
         Row::new::<CheckLogin>              (Connect,    Login,       Any,         SHORT,  inline(accounts::check_login)),
     ]

@@ -68,7 +68,12 @@ impl Upstream {
         let address = master.clone();
         let connect = async move {
             let connected = tokio::time::timeout(CONNECT_TIMEOUT, network.connect(&address));
-            Ok(connected.await??.socket)
+            let connected = connected.await??;
+            // The master would give the client the rights of this broker's address.
+            if connected.lacks_proof {
+                return Err(io::Error::other("it did not ask whose requests these are"));
+            }
+            Ok(connected.socket)
         };
         Self {
             master,

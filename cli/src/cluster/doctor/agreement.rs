@@ -7,7 +7,8 @@ use retrorocket_client::admin::Group;
 use super::{Configured, Finding};
 
 /// Where these differ, what happens to a message depends on the queue that its sender has picked.
-const SETTINGS: [&str; 7] = [
+const SETTINGS: [&str; 8] = [
+    "aclEnable",
     "autoCreateSubscriptionGroup",
     "autoCreateTopicEnable",
     "fileReservedTime",
@@ -36,6 +37,7 @@ pub(super) fn examine(masters: &[Configured<'_>]) -> Vec<Finding> {
                 ));
             }
         }
+        findings.extend(examine_accounts(peers));
         let groups: BTreeSet<&String> = peers
             .iter()
             .flat_map(|master| master.groups.keys())
@@ -60,6 +62,24 @@ pub(super) fn examine(masters: &[Configured<'_>]) -> Vec<Finding> {
         }
     }
     findings
+}
+
+/// No broker shows a secret, so those are not compared.
+fn examine_accounts(peers: &[Configured<'_>]) -> Vec<Finding> {
+    let tables = Vec::from_iter(peers.iter().filter_map(|master| master.accounts.as_ref()));
+    let mut keys = BTreeSet::from_iter(tables.iter().flat_map(|accounts| accounts.keys()));
+    keys.retain(|&key| {
+        tables
+            .iter()
+            .any(|table| table.get(key) != tables[0].get(key))
+    });
+    let finding = |key| {
+        Finding::new(
+            format_args!("the account {key} is not the same on all brokers"),
+            "compare them with `mqadmin getAclConfig -c`",
+        )
+    };
+    keys.into_iter().map(finding).collect()
 }
 
 /// Says which brokers have which value, if there are several. A broker without one does not count.

@@ -51,6 +51,8 @@ struct Configured<'a> {
     broker: &'a Broker,
     settings: BTreeMap<String, String>,
     groups: BTreeMap<String, Group>,
+    /// By key, if accounts are on.
+    accounts: Option<BTreeMap<String, String>>,
 }
 
 impl Configured<'_> {
@@ -95,9 +97,15 @@ impl Cluster {
     async fn configurations<'a>(&self, brokers: &'a [Broker]) -> Vec<Configured<'a>> {
         let ask = async |server: BrokerAdmin, broker: &'a Broker| {
             let groups = server.groups().await?.into_iter();
+            let settings = settings_of(&server).await?;
+            let accounts = match (broker.master(), settings.get("aclEnable")) {
+                (Some(master), Some(value)) if value == "true" => self.accounts_on(master).await,
+                _ => None,
+            };
             Ok(Configured {
                 broker,
-                settings: settings_of(&server).await?,
+                settings,
+                accounts,
                 groups: groups.map(|group| (group.name.clone(), group)).collect(),
             })
         };

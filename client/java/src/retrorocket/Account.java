@@ -15,7 +15,7 @@ final class Account {
     private static final String SECRET_VARIABLE = "ROCKETMQ_SECRET_KEY";
     /** A line of tools.yml or of a .properties file, with any byte order mark, quotes and comment. */
     private static final Pattern LINE = Pattern.compile(
-        "[\\uFEFF\\s]*(accessKey|secretKey)\\s*[:=]\\s*(?:\"([^\"]*)\"|'([^']*)'|(.*?))(?:\\s+#.*)?\\s*");
+        "[\\uFEFF\\s]*(accessKey|secretKey)\\s*[:=]\\s*(?:\"(.*?)\"|'(.*?)'|(.*?))(?:\\s+#.*)?\\s*");
 
     final String key;
     final String secret;
@@ -58,9 +58,9 @@ final class Account {
 
     private static String valueOf(Matcher match) {
         if (match.group(2) != null) {
-            return match.group(2);
+            return match.group(2).replaceAll("\\\\([\"\\\\])", "$1");
         }
-        return match.group(3) != null ? match.group(3) : match.group(4);
+        return match.group(3) != null ? match.group(3).replace("''", "'") : match.group(4);
     }
 
     private static boolean isEmpty(String text) {

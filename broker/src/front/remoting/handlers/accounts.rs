@@ -41,7 +41,10 @@ fn change<T>(
 ) -> Result<T, Refused> {
     let gate = gate(call)?;
     let old = gate.account(key);
-    let outcome = make().map_err(|error| Refused::new(failure_code, error))?;
+    let outcome = make().map_err(|error| match error {
+        AccountError::Unknown(_) => Refused::new(code::QUERY_NOT_FOUND, error),
+        _ => Refused::new(failure_code, error),
+    })?;
     let new = gate.account(key);
     audit::log_account_change(call.author(), key, old.as_deref(), new.as_deref());
     Ok(outcome)
@@ -66,7 +69,12 @@ pub(crate) fn put(call: &Call, request: PutAccount) -> Result<Caveat, Refused> {
         ..Definition::default()
     };
     let put = || call.core.state.accounts.put(definition);
-    let warnings = change(call, key, code::PUT_ACCOUNT_FAILED, put)?;
+    let mut warnings = change(call, key, code::PUT_ACCOUNT_FAILED, put)?;
+    if gate(call)?.is_in_files(key) {
+        warnings.push(format!(
+            "name servers still know {key} as their files define it"
+        ));
+    }
     for warning in &warnings {
         tracing::warn!("{warning}");
     }
@@ -92,6 +100,18 @@ pub(crate) fn put_white_list(call: &Call, request: PutWhiteList) -> Result<(), R
     let set = call.core.state.accounts.set_white_list(patterns);
     set.map_err(|error| Refused::new(code::PUT_WHITE_LIST_FAILED, error))?;
     call.audit("global white list", old, gate.white_list());
+    Ok(())
+}
+
+pub(crate) fn changes(call: &Call, _: GetAccountChanges) -> Result<Vec<u8>, Refused> {
+    gate(call)?;
+    Ok(call.core.state.accounts.export()?)
+}
+
+pub(crate) fn add_changes(call: &Call, request: AddAccountChanges) -> Result<(), Refused> {
+    let added = call.core.state.accounts.import(&request.body);
+    let keys = added.map_err(|error| Refused::new(code::PUT_ACCOUNT_FAILED, error))?;
+    call.audit("accounts copied from another broker", [""; 0], keys);
     Ok(())
 }
 
