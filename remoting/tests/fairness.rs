@@ -122,6 +122,8 @@ fn a_saturated_handler_is_polled_again_when_its_replies_have_left() {
             Some(Backlog { replies: REPLIES })
         }),
     );
+    // A server says nothing before the first byte has shown whether the client speaks TLS.
+    ask(&client, LIGHT);
     let deadline = Instant::now() + PATIENCE;
     for _ in 0..REPLIES {
         client.read_exact(&mut vec![0; LARGE_REPLY_BYTES]).unwrap();
