@@ -26,16 +26,14 @@ fn deeply_nested_json() -> Vec<u8> {
     (start + &"[".repeat(200_000)).into_bytes()
 }
 
-fn malformed_frames() -> [Vec<u8>; 6] {
+fn malformed_frames() -> [Vec<u8>; 5] {
     let http_request = b"GET / HTTP/1.1\r\n\r\n".to_vec();
-    let tls_hello = vec![0x16, 3, 1, 2, 0];
     let huge_length = vec![0x7F, 0xFF, 0xFF, 0xFF];
     let header_longer_than_frame = vec![0, 0, 0, 4, 0, 9, 9, 9];
     let truncated_header = Wire::encode(b"{\"code\":", b"");
     let deeply_nested_header = Wire::encode(&deeply_nested_json(), b"");
     [
         http_request,
-        tls_hello,
         huge_length,
         header_longer_than_frame,
         truncated_header,
@@ -68,6 +66,19 @@ fn a_malformed_frame_closes_only_its_connection() {
         .matches("closed the connection")
         .count();
     assert!(logged < CONNECTIONS, "repeated lines are not limited");
+}
+
+#[test]
+fn a_tls_handshake_that_stalls_is_closed() {
+    let site = Site::default();
+    let (name_server, broker) = site.single(Kind::Ours, "");
+    let mut wires = [broker.wire(), name_server.wire()];
+    for wire in &mut wires {
+        wire.stream.write_all(&[0x16, 3, 1, 2, 0]).unwrap();
+    }
+    for wire in &mut wires {
+        wire.assert_closed();
+    }
 }
 
 #[test]
