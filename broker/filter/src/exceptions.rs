@@ -26,6 +26,7 @@ const CLASSES: &[Class] = &[
     extends("IllegalStateException", "RuntimeException"),
     extends("IllegalArgumentException", "RuntimeException"),
     extends("NumberFormatException", "IllegalArgumentException"),
+    extends("PatternSyntaxException", "IllegalArgumentException"),
     extends("IndexOutOfBoundsException", "RuntimeException"),
     extends(
         "StringIndexOutOfBoundsException",

@@ -2,7 +2,8 @@
 //! reach nothing but the message it is given. `docs/filters.md` states the subset.
 //!
 //! `syntax` parses the source, `compile` turns the parse into a `tree`, and `interpreter` runs that
-//! tree. `library` holds the Java methods that a filter may call.
+//! tree. `library` holds the Java methods that a filter may call, and `pattern` its regular
+//! expressions. [`sql`] is the other kind of filter.
 //!
 //! This crate is internal: its API may change in any release.
 #![doc(hidden)]
@@ -17,6 +18,8 @@ mod library;
 mod literal;
 mod operator;
 mod overload;
+mod pattern;
+pub mod sql;
 mod syntax;
 mod tree;
 mod types;

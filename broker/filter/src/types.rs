@@ -21,8 +21,12 @@ pub(crate) enum Type {
     Void,
     /// Only a library method's parameter can have this type.
     Object,
-    /// `byte[]`. The message's body is the only array there is.
+    /// `byte[]`, which can only be the message's body.
     Body,
+    /// `String[]`, which only `split` makes.
+    Strings,
+    Pattern,
+    Matcher,
     Message,
     Context,
     Properties,
@@ -40,7 +44,7 @@ pub(crate) enum Boxing {
 }
 
 /// How each type is written in Java. A type with two names is shown by the first.
-const NAMES: [(&str, Type); 23] = [
+const NAMES: [(&str, Type); 26] = [
     ("boolean", Type::BOOLEAN),
     ("char", Type::CHAR),
     ("int", Type::INT),
@@ -56,6 +60,9 @@ const NAMES: [(&str, Type); 23] = [
     ("void", Type::Void),
     ("Object", Type::Object),
     ("byte[]", Type::Body),
+    ("String[]", Type::Strings),
+    ("Pattern", Type::Pattern),
+    ("Matcher", Type::Matcher),
     ("MessageExt", Type::Message),
     ("Message", Type::Message),
     ("FilterContext", Type::Context),

@@ -5,7 +5,10 @@ use std::mem::discriminant;
 use std::ops::Range;
 use std::sync::Arc;
 
+use parking_lot::Mutex;
+
 use crate::error::Fault;
+use crate::library::patterns::Matcher;
 use crate::types::{Scalar, Type};
 
 /// Java writes a double without an exponent if its magnitude is in this range.
@@ -20,6 +23,8 @@ pub(crate) enum Value {
     Long(i64),
     Double(f64),
     Text(Arc<[u16]>),
+    Texts(Arc<[Value]>),
+    Matcher(Arc<Mutex<Matcher>>),
     /// The message, its body, its properties, the context, a locale or a caught exception. The
     /// static type says which.
     Opaque,
@@ -127,7 +132,7 @@ impl Value {
             Self::Text(text) => return text.clone(),
             Self::Char(unit) => return [*unit].into(),
             Self::Null => "null".into(),
-            Self::Opaque => "...".into(),
+            Self::Opaque | Self::Texts(_) | Self::Matcher(_) => "...".into(),
             Self::Boolean(value) => value.to_string(),
             Self::Int(value) => value.to_string(),
             Self::Long(value) => value.to_string(),

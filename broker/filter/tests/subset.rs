@@ -27,13 +27,21 @@ fn assert_refused(members: &str, match_body: &str, expected: &str) {
 }
 
 fn run_on(filter: &Filter, sys_flag: RecordFlags, body: &[u8]) -> Result<bool, Fault> {
+    run_within(Budget::FULL, filter, sys_flag, body)
+}
+
+fn run_within(
+    mut budget: Budget,
+    filter: &Filter,
+    sys_flag: RecordFlags,
+    body: &[u8],
+) -> Result<bool, Fault> {
     let draft = Draft {
         sys_flag,
         ..Draft::new("T", "127.0.0.1:1".parse().unwrap(), UnixMillis::now(), body)
     };
     let mut bytes = Vec::new();
     draft.write(b"", &mut bytes).unwrap();
-    let mut budget = Budget::FULL;
     filter.matches(&Record::parse(&bytes).unwrap(), "g", &mut budget)
 }
 
@@ -257,4 +265,40 @@ fn a_field_keeps_the_time_of_the_upload() {
         std::hint::spin_loop();
     }
     assert_eq!(run(&filter), Ok(true));
+}
+
+#[test]
+fn a_regular_expression_that_needs_backtracking_is_refused_where_it_is_written() {
+    for (regex, cause) in [
+        (r"(a)\\1", "a back reference"),
+        ("a++", "a possessive or doubled quantifier"),
+        ("(?<=a)b", "a lookaround"),
+        ("(a{999}){999}", "its size"),
+        ("(a", "its syntax"),
+    ] {
+        let members = format!("static final String R = \"{regex}\";");
+        let refusal = compile(&members, "return m.getTags().matches(R);").err();
+        let refusal = refusal.expect(regex).to_string();
+        assert!(refusal.starts_with("line 1, column 60: "), "{refusal}");
+        assert!(refusal.contains(cause), "{refusal}");
+    }
+}
+
+#[test]
+fn a_pattern_that_takes_java_exponential_time_is_judged_within_the_budget() {
+    let body = r#"return new String(m.getBody()).matches("(a+)+b");"#;
+    let filter = compile(NO_MEMBERS, body).unwrap();
+    assert_eq!(run_on(&filter, UNCOMPRESSED, &[b'a'; 5000]), Ok(false));
+}
+
+#[test]
+fn searches_that_could_each_read_the_whole_text_run_into_the_limit() {
+    let body = r#"return new String(m.getBody()).split(".*[^A]|A").length > 0;"#;
+    let filter = compile(NO_MEMBERS, body).unwrap();
+    let budget = Budget {
+        bytes: 2 << 20,
+        ..Budget::FULL
+    };
+    let verdict = run_within(budget, &filter, UNCOMPRESSED, &[b'A'; 8000]);
+    assert_eq!(verdict, Err(Fault::Exceeded("text")));
 }

@@ -3,11 +3,9 @@
 //! The generators leave out only what `docs/compatibility.md` lists as a difference. A choice that
 //! is listed twice is taken twice as often. Half of the seeds write their requests in loose forms.
 
-use std::ops::Range;
-
 use fastrand::Rng;
 use retrorocket_compat_tests::permission::{READ, READ_WRITE, WRITE};
-use retrorocket_compat_tests::{Kind, Site, Wire, merged, pull_flag, request, send_field};
+use retrorocket_compat_tests::{Kind, Site, Wire, merged, pull_flag, request, seeds, send_field};
 use retrorocket_remoting::bodies::Subscription;
 use serde_json::{Map, Value, json};
 
@@ -54,11 +52,6 @@ const NAME_SERVER_QUERIES: [i32; 11] = [
     request::GET_HAS_UNIT_SUB_TOPIC_LIST,
     request::GET_HAS_UNIT_SUB_UNUNIT_TOPIC_LIST,
 ];
-
-/// `RETROROCKET_SEEDS` sets how many seeds are run.
-fn seeds() -> Range<u64> {
-    0..std::env::var("RETROROCKET_SEEDS").map_or(4, |count| count.parse().unwrap())
-}
 
 fn pick<T: Copy>(rng: &mut Rng, choices: &[T]) -> T {
     choices[rng.usize(..choices.len())]
@@ -297,7 +290,7 @@ fn brokers_answer_alike() {
     let first_send = Wire::send_fields("BenchmarkTest", "", Value::Null);
     brokers.once(request::SEND_MESSAGE_V2, first_send, json!(0));
 
-    for seed in seeds() {
+    for seed in seeds(4) {
         brokers.begin(seed);
         let mut rng = Rng::with_seed(seed);
         let mut stored = Vec::new();
@@ -394,7 +387,7 @@ fn name_servers_answer_alike() {
     let ours = site.name_server(Kind::Ours);
     let original = site.name_server(Kind::Java);
     let mut servers = Comparison::new(ours.wire(), original.wire());
-    for seed in seeds() {
+    for seed in seeds(4) {
         servers.begin(seed);
         let mut rng = Rng::with_seed(seed);
         for _ in 0..STEPS_PER_SEED {

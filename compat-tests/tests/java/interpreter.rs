@@ -15,9 +15,12 @@ const CLASS: &str = r#"
 import com.alibaba.rocketmq.common.message.MessageExt;
 import java.nio.charset.*;
 import java.util.*;
+import java.util.regex.*;
 import org.apache.commons.lang3.StringUtils;
 public class @NAME implements com.alibaba.rocketmq.common.filter.MessageFilter {
     private static final String NAME = "Tag" + "A";
+    static final Pattern NUMBER = Pattern.compile("([+-])?(\\d+)");
+    static String all(String[] parts) { return parts.length + (parts.length == 0 ? "" : "<" + parts[0] + "><" + parts[parts.length - 1] + ">"); }
     static final String CHARSET = "utf-8";
     private final long LIMIT = NAME.length() * 1000L;
     static boolean show(String text) { throw new IllegalStateException(text); }

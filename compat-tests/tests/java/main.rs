@@ -22,5 +22,6 @@ mod promises;
 mod rust_client;
 mod security;
 mod spelling;
+mod sql;
 mod takeover;
 mod tls;

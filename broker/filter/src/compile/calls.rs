@@ -4,14 +4,18 @@ use tree_sitter::Node;
 
 use super::compiler::{Checked, Compiler};
 use super::typed::Typed;
-use crate::library::{self, Call, CallKind, intrinsics};
+use crate::library::{self, Call, CallKind, intrinsics, patterns};
+use crate::literal;
 use crate::overload::{self, Overload};
+use crate::pattern::{Extent, Pattern};
 use crate::syntax::{children, simple_name};
 use crate::tree::Expression;
 use crate::types::Type;
-use crate::value::Constant;
+use crate::value::{Constant, Value};
 
 const MAX_OVERLOADS: usize = 8;
+/// The budget for one message pays for compiling this many.
+const MAX_PATTERNS: usize = 32;
 
 /// The overload that a call means, and the arguments as converted for it.
 struct ResolvedCall<T> {
@@ -58,8 +62,16 @@ impl<'a> Compiler<'a> {
                 }
             }
             None if name == "length" => {
-                let array = self.expression_as(object, Type::Body)?;
-                let length = Expression::call_native(library::body::length, vec![array]);
+                let array = self.expression(object)?;
+                let length = match array.static_type {
+                    Type::Strings => {
+                        Expression::call_native(patterns::length, vec![array.expression])
+                    }
+                    _ => {
+                        let body = self.convert(object, array, Type::Body)?;
+                        Expression::call_native(library::body::length, vec![body])
+                    }
+                };
                 return Ok(Typed::new(length, Type::INT));
             }
             None => {}
@@ -130,6 +142,11 @@ impl<'a> Compiler<'a> {
             let construct = format!("a {class}.{name} that differs from the built-in one");
             return Err(self.refuse(call, construct));
         }
+        if patterns::takes_pattern_first(class, name)
+            && let Some(&regex) = children(self.child(call, "arguments")?).first()
+        {
+            self.check_pattern(regex)?;
+        }
         let arguments = self.arguments(call)?;
         let kind = match receiver {
             Some(_) => CallKind::Instance,
@@ -148,6 +165,25 @@ impl<'a> Compiler<'a> {
             Expression::call_native(method.native, arguments),
             method.return_type,
         ))
+    }
+
+    /// A regular expression that is written out, in place or as a field's value, is refused now
+    /// rather than at the first message.
+    fn check_pattern(&mut self, argument: Node<'a>) -> Checked<()> {
+        let written = self.field_value(self.text(argument)).unwrap_or(argument);
+        let constant = literal::parse(written.kind(), self.text(written));
+        let Some(Value::Text(regex)) = constant.map(|constant| constant.value) else {
+            return Ok(());
+        };
+        self.pattern_count += 1;
+        if self.pattern_count > MAX_PATTERNS {
+            let construct = format!("more than {MAX_PATTERNS} regular expressions");
+            return Err(self.refuse(argument, construct));
+        }
+        match Pattern::compile(&String::from_utf16_lossy(&regex), Extent::Part) {
+            Ok(_) => Ok(()),
+            Err(construct) => Err(self.refuse(written, construct)),
+        }
     }
 
     /// True if in Java this source would call something other than the library's method.

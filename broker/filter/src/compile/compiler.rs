@@ -22,6 +22,7 @@ pub(super) struct Compiler<'a> {
     /// The methods and fields that are used. Each becomes the function with the same index.
     pub(super) reachable: Vec<Node<'a>>,
     pub(super) scope: Scope<'a>,
+    pub(super) pattern_count: usize,
 }
 
 /// A class, a method or a field's declarator.
@@ -43,6 +44,7 @@ impl<'a> Compiler<'a> {
             members: Vec::new(),
             reachable: Vec::new(),
             scope: Scope::new(Type::Void),
+            pattern_count: 0,
         }
     }
 

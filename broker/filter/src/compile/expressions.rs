@@ -54,10 +54,16 @@ impl<'a> Compiler<'a> {
         }
     }
 
-    fn array_access(&mut self, array: Node<'a>, index: Node<'a>) -> Checked<Typed> {
-        let array = self.expression_as(array, Type::Body)?;
+    fn array_access(&mut self, node: Node<'a>, index: Node<'a>) -> Checked<Typed> {
+        let array = self.expression(node)?;
         let index = self.expression_as(index, Type::INT)?;
-        let element = Expression::call_native(library::body::element, vec![array, index]);
+        if array.static_type == Type::Strings {
+            let operands = vec![array.expression, index];
+            let element = Expression::call_native(library::patterns::element, operands);
+            return Ok(Typed::new(element, Type::String));
+        }
+        let body = self.convert(node, array, Type::Body)?;
+        let element = Expression::call_native(library::body::element, vec![body, index]);
         Ok(Typed::new(element, Type::INT))
     }
 

@@ -5,7 +5,8 @@ mod characters;
 pub(crate) mod intrinsics;
 mod message;
 mod method;
-mod numbers;
+pub(crate) mod numbers;
+pub(crate) mod patterns;
 mod text;
 
 pub(crate) use method::{Call, CallKind, LibraryMethod};
@@ -14,9 +15,16 @@ use crate::overload::Overload;
 use crate::types::{Scalar, Type};
 use crate::value::{Constant, Value};
 
+const TABLES: [&[method::Row]; 4] = [
+    message::METHODS,
+    numbers::METHODS,
+    patterns::METHODS,
+    text::METHODS,
+];
+
 /// The library methods that a call could mean.
 pub(crate) fn overloads(call: &Call<'_>) -> Vec<Overload<LibraryMethod>> {
-    [message::METHODS, numbers::METHODS, text::METHODS]
+    TABLES
         .into_iter()
         .flatten()
         .filter_map(|row| row.overload_for(call))
@@ -39,6 +47,8 @@ pub(crate) fn constant(class: &str, name: &str) -> Option<Constant> {
         }
         ("MessageConst", "PROPERTY_TAGS") => Constant::new("TAGS", Type::String),
         ("MessageConst", "PROPERTY_KEYS") => Constant::new("KEYS", Type::String),
+        ("Pattern", "CASE_INSENSITIVE") => Constant::new(patterns::CASE_INSENSITIVE, Type::INT),
+        ("Pattern", "DOTALL") => Constant::new(patterns::DOTALL, Type::INT),
         ("StringUtils", "EMPTY") => Constant::new("", Type::String),
         _ => return None,
     })
@@ -66,10 +76,7 @@ mod tests {
         let mut budget = Budget::FULL;
         let mut environment = Environment::new(&record, "group", &mut budget);
 
-        for row in [message::METHODS, numbers::METHODS, text::METHODS]
-            .into_iter()
-            .flatten()
-        {
+        for row in TABLES.into_iter().flatten() {
             let parameters = row.signature.split(' ').skip(2).count();
             let receivers = usize::from(row.signature.contains('#'));
             let arguments = vec![Value::Null; receivers + parameters];

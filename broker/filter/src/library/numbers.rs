@@ -124,15 +124,19 @@ fn parse_double(text: &Value) -> Result<f64, Fault> {
             "a hexadecimal floating-point number cannot be parsed".into(),
         ));
     }
-    let number = match unsigned {
-        "NaN" | "Infinity" => &signed,
+    parse_java_double(&signed).ok_or_else(|| number_format_exception(text))
+}
+
+/// The decimal forms that `Double.parseDouble` takes.
+pub(crate) fn parse_java_double(text: &str) -> Option<f64> {
+    let signed = text.trim_matches(|character| character <= ' ');
+    let number = match signed.strip_prefix(['+', '-']).unwrap_or(signed) {
+        "NaN" | "Infinity" => signed,
         // Rust would accept other spellings too, such as "inf".
-        _ if unsigned.starts_with(char::is_alphabetic) => {
-            return Err(number_format_exception(text));
-        }
-        _ => signed.strip_suffix(['d', 'D', 'f', 'F']).unwrap_or(&signed),
+        unsigned if unsigned.starts_with(char::is_alphabetic) => return None,
+        _ => signed.strip_suffix(['d', 'D', 'f', 'F']).unwrap_or(signed),
     };
-    number.parse().map_err(|_| number_format_exception(text))
+    number.parse().ok()
 }
 
 /// `Boolean.parseBoolean`
