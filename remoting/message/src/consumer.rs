@@ -107,6 +107,9 @@ impl StartPolicy {
     }
 }
 
+/// The type of an expression over a message's properties.
+pub const SQL92: &str = "SQL92";
+
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Subscription {
@@ -152,6 +155,20 @@ impl Subscription {
             topic: topic.into(),
             ..Self::default()
         }
+    }
+
+    pub fn by_sql(topic: &str, expression: &str, version: i64) -> Self {
+        Self {
+            expression_type: Some(SQL92.into()),
+            sub_string: expression.into(),
+            sub_version: version,
+            topic: topic.into(),
+            ..Self::default()
+        }
+    }
+
+    pub fn is_sql(&self) -> bool {
+        self.expression_type.as_deref() == Some(SQL92)
     }
 }
 

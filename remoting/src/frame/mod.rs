@@ -7,7 +7,7 @@ mod write;
 
 pub use read::{FrameError, Front, front, head_length, take_frame};
 use smallvec::SmallVec;
-pub use version::{LAST_3_X, VERSION, version_name};
+pub use version::{FIRST_WITH_SQL, LAST_3_X, VERSION, version_name};
 pub use write::{FieldWriter, ReplyTo, write_request, write_signed_request};
 
 use retrorocket_fastjson::Text;

@@ -5,6 +5,8 @@ pub const VERSION: i32 = 79;
 
 const V3_0_1_SNAPSHOT: i32 = 16;
 pub const LAST_3_X: i32 = 139;
+/// The first release with SQL92 filters, which is 4.1.0.
+pub const FIRST_WITH_SQL: i32 = 232;
 
 /// The name of a release ordinal, as 3.2.6 tools print it.
 pub fn version_name(ordinal: i32) -> String {

@@ -16,6 +16,7 @@ pub struct ReplyTo {
     opaque: i32,
     encoding: Encoding,
     one_way: bool,
+    version: u16,
 }
 
 impl Frame<'_> {
@@ -24,6 +25,7 @@ impl Frame<'_> {
             opaque: self.opaque,
             encoding: self.encoding,
             one_way: self.is_one_way(),
+            version: self.version_for_reply() as u16,
         }
     }
 }
@@ -35,6 +37,7 @@ impl ReplyTo {
             opaque,
             encoding: Encoding::Json,
             one_way: false,
+            version: VERSION as u16,
         }
     }
 
@@ -56,6 +59,7 @@ impl ReplyTo {
                     flag: RESPONSE,
                     opaque: self.opaque,
                     encoding: self.encoding,
+                    version: self.version,
                     remark,
                 },
                 reply,
@@ -133,6 +137,7 @@ struct Head<'a> {
     flag: i32,
     opaque: i32,
     encoding: Encoding,
+    version: u16,
     remark: &'a str,
 }
 
@@ -144,6 +149,7 @@ impl Head<'_> {
             flag: if one_way { ONE_WAY } else { 0 },
             opaque,
             encoding: Encoding::Json,
+            version: VERSION as u16,
             remark: "",
         }
     }
@@ -183,14 +189,14 @@ fn write_json(out: &mut Vec<u8>, head: &Head<'_>, message: &(impl Encode + ?Size
         out.push(b'"');
     }
     out.extend_from_slice(b",\"version\":");
-    write_integer(out, VERSION);
+    write_integer(out, head.version.into());
     out.push(b'}');
 }
 
 fn write_binary(out: &mut Vec<u8>, head: &Head<'_>, message: &(impl Encode + ?Sized)) {
     out.extend_from_slice(&(head.code as u16).to_be_bytes());
     out.push(0);
-    out.extend_from_slice(&(VERSION as u16).to_be_bytes());
+    out.extend_from_slice(&head.version.to_be_bytes());
     out.extend_from_slice(&head.opaque.to_be_bytes());
     out.extend_from_slice(&head.flag.to_be_bytes());
     length_prefixed(out, |out| out.extend_from_slice(head.remark.as_bytes()));

@@ -5,7 +5,7 @@ use crate::bodies::{
     ClientCheck, ConsumerIds, ConsumerStatus, Heartbeat, ListedOffsets, LockRequest, LockedQueues,
     QueueOffsets,
 };
-use crate::frame::Frame;
+use crate::frame::{FIRST_WITH_SQL, Frame, LAST_3_X, VERSION};
 use crate::typed::{Request, messages};
 
 messages! {
@@ -80,5 +80,15 @@ impl Frame<'_> {
     #[inline]
     pub fn is_ping(&self) -> bool {
         self.code == UnregisterClient::CODE && self.fields.is_empty()
+    }
+
+    /// A later Java client pulls by SQL92 only from a broker whose answer to its heartbeat states a
+    /// release that has it. It uses that version for nothing else.
+    #[inline]
+    pub(crate) fn version_for_reply(&self) -> i32 {
+        if self.code == SendHeartbeat::CODE && self.version > LAST_3_X {
+            return FIRST_WITH_SQL;
+        }
+        VERSION
     }
 }

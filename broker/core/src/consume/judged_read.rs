@@ -1,6 +1,7 @@
-//! Reading through a filter class. A pull that asks for a class is never served without it: a
-//! message that cannot be judged stops its queue.
+//! Reading through a filter that has to see each record: a class or an SQL92 expression. Such a pull
+//! is never served without its filter, so a message that cannot be judged stops its queue.
 
+use retrorocket_filter::sql::SqlFilter;
 use retrorocket_filter::{Budget, Fault, Filter};
 use retrorocket_message::QueueOffset;
 use retrorocket_message::record::Record;
@@ -16,26 +17,29 @@ const INLINE_BUDGET: Budget = Budget {
     steps: 100_000,
     bytes: 1 << 20,
 };
+/// A pull goes no further once it has looked at this many times the bytes that it may return.
+const MAX_EXAMINED_FACTOR: usize = 4;
+
+#[derive(Clone, Copy)]
+pub(super) enum Judge<'a> {
+    Class(&'a FilterClass, &'a Filter),
+    Sql(&'a SqlFilter),
+}
 
 /// One pull's read.
-pub(super) struct ClassRead<'a> {
+pub(super) struct JudgedRead<'a> {
     pub(super) store: &'a Store,
     pub(super) queue: &'a Queue,
-    pub(super) class: &'a FilterClass,
+    pub(super) judge: Judge<'a>,
     pub(super) from: QueueOffset,
     pub(super) limits: ReadLimits,
     pub(super) mode: ReadMode,
 }
 
-impl ClassRead<'_> {
+impl JudgedRead<'_> {
     /// Like the store's own read. A message without a verdict ends it, and is an error if it is the
     /// first.
     pub(super) fn run(&self, matches: &mut Vec<u8>) -> Result<Found, PullError> {
-        let filter = self
-            .class
-            .filter
-            .as_ref()
-            .map_err(|text| PullError::UnsupportedClass(text.clone()))?;
         let mut budget = match self.mode {
             ReadMode::Cached => INLINE_BUDGET,
             ReadMode::Blocking => Budget::FULL,
@@ -48,17 +52,20 @@ impl ClassRead<'_> {
         found.status = ReadStatus::NoMatch;
         found.count = 0;
         let mut is_first = true;
+        let mut examined_bytes = 0;
         let first_byte = matches.len();
         loop {
             for record in Record::all(&candidates).flatten() {
                 let bytes = matches.len() - first_byte + record.bytes().len();
-                if !self.has_room(found.count, bytes) {
-                    return Ok(Found {
-                        next: record.queue_offset(),
-                        ..found
-                    });
+                let stopped_here = || Found {
+                    next: record.queue_offset(),
+                    ..found.clone()
+                };
+                // The first match has passed the limit on its size as a candidate.
+                if found.count > 0 && !self.limits.allow(found.count + 1, bytes, found.is_old) {
+                    return Ok(stopped_here());
                 }
-                match self.judge(filter, &record, &mut budget, is_first) {
+                match self.judge(&record, &mut budget, is_first) {
                     Ok(true) => {
                         matches.extend_from_slice(record.bytes());
                         found.status = ReadStatus::Found;
@@ -66,19 +73,14 @@ impl ClassRead<'_> {
                     }
                     Ok(false) => {}
                     Err(error) if is_first => return Err(error),
-                    Err(_) => {
-                        return Ok(Found {
-                            next: record.queue_offset(),
-                            ..found
-                        });
-                    }
+                    Err(_) => return Ok(stopped_here()),
                 }
                 is_first = false;
             }
-            let examined = found.next.distance_from(self.from);
+            examined_bytes += candidates.len();
             if found.count >= self.limits.messages
-                || examined >= ReadLimits::MAX_EXAMINED
-                || found.is_old
+                || found.next.distance_from(self.from) >= ReadLimits::MAX_EXAMINED
+                || examined_bytes / MAX_EXAMINED_FACTOR >= self.limits.bytes
             {
                 return Ok(found);
             }
@@ -102,41 +104,50 @@ impl ClassRead<'_> {
         )
     }
 
-    /// The first match has passed the limit on its size as a candidate.
-    fn has_room(&self, matches: usize, bytes_with_next: usize) -> bool {
-        matches == 0 || (matches < self.limits.messages && bytes_with_next <= self.limits.bytes)
-    }
-
     fn judge(
         &self,
-        filter: &Filter,
         record: &Record<'_>,
         budget: &mut Budget,
         is_first: bool,
     ) -> Result<bool, PullError> {
-        let had_full_budget = is_first && self.mode == ReadMode::Blocking;
-        match filter.matches(record, &self.class.upload.group, budget) {
-            Ok(is_match) => {
-                if is_first {
-                    self.class.clear_fault(self.queue.id);
+        let has_full_budget = is_first && self.mode == ReadMode::Blocking;
+        match self.judge {
+            Judge::Class(class, filter) => {
+                match filter.matches(record, &class.upload.group, budget) {
+                    Ok(is_match) => {
+                        if is_first {
+                            class.clear_fault(self.queue.id);
+                        }
+                        Ok(is_match)
+                    }
+                    Err(Fault::Exceeded(_)) if !has_full_budget => {
+                        Err(ReadError::WouldBlock.into())
+                    }
+                    Err(cause) => Err(self.stop_queue(class, record, cause)),
                 }
-                Ok(is_match)
             }
-            Err(Fault::Exceeded(_)) if !had_full_budget => Err(ReadError::WouldBlock.into()),
-            Err(cause) => Err(self.stop_queue(record, cause)),
+            Judge::Sql(filter) => {
+                // The limits on an expression's length bound the work for one message.
+                let cost = filter.cost(record.properties);
+                if cost > budget.bytes && !has_full_budget {
+                    return Err(ReadError::WouldBlock.into());
+                }
+                budget.bytes = budget.bytes.saturating_sub(cost);
+                Ok(filter.matches(record.properties))
+            }
         }
     }
 
-    fn stop_queue(&self, record: &Record<'_>, cause: Fault) -> PullError {
-        let name = &self.class.upload.name;
-        let group = self.class.upload.group.clone();
-        let topic = self.class.upload.topic.clone();
+    fn stop_queue(&self, class: &FilterClass, record: &Record<'_>, cause: Fault) -> PullError {
+        let name = &class.upload.name;
+        let group = class.upload.group.clone();
+        let topic = class.upload.topic.clone();
         let finding = format!(
             "the filter {name} of {group} stops a queue of {topic} at {}: {cause}",
             record.id()
         );
         warn_throttled!(group, topic, "{finding}");
-        self.class.set_fault(self.queue.id, finding);
+        class.set_fault(self.queue.id, finding);
         PullError::ClassFault {
             group,
             topic,

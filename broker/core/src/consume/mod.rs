@@ -1,9 +1,9 @@
 //! Reading messages, and all that a consumer does around that.
 
-mod class_read;
 mod cold;
 mod corrections;
 mod held;
+mod judged_read;
 mod lookup;
 mod lost_pulls;
 mod membership;
@@ -27,11 +27,9 @@ pub use membership::{HeartbeatError, Membership};
 pub use parked_pulls::ParkedPulls;
 pub use positions::{CommitError, NewGroupStart, Positions};
 pub use pull::{
-    AcceptError, OutOfRange, PullError, PullReply, PullRequest, PullStamp, PullStatus,
-    UnsupportedExpressionType, Wanted,
+    AcceptError, OutOfRange, PullError, PullReply, PullRequest, PullStamp, PullStatus, Wanted,
 };
 pub use pulls::{PullReplies, Pulls};
 pub use reader::Reader;
 pub(crate) use selector::Selectors;
-pub use selector::check_expression_type;
 pub use stalls::{RestartError, StalledGroup, Stalls};

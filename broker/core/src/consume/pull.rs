@@ -6,14 +6,13 @@ use std::time::{Duration, Instant};
 
 use retrorocket_filter::Fault;
 use retrorocket_message::config::GroupConfig;
-use retrorocket_message::tags::TagFilter;
 use retrorocket_message::{QueueId, QueueOffset};
 use retrorocket_store::{Queue, ReadError};
 use serde::{Deserialize, Serialize};
 
 use super::corrections::QueueReader;
 use crate::link::ConnectionId;
-use crate::state::{GroupError, OffsetsFull};
+use crate::state::{Expression, ExpressionError, ExpressionType, GroupError, OffsetsFull};
 
 #[derive(Clone, Copy)]
 pub struct PullRequest<'a> {
@@ -58,9 +57,13 @@ pub enum Wanted<'a> {
 
 /// Like [`Wanted`], but checked and owned.
 pub(super) enum Selector {
-    Tags(Arc<TagFilter>),
+    /// The pull has brought its expression.
+    Own(Expression),
     /// The subscription is looked up at each attempt, since it may change while the pull is held.
-    Subscription(i64),
+    Subscription {
+        version: i64,
+        kind: ExpressionType,
+    },
     Class,
 }
 
@@ -145,7 +148,12 @@ pub enum PullError {
     #[error("the group's subscription is older than the pull's")]
     SubscriptionOutdated,
     #[error(transparent)]
-    ExpressionType(#[from] UnsupportedExpressionType),
+    Expression(#[from] ExpressionError),
+    /// The expression in the group's heartbeat is at fault.
+    #[error(transparent)]
+    BadSubscription(ExpressionError),
+    #[error("this member filters by SQL92, but its group's latest subscription is by tags")]
+    NotBySql,
     #[error("the group has uploaded no filter class")]
     NoClass,
     /// The text says where the class leaves the supported subset.
@@ -163,17 +171,11 @@ pub enum PullError {
     TooManyHeld { per_connection: usize, total: usize },
 }
 
-#[derive(Debug, thiserror::Error)]
-#[error("{0} filters")]
-pub struct UnsupportedExpressionType(pub(super) String);
-
 /// Why a pull was refused on arrival.
 #[derive(Debug, thiserror::Error)]
 pub enum AcceptError {
     #[error("the topic has only {read_queues} queues to read")]
     NoSuchQueue { read_queues: i32 },
-    #[error("the expression cannot be parsed")]
-    BadExpression,
     #[error(transparent)]
     OffsetsFull(#[from] OffsetsFull),
     #[error(transparent)]

@@ -11,7 +11,6 @@ use std::time::Instant;
 
 use event_listener::EventListener;
 use futures_util::future::BoxFuture;
-use retrorocket_message::tags::TagFilter;
 use retrorocket_service::budget::{Reservation, Turn};
 use retrorocket_service::resources::memory_bytes;
 use retrorocket_store::{ReadError, ReadMode};
@@ -26,7 +25,7 @@ use crate::settings::BrokerSettings;
 
 const MAX_HELD_PER_CONNECTION: usize = 32_768;
 const MAX_HELD_IN_ALL: usize = 500_000;
-/// About what a held pull takes beside its tags. All of them may take an eighth of the memory.
+/// About what a held pull takes beside its expression. All of them may take an eighth of the memory.
 const HELD_PULL_BYTES: usize = 512;
 /// This many of a connection's cold pulls are read at a time.
 const MAX_COLD_READS: usize = 4;
@@ -387,12 +386,9 @@ impl<Ticket> Drop for Pulls<Ticket> {
 }
 
 fn held_bytes_of(pull: &Pull) -> usize {
-    let Selector::Tags(filter) = &pull.selector else {
-        return HELD_PULL_BYTES;
-    };
-    match &**filter {
-        TagFilter::All => HELD_PULL_BYTES,
-        TagFilter::Only(hashes) => HELD_PULL_BYTES + hashes.capacity() * size_of::<i32>(),
+    match &pull.selector {
+        Selector::Own(expression) => HELD_PULL_BYTES + expression.bytes(),
+        Selector::Subscription { .. } | Selector::Class => HELD_PULL_BYTES,
     }
 }
 

@@ -12,22 +12,22 @@ use retrorocket_message::{LogOffset, QueueOffset};
 use retrorocket_service::warn_throttled;
 use retrorocket_store::{Found, ReadError, ReadLimits, ReadMode, ReadStatus, Store, folder_name};
 
-use super::class_read::ClassRead;
 use super::cold::DiskReaders;
 use super::corrections::Corrections;
+use super::judged_read::{Judge, JudgedRead};
 use super::lost_pulls::LostPulls;
 use super::moved_event;
 use super::parked_pulls::ParkedPulls;
 use super::pull::{
     AcceptError, OutOfRange, Pull, PullError, PullReply, PullRequest, PullStatus, Selector,
 };
-use super::selector::{self, Selectors, check_expression_type};
+use super::selector::{self, Selectors};
 use super::stalls::Stalls;
 use crate::link::ConnectionId;
 use crate::produce::Appender;
 use crate::role::{CurrentRole, Role};
 use crate::settings::BrokerSettings;
-use crate::state::{FilterClasses, Groups, Offsets, Topics};
+use crate::state::{Expression, FilterClasses, Groups, Offsets, Topics};
 use crate::stats::{Counts, Stats};
 
 const MAX_HOLD: Duration = Duration::from_secs(120);
@@ -112,7 +112,6 @@ impl Reader {
             }
             _ => return Err(AcceptError::NoSuchQueue { read_queues }),
         };
-        check_expression_type(request.expression_type).map_err(PullError::from)?;
         let hold = match request.hold {
             Some(asked) if settings.long_polling => asked.min(MAX_HOLD),
             Some(_) => settings.short_polling_time,
@@ -121,7 +120,7 @@ impl Reader {
         let pull = Pull {
             connection,
             group,
-            selector: selector::parse(request.wanted)?,
+            selector: selector::parse(request, settings).map_err(PullError::from)?,
             queue: self.store.queues().get_or_add(request.topic, queue_id),
             offset: request.offset,
             max_messages: request.max_messages,
@@ -139,7 +138,7 @@ impl Reader {
             && self.correction(role, &pull).is_none()
         {
             // A pull that is refused for its subscription commits nothing.
-            self.selectors.tag_filter(&pull)?;
+            self.selectors.expression(settings, &pull)?;
             self.offsets
                 .set_from_pull(request.topic, request.group, queue_id, offset)?;
         }
@@ -266,7 +265,7 @@ impl Reader {
         allowance: Allowance,
         records: &mut Vec<u8>,
     ) -> Result<Found, PullError> {
-        let tags = self.selectors.tag_filter(pull)?;
+        let expression = self.selectors.expression(settings, pull)?;
         let queue = &*pull.queue;
         let Some(from) = pull.offset else {
             let range = queue.range();
@@ -280,22 +279,29 @@ impl Reader {
         };
         let mode = allowance.mode;
         let limits = read_limits(settings, pull, allowance);
+        let read_by = |judge| JudgedRead {
+            store: &self.store,
+            queue,
+            judge,
+            from,
+            limits,
+            mode,
+        };
         if let Selector::Class = pull.selector {
             let class = self
                 .filter_classes
                 .get(&queue.topic, &pull.group.group_name);
             let class = &class.ok_or(PullError::NoClass)?;
-            return ClassRead {
-                store: &self.store,
-                queue,
-                class,
-                from,
-                limits,
-                mode,
-            }
-            .run(records);
+            let filter = class.filter.as_ref();
+            let filter = filter.map_err(|text| PullError::UnsupportedClass(text.clone()))?;
+            return read_by(Judge::Class(class, filter)).run(records);
         }
-        Ok(self.store.read(queue, from, &tags, limits, mode, records)?)
+        match &expression {
+            Expression::Tags(tags) => {
+                Ok(self.store.read(queue, from, tags, limits, mode, records)?)
+            }
+            Expression::Sql(filter) => read_by(Judge::Sql(filter)).run(records),
+        }
     }
 
     /// Where a consumer is sent back to after a lossy election. A follower only turns it away.

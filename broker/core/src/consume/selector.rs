@@ -1,35 +1,22 @@
-//! Working out which tags a pull takes.
+//! Working out which messages a pull takes.
 
 use std::sync::Arc;
 
-use retrorocket_message::tags::TagFilter;
-
-use super::pull::{AcceptError, Pull, PullError, Selector, UnsupportedExpressionType, Wanted};
-use crate::state::{ConsumerGroup, Grace, Members};
-
-const MAX_EXPRESSION_BYTES: usize = 16 << 10;
+use super::pull::{Pull, PullError, PullRequest, Selector, Wanted};
+use crate::settings::BrokerSettings;
+use crate::state::{ConsumerGroup, Expression, ExpressionError, ExpressionType, Grace, Members};
 
 #[inline]
-pub fn check_expression_type(name: Option<&str>) -> Result<(), UnsupportedExpressionType> {
-    match name {
-        None | Some("" | "TAG") => Ok(()),
-        Some(other) => Err(UnsupportedExpressionType(other.into())),
-    }
-}
-
-#[inline]
-pub(super) fn parse(wanted: Wanted<'_>) -> Result<Selector, AcceptError> {
-    match wanted {
-        Wanted::Expression(text) if text.len() > MAX_EXPRESSION_BYTES => {
-            Err(AcceptError::BadExpression)
-        }
-        Wanted::Expression(text) => {
-            let filter = TagFilter::parse(text).ok_or(AcceptError::BadExpression)?;
-            Ok(Selector::Tags(filter.into()))
-        }
-        Wanted::Subscription(version) => Ok(Selector::Subscription(version)),
-        Wanted::Class => Ok(Selector::Class),
-    }
+pub(super) fn parse(
+    request: &PullRequest<'_>,
+    settings: &BrokerSettings,
+) -> Result<Selector, ExpressionError> {
+    let kind = ExpressionType::named(request.expression_type)?.if_enabled(settings)?;
+    Ok(match request.wanted {
+        Wanted::Expression(text) => Selector::Own(Expression::parse(kind, text)?),
+        Wanted::Subscription(version) => Selector::Subscription { version, kind },
+        Wanted::Class => Selector::Class,
+    })
 }
 
 pub(crate) struct Selectors {
@@ -40,40 +27,61 @@ pub(crate) struct Selectors {
 impl Selectors {
     /// A pull with a filter class takes every tag.
     #[inline]
-    pub(super) fn tag_filter(&self, pull: &Pull) -> Result<Arc<TagFilter>, PullError> {
-        match &pull.selector {
-            Selector::Tags(filter) => Ok(filter.clone()),
-            Selector::Subscription(version) => self.subscribed_tags(pull, *version),
-            Selector::Class => Ok(Arc::default()),
-        }
+    pub(super) fn expression(
+        &self,
+        settings: &BrokerSettings,
+        pull: &Pull,
+    ) -> Result<Expression, PullError> {
+        let expression = match pull.selector {
+            Selector::Own(ref expression) => expression.clone(),
+            Selector::Subscription { version, kind } => self.subscribed(pull, version, kind)?,
+            Selector::Class => Expression::everything(),
+        };
+        expression.kind().if_enabled(settings)?;
+        Ok(expression)
     }
 
-    fn subscribed_tags(&self, pull: &Pull, version: i64) -> Result<Arc<TagFilter>, PullError> {
+    /// A consumer filters by tag again itself, but takes whatever it gets for an SQL92 expression.
+    fn subscribed(
+        &self,
+        pull: &Pull,
+        version: i64,
+        kind: ExpressionType,
+    ) -> Result<Expression, PullError> {
         let found = self.members.with_group(&pull.group.group_name, |online| {
-            tags_of(online, pull, version)
+            expression_of(online, pull, version)
         });
         match found.unwrap_or(Err(PullError::GroupOffline)) {
-            // This member's heartbeat has not arrived yet. It filters by tag again itself.
+            Ok(Expression::Tags(_)) if kind == ExpressionType::Sql => Err(PullError::NotBySql),
+            // This member's heartbeat has not arrived yet.
             Err(
                 PullError::GroupOffline
                 | PullError::NotSubscribed
                 | PullError::SubscriptionOutdated,
-            ) if self.grace.is_active() => Ok(Arc::default()),
+            ) if kind == ExpressionType::Tags && self.grace.is_active() => {
+                Ok(Expression::everything())
+            }
             result => result,
         }
     }
 }
 
-fn tags_of(online: &ConsumerGroup, pull: &Pull, version: i64) -> Result<Arc<TagFilter>, PullError> {
+fn expression_of(
+    online: &ConsumerGroup,
+    pull: &Pull,
+    version: i64,
+) -> Result<Expression, PullError> {
     if online.is_broadcasting() && !pull.group.consume_broadcast_enable {
         return Err(PullError::BroadcastDisabled(pull.group.group_name.clone()));
     }
     let subscribed = online
         .subscribed(&pull.queue.topic)
         .ok_or(PullError::NotSubscribed)?;
-    check_expression_type(subscribed.subscription.expression_type.as_deref())?;
     if subscribed.subscription.sub_version < version {
         return Err(PullError::SubscriptionOutdated);
     }
-    Ok(subscribed.filter.clone())
+    subscribed
+        .expression
+        .clone()
+        .map_err(PullError::BadSubscription)
 }

@@ -120,6 +120,8 @@ settings! {
         /// Checks before a transaction is left to an operator.
         "transactionCheckMax" [OURS LIVE SHARED] max_checks: u32 = "4320";
 
+        /// Let consumers [filter by SQL92](filters.md#sql92).
+        "enablePropertyFilter" [OURS LIVE SHARED] has_sql_filters: bool = "false";
         /// Above 0, the broker runs [filter classes](filters.md) itself.
         "filterServerNums" [LIVE SHARED] filter_servers: u32 = "0";
         /// Hold an empty pull as long as the client asks.

@@ -1,8 +1,8 @@
 //! The time after a restart or an election in which clients have not yet said who they are.
 //!
 //! A client tells a broker about itself only with its next heartbeat, up to 30 s later. Until then
-//! its pulls are served unfiltered, which is safe since it filters again itself. Its group keeps
-//! the members that it had, so no queue moves.
+//! its pulls by tag are served unfiltered, which is safe since it compares the tags again itself.
+//! Its group keeps the members that it had, so no queue moves.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};

@@ -4,9 +4,8 @@
 use std::fmt::Display;
 use std::io;
 
-use retrorocket_core::consume::UnsupportedExpressionType;
 use retrorocket_core::produce::IllegalMessage;
-use retrorocket_core::state::{GroupError, TopicError};
+use retrorocket_core::state::{ExpressionError, GroupError, TopicError};
 use retrorocket_core::table::CatalogError;
 use retrorocket_remoting::code::{self, Refusal};
 
@@ -99,8 +98,16 @@ impl From<IllegalMessage> for Refused {
     }
 }
 
-impl From<UnsupportedExpressionType> for Refused {
-    fn from(filters: UnsupportedExpressionType) -> Self {
-        Self::not_offered(code::SYSTEM_ERROR, filters)
+impl From<ExpressionError> for Refused {
+    fn from(error: ExpressionError) -> Self {
+        const UNPARSED: &str = "parse the consumer's subscription failed";
+        match error {
+            ExpressionError::UnknownType(_) => Self::not_offered(code::SYSTEM_ERROR, error),
+            ExpressionError::SqlDisabled => Self::system(format_args!(
+                "The broker does not support consumer to filter message by SQL92, since {error}"
+            )),
+            ExpressionError::BadTags => Self::new(code::SUBSCRIPTION_PARSE_FAILED, UNPARSED),
+            ExpressionError::BadSql(cause) => Self::new(code::SUBSCRIPTION_PARSE_FAILED, cause),
+        }
     }
 }

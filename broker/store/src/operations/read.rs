@@ -51,8 +51,9 @@ impl ReadLimits {
         }
     }
 
+    /// Whether a read may return this much.
     #[inline]
-    fn allow(&self, messages: usize, bytes: usize, is_old: bool) -> bool {
+    pub fn allow(&self, messages: usize, bytes: usize, is_old: bool) -> bool {
         if is_old {
             messages <= self.old_messages && bytes <= self.old_bytes
         } else {

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use anyhow::Result;
+use retrorocket_filter::sql::SqlFilter;
 use retrorocket_message::flags::Permission;
 use retrorocket_message::properties::{self, PRODUCER_GROUP, TRANSACTIONAL};
 use retrorocket_message::record::Record;
@@ -132,7 +133,14 @@ fn examine_subscription(
     report: &mut Report,
 ) {
     let topic = &subscription.topic;
-    if let Some(kind) = subscription
+    if subscription.is_sql() {
+        if let Err(cause) = SqlFilter::compile(&subscription.sub_string) {
+            report.add(
+                Severity::Blocker,
+                format!("{group} filters {topic}, but {cause}"),
+            );
+        }
+    } else if let Some(kind) = subscription
         .expression_type
         .as_deref()
         .filter(|kind| !["", "TAG"].contains(kind))

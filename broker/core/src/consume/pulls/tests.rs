@@ -2,13 +2,16 @@ use std::task::Waker;
 use std::time::Duration;
 
 use retrorocket_message::QueueOffset;
+use retrorocket_message::consumer::{ConsumerData, SQL92, Subscription};
+use retrorocket_message::record::Record;
 use retrorocket_service::budget::{Budget, Share};
 
 use super::super::pull::{OutOfRange, PullStatus, Wanted};
 use super::*;
+use crate::produce::NewMessage;
 use crate::role::Follower;
 use crate::table::Promotion;
-use crate::testing::{GROUP, QUEUE, TOPIC, TestCore};
+use crate::testing::{GROUP, QUEUE, TOPIC, TestCore, java_client, message, subscribed_at};
 
 const HOLD: Duration = Duration::from_secs(15);
 
@@ -247,4 +250,80 @@ async fn a_follower_leaves_a_consumer_that_is_past_a_cut_to_the_master() {
     let turned_away = PullStatus::NotHere(OutOfRange::PastEnd);
     assert_eq!(status(consumer.pull(from(1))), Some(turned_away));
     assert_eq!(status(consumer.pull(from(0))), Some(PullStatus::Found));
+}
+
+fn with_numbered_messages(count: usize) -> TestCore {
+    let core = TestCore::master("enablePropertyFilter=true");
+    for number in 0..count {
+        let properties = format!("n\x01{number}\x02");
+        let numbered = NewMessage {
+            properties: properties.as_bytes(),
+            ..message(b"body")
+        };
+        core.send_message(numbered).unwrap();
+    }
+    core
+}
+
+fn by_sql(wanted: Wanted<'static>) -> PullRequest<'static> {
+    PullRequest {
+        wanted,
+        expression_type: Some(SQL92),
+        ..from(0)
+    }
+}
+
+fn join_with(core: &TestCore, subscription: Subscription) {
+    let data = ConsumerData {
+        subscription_data_set: vec![subscription],
+        ..subscribed_at(0)
+    };
+    core.join_as(java_client("member"), data);
+}
+
+#[test]
+fn an_sql_pull_passes_over_what_does_not_match_up_to_a_bound() {
+    let core = with_numbered_messages(1000);
+    let mut consumer = Consumer::new(&core);
+    let request = by_sql(Wanted::Expression("n = 5 OR n BETWEEN 700 AND 900"));
+    let reply = consumer.pull(request).unwrap().unwrap();
+    let served = Record::all(&consumer.replies.records).map(|r| r.unwrap().queue_offset().get());
+    assert!(served.eq([5].into_iter().chain(700..731)));
+    assert_eq!(reply.next_offset.get(), 731);
+
+    let reply = consumer.pull(by_sql(Wanted::Expression("n < 0")));
+    let reply = reply.unwrap().unwrap();
+    assert_eq!(reply.status, PullStatus::NoMatch);
+    assert_eq!(reply.next_offset.get(), 800);
+}
+
+#[test]
+fn an_sql_pull_is_not_served_unfiltered_in_the_grace_after_a_restart() {
+    let core = with_numbered_messages(3).restart();
+    let mut consumer = Consumer::new(&core);
+    let request = by_sql(Wanted::Subscription(2));
+    let by_tags = PullRequest {
+        expression_type: None,
+        ..request
+    };
+    assert!(consumer.pull(by_tags).unwrap().is_ok());
+    assert!(matches!(
+        consumer.pull(request),
+        Some(Err(PullError::GroupOffline))
+    ));
+
+    join_with(&core, Subscription::by_sql(TOPIC, "n >= 0", 1));
+    let outdated = consumer.pull(request);
+    assert!(matches!(
+        outdated,
+        Some(Err(PullError::SubscriptionOutdated))
+    ));
+    join_with(&core, Subscription::by_sql(TOPIC, "n LIKE '1'", 2));
+    let unparsed = consumer.pull(request);
+    assert!(matches!(unparsed, Some(Err(PullError::BadSubscription(_)))));
+    join_with(&core, Subscription::new(TOPIC, "*", 3));
+    assert!(matches!(
+        consumer.pull(request),
+        Some(Err(PullError::NotBySql))
+    ));
 }

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use foldhash::HashMap;
+use retrorocket_filter::sql::TREE_BYTES_PER_TEXT_BYTE;
 use retrorocket_message::consumer::{Connection, ConsumerData, MessageModel, Subscription};
 use retrorocket_message::tags::TagFilter;
 use retrorocket_service::resources::shrink_if_sparse;
@@ -13,6 +14,7 @@ use serde::{Deserialize, Serialize};
 
 use super::GroupChange;
 use crate::link::{ClientLink, ConnectionId};
+use crate::state::{Expression, ExpressionError, ExpressionType};
 
 /// About what a membership or a subscription takes beside its names.
 const ENTRY_BYTES: usize = 600;
@@ -39,6 +41,7 @@ pub(crate) struct ProcessName {
 struct Asked {
     topic: String,
     expression: String,
+    is_sql: bool,
 }
 
 pub(crate) struct Membership {
@@ -58,6 +61,7 @@ impl Membership {
         let asked_for = |given: &Subscription| Asked {
             topic: given.topic.clone(),
             expression: given.sub_string.clone(),
+            is_sql: given.is_sql(),
         };
         let mut asked: Vec<Asked> = subscriptions.iter().map(asked_for).collect();
         asked.sort();
@@ -79,10 +83,16 @@ impl Membership {
         }
     }
 
-    /// A subscription is kept as text several times over, and as hashes.
+    /// A subscription is kept as text several times over, and as hashes or as a tree.
     pub(super) fn bytes(&self, group: &str) -> usize {
-        let bytes_of =
-            |asked: &Asked| ENTRY_BYTES + 4 * asked.topic.len() + 16 * asked.expression.len();
+        let bytes_of = |asked: &Asked| {
+            let factor = if asked.is_sql {
+                TREE_BYTES_PER_TEXT_BYTE
+            } else {
+                16
+            };
+            ENTRY_BYTES + 4 * asked.topic.len() + factor * asked.expression.len()
+        };
         ENTRY_BYTES + 2 * group.len() + self.asked.iter().map(bytes_of).sum::<usize>()
     }
 
@@ -99,26 +109,32 @@ impl Membership {
 /// A group's subscription to one topic.
 pub(crate) struct Subscribed {
     pub(crate) subscription: Subscription,
-    pub(crate) filter: Arc<TagFilter>,
+    pub(crate) expression: Result<Expression, ExpressionError>,
 }
 
 impl Subscribed {
     /// The hashes are derived here, since the Go client's are wrong for tags that are not ASCII.
     fn new(given: Subscription) -> Self {
-        let expression = if given.class_filter_mode {
-            "*"
-        } else {
-            &given.sub_string
+        let text = &given.sub_string;
+        let expression = match ExpressionType::named(given.expression_type.as_deref()) {
+            _ if given.class_filter_mode => Ok(Expression::everything()),
+            Ok(ExpressionType::Tags) => Ok(Expression::Tags(
+                TagFilter::parse(text).unwrap_or_default().into(),
+            )),
+            kind => kind.and_then(|kind| Expression::parse(kind, text)),
         };
-        let filter = TagFilter::parse(expression).unwrap_or_default().into();
-        let subscription = Subscription {
-            class_filter_mode: given.class_filter_mode,
-            expression_type: given.expression_type,
-            ..Subscription::new(&given.topic, &given.sub_string, given.sub_version)
+        let subscription = if given.is_sql() {
+            Subscription::by_sql(&given.topic, text, given.sub_version)
+        } else {
+            Subscription {
+                class_filter_mode: given.class_filter_mode,
+                expression_type: given.expression_type,
+                ..Subscription::new(&given.topic, text, given.sub_version)
+            }
         };
         Self {
             subscription,
-            filter,
+            expression,
         }
     }
 }
@@ -257,14 +273,15 @@ impl ConsumerGroup {
                 ));
             }
         }
-        for Subscription {
-            sub_string: tag,
-            topic,
-            class_filter_mode,
-            ..
-        } in self.subscriptions()
-        {
-            if !class_filter_mode && looks_like_filter_class(tag) {
+        for subscribed in self.subscriptions.values() {
+            let subscription = &subscribed.subscription;
+            let topic = &subscription.topic;
+            let tag = &subscription.sub_string;
+            if let Err(ExpressionError::BadSql(cause)) = &subscribed.expression {
+                findings.push(format!("{name} gets nothing of {topic}, since {cause}"));
+            }
+            let is_by_tags = !subscription.class_filter_mode && !subscription.is_sql();
+            if is_by_tags && looks_like_filter_class(tag) {
                 findings.push(format!(
                     "{name} subscribes to the tag {tag} of {topic}, which looks like a filter \
                      class; pass its source too"

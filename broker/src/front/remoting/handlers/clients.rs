@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use retrorocket_core::consume::{HeartbeatError, check_expression_type};
-use retrorocket_core::state::{ConsumerGroup, Member, Upload};
+use retrorocket_core::consume::HeartbeatError;
+use retrorocket_core::state::{ConsumerGroup, Expression, ExpressionType, Member, Upload};
 use retrorocket_remoting::bodies::{
     AllProducers, Connection, ConsumerConnections, ConsumerIds, LockRequest, LockedQueues,
     ProducerConnections, ProducerInfo,
@@ -55,10 +55,13 @@ pub(crate) fn unregister(call: &Call, request: UnregisterClient) -> Result<(), R
 }
 
 /// Later clients ask before they subscribe with anything but tags.
-pub(crate) fn check(_: &Call, request: CheckClient) -> Result<(), Refused> {
-    Ok(check_expression_type(
-        request.body.subscription_data.expression_type.as_deref(),
-    )?)
+pub(crate) fn check(call: &Call, request: CheckClient) -> Result<(), Refused> {
+    let subscription = request.body.subscription_data;
+    let kind = ExpressionType::named(subscription.expression_type.as_deref())?;
+    if kind.if_enabled(&call.settings)? == ExpressionType::Sql {
+        Expression::parse(kind, &subscription.sub_string)?;
+    }
+    Ok(())
 }
 
 pub(crate) fn consumer_ids(call: &Call, request: ListConsumerIds) -> Result<ConsumerIds, Refused> {

@@ -14,7 +14,7 @@ use retrorocket_core::consume::{
 use retrorocket_core::link::ClientLink;
 use retrorocket_core::role::Role;
 use retrorocket_core::settings::BrokerSettings;
-use retrorocket_core::state::TopicError;
+use retrorocket_core::state::{ExpressionError, TopicError};
 use retrorocket_message::{QueueId, QueueOffset};
 use retrorocket_remoting::code;
 use retrorocket_remoting::frame::{Frame, ReplyTo};
@@ -67,10 +67,6 @@ impl PullHandler {
                  consumer: /{}",
                 pull.queue_id, pull.topic, self.consumer
             )),
-            AcceptError::BadExpression => Refused::new(
-                code::SUBSCRIPTION_PARSE_FAILED,
-                "parse the consumer's subscription failed",
-            ),
             AcceptError::OffsetsFull(error) => Refused::system(error),
             AcceptError::Pull(error) => refusal(error, settings),
         })
@@ -270,7 +266,11 @@ fn refusal(error: PullError, settings: &BrokerSettings) -> Refused {
             code::SUBSCRIPTION_NOT_LATEST,
             "the consumer's subscription not latest",
         ),
-        PullError::ExpressionType(error) => error.into(),
+        PullError::BadSubscription(ExpressionError::BadSql(cause)) => {
+            Refused::new(code::FILTER_DATA_NOT_EXIST, cause)
+        }
+        PullError::Expression(error) | PullError::BadSubscription(error) => error.into(),
+        PullError::NotBySql => Refused::new(code::FILTER_DATA_NOT_LATEST, error),
         PullError::NoClass => Refused::system("Find Filter class failed, not registered"),
         PullError::ClassFault {
             group,
