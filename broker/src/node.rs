@@ -112,6 +112,7 @@ impl RunningBroker {
         let front = RemotingFront::start(
             core.clone(),
             replication.clone(),
+            registrar.clone(),
             network,
             ports.clients,
             vip_port,
@@ -223,6 +224,7 @@ fn start_periodic_tasks(core: &Core) -> Vec<Task> {
         supervisor.spawn("sweep", sweep_for_ever(core.maintenance.clone())),
         supervisor.spawn("notifying of groups", notices),
         supervisor.spawn("restarting of groups", restarts),
+        supervisor.spawn("following of timers", core.timers.clone().follow_for_ever()),
     ];
     if let Some(gate) = core.state.accounts.gate() {
         let following = gate.clone().follow_files_for_ever();

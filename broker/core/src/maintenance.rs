@@ -6,6 +6,7 @@ use std::sync::Arc;
 use retrorocket_store::{Config, Store};
 
 use crate::consume::{Corrections, LostPulls, Membership, ParkedPulls};
+use crate::delivery::Timers;
 use crate::restart::SavedClients;
 use crate::role::CurrentRole;
 use crate::settings::{BrokerRole, BrokerSettings};
@@ -27,6 +28,7 @@ pub struct Maintenance {
     pub(crate) membership: Arc<Membership>,
     pub(crate) parked_pulls: Arc<ParkedPulls>,
     pub(crate) lost_pulls: Arc<LostPulls>,
+    pub(crate) timers: Arc<Timers>,
     pub(crate) stats: Arc<Stats>,
 }
 
@@ -66,6 +68,9 @@ impl Maintenance {
     /// Saves every table, and closes the store even if one of them fails.
     pub fn close(&self) -> io::Result<()> {
         let saved = self.tables.close();
+        if let Err(error) = self.timers.save() {
+            tracing::warn!(%error, "the next start has to replay more of the timed messages");
+        }
         self.store.close().and(saved)
     }
 }

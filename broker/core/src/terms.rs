@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use retrorocket_store::Store;
 
-use crate::delivery::{CheckBack, DelayedMessages};
+use crate::delivery::{CheckBack, DelayedMessages, Timers};
 use crate::role::{CurrentRole, Follower, Quorum, Role, Term};
 use crate::settings::LiveSettings;
 use crate::state::{Cuts, Grace, Locks, Members, Offsets, Tables};
@@ -22,6 +22,7 @@ pub struct Terms {
     pub(crate) members: Arc<Members>,
     pub(crate) grace: Arc<Grace>,
     pub(crate) delayed_messages: Arc<DelayedMessages>,
+    pub(crate) timers: Arc<Timers>,
 }
 
 impl Terms {
@@ -50,6 +51,11 @@ impl Terms {
         let supervisor = &self.store.config().supervisor;
         let delivery = self.delayed_messages.clone().deliver_for_ever(term.clone());
         term.add_duty(supervisor.spawn("delivery of delayed messages", delivery));
+        let timers = self
+            .timers
+            .clone()
+            .deliver_for_ever(term.clone(), self.settings.clone());
+        term.add_duty(supervisor.spawn("delivery of timed messages", timers));
         let check_back = CheckBack::new(self.store.clone(), self.members.clone(), term.clone());
         term.add_duty(supervisor.spawn(
             "check of transactions",

@@ -281,9 +281,15 @@ impl TestCore {
 
     /// Stops cleanly and starts again.
     pub(crate) fn restart(self) -> Self {
+        self.restart_after(|| ())
+    }
+
+    /// `meddle` runs while the broker is stopped.
+    pub(crate) fn restart_after(self, meddle: impl FnOnce()) -> Self {
         self.maintenance.save_clients().unwrap();
         self.maintenance.close().unwrap();
         drop(self.core);
+        meddle();
         Self::open(self.first_settings, self.folder, self.time)
     }
 
@@ -379,7 +385,7 @@ impl TestCore {
     /// What a consumer finds in a topic's first queue.
     pub(crate) fn bodies(&self, topic: &str) -> Vec<String> {
         let queue = self.store.queues().get_or_add(topic, QUEUE);
-        let limits = ReadLimits::new(100, 1 << 20);
+        let limits = ReadLimits::new(800, 1 << 20);
         let mut records = Vec::new();
         self.store
             .read(

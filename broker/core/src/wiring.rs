@@ -14,7 +14,7 @@ use crate::consume::{
     Corrections, DiskReaders, Lookup, LostPulls, Membership, ParkedPulls, Positions, Reader,
     Selectors, Stalls,
 };
-use crate::delivery::{DelayedMessages, Retries, Transactions};
+use crate::delivery::{DelayedMessages, Retries, Timers, Transactions};
 use crate::events::RouteEvents;
 use crate::maintenance::Maintenance;
 use crate::produce::{Appender, Intake};
@@ -41,6 +41,7 @@ pub struct Core {
     pub intake: Arc<Intake>,
     pub consume: Consume,
     pub retries: Retries,
+    pub timers: Arc<Timers>,
     pub transactions: Transactions,
     pub admin: Admin,
 
@@ -114,15 +115,28 @@ impl Core {
         settings.watch(on_change);
         store.check_space()?;
         let state = State::load(&store, &settings, &events, &stats)?;
+        let role = Arc::new(CurrentRole::new(
+            Follower::Replica { id: None },
+            events.clone(),
+            clock,
+        ));
+        let appender = Arc::new(Appender {
+            store: store.clone(),
+            host,
+        });
+        let timers = Timers::load(
+            store.clone(),
+            appender.clone(),
+            role.clone(),
+            state.topics.clone(),
+            stats.clone(),
+        )?;
         let shared = Shared {
             settings,
             corrections: Corrections::new(state.cuts.clone(), state.offsets.clone()).into(),
-            role: CurrentRole::new(Follower::Replica { id: None }, events.clone(), clock).into(),
-            appender: Appender {
-                store: store.clone(),
-                host,
-            }
-            .into(),
+            role,
+            appender,
+            timers: timers.into(),
             store,
             events,
             stats,
@@ -138,6 +152,7 @@ impl Core {
             terms: shared.terms().into(),
             maintenance: shared.maintenance(&consume).into(),
             consume,
+            timers: shared.timers,
             slaves: Arc::default(),
             store: shared.store,
             settings: shared.settings,
@@ -239,6 +254,7 @@ struct Shared {
     stats: Arc<Stats>,
     appender: Arc<Appender>,
     corrections: Arc<Corrections>,
+    timers: Arc<Timers>,
     state: State,
 }
 
@@ -363,6 +379,7 @@ impl Shared {
             groups: state.groups.clone(),
             offsets: state.offsets.clone(),
             delay_progress: state.delay_progress.clone(),
+            timers: self.timers.clone(),
         });
         self.store
             .watch_retention(Arc::<UnreadMessages>::downgrade(&unread));
@@ -402,6 +419,7 @@ impl Shared {
                 filter_classes: state.filter_classes.clone(),
                 filter_servers: state.filter_servers.clone(),
                 unread: unread.clone(),
+                timers: self.timers.clone(),
                 topics: state.topics.clone(),
                 stats: self.stats.clone(),
             },
@@ -433,6 +451,7 @@ impl Shared {
             locks: self.state.locks.clone(),
             grace: self.state.grace.clone(),
             delayed_messages: delayed_messages.into(),
+            timers: self.timers.clone(),
         }
     }
 
@@ -448,6 +467,7 @@ impl Shared {
             membership: consume.membership.clone(),
             parked_pulls: consume.parked_pulls.clone(),
             lost_pulls: consume.lost_pulls.clone(),
+            timers: self.timers.clone(),
             stats: self.stats.clone(),
         }
     }

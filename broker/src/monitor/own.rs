@@ -67,6 +67,16 @@ pub(super) fn add(
                 .map(|level| level.end.distance_from(level.start))
                 .sum(),
         );
+        gauge(
+            "timed_messages",
+            "Messages that wait for their time.",
+            core.timers.waiting_count(),
+        );
+        gauge(
+            "timer_overdue_seconds",
+            "How long the most overdue timed message has been due.",
+            core.timers.longest_overdue().as_secs(),
+        );
     }
 
     let slaves = core.slaves.log_ends();

@@ -70,6 +70,11 @@ impl Registrar {
         self.registered.lock().len()
     }
 
+    /// The connection to one of the name servers that the broker is registered with.
+    pub(crate) fn any_name_server(&self) -> Option<Peer> {
+        fastrand::choice(self.registered.lock().values()).cloned()
+    }
+
     pub(super) fn watch_changes(&self) -> watch::Receiver<()> {
         self.changed.subscribe()
     }

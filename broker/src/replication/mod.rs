@@ -6,6 +6,7 @@
 mod commits;
 mod failover;
 mod health;
+mod kept_timers;
 mod listener;
 mod log_frames;
 mod log_receiver;

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use retrorocket_core::Core;
+use retrorocket_core::delivery::Timers;
 use retrorocket_core::role::Slaves;
 use retrorocket_core::settings::{BrokerSettings, NotInFile};
 use retrorocket_failover::Roster;
@@ -17,9 +18,9 @@ use retrorocket_store::{Config, Store, needs_repair, repair};
 
 use super::failover::{self, Failover, HandoverError};
 use super::health::Health;
-use super::listener;
 use super::listener::Door;
 use super::plain::{Plain, PromotionError};
+use super::{kept_timers, listener};
 use crate::registration::KnownMaster;
 
 /// How long a stop waits for followers to get the end of the log.
@@ -34,6 +35,8 @@ pub(crate) struct Replication {
     mode: Mode,
     store: Arc<Store>,
     slaves: Arc<Slaves>,
+    timers: Arc<Timers>,
+    known_master: Arc<KnownMaster>,
     health: Arc<Health>,
     door: Door,
 }
@@ -76,12 +79,19 @@ impl Replication {
             Mode::Failover(Failover::open(core, network, health.clone())?)
         } else {
             failover::forget_history(&core.store)?;
-            Mode::Plain(Plain::open(core, network, health.clone(), known_master)?)
+            Mode::Plain(Plain::open(
+                core,
+                network,
+                health.clone(),
+                known_master.clone(),
+            )?)
         };
         Ok(Self {
             mode,
             store: core.store.clone(),
             slaves: core.slaves.clone(),
+            timers: core.timers.clone(),
+            known_master,
             health,
             door: Door {
                 network: network.clone(),
@@ -111,11 +121,23 @@ impl Replication {
     }
 
     /// Starts leading or following.
-    pub(crate) fn start(&self) -> Vec<Task> {
+    pub(crate) fn start(self: &Arc<Self>) -> Vec<Task> {
         let supervisor = &self.store.config().supervisor;
-        match &self.mode {
+        let mut tasks = match &self.mode {
             Mode::Plain(plain) => plain.start(supervisor),
             Mode::Failover(failover) => failover.start(supervisor),
+        };
+        let asking =
+            kept_timers::ask_for_ever(self.timers.clone(), self.clone(), self.door.network.clone());
+        tasks.push(supervisor.spawn("asking about timers", asking));
+        tasks
+    }
+
+    /// The client address of this follower's master, in either mode.
+    pub(super) fn followed_master(&self) -> Option<String> {
+        match &self.mode {
+            Mode::Plain(_) => self.known_master.get().requests,
+            Mode::Failover(failover) => failover.other_master(),
         }
     }
 

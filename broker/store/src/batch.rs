@@ -25,6 +25,7 @@ pub(crate) enum EntryTag {
     Hash(i32),
     /// The entry holds the time at which the message is due.
     Delay(Duration),
+    Due(UnixMillis),
 }
 
 /// How one record is to be filed in a queue and in the index.
@@ -45,6 +46,7 @@ impl Item {
         let tag = match self.tag {
             EntryTag::Hash(hash) => hash.into(),
             EntryTag::Delay(delay) => (store_time + delay).get(),
+            EntryTag::Due(due) => due.get(),
         };
         Entry::new(self.placed.log_offset, self.length, tag)
     }
@@ -67,6 +69,8 @@ impl Item {
 /// It keeps its buffers when it is cleared, so a reused batch allocates nothing.
 #[derive(Default)]
 pub struct Batch {
+    /// An append takes it even while the volume is fuller than sends may make it.
+    pub may_pass_limit: bool,
     pub(crate) bytes: Vec<u8>,
     pub(crate) items: Vec<Item>,
     pub(crate) key_hashes: Vec<u32>,

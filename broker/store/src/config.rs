@@ -9,6 +9,8 @@ use retrorocket_service::tasks::Supervisor;
 
 /// The folder, under the root, of everything that Java does not know.
 pub const SIDE_FOLDER: &str = "retrorocket";
+/// The cache, in that folder, of which timed messages wait.
+pub const TIMERS_FILE: &str = "timers.cache";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum FlushPolicy {

@@ -98,7 +98,7 @@ impl BrokerAdmin {
     /// group gets it.
     pub async fn resend_dead_letter(&self, group: &str, message: &Received) -> Result<(), Error> {
         let record = message.record();
-        let undelayed = properties::without(record.properties, properties::DELAY);
+        let undelayed = properties::without(record.properties, &[properties::DELAY]);
         let new_properties = properties::with(&undelayed, &[(properties::WAIT, b"true")]);
         let request = SendMessage {
             producer_group: Some(Text::plain(group.as_bytes())),

@@ -17,6 +17,7 @@ mod queue;
 pub mod record;
 pub mod tags;
 mod time;
+pub mod timer;
 
 pub use ids::{Epoch, LogOffset, QueueId, QueueOffset, StoreId};
 pub use message_id::MessageId;

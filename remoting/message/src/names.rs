@@ -11,6 +11,8 @@ use serde::{Deserialize, Serialize};
 pub const TEMPLATE_TOPIC: &str = "TBW102";
 /// Holds delayed messages until they are due, in one queue for each level.
 pub const SCHEDULE_TOPIC: &str = "SCHEDULE_TOPIC_XXXX";
+/// Holds timed messages until they are due. No client can create a topic with a dot in its name.
+pub const TIMER_TOPIC: &str = "retrorocket.timers";
 pub const OFFSET_MOVED_TOPIC: &str = "OFFSET_MOVED_EVENT";
 pub const RETRY_PREFIX: &str = "%RETRY%";
 pub const DEAD_LETTER_PREFIX: &str = "%DLQ%";
@@ -22,6 +24,7 @@ pub const BUILT_IN_GROUPS: [&str; 3] = [TOOLS_GROUP, "FILTERSRV_CONSUMER", "SELF
 pub const ORDER_NAMESPACE: &str = "ORDER_TOPIC_CONFIG";
 pub const MAX_TOPIC_BYTES: usize = 127;
 pub const MAX_GROUP_BYTES: usize = 255;
+pub const MAX_CLIENT_ID_BYTES: usize = 255;
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum NameError {
@@ -134,4 +137,15 @@ pub fn retry_topic(group: &str) -> String {
 
 pub fn dead_letter_topic(group: &str) -> String {
     format!("{DEAD_LETTER_PREFIX}{group}")
+}
+
+/// Where the replies to requests are sent.
+pub fn reply_topic(cluster: &str) -> String {
+    format!("{cluster}_REPLY_TOPIC")
+}
+
+/// Whether the messages of every topic wait in this one. No table lists such a topic.
+#[inline]
+pub fn holds_waiting_messages(topic: &str) -> bool {
+    topic == SCHEDULE_TOPIC || topic == TIMER_TOPIC
 }

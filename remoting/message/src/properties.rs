@@ -16,6 +16,22 @@ pub const TRANSACTIONAL: &[u8] = b"TRAN_MSG";
 pub const PRODUCER_GROUP: &[u8] = b"PGROUP";
 pub const REGION: &[u8] = b"MSG_REGION";
 pub const CHECK_IMMUNITY_SECONDS: &[u8] = b"CHECK_IMMUNITY_TIME_IN_SECONDS";
+pub const TIMER_DELAY_SECONDS: &[u8] = b"TIMER_DELAY_SEC";
+pub const TIMER_DELAY_MILLIS: &[u8] = b"TIMER_DELAY_MS";
+pub const TIMER_DELIVER_MILLIS: &[u8] = b"TIMER_DELIVER_MS";
+/// The ONS client's name for [`TIMER_DELIVER_MILLIS`].
+pub const START_DELIVER_TIME: &[u8] = b"__STARTDELIVERTIME";
+/// The broker sets this and the next two: when a timed message is due, was stored and was delivered.
+pub const TIMER_DUE: &[u8] = b"TIMER_OUT_MS";
+pub const TIMER_STORED: &[u8] = b"TIMER_ENQUEUE_MS";
+pub const TIMER_DELIVERED: &[u8] = b"TIMER_DEQUEUE_MS";
+pub const CORRELATION_ID: &[u8] = b"CORRELATION_ID";
+pub const REPLY_TO_CLIENT: &[u8] = b"REPLY_TO_CLIENT";
+/// How many milliseconds a requester waits.
+pub const REQUEST_TIMEOUT: &[u8] = b"TTL";
+pub const CLUSTER: &[u8] = b"CLUSTER";
+pub const MESSAGE_TYPE: &[u8] = b"MSG_TYPE";
+pub const REPLY_PUSHED: &[u8] = b"PUSH_REPLY_TIME";
 
 const NAME_END: u8 = 1;
 const VALUE_END: u8 = 2;
@@ -115,23 +131,24 @@ pub fn with(properties: &[u8], changes: &[(&[u8], &[u8])]) -> Vec<u8> {
     changed
 }
 
-/// A copy of `properties` that lacks one name.
-pub fn without(properties: &[u8], removed: &[u8]) -> Vec<u8> {
+/// A copy of `properties` that lacks some names.
+pub fn without(properties: &[u8], removed: &[&[u8]]) -> Vec<u8> {
     let mut changed = Vec::with_capacity(properties.len());
     for (name, value) in pairs(properties) {
-        if name != removed {
+        if !removed.contains(&name) {
             push(&mut changed, name, value);
         }
     }
     changed
 }
 
-/// The properties by which the store finds a message: its tag and its keys.
+/// The properties by which the store finds a message: its tag, its keys and its time.
 #[derive(Default)]
 pub struct Labels<'a> {
     pub tag: &'a [u8],
     keys: &'a [u8],
-    unique_key: &'a [u8],
+    pub unique_key: &'a [u8],
+    pub due_time: &'a [u8],
 }
 
 impl<'a> Labels<'a> {
@@ -151,6 +168,7 @@ impl<'a> Labels<'a> {
             TAGS => self.tag = value,
             KEYS => self.keys = value,
             UNIQUE_KEY => self.unique_key = value,
+            TIMER_DUE => self.due_time = value,
             _ => return false,
         }
         true
@@ -183,7 +201,7 @@ mod tests {
     #[test]
     fn a_change_replaces_or_removes_only_its_name() {
         let properties = b"a\x011\x02b\x012";
-        assert_eq!(without(properties, b"a"), b"b\x012\x02");
+        assert_eq!(without(properties, &[b"a"]), b"b\x012\x02");
         assert_eq!(with(properties, &[(b"a", b"3")]), b"b\x012\x02a\x013\x02");
     }
 

@@ -61,6 +61,8 @@ bodies! {
         keys: String,
         store_time: i64,
     }
+    WaitingTimers { total: u64, last_due_time: Option<i64>, soonest: Vec<WaitingTimer> }
+    WaitingTimer { message_id: String, topic: String, keys: String, due_time: i64 }
     /// What a broker sees wrong with itself and its clients, a sentence each.
     Findings { findings: Vec<String> }
 }

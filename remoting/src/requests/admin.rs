@@ -5,7 +5,7 @@ use crate::bodies::{
     DelayOffsets, Findings, GroupConfig, GroupConfigs, GroupList, GroupProgress, GroupTable,
     KvTable, OffsetTable, OpenTransactions, ProducerConnections, QueueEntries, QueueOffsets, Quota,
     Quotas, StatsWindows, TimeSpans, TombstoneTable, TopicConfig, TopicConfigs, TopicList,
-    TopicStats, TopicTable,
+    TopicStats, TopicTable, WaitingTimers,
 };
 use crate::typed::{Caveat, LooseNumber, messages};
 
@@ -135,12 +135,19 @@ messages! {
         log_offset: i64 = "commitLogOffset",
         commit: bool = "commit",
     } => 9004 -> ();
+    ListTimers {} => 9023 -> WaitingTimers;
+    /// Follower to master: the timed messages that wait below this log offset are to be written forward.
+    MoveTimers { before: i64 = "before" } => 9024 -> ();
     /// Has a master refuse some sends until it stops or hands over, or take them again. The kind is
     /// one of this type's constants.
     PauseSends { kind: String = "kind", is_paused: bool = "paused" } => 9017 -> ();
 }
 
+/// The key of a broker's status that counts its timed messages. A broker that knows none lacks it.
+pub const WAITING_TIMERS: &str = "waitingTimers";
+
 impl PauseSends {
+    /// Timed messages are refused with them.
     pub const TRANSACTIONS: &str = "transactions";
     pub const ALL: &str = "sends";
 }

@@ -45,7 +45,10 @@ messages! {
         transaction_id: Option<String> = "transactionId",
         region: Option<String> = "MSG_REGION",
         is_traced: Option<bool> = "TRACE_ON",
+        recall_handle: Option<String> = "recallHandle",
     };
+    RecallMessage { topic: String = "topic", handle: String = "recallHandle" } => 370 -> Recalled;
+    Recalled { unique_key: String = "msgId" };
 
     /// Code 361 is the same request from a 5.x lite pull consumer.
     PullMessage<'a> {

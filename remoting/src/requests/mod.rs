@@ -6,9 +6,11 @@ mod admin;
 mod clients;
 mod messaging;
 mod namesrv;
+mod replies;
 
 pub use accounts::*;
 pub use admin::*;
 pub use clients::*;
 pub use messaging::*;
 pub use namesrv::*;
+pub use replies::*;

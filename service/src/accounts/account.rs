@@ -1,7 +1,7 @@
 //! What one account may do.
 
 use foldhash::HashMap;
-use retrorocket_message::names::{DEAD_LETTER_PREFIX, RETRY_PREFIX, SCHEDULE_TOPIC};
+use retrorocket_message::names::{DEAD_LETTER_PREFIX, RETRY_PREFIX, holds_waiting_messages};
 
 use super::address_pattern::AddressPattern;
 use super::definition::Definition;
@@ -179,8 +179,8 @@ impl Account {
         if let Some(group) = topic.strip_prefix(RETRY_PREFIX) {
             return self.groups.require(group, Permission::SUB);
         }
-        // The delayed messages of every topic wait there.
-        if topic == SCHEDULE_TOPIC {
+        // The delayed and timed messages of every topic wait there.
+        if holds_waiting_messages(topic) {
             return Err(Denial::NotAdmin(self.key().into()));
         }
         self.topics.require(topic, any_of)?;
@@ -287,7 +287,9 @@ mod tests {
     #[test]
     fn no_default_opens_the_delayed_messages_of_all_topics() {
         let account = account("defaultTopicPerm: PUB|SUB");
-        assert!(account.require(Demand::Subscribe(SCHEDULE_TOPIC)).is_err());
+        for waiting in ["SCHEDULE_TOPIC_XXXX", "retrorocket.timers"] {
+            assert!(account.require(Demand::Subscribe(waiting)).is_err());
+        }
     }
 
     #[test]

@@ -3,11 +3,12 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use retrorocket_message::names::SCHEDULE_TOPIC;
+use retrorocket_message::names;
 use retrorocket_store::Store;
 
 use super::unread::{Unread, UnreadMessages};
 use crate::consume::Reader;
+use crate::delivery::Timers;
 use crate::role::{Pause, Role};
 use crate::settings::BrokerSettings;
 use crate::state::{Accounts, CUTS_LAST, Cuts, FilterClasses, FilterServers, Members, Topics};
@@ -26,6 +27,7 @@ pub struct Findings {
     pub(crate) filter_classes: Arc<FilterClasses>,
     pub(crate) filter_servers: Arc<FilterServers>,
     pub(crate) unread: Arc<UnreadMessages>,
+    pub(crate) timers: Arc<Timers>,
     pub(crate) topics: Arc<Topics>,
     pub(crate) stats: Arc<Stats>,
 }
@@ -42,6 +44,7 @@ impl Findings {
             findings.extend(self.about_loss(role));
             findings.extend(self.about_missing_topics());
             findings.extend(self.about_retention());
+            findings.extend(self.timers.finding());
         }
         let mut about_clients = self.about_filter_classes(settings);
         about_clients.extend(self.members.findings());
@@ -138,7 +141,7 @@ impl Findings {
         let mut missing = BTreeSet::new();
         for queue in self.store.queues().all() {
             let topic = &*queue.topic;
-            if topic != SCHEDULE_TOPIC
+            if !names::holds_waiting_messages(topic)
                 && !queue.range().is_empty()
                 && self.topics.get(topic).is_none()
             {

@@ -5,7 +5,9 @@ use std::io;
 use std::sync::Arc;
 
 use retrorocket_message::config::{Quota, TopicConfig};
-use retrorocket_message::names::{DEAD_LETTER_PREFIX, RETRY_PREFIX, SCHEDULE_TOPIC, TopicName};
+use retrorocket_message::names::{
+    DEAD_LETTER_PREFIX, RETRY_PREFIX, TopicName, holds_waiting_messages,
+};
 use retrorocket_store::Store;
 
 use super::attributes::{AttributeChanges, AttributeError};
@@ -82,7 +84,7 @@ impl TopicAdmin {
 
     /// Deletes a topic with its messages, and all that the broker knows about it.
     pub fn delete(&self, role: &Role, topic: &str) -> Result<(), DeleteError> {
-        if topic == SCHEDULE_TOPIC {
+        if holds_waiting_messages(topic) {
             return Err(TopicError::Reserved(topic.into()).into());
         }
         let _fence = self.store.fence_topic(topic);
@@ -120,7 +122,7 @@ impl TopicAdmin {
         let mut unlisted: BTreeSet<TopicName> = BTreeSet::new();
         for queue in self.store.queues().all() {
             let is_listed =
-                &*queue.topic == SCHEDULE_TOPIC || self.topics.get(&queue.topic).is_some();
+                holds_waiting_messages(&queue.topic) || self.topics.get(&queue.topic).is_some();
             if !is_listed && !queue.range().is_empty() {
                 unlisted.insert(queue.topic.clone());
             }

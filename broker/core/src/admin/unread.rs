@@ -8,6 +8,7 @@ use retrorocket_message::names::{BUILT_IN_GROUPS, SCHEDULE_TOPIC, TopicName};
 use retrorocket_message::{LogOffset, QueueOffset};
 use retrorocket_store::{Deletion, Queue, QueuePart, RetentionListener, Store};
 
+use crate::delivery::Timers;
 use crate::role::CurrentRole;
 use crate::state::{DelayProgress, Groups, Offsets};
 
@@ -29,6 +30,7 @@ pub struct UnreadMessages {
     pub(crate) groups: Arc<Groups>,
     pub(crate) offsets: Arc<Offsets>,
     pub(crate) delay_progress: Arc<DelayProgress>,
+    pub(crate) timers: Arc<Timers>,
 }
 
 impl UnreadMessages {
@@ -87,6 +89,10 @@ impl UnreadMessages {
 }
 
 impl RetentionListener for UnreadMessages {
+    fn release(&self, file_end: LogOffset) -> io::Result<bool> {
+        self.timers.release_file(file_end)
+    }
+
     fn deleted(&self, parts: &[QueuePart], deletion: Deletion) {
         // What a follower deletes, its master may still have.
         if !self.role.get().is_leader() {

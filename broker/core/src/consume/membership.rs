@@ -8,7 +8,7 @@ use std::time::Duration;
 use event_listener::Event;
 use parking_lot::Mutex;
 use retrorocket_message::consumer::ConsumerData;
-use retrorocket_message::names::{self, NameError};
+use retrorocket_message::names::{self, MAX_CLIENT_ID_BYTES, NameError};
 use retrorocket_service::tasks::blocking;
 use retrorocket_service::wake::{notify_all, wait_until};
 use retrorocket_service::warn_throttled;
@@ -21,7 +21,6 @@ use crate::state::{
     GroupChange, GroupError, Groups, Kind, Member, Members, TooManyMemberships, Topics,
 };
 
-const MAX_CLIENT_ID_BYTES: usize = 255;
 /// Each notice makes a member ask for the list of all. So a large group is told seldom, and the
 /// work does not grow with the square of its size.
 const PAUSE_FOR_EACH_NOTICE: Duration = Duration::from_micros(200);
@@ -99,6 +98,14 @@ impl Membership {
             self.note_change(&group, change);
         }
         Ok(())
+    }
+
+    /// Lets the member get the replies to its requests on this connection.
+    pub fn join_requesters(&self, member: &Member) -> Result<(), HeartbeatError> {
+        let client_id = &member.client.client_id;
+        Ok(self
+            .members
+            .join_producers(Kind::Requester, client_id, member.clone())?)
     }
 
     pub fn leave_producers(&self, group: &str, connection: ConnectionId) {

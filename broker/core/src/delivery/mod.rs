@@ -1,13 +1,15 @@
-//! Messages that reach their consumers later than they were sent: delayed ones, retries and
-//! transactions. Only a master does any of this.
+//! Messages that reach their consumers later than they were sent: delayed and timed ones, retries
+//! and transactions. Only a master delivers any of them.
 
 mod arrivals;
 mod check_back;
 mod delay;
 mod retry;
+mod timers;
 mod transactions;
 
 pub(crate) use check_back::CheckBack;
 pub(crate) use delay::DelayedMessages;
 pub use retry::{Retries, RetryDelay, SendBack, SendBackError};
+pub use timers::{ListedTimer, MasterAnswer, MoveError, RecallError, TimerListing, Timers};
 pub use transactions::{Claim, DecideError, Decision, OpenTransaction, Transactions};

@@ -131,7 +131,7 @@ impl Transactions {
             ..prepared.to_draft()
         };
         // Writing properties again can add a final separator, for which the longest have no room.
-        let undelayed = properties::without(prepared.properties, DELAY);
+        let undelayed = properties::without(prepared.properties, &[DELAY]);
         let properties = if undelayed.len() < prepared.properties.len() {
             &undelayed
         } else {

@@ -5,14 +5,20 @@ use std::num::NonZeroU32;
 use std::sync::Arc;
 
 use retrorocket_message::config::TopicConfig;
-use retrorocket_message::names::SCHEDULE_TOPIC;
-use retrorocket_message::properties::{self, DELAY, Labels, REAL_QUEUE_ID, REAL_TOPIC};
-use retrorocket_message::record::Draft;
-use retrorocket_message::{LogOffset, QueueId};
+use retrorocket_message::names::{SCHEDULE_TOPIC, TIMER_TOPIC};
+use retrorocket_message::properties::{
+    self, DELAY, Labels, REAL_QUEUE_ID, REAL_TOPIC, TIMER_DUE, TIMER_STORED,
+};
+use retrorocket_message::record::{Draft, MAX_PROPERTIES_BYTES};
+use retrorocket_message::timer::WAITING_QUEUE;
+use retrorocket_message::{LogOffset, QueueId, UnixMillis};
 use retrorocket_store::{AppendError, Batch, Offer, Store};
 
 use super::message::IllegalMessage;
 use crate::role::Term;
+
+/// A delivery adds a property of this length to a timed message.
+const DELIVERY_TIME_BYTES: usize = 32;
 
 /// To stage a record is to encode it into a batch, which takes no lock. An append stores the batch.
 pub(crate) struct Appender {
@@ -65,6 +71,38 @@ impl Appender {
         self.stage(batch, &scheduled, &properties)
     }
 
+    /// Stages a message for the timer topic, from which it is delivered once `due` has passed.
+    pub(super) fn stage_timed(
+        &self,
+        batch: &mut Batch,
+        draft: &Draft<'_>,
+        properties: &[u8],
+        due: UnixMillis,
+    ) -> Result<(), IllegalMessage> {
+        let due_text = due.to_string();
+        let now_text = self.store.config().clock.wall_time().to_string();
+        let queue_text = draft.queue_id.to_string();
+        let changes = [
+            (TIMER_DUE, due_text.as_bytes()),
+            (TIMER_STORED, now_text.as_bytes()),
+            (REAL_TOPIC, draft.topic),
+            (REAL_QUEUE_ID, queue_text.as_bytes()),
+        ];
+        let properties = properties::with(properties, &changes);
+        // What is accepted now must also fit later, under its own topic and with one more time.
+        if draft.length_with(&properties) + DELIVERY_TIME_BYTES > self.store.max_record_bytes()
+            || properties.len() + DELIVERY_TIME_BYTES > MAX_PROPERTIES_BYTES
+        {
+            return Err(IllegalMessage::TooLongOnDelivery);
+        }
+        let waiting = Draft {
+            topic: TIMER_TOPIC.as_bytes(),
+            queue_id: WAITING_QUEUE,
+            ..*draft
+        };
+        self.stage(batch, &waiting, &properties)
+    }
+
     /// A dead letter is stored at once, whatever delay it last had.
     pub(crate) fn stage_dead_letter(
         &self,
@@ -78,7 +116,7 @@ impl Appender {
             queue_id: QueueId::ZERO,
             ..*draft
         };
-        self.stage(batch, &dead, &properties::without(properties, DELAY))
+        self.stage(batch, &dead, &properties::without(properties, &[DELAY]))
     }
 
     /// Stores all of a batch or none of it, and returns the log's new end. The store compares the

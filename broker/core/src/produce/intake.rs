@@ -2,15 +2,15 @@
 
 use std::net::SocketAddrV4;
 use std::sync::Arc;
+use std::time::Duration;
 
 use retrorocket_message::config::{FilterType, TopicConfig};
 use retrorocket_message::flags::{Permission, RecordFlags, TransactionState};
-use retrorocket_message::names::{
-    self, MAX_TOPIC_BYTES, RETRY_PREFIX, SCHEDULE_TOPIC, TEMPLATE_TOPIC,
-};
-use retrorocket_message::properties::{self, PRODUCER_GROUP};
+use retrorocket_message::names::{self, MAX_TOPIC_BYTES, RETRY_PREFIX, TEMPLATE_TOPIC};
+use retrorocket_message::properties::{self, CLUSTER, PRODUCER_GROUP};
 use retrorocket_message::record::{Draft, MAX_PROPERTIES_BYTES, RecordError};
-use retrorocket_message::{LogOffset, QueueId, compression};
+use retrorocket_message::timer::RecallHandle;
+use retrorocket_message::{LogOffset, QueueId, UnixMillis, compression};
 use retrorocket_store::{Batch, Store, folder_name};
 
 use super::appender::Appender;
@@ -19,6 +19,7 @@ use super::message::{
     Effort, IllegalMessage, LongWork, MAX_OPEN_TRANSACTIONS, NewMessage, SendError,
 };
 use super::options::SendOptions;
+use super::timing::{AskedTime, TimeProperty};
 use super::transaction_id;
 use crate::link::ClientLink;
 use crate::role::{CurrentRole, Pause, Term};
@@ -38,6 +39,10 @@ pub(super) struct Accepted {
     pub(super) is_prepared: bool,
     /// The transaction's id, if that does not depend on its place in the log.
     pub(super) transaction_key: Option<Box<str>>,
+    /// Only a timed message with a unique key has one.
+    pub(super) recall_handle: Option<Box<str>>,
+    /// Its sender may be waiting for a reply.
+    pub(super) is_request: bool,
 }
 
 /// What the sends of all connections share.
@@ -77,6 +82,14 @@ impl Intake {
             return Err(SendError::NeedsTurn(work));
         }
         let options = SendOptions::parse(message.properties)?;
+        let retrying_group = message.topic.strip_prefix(RETRY_PREFIX);
+        // A retry still has the properties of its first send, which ask for nothing any more.
+        let is_request = options.wants_reply && retrying_group.is_none();
+        let asked_time = options.time.filter(|_| retrying_group.is_none());
+        let due = match asked_time {
+            Some(asked) => self.due_time(term, settings, message, &options, asked)?,
+            None => None,
+        };
         let topic = match last_topic {
             Some(topic) if topic.topic_name == message.topic => topic.clone(),
             _ => self.destination(settings, message)?,
@@ -112,10 +125,9 @@ impl Intake {
         if term.pauses.has(Pause::Sends) {
             return Err(SendError::Paused(Pause::Sends));
         }
-        if is_prepared && term.pauses.has(Pause::Transactions) {
-            return Err(SendError::Paused(Pause::Transactions));
+        if is_prepared && term.pauses.has(Pause::Rollback) {
+            return Err(SendError::Paused(Pause::Rollback));
         }
-        let retrying_group = message.topic.strip_prefix(RETRY_PREFIX);
         let mut transaction_key = None;
         if is_prepared {
             transaction_key = transaction_id::by_key(message.properties).map(Box::from);
@@ -134,16 +146,54 @@ impl Intake {
             self.stage_batch(settings, &draft, message.properties, batch)?;
         } else if let Some(group) = retrying_group {
             self.stage_retry(settings, group, message, draft, &options, batch)?;
+        } else if is_request || asked_time.is_some() {
+            let properties = stored_properties(settings, message.properties, &options);
+            match due {
+                Some(due) => self.appender.stage_timed(batch, &draft, &properties, due)?,
+                None => self.stage_one(&draft, &properties, &options, batch)?,
+            }
         } else {
             self.stage_one(&draft, message.properties, &options, batch)?;
         }
         Ok(Accepted {
+            recall_handle: due
+                .and_then(|due| recall_handle(settings, message.topic, &options, due)),
+            is_request,
             topic,
             queue_id,
             skips_wait: options.skips_wait,
             is_prepared,
             transaction_key,
         })
+    }
+
+    /// Returns none if the message is not to wait for the time that it asks for.
+    fn due_time(
+        &self,
+        term: &Term,
+        settings: &BrokerSettings,
+        message: &NewMessage<'_>,
+        options: &SendOptions<'_>,
+        asked: AskedTime<'_>,
+    ) -> Result<Option<UnixMillis>, SendError> {
+        if message.is_batch {
+            return Err(IllegalMessage::NotForBatch.into());
+        }
+        if message.sys_flag.transaction_state() == TransactionState::Prepared {
+            return Err(IllegalMessage::TimedTransaction.into());
+        }
+        if options.delay_level.is_some() {
+            return Ok(None);
+        }
+        if !settings.takes_timers {
+            return Err(SendError::TimersDisabled);
+        }
+        let now = self.store.config().clock.wall_time();
+        let due = asked.due(now, Duration::from_secs(settings.max_timer_seconds.into()))?;
+        if due.is_some() && term.pauses.has(Pause::Rollback) {
+            return Err(SendError::Paused(Pause::Rollback));
+        }
+        Ok(due)
     }
 
     /// If this returns none for a compressed body, that body has been checked.
@@ -179,7 +229,8 @@ impl Intake {
     ) -> Result<Arc<TopicConfig>, SendError> {
         let name = message.topic;
         let reserved = || TopicError::Reserved(name.into()).into();
-        if name == TEMPLATE_TOPIC || name == SCHEDULE_TOPIC || name == settings.cluster {
+        if name == TEMPLATE_TOPIC || names::holds_waiting_messages(name) || name == settings.cluster
+        {
             return Err(reserved());
         }
         if self.role.is_stopping() {
@@ -258,7 +309,7 @@ impl Intake {
             properties.clear();
             item.merge_properties(shared_properties, &mut properties);
             let options = SendOptions::parse(&properties)?;
-            if options.delay_level.is_some() {
+            if options.delay_level.is_some() || options.time.is_some() {
                 return Err(IllegalMessage::NotForBatch.into());
             }
             let draft = Draft {
@@ -274,15 +325,46 @@ impl Intake {
         }
     }
 
-    /// Lets a producer be asked about its group's transactions before its first heartbeat.
-    pub(super) fn add_preparer(&self, group: &str, link: &Arc<dyn ClientLink>) {
+    /// Makes a sender known before its first heartbeat: a producer by its group, so that it can be asked
+    /// about transactions, or a requester by its client id.
+    pub(super) fn add_sender(&self, kind: Kind, name: &[u8], link: &Arc<dyn ClientLink>) {
         let member = Member {
             link: link.clone(),
             client: Arc::default(),
         };
-        // If the table of members is full, the producer is asked after its heartbeat or not at all.
-        _ = self.members.join_producers(Kind::Preparer, group, member);
+        // If the table of members is full, the sender is known after its heartbeat or not at all.
+        _ = self
+            .members
+            .join_producers(kind, &String::from_utf8_lossy(name), member);
     }
+}
+
+/// A delay level overrules a time, and a responder has to know the cluster to reply to.
+fn stored_properties(settings: &BrokerSettings, sent: &[u8], options: &SendOptions<'_>) -> Vec<u8> {
+    let mut stored = match options.delay_level {
+        Some(_) => properties::without(sent, &TimeProperty::NAMES),
+        None => sent.to_vec(),
+    };
+    if options.wants_reply {
+        stored = properties::with(&stored, &[(CLUSTER, settings.cluster.as_bytes())]);
+    }
+    stored
+}
+
+fn recall_handle(
+    settings: &BrokerSettings,
+    topic: &str,
+    options: &SendOptions<'_>,
+    due: UnixMillis,
+) -> Option<Box<str>> {
+    let unique_key = str::from_utf8(options.labels.unique_key).ok()?;
+    let handle = RecallHandle {
+        topic: topic.into(),
+        broker_name: settings.name.clone(),
+        due,
+        unique_key: unique_key.into(),
+    };
+    (!unique_key.is_empty()).then(|| handle.to_string().into())
 }
 
 /// A send whose topic, properties or body is too long for any record creates no topic.
@@ -346,100 +428,4 @@ fn stored_flags(message: &NewMessage<'_>, topic: &TopicConfig) -> RecordFlags {
 }
 
 #[cfg(test)]
-mod tests {
-
-    use super::*;
-    use crate::table::Promotion;
-    use crate::testing::{GROUP, TOPIC, TestCore, message};
-
-    #[test]
-    fn a_send_that_is_too_long_creates_no_topic() {
-        let core = TestCore::master("maxMessageSize=200");
-        let refusal = core.send_message(NewMessage {
-            topic: "New",
-            ..message(&[0; 201])
-        });
-        assert!(matches!(
-            refusal,
-            Err(SendError::Illegal(IllegalMessage::TooLong { .. }))
-        ));
-        assert!(core.state.topics.get("New").is_none());
-    }
-
-    #[test]
-    fn a_consumer_that_retries_a_transactions_message_does_not_become_its_producer() {
-        let core = TestCore::follower("");
-        core.elect(Promotion::Election);
-        let retry = NewMessage {
-            topic: &names::retry_topic(GROUP),
-            sys_flag: RecordFlags::empty().with_transaction_state(TransactionState::Prepared),
-            properties: b"PGROUP\x01producers\x02",
-            ..message(b"again")
-        };
-        assert_eq!(core.send_message(retry).unwrap().transaction_id, None);
-    }
-
-    #[test]
-    fn a_producer_cannot_commit_its_message_by_a_flag() {
-        let core = TestCore::master("");
-        let sys_flag = RecordFlags::empty().with_transaction_state(TransactionState::Committed);
-        let receipt = core
-            .send_message(NewMessage {
-                sys_flag,
-                ..message(b"body")
-            })
-            .unwrap();
-        let mut buffer = Vec::new();
-        let record = core
-            .store
-            .record_at(receipt.log_offset, &mut buffer)
-            .unwrap()
-            .unwrap();
-        assert_eq!(record.sys_flag(), RecordFlags::empty());
-    }
-
-    #[test]
-    fn a_retry_at_its_limit_becomes_a_dead_letter() {
-        let core = TestCore::master("");
-        let retry_topic = names::retry_topic(GROUP);
-        let retry = NewMessage {
-            topic: &retry_topic,
-            retry_limit: Some(2),
-            ..message(b"last")
-        };
-        core.send_message(NewMessage {
-            reconsume_times: 1,
-            body: b"again",
-            ..retry
-        })
-        .unwrap();
-        core.send_message(NewMessage {
-            reconsume_times: 2,
-            ..retry
-        })
-        .unwrap();
-        assert_eq!(core.bodies(&retry_topic), ["again"]);
-        assert_eq!(core.bodies(&names::dead_letter_topic(GROUP)), ["last"]);
-    }
-
-    #[test]
-    fn a_batch_with_a_short_item_stores_none_of_its_items() {
-        let core = TestCore::master("");
-        let item = b"\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\x02hi\0\0";
-        let two_items = item.repeat(2);
-        let batch = NewMessage {
-            is_batch: true,
-            ..message(&two_items)
-        };
-        let refusal = core.send_message(NewMessage {
-            body: &two_items[..item.len() + 5],
-            ..batch
-        });
-        assert!(matches!(
-            refusal,
-            Err(SendError::Illegal(IllegalMessage::ShortBatchItem))
-        ));
-        core.send_message(batch).unwrap();
-        assert_eq!(core.bodies(TOPIC), ["hi", "hi"]);
-    }
-}
+mod tests;

@@ -3,6 +3,7 @@
 use std::io;
 use std::net::SocketAddrV4;
 use std::sync::Arc;
+use std::time::Duration;
 
 use retrorocket_message::config::{Quota, TopicConfig};
 use retrorocket_message::flags::RecordFlags;
@@ -58,12 +59,26 @@ pub enum LongWork {
 pub enum IllegalMessage {
     #[error("it takes {length} bytes, and maxMessageSize is {limit}")]
     TooLong { length: usize, limit: usize },
-    #[error("it would not fit a log file on delivery")]
+    #[error("it would be too long for a record on delivery")]
     TooLongOnDelivery,
     #[error("its body is marked as compressed, but: {0}")]
     NotCompressed(io::Error),
-    #[error("a batch cannot be transactional, delayed, compressed or sent to a retry topic")]
+    #[error("a batch cannot be transactional, delayed, timed, compressed or sent to a retry topic")]
     NotForBatch,
+    #[error("a transaction cannot be timed")]
+    TimedTransaction,
+    #[error("its property {0} is not a whole number")]
+    BadTime(String),
+    #[error(
+        "its property {property} asks for a delay of {} ms, and timerMaxDelaySec allows {} ms",
+        delay.as_millis(),
+        max_delay.as_millis()
+    )]
+    TooLate {
+        property: String,
+        delay: Duration,
+        max_delay: Duration,
+    },
     #[error("an item of the batch is cut short")]
     ShortBatchItem,
     #[error(transparent)]
@@ -97,9 +112,8 @@ pub enum SendError {
     NoSuchQueue(Arc<TopicConfig>),
     #[error("the property DELAY is not a number")]
     BadDelayLevel,
-    /// The message asks for this feature of later versions.
-    #[error("{0}")]
-    NotOffered(&'static str),
+    #[error("this broker takes no timed messages, since timerWheelEnable is false")]
+    TimersDisabled,
     #[error(transparent)]
     Illegal(#[from] IllegalMessage),
     #[error(transparent)]

@@ -6,10 +6,13 @@ mod intake;
 mod message;
 mod options;
 mod paced;
+mod reply;
 mod sends;
+mod timing;
 pub(crate) mod transaction_id;
 
 pub(crate) use appender::Appender;
 pub use intake::Intake;
 pub use message::{Effort, IllegalMessage, LongWork, NewMessage, SendError};
+pub use reply::StoredReply;
 pub use sends::{Receipt, SendReplies, Sends};

@@ -5,6 +5,7 @@ use std::num::NonZeroU32;
 use retrorocket_message::properties::{self, Labels};
 
 use super::message::SendError;
+use super::timing::{AskedTime, TimeProperty};
 
 #[derive(Default)]
 pub(super) struct SendOptions<'a> {
@@ -12,7 +13,10 @@ pub(super) struct SendOptions<'a> {
     /// The sender does not want to wait for the disk or for a slave.
     pub(super) skips_wait: bool,
     pub(super) delay_level: Option<NonZeroU32>,
+    pub(super) time: Option<AskedTime<'a>>,
     pub(super) is_transactional: bool,
+    /// The message names a client that waits for a reply.
+    pub(super) wants_reply: bool,
 }
 
 impl<'a> SendOptions<'a> {
@@ -28,17 +32,23 @@ impl<'a> SendOptions<'a> {
                 properties::WAIT => options.skips_wait = !value.eq_ignore_ascii_case(b"true"),
                 properties::TRANSACTIONAL => options.is_transactional = true,
                 properties::DELAY => options.delay_level = parse_delay_level(value)?,
-                b"TIMER_DELIVER_MS"
-                | b"TIMER_DELAY_MS"
-                | b"TIMER_DELAY_SEC"
-                | b"__STARTDELIVERTIME" => {
-                    return Err(SendError::NotOffered("timed messages; use a delay level"));
+                properties::TIMER_DELAY_SECONDS => options.ask(TimeProperty::DelaySeconds, value),
+                properties::TIMER_DELAY_MILLIS => options.ask(TimeProperty::DelayMillis, value),
+                properties::TIMER_DELIVER_MILLIS => options.ask(TimeProperty::DeliverMillis, value),
+                properties::START_DELIVER_TIME => {
+                    options.ask(TimeProperty::StartDeliverTime, value)
                 }
-                b"REPLY_TO_CLIENT" => return Err(SendError::NotOffered("request-reply")),
+                properties::REPLY_TO_CLIENT => options.wants_reply = true,
                 _ => {}
             }
         }
         Ok(options)
+    }
+
+    fn ask(&mut self, property: TimeProperty, value: &'a [u8]) {
+        if self.time.is_none_or(|asked| property <= asked.property) {
+            self.time = Some(AskedTime { property, value });
+        }
     }
 }
 

@@ -10,7 +10,8 @@ use std::sync::Arc;
 use std::task::Context;
 use std::time::{Duration, Instant};
 
-use retrorocket_message::properties::{self, PRODUCER_GROUP};
+use retrorocket_message::names::{self, MAX_CLIENT_ID_BYTES};
+use retrorocket_message::properties::{self, CLUSTER, PRODUCER_GROUP, REPLY_TO_CLIENT};
 use retrorocket_message::{LogOffset, MessageId, QueueId, QueueOffset};
 use retrorocket_service::wake::Alarm;
 use retrorocket_store::{AppendError, Batch, Offer};
@@ -23,6 +24,7 @@ use crate::limiter::Verdict;
 use crate::link::ClientLink;
 use crate::role::{Durability, DurabilityWatch, Term, Wait, Written};
 use crate::settings::BrokerSettings;
+use crate::state::Kind;
 use crate::stats::Counts;
 
 /// A run is stored once it is this long, even if more sends have arrived.
@@ -42,6 +44,8 @@ pub struct Receipt {
     pub later_log_offsets: Vec<LogOffset>,
     /// Only the first half of a transaction has one.
     pub transaction_id: Option<String>,
+    /// Only a timed message with a unique key has one.
+    pub recall_handle: Option<String>,
 }
 
 /// Takes the outcomes of sends. Each ticket is given back once.
@@ -80,6 +84,7 @@ impl<Ticket> Staged<Ticket> {
             log_offset: first.log_offset,
             later_log_offsets: later.map(|index| batch.placed(index).log_offset).collect(),
             transaction_id: self.accepted.is_prepared.then(transaction_id),
+            recall_handle: self.accepted.recall_handle.as_deref().map(String::from),
         }
     }
 }
@@ -103,6 +108,8 @@ pub struct Sends<Ticket> {
     link: Arc<dyn ClientLink>,
     /// The producer group for which this connection last prepared a transaction.
     preparing_group: Vec<u8>,
+    /// The client id under which this connection last sent a request.
+    requester: Vec<u8>,
 
     /// The term in which the present run began.
     term: Option<Arc<Term>>,
@@ -128,6 +135,7 @@ impl<Ticket: Copy> Sends<Ticket> {
             intake,
             link,
             preparing_group: Vec::new(),
+            requester: Vec::new(),
             term: None,
             staged: Vec::new(),
             offer: Offer::default(),
@@ -161,6 +169,9 @@ impl<Ticket: Copy> Sends<Ticket> {
             .inspect_err(|_| self.batch.truncate(first_record))?;
         if staged.accepted.is_prepared {
             self.join_preparers(message);
+        }
+        if staged.accepted.is_request {
+            self.join_requesters(settings, message);
         }
         self.term.get_or_insert_with(|| term.clone());
         self.staged.push(staged);
@@ -218,9 +229,23 @@ impl<Ticket: Copy> Sends<Ticket> {
     fn join_preparers(&mut self, message: &NewMessage<'_>) {
         let group = properties::get(message.properties, PRODUCER_GROUP).unwrap_or_default();
         if group != self.preparing_group {
-            self.intake
-                .add_preparer(&String::from_utf8_lossy(group), &self.link);
+            self.intake.add_sender(Kind::Preparer, group, &self.link);
             self.preparing_group = group.into();
+        }
+    }
+
+    /// A reply names a requester too, and so does a request that a consumer passes on with the cluster
+    /// that a broker gave it. The senders of those must not get that requester's replies.
+    fn join_requesters(&mut self, settings: &BrokerSettings, message: &NewMessage<'_>) {
+        let client_id = properties::get(message.properties, REPLY_TO_CLIENT).unwrap_or_default();
+        if client_id != self.requester
+            && client_id.len() <= MAX_CLIENT_ID_BYTES
+            && properties::get(message.properties, CLUSTER).is_none()
+            && message.topic != names::reply_topic(&settings.cluster)
+        {
+            self.intake
+                .add_sender(Kind::Requester, client_id, &self.link);
+            self.requester = client_id.into();
         }
     }
 

@@ -6,18 +6,20 @@ use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Pause {
-    #[error("this broker takes no new transactions, since it is about to go back to Java")]
-    Transactions,
+    #[error(
+        "this broker takes no new transactions or timers, since it is about to go back to Java"
+    )]
+    Rollback,
     #[error("this broker has been drained, and takes no sends")]
     Sends,
 }
 
 impl Pause {
-    pub const ALL: [Self; 2] = [Self::Transactions, Self::Sends];
+    pub const ALL: [Self; 2] = [Self::Rollback, Self::Sends];
 
     pub(crate) fn finding(self) -> String {
         let command = match self {
-            Self::Transactions => "prepareRollback",
+            Self::Rollback => "prepareRollback",
             Self::Sends => "drainBroker",
         };
         format!("{self}; `mqadmin {command} --undo` ends that")

@@ -109,6 +109,14 @@ settings! {
         /// Delays from level 1, each a number with `s`, `m`, `h` or `d`.
         "messageDelayLevel" [SHARED] delay_levels: DelayLevels =
             "1s 5s 10s 30s 1m 2m 3m 4m 5m 6m 7m 8m 9m 10m 20m 30m 1h 2h";
+        /// Take [timed messages](timers.md). Those that wait are delivered in either case.
+        "timerWheelEnable" [OURS LIVE SHARED] takes_timers: bool = "true";
+        /// How many seconds ahead a message may be timed. A year is 31622400.
+        "timerMaxDelaySec" [OURS LIVE SHARED] max_timer_seconds: u32 = "259200";
+        /// Let producers recall timed messages.
+        "recallMessageEnable" [OURS LIVE SHARED] allows_recall: bool = "false";
+        /// Keep a copy of each [reply](replies.md) in the cluster's reply topic.
+        "storeReplyMessageEnable" [OURS LIVE SHARED] stores_replies: bool = "true";
         /// Refuse transactional sends.
         "rejectTransactionMessage" [IMPORTANT LIVE SHARED] reject_transactions: bool = "false";
         /// Ask producers about undecided transactions.

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use retrorocket_message::config::{DataVersion, TopicConfig, TopicTable};
 use retrorocket_message::flags::{Permission, TopicFlags};
 use retrorocket_message::names::{
-    self, NameError, OFFSET_MOVED_TOPIC, RETRY_PREFIX, SCHEDULE_TOPIC, TEMPLATE_TOPIC, TopicName,
+    self, NameError, OFFSET_MOVED_TOPIC, RETRY_PREFIX, TEMPLATE_TOPIC, TopicName,
 };
 use retrorocket_store::Config;
 
@@ -93,6 +93,11 @@ pub fn built_in_topics(settings: &BrokerSettings) -> Vec<TopicConfig> {
         TopicConfig::new(names::SELF_TEST_TOPIC, 1, Permission::READ_WRITE),
         TopicConfig::new("BenchmarkTest", 1024, Permission::READ_WRITE),
         TopicConfig::new(OFFSET_MOVED_TOPIC, 1, Permission::READ_WRITE),
+        TopicConfig::new(
+            &names::reply_topic(&settings.cluster),
+            1,
+            Permission::READ_WRITE,
+        ),
     ];
     if settings.auto_create_topics {
         topics.push(TopicConfig::new(
@@ -254,7 +259,7 @@ impl Topics {
 
     fn get_or_create(&self, topic: TopicConfig) -> Result<Arc<TopicConfig>, TopicError> {
         let name = topic.topic_name.clone();
-        refuse_schedule_topic(&name)?;
+        refuse_reserved(&name)?;
         match self.get(&name) {
             Some(known) => Ok(known),
             // Another connection may have created it meanwhile.
@@ -268,7 +273,7 @@ impl Topics {
         name: &str,
         edit: impl FnOnce(Option<&TopicConfig>) -> TopicConfig,
     ) -> Result<Arc<TopicConfig>, TopicError> {
-        refuse_schedule_topic(name)?;
+        refuse_reserved(name)?;
         // A name that Java once accepted may still be updated.
         if self.get(name).is_none() {
             TopicName::new(name)?;
@@ -300,8 +305,8 @@ impl Topics {
     }
 }
 
-fn refuse_schedule_topic(name: &str) -> Result<(), TopicError> {
-    if name == SCHEDULE_TOPIC {
+fn refuse_reserved(name: &str) -> Result<(), TopicError> {
+    if names::holds_waiting_messages(name) {
         return Err(TopicError::Reserved(name.into()));
     }
     Ok(())

@@ -230,8 +230,12 @@ impl Stats {
 
     /// Counts a message that the broker stored by itself, such as a delayed one.
     pub(crate) fn count_put(&self, topic: &str, bytes: usize) {
+        self.count_puts(topic, Counts::one_call(1, bytes));
+    }
+
+    pub(crate) fn count_puts(&self, topic: &str, counts: Counts) {
         let mut tally = self.tally_at(self.clock.now());
-        self.count(&mut tally, Subject::put(topic), Counts::one_call(1, bytes));
+        self.count(&mut tally, Subject::put(topic), counts);
     }
 
     pub(crate) fn count_send_back(&self, topic: &str, group: &str, bytes: usize) {

@@ -16,8 +16,10 @@ use serde::Serialize;
 
 use super::guard::Signed;
 use super::link::RemotingLink;
+use super::other_brokers::OtherBrokers;
 use super::refused::Refused;
 use super::rules::Demands;
+use super::turns::Slots;
 use crate::replication::Replication;
 
 /// The role and the settings are those of the moment at which the request arrived.
@@ -25,6 +27,8 @@ pub(crate) struct Call {
     pub(super) core: Arc<Core>,
     pub(super) replication: Arc<Replication>,
     pub(super) network: Network,
+    pub(super) other_brokers: Arc<OtherBrokers>,
+    pub(super) slots: Arc<Slots>,
     pub(super) role: Arc<Role>,
     pub(super) settings: Arc<BrokerSettings>,
     pub(super) link: Arc<RemotingLink>,

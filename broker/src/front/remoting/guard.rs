@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 use retrorocket_core::settings::BrokerSettings;
-use retrorocket_remoting::code;
+use retrorocket_remoting::code::{self, Refusal};
 use retrorocket_remoting::frame::Frame;
 use retrorocket_remoting::net::{Network, Peer};
 use retrorocket_service::access::Needs;
@@ -43,13 +43,28 @@ impl Signed {
             access_key: Some(self.account.key()),
             request: self.request,
         };
-        let mut denials = Vec::new();
-        name_demands(&mut |demand| denials.extend(self.account.require(demand).err()));
-        for denial in denials {
-            self.gate.refuse(attempt, denial)?;
-        }
-        Ok(())
+        let refuse = |denial| self.gate.refuse(attempt, denial);
+        judge(&self.account, refuse, |demand| {
+            name_demands(demand);
+            Ok(())
+        })
     }
+}
+
+/// Gives `refuse` each thing that the account lacks, until it refuses one. While refusals are only
+/// reported it never does, so that one look shows all that is missing.
+fn judge(
+    account: &Account,
+    refuse: impl Fn(Denial) -> Result<(), Denial>,
+    name_demands: impl FnOnce(Demands<'_>) -> Result<(), Refusal>,
+) -> Result<(), Refused> {
+    let mut verdict = Ok(());
+    name_demands(&mut |demand| {
+        if verdict.is_ok() {
+            verdict = account.require(demand).or_else(&refuse);
+        }
+    })?;
+    Ok(verdict?)
 }
 
 /// The rights with which a connection last made a request, for the broker's calls to it.
@@ -119,23 +134,23 @@ impl Guard {
             return Ok(());
         }
 
-        let verdict = match self.authenticate(rule, frame, access_key.as_deref()) {
-            Ok(()) => self.authorize(rule, frame, settings)?,
-            Err(denial) => vec![denial],
-        };
+        let authenticated = self.authenticate(rule, frame, access_key.as_deref());
         let attempt = Attempt {
             address: self.caller.address,
             access_key: access_key.as_deref(),
             request: row.map_or("an unknown request", |row| row.name),
         };
-        // While refusals are only reported, all of them are, so that one look shows what is missing.
-        for denial in verdict {
-            if let Rule::AlwaysAdmin | Rule::Login = rule {
-                return Err(self.gate.refuse_in_any_mode(attempt, denial).into());
-            }
-            self.gate.refuse(attempt, denial)?;
+        let refuse = |denial| match rule {
+            Rule::AlwaysAdmin | Rule::Login => Err(self.gate.refuse_in_any_mode(attempt, denial)),
+            _ => self.gate.refuse(attempt, denial),
+        };
+        match (authenticated, &self.account) {
+            (Err(denial), _) => Ok(refuse(denial)?),
+            (Ok(()), None) => Ok(()),
+            (Ok(()), Some(account)) => judge(account, refuse, |demand| {
+                rule.name_demands(frame, settings, demand)
+            }),
         }
-        Ok(())
     }
 
     fn authenticate(
@@ -171,26 +186,6 @@ impl Guard {
             Rights::Unlimited => *self.last_rights.rights.lock() = Some(Rights::Unlimited),
         }
         Ok(())
-    }
-
-    /// Returns what the account lacks. It is an error if the request cannot be decoded.
-    fn authorize(
-        &self,
-        rule: Rule,
-        frame: &Frame<'_>,
-        settings: &BrokerSettings,
-    ) -> Result<Vec<Denial>, Refused> {
-        let mut denials = Vec::new();
-        let Some(account) = &self.account else {
-            return Ok(denials);
-        };
-        let mut demand = |demand: Demand<'_>| denials.extend(account.require(demand).err());
-        match rule {
-            Rule::Account(name_demands) => name_demands(frame, settings, &mut demand)?,
-            Rule::Login => {}
-            Rule::Admin | Rule::AlwaysAdmin | Rule::Server => demand(Demand::Administer),
-        }
-        Ok(denials)
     }
 
     /// This is for the request that was last checked.

@@ -9,6 +9,7 @@ mod dismissal;
 mod guard;
 mod handlers;
 mod link;
+mod other_brokers;
 mod refused;
 mod relay;
 mod routes;

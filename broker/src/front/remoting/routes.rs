@@ -4,7 +4,9 @@
 use std::sync::LazyLock;
 
 use foldhash::HashMap;
-use retrorocket_remoting::code::{self, Refusal, SERVICE_NOT_AVAILABLE, SYSTEM_ERROR};
+use retrorocket_remoting::code::{
+    self, Refusal, SERVICE_NOT_AVAILABLE, SLAVE_NOT_AVAILABLE, SYSTEM_ERROR,
+};
 use retrorocket_remoting::frame::MAX_FRAME_BYTES;
 use retrorocket_remoting::requests::*;
 use retrorocket_service::access::Needs::{
@@ -13,7 +15,7 @@ use retrorocket_service::access::Needs::{
 
 use super::handlers::{
     accounts, clients, consumers, failover, groups, lookup, lost_pulls, offsets, progress, quotas,
-    retries, settings, status, tables, topics, transactions,
+    replies, retries, settings, status, tables, timers, topics, transactions,
 };
 use super::refused::Refused;
 use super::row::ServedBy::{Any, Leader, LeaderFirst, TableOwner};
@@ -34,6 +36,8 @@ fn rows() -> Vec<Row> {
         Row::new::<SendMessage>             (Publish,    SEND,        Leader { refusal: SERVICE_NOT_AVAILABLE }, LONG, batched()),
         Row::new::<EndTransaction>          (Publish,    BY_RECORD,   Leader { refusal: SERVICE_NOT_AVAILABLE }, SHORT, inline(transactions::end)),
         Row::new::<SendBack>                (Subscribe,  SEND_BACK,   Leader { refusal: SYSTEM_ERROR }, SHORT, blocking(retries::send_back)),
+        Row::new::<RecallMessage>           (Publish,    RECALL,      Leader { refusal: SLAVE_NOT_AVAILABLE }, SHORT, blocking(timers::recall)),
+        Row::new::<SendReply>               (Publish,    REPLY,       Leader { refusal: SERVICE_NOT_AVAILABLE }, LONG, awaited(replies::send)),
         Row::new::<PullMessage>             (Subscribe,  PULL,        Any,         LONG,   held()),
 
         Row::new::<SendHeartbeat>           (Connect,    HEARTBEAT,   Any,         MEDIUM, inline(clients::heartbeat)),
@@ -56,6 +60,9 @@ fn rows() -> Vec<Row> {
         Row::new::<GetTableChanges>         (Inspect,    Admin,       Any,         SHORT,  bulky(Table, tables::changes)),
         Row::new::<GetParkedPulls>          (Replicate,  Server,      Any,         SHORT,  awaited(lost_pulls::parked)),
         Row::new::<RestartGroup>            (Replicate,  Server,      Any,         SHORT,  blocking(lost_pulls::restart_group)),
+        Row::new::<MoveTimers>              (Replicate,  Server,      Any,         SHORT,  blocking(timers::move_forward)),
+        Row::new::<FindRequester>           (Replicate,  Server,      Any,         SHORT,  inline(replies::find_requester)),
+        Row::new::<PushReply>               (Replicate,  Server,      Any,         LONG,   awaited(replies::push)),
         Row::new::<GetTopics>               (Inspect,    Admin,       Any,         SHORT,  bulky(Table, tables::topics)),
         Row::new::<GetGroups>               (Inspect,    Admin,       Any,         SHORT,  bulky(Table, tables::groups)),
         Row::new::<GetAllOffsets>           (Inspect,    Admin,       Any,         SHORT,  bulky(Table, tables::offsets)),
@@ -98,6 +105,7 @@ fn rows() -> Vec<Row> {
 
         Row::new::<ListOpenTransactions>    (Administer, Admin,       Any,         SHORT,  bulky(Listing, transactions::list_open)),
         Row::new::<DecideTransaction>       (Administer, Admin,       Leader { refusal: SYSTEM_ERROR }, SHORT, blocking(transactions::decide)),
+        Row::new::<ListTimers>              (Administer, Admin,       Any,         SHORT,  bulky(Listing, timers::list)),
         Row::new::<PauseSends>              (Administer, Admin,       Any,         SHORT,  inline(settings::pause_sends)),
         Row::new::<GetSettings>             (Administer, Admin,       Any,         SHORT,  blocking(settings::get)),
         Row::new::<UpdateSettings>          (Administer, Admin,       Any,         SHORT,  awaited(settings::update)),
@@ -140,7 +148,6 @@ pub(super) fn find(request_code: i32) -> Option<&'static Row> {
 /// The answer to a request that has no row. It names the feature, if that is one of later versions.
 pub(super) fn unsupported(request_code: i32) -> Refused {
     let feature = match request_code {
-        324..=326 => "request-reply",
         3001..=3010 => "the administration of ACL 2.0",
         400..=402 | 200_050..=200_056 | 200_151 => "pop consumption or broker-side assignment",
         _ => return Refusal::unsupported(request_code).into(),

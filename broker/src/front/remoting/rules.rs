@@ -1,7 +1,7 @@
 //! What each request needs of its account. These are a column of the table in `routes`.
 
 use retrorocket_core::settings::BrokerSettings;
-use retrorocket_message::names::{RETRY_PREFIX, SCHEDULE_TOPIC};
+use retrorocket_message::names::{self, RETRY_PREFIX, SCHEDULE_TOPIC};
 use retrorocket_message::properties::{self, REAL_TOPIC, RETRY_TOPIC};
 use retrorocket_message::record::Record;
 use retrorocket_remoting::bodies::LockRequest;
@@ -31,6 +31,23 @@ pub(super) enum Rule {
     Server,
 }
 
+impl Rule {
+    /// It is an error if the request cannot be decoded.
+    pub(super) fn name_demands(
+        self,
+        frame: &Frame<'_>,
+        settings: &BrokerSettings,
+        demand: Demands<'_>,
+    ) -> Result<(), Refusal> {
+        match self {
+            Self::Account(name_demands) => name_demands(frame, settings, demand)?,
+            Self::Login => {}
+            Self::Admin | Self::AlwaysAdmin | Self::Server => demand(Demand::Administer),
+        }
+        Ok(())
+    }
+}
+
 /// Declares a rule by what it demands of the decoded request.
 macro_rules! rules {
     ($($(#[$meta:meta])* $name:ident: |$request:ident: $type:ty, $demand:ident| $body:block)*) => {$(
@@ -52,10 +69,20 @@ pub(super) const SEND: Rule = Rule::Account(|frame, settings, demand| {
     Ok(())
 });
 
+/// Any account may reply, but only into the cluster's reply topic.
+pub(super) const REPLY: Rule = Rule::Account(|frame, settings, demand| {
+    let topic = SendMessage::decode(frame)?.topic;
+    if topic != names::reply_topic(&settings.cluster) {
+        demand(Publish(&topic));
+    }
+    Ok(())
+});
+
 /// The request names only a log offset, so its handler judges it by the record that is there.
 pub(super) const BY_RECORD: Rule = Rule::Account(|_, _, _| Ok(()));
 
 rules! {
+    RECALL: |request: RecallMessage, demand| { demand(Publish(&request.topic)); }
     PULL: |request: PullMessage<'_>, demand| { consume(&request.group, &request.topic, demand); }
     READ_OFFSET: |request: GetConsumerOffset, demand| { consume(&request.group, &request.topic, demand); }
     COMMIT: |request: CommitOffset, demand| { consume(&request.group, &request.topic, demand); }
@@ -127,10 +154,10 @@ pub(super) fn retry_record(record: &Record<'_>, demand: Demands<'_>) {
     }
 }
 
-/// The topic that a record was sent to, also while it waits for its delay.
+/// The topic that a record was sent to, also while it waits for its delay or its time.
 fn destination_of<'a>(record: &Record<'a>) -> &'a str {
     let topic = str::from_utf8(record.topic).unwrap_or(SCHEDULE_TOPIC);
-    if topic != SCHEDULE_TOPIC {
+    if !names::holds_waiting_messages(topic) {
         return topic;
     }
     properties::get_str(record.properties, REAL_TOPIC).unwrap_or(topic)

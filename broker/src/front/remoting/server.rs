@@ -10,6 +10,7 @@ use retrorocket_service::tasks::Task;
 use tokio_util::task::TaskTracker;
 
 use super::session::{Port, Session, Shared};
+use crate::registration::Registrar;
 use crate::replication::Replication;
 use crate::vip_port::Claims;
 
@@ -23,6 +24,7 @@ impl RemotingFront {
     pub(crate) fn start(
         core: Arc<Core>,
         replication: Arc<Replication>,
+        registrar: Arc<Registrar>,
         network: Network,
         listener: Listener,
         vip_port: Option<(Listener, Claims)>,
@@ -42,6 +44,7 @@ impl RemotingFront {
         let shared = Arc::new(Shared::new(
             core,
             replication,
+            registrar,
             network,
             deferred_work.clone(),
         ));

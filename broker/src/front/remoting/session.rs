@@ -25,11 +25,13 @@ use super::guard::{Guard, LastRights};
 use super::handlers::pull::PullHandler;
 use super::handlers::send::SendHandler;
 use super::link::RemotingLink;
+use super::other_brokers::OtherBrokers;
 use super::refused::Refused;
 use super::relay::Relay;
 use super::routes;
 use super::row::{Row, Runner, ServedBy};
 use super::turns::{Grant, Slots, Turns, Work};
+use crate::registration::Registrar;
 use crate::replication::Replication;
 
 /// A longer request takes milliseconds to decode, so it leaves the async workers.
@@ -42,6 +44,7 @@ pub(super) struct Shared {
     core: Arc<Core>,
     replication: Arc<Replication>,
     network: Network,
+    other_brokers: Arc<OtherBrokers>,
     deferred_work: TaskTracker,
     slots: Arc<Slots>,
     credentials_warning: Once,
@@ -51,10 +54,12 @@ impl Shared {
     pub(super) fn new(
         core: Arc<Core>,
         replication: Arc<Replication>,
+        registrar: Arc<Registrar>,
         network: Network,
         deferred_work: TaskTracker,
     ) -> Self {
         Self {
+            other_brokers: OtherBrokers::new(registrar, &network).into(),
             core,
             replication,
             network,
@@ -300,6 +305,8 @@ impl Session {
             core: core.clone(),
             replication: self.shared.replication.clone(),
             network: self.shared.network.clone(),
+            other_brokers: self.shared.other_brokers.clone(),
+            slots: self.shared.slots.clone(),
             role: core.role.get(),
             settings: core.settings.get(),
             link: self.link.clone(),

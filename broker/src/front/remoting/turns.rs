@@ -57,6 +57,14 @@ impl Slots {
             waits_for_disk: Semaphore::new(2).into(),
         }
     }
+
+    pub(super) fn for_send(&self, work: LongWork) -> Arc<Semaphore> {
+        match work {
+            LongWork::Inflating => self.inflations.clone(),
+            LongWork::Writing => self.long_writes.clone(),
+            LongWork::WaitingForDisk => self.waits_for_disk.clone(),
+        }
+    }
 }
 
 /// What a request holds while it runs.
@@ -117,9 +125,7 @@ impl Turns {
     fn wait_for(&self, work: Work, budget: &Budget) -> BoxFuture<'static, Grant> {
         let slots = &self.slots;
         let (slot, bulk) = match work {
-            Work::Send(LongWork::Inflating) => (slots.inflations.clone(), None),
-            Work::Send(LongWork::Writing) => (slots.long_writes.clone(), None),
-            Work::Send(LongWork::WaitingForDisk) => (slots.waits_for_disk.clone(), None),
+            Work::Send(work) => (slots.for_send(work), None),
             Work::ForClient(bulk) => (slots.clients.clone(), bulk),
             Work::ForAdmin(bulk) => (slots.admins.clone(), bulk),
         };

@@ -9,14 +9,20 @@ use retrorocket_message::LogOffset;
 use retrorocket_service::files;
 
 use crate::checkpoints::Checkpoints;
-use crate::config::{Config, SIDE_FOLDER};
+use crate::config::{Config, SIDE_FOLDER, TIMERS_FILE};
 use crate::file;
 use crate::health::unusable;
 use crate::log::{LastRecord, LogFiles};
 
 const MAX_ATTEMPTS: usize = 200;
 /// These are about one process or one host, and not about messages.
-const LEFT_OUT: [&str; 4] = ["clients.json", "neighbourPort.json", "reserve", "synced"];
+const LEFT_OUT: [&str; 5] = [
+    "clients.json",
+    "neighbourPort.json",
+    "reserve",
+    "synced",
+    TIMERS_FILE,
+];
 
 /// The content of each file, by its path below the root.
 type SmallFiles = BTreeMap<PathBuf, Vec<u8>>;

@@ -102,6 +102,7 @@ pub struct Log {
     /// What lies below this was not written lately.
     recent_from: Mark,
     held_up_waiters: AtomicUsize,
+    cut_count: AtomicU64,
     tail: Mutex<Tail>,
     syncing: Mutex<()>,
     on_append: Event,
@@ -124,6 +125,7 @@ impl Log {
             visible: Mark::default(),
             recent_from: Mark::default(),
             held_up_waiters: AtomicUsize::new(0),
+            cut_count: AtomicU64::new(0),
             tail: Mutex::default(),
             syncing: Mutex::default(),
             on_append: Event::new(),
@@ -225,6 +227,11 @@ impl Log {
     /// This is notified when withheld records are shown.
     pub fn on_visible(&self) -> &Event {
         &self.on_visible
+    }
+
+    /// How often the log has been cut or emptied since it was opened.
+    pub fn cut_count(&self) -> u64 {
+        self.cut_count.load(Acquire)
     }
 
     /// Why appends are refused just now.
@@ -517,6 +524,7 @@ impl LogWriter<'_> {
 
     /// Drops the whole log, so that it is as in a new store.
     pub(crate) fn clear(&mut self) -> io::Result<()> {
+        self.log.cut_count.fetch_add(1, Release);
         self.log.visible.set(LogOffset::ZERO);
         self.log.recent_from.set(LogOffset::ZERO);
         self.tail.last_record = None;
@@ -530,6 +538,7 @@ impl LogWriter<'_> {
         offset: LogOffset,
         last_record: Option<LastRecord>,
     ) -> io::Result<()> {
+        self.log.cut_count.fetch_add(1, Release);
         self.log.visible.lower_to(offset);
         self.log.synced.lower_to(offset);
         self.log.end.lower_to(offset);

@@ -6,10 +6,10 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use retrorocket_message::flags::TransactionState;
-use retrorocket_message::names::SCHEDULE_TOPIC;
+use retrorocket_message::names::{SCHEDULE_TOPIC, TIMER_TOPIC};
 use retrorocket_message::properties::Labels;
 use retrorocket_message::record::{self, Draft, RecordError};
-use retrorocket_message::{Epoch, LogOffset, QueueOffset, UnixMillis, tags};
+use retrorocket_message::{Epoch, LogOffset, QueueOffset, UnixMillis, tags, timer};
 use retrorocket_service::tasks::blocking;
 use retrorocket_service::warn_throttled;
 
@@ -142,6 +142,8 @@ impl Store {
             let levels = &self.config.delay_levels;
             let delay = levels.get(draft.queue_id.get() as usize).or(levels.last());
             EntryTag::Delay(delay.copied().unwrap_or_default())
+        } else if draft.topic == TIMER_TOPIC.as_bytes() {
+            EntryTag::Due(timer::parse_time(labels.due_time).unwrap_or_default())
         } else {
             EntryTag::Hash(tags::hash(labels.tag))
         };
@@ -161,7 +163,12 @@ impl Store {
     /// The records are then in the kernel's page cache. They outlive this process, but not yet a
     /// power loss.
     pub fn append(&self, epoch: Epoch, batch: &mut Batch) -> Result<LogOffset, AppendError> {
-        let mut writer = self.ready_writer().map_err(AppendError::Unavailable)?;
+        let writer = if batch.may_pass_limit {
+            self.sound_writer()
+        } else {
+            self.ready_writer()
+        };
+        let mut writer = writer.map_err(AppendError::Unavailable)?;
         if writer.epoch() != Some(epoch) {
             return Err(AppendError::Deposed);
         }
@@ -292,14 +299,21 @@ impl Store {
 
     /// Takes the log's writer, or says why nothing can be appended just now.
     pub(super) fn ready_writer(&self) -> Result<LogWriter<'_>, String> {
+        let writer = self.sound_writer()?;
+        match writer.refusal() {
+            Some(refusal) => Err(refusal.into()),
+            None => Ok(writer),
+        }
+    }
+
+    /// The same, however full the volume is.
+    #[inline]
+    fn sound_writer(&self) -> Result<LogWriter<'_>, String> {
         if self.is_behind(MAX_BACKLOG_FACTOR) || self.drain_failed.load(Relaxed) {
             blocking(|| self.drain()).map_err(|error| self.explain_write_error(&error))?;
         }
         let mut writer = self.log.writer();
         self.health.check().map_err(|failure| failure.to_string())?;
-        if let Some(refusal) = writer.refusal() {
-            return Err(refusal.into());
-        }
         writer
             .clear_dirty_tail()
             .map_err(|error| self.explain_write_error(&error))?;

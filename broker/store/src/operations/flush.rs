@@ -109,6 +109,8 @@ impl Store {
     pub fn close(&self) -> io::Result<()> {
         let mut writer = self.log.writer();
         writer.set_refusal(Some("the broker is stopping".into()));
+        // That refusal alone would let a batch through that may pass the volume's limit.
+        writer.set_epoch(None);
         writer.clear_dirty_tail()?;
         drop(writer);
         // The messages are safe even if there is no room for the rest.

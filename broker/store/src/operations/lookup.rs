@@ -127,6 +127,27 @@ impl Store {
         })
     }
 
+    /// Visits every live record that may have `key`, even one that consumers may not see yet.
+    pub fn visit_by_key(
+        &self,
+        topic: &str,
+        key: &str,
+        visit: &mut dyn FnMut(&Record<'_>),
+    ) -> io::Result<()> {
+        let mut buffer = Vec::new();
+        let hash = key_hasher(topic.as_bytes())(key.as_bytes());
+        for chain in self.index.chains(hash)? {
+            chain.walk(&mut |candidate| {
+                let record = self.record_at(candidate.log_offset, &mut buffer)?;
+                if let Some(record) = record.filter(|record| record.topic == topic.as_bytes()) {
+                    visit(&record);
+                }
+                Ok(true)
+            })?;
+        }
+        Ok(())
+    }
+
     /// The newest records with `key`, in the log's order. Times are matched to the second, as in
     /// Java.
     pub fn find_by_key(

@@ -139,14 +139,31 @@ impl Store {
             filter,
             limits,
             mode,
+            sees_withheld: false,
         };
-        let result = read.run(from, out);
-        // Retention or a deletion may have taken the files away meanwhile, which the queue now
-        // says.
-        if result.is_err() && !queue.range().contains(&from) {
-            return read.run(from, out);
-        }
-        result
+        read.run_or_repeat(from, out)
+    }
+
+    /// One checked message for the broker's own use, even if consumers may not see it yet. Returns none
+    /// if the queue does not have it.
+    pub fn read_stored<'a>(
+        &self,
+        queue: &Queue,
+        offset: QueueOffset,
+        buffer: &'a mut Vec<u8>,
+    ) -> Result<Option<Record<'a>>, ReadError> {
+        let read = QueueRead {
+            store: self,
+            log: &self.log,
+            queue,
+            filter: &TagFilter::All,
+            limits: ReadLimits::new(1, usize::MAX),
+            mode: ReadMode::Blocking,
+            sees_withheld: true,
+        };
+        buffer.clear();
+        read.run_or_repeat(offset, buffer)?;
+        Ok(Record::parse(buffer).ok())
     }
 }
 
@@ -157,6 +174,7 @@ struct QueueRead<'a> {
     filter: &'a TagFilter,
     limits: ReadLimits,
     mode: ReadMode,
+    sees_withheld: bool,
 }
 
 /// The log file that the last record came from.
@@ -175,6 +193,17 @@ struct Cursor {
 }
 
 impl QueueRead<'_> {
+    #[inline]
+    fn run_or_repeat(&self, from: QueueOffset, out: &mut Vec<u8>) -> Result<Found, ReadError> {
+        let result = self.run(from, out);
+        // Retention or a deletion may have taken the files away meanwhile, which the queue now
+        // says.
+        if result.is_err() && !self.queue.range().contains(&from) {
+            return self.run(from, out);
+        }
+        result
+    }
+
     fn run(&self, from: QueueOffset, out: &mut Vec<u8>) -> Result<Found, ReadError> {
         let wanted = match self.filter {
             TagFilter::All => ReadLimits::MAX_EXAMINED.min(self.limits.messages.max(1) as u64),
@@ -210,7 +239,7 @@ impl QueueRead<'_> {
             {
                 mapped.prefetch(coming);
             }
-            if withheld.contains(&entry.log_offset()) {
+            if withheld.contains(&entry.log_offset()) && !self.sees_withheld {
                 if index == 0 {
                     found.status = ReadStatus::Withheld;
                 }

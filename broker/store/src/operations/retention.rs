@@ -38,6 +38,9 @@ pub struct QueuePart {
 }
 
 pub trait RetentionListener: Send + Sync {
+    /// The first log file, which ends at this offset, is due. Returns whether it may be deleted now.
+    fn release(&self, file_end: LogOffset) -> io::Result<bool>;
+
     /// These messages can no longer be read.
     fn deleted(&self, parts: &[QueuePart], deletion: Deletion);
 }
@@ -140,12 +143,23 @@ impl Store {
             let Some(deletion) = self.due_deletion(clock_gain)? else {
                 break;
             };
+            let file_end = self.log.files().file_end(self.log.start());
+            if let Some(listener) = self.retention_listener()
+                && !listener.release(file_end)?
+            {
+                break;
+            }
+            self.log_deletion(deletion)?;
             self.delete_first_file(deletion)?;
         }
         Ok(())
     }
 
-    /// Logs the reason if the first file is due. `clock_gain` is how far the clock was lately set forward.
+    fn retention_listener(&self) -> Option<Arc<dyn RetentionListener>> {
+        self.retention_listener.lock().as_ref()?.upgrade()
+    }
+
+    /// Why the first file is due, if it is. `clock_gain` is how far the clock was lately set forward.
     fn due_deletion(&self, clock_gain: Duration) -> io::Result<Option<Deletion>> {
         let files = self.log.files();
         let start = self.log.start();
@@ -174,18 +188,23 @@ impl Store {
         let is_time =
             tuning.delete_hours.contains(&now.hour()) || usage.ratio() > tuning.expire_ratio;
         if age.saturating_sub(clock_gain) > tuning.keep_for && is_time {
-            tracing::info!(file = %path.display(), "deleting a log file that has expired");
             return Ok(Some(Deletion::Expired));
         }
-        if is_forced {
-            tracing::warn!(
-                file = %path.display(),
-                %usage,
+        Ok(is_forced.then_some(Deletion::Forced))
+    }
+
+    fn log_deletion(&self, deletion: Deletion) -> io::Result<()> {
+        let path = self.log.files().path(self.log.start());
+        let file = path.display();
+        match deletion {
+            Deletion::Expired => tracing::info!(%file, "deleting a log file that has expired"),
+            Deletion::Forced => tracing::warn!(
+                %file,
+                usage = %self.volumes()?.fullest(),
                 "deleting a log file before it expires, consumed or not"
-            );
-            return Ok(Some(Deletion::Forced));
+            ),
         }
-        Ok(None)
+        Ok(())
     }
 
     fn delete_first_file(&self, deletion: Deletion) -> io::Result<()> {
@@ -202,12 +221,7 @@ impl Store {
                 hidden.push(QueuePart { queue, offsets });
             }
         }
-        let listener = self
-            .retention_listener
-            .lock()
-            .as_ref()
-            .and_then(Weak::upgrade);
-        if let Some(listener) = listener {
+        if let Some(listener) = self.retention_listener() {
             listener.deleted(&hidden, deletion);
         }
         self.log.delete_first_file()?;

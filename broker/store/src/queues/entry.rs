@@ -53,7 +53,7 @@ impl Entry {
         self.log_offset() + u64::from(self.length.get())
     }
 
-    /// The tag's hash, or in the schedule topic the time at which the message is due.
+    /// The tag's hash, or for a delayed or timed message the time at which the message is due.
     #[inline]
     pub fn tag(self) -> i64 {
         self.tag.get()

@@ -3,6 +3,7 @@
 
 mod group;
 
+use std::cmp::Reverse;
 use std::collections::BTreeSet;
 use std::time::Duration;
 
@@ -52,6 +53,8 @@ pub(crate) enum Kind {
     /// A producer that has sent a prepared message. It can be asked about that message even before
     /// its first heartbeat.
     Preparer,
+    /// A client that may wait for replies. Its "group" is its client id.
+    Requester,
 }
 
 /// What one connection belongs to.
@@ -64,7 +67,7 @@ struct OfConnection {
 #[derive(Default)]
 struct State {
     /// In the order of [`Kind`], and by name.
-    groups: [HashMap<String, ConsumerGroup>; 3],
+    groups: [HashMap<String, ConsumerGroup>; 4],
     connections: HashMap<ConnectionId, OfConnection>,
     bytes: usize,
 }
@@ -292,6 +295,20 @@ impl Members {
             .into_iter()
             .flat_map(ConsumerGroup::members)
             .cloned()
+            .collect()
+    }
+
+    /// The connections on which a client may wait for replies. An old one may be dead without having
+    /// closed, so the one that has last shown life comes first.
+    pub fn requesters(&self, client_id: &str) -> Vec<Member> {
+        let state = self.state.read();
+        let group = state.groups(Kind::Requester).get(client_id);
+        let mut memberships =
+            Vec::from_iter(group.iter().flat_map(|group| group.memberships.values()));
+        memberships.sort_by_key(|membership| Reverse(membership.renewed));
+        memberships
+            .iter()
+            .map(|membership| membership.member.clone())
             .collect()
     }
 

@@ -9,6 +9,7 @@ use retrorocket_remoting::bodies::{
     ProducerConnections, ProducerInfo,
 };
 use retrorocket_remoting::code;
+use retrorocket_remoting::frame::LAST_3_X;
 use retrorocket_remoting::requests::*;
 use retrorocket_service::tasks::blocking;
 
@@ -32,11 +33,13 @@ pub(crate) fn heartbeat(call: &Call, request: SendHeartbeat) -> Result<(), Refus
         .into_iter()
         .map(|producer| producer.group_name)
         .collect();
-    match call.core.consume.membership.heartbeat(
-        &member,
-        heartbeat.consumer_data_set,
-        &producer_groups,
-    ) {
+    let membership = &call.core.consume.membership;
+    let mut joined = membership.heartbeat(&member, heartbeat.consumer_data_set, &producer_groups);
+    // Only later clients send requests.
+    if call.version > LAST_3_X {
+        joined = joined.and_then(|()| membership.join_requesters(&member));
+    }
+    match joined {
         Ok(()) => Ok(()),
         Err(HeartbeatError::Group(error)) => Err(error.into()),
         Err(error) => Err(Refused::system(error)),

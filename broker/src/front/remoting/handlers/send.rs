@@ -188,6 +188,7 @@ impl SendReplies<ReplyTo> for ReplyWriter<'_> {
         reply.queue_id = receipt.queue_id.to_wire();
         reply.queue_offset = receipt.queue_offset.to_wire();
         reply.transaction_id.clone_from(&receipt.transaction_id);
+        reply.recall_handle.clone_from(&receipt.recall_handle);
         reply.message_id.clear();
         MessageId {
             host,
@@ -219,7 +220,7 @@ impl SendReplies<ReplyTo> for ReplyWriter<'_> {
 }
 
 #[cold]
-fn refusal(
+pub(super) fn refusal(
     error: SendError,
     settings: &BrokerSettings,
     queue_id: i32,
@@ -241,8 +242,7 @@ fn refusal(
         SendError::NoSuchQueue(topic) => Refused::system(format_args!(
             "request queueId[{queue_id}] is illagal, {topic} Producer: {sender}"
         )),
-        SendError::BadDelayLevel => Refused::system(error),
-        SendError::NotOffered(feature) => Refused::not_offered(code::MESSAGE_ILLEGAL, feature),
+        SendError::BadDelayLevel | SendError::TimersDisabled => Refused::system(error),
         SendError::Illegal(error) => error.into(),
         SendError::Topic(error) => error.into(),
         SendError::Group(error) => error.into(),

@@ -133,7 +133,7 @@ pub(crate) fn pause_sends(call: &Call, request: PauseSends) -> Result<(), Refuse
 
 pub(super) fn name_of_pause(pause: Pause) -> &'static str {
     match pause {
-        Pause::Transactions => PauseSends::TRANSACTIONS,
+        Pause::Rollback => PauseSends::TRANSACTIONS,
         Pause::Sends => PauseSends::ALL,
     }
 }

@@ -8,7 +8,7 @@ use retrorocket_failover::Roster;
 use retrorocket_remoting::bodies::{Findings, KvTable, StatsWindow, StatsWindows};
 use retrorocket_remoting::code::Refusal;
 use retrorocket_remoting::frame::{LAST_3_X, VERSION, version_name};
-use retrorocket_remoting::requests::{GetFindings, GetRuntimeInfo, GetStats};
+use retrorocket_remoting::requests::{GetFindings, GetRuntimeInfo, GetStats, WAITING_TIMERS};
 use retrorocket_service::metrics::Histogram;
 
 use super::settings::name_of_pause;
@@ -93,6 +93,9 @@ impl RuntimeInfo {
             "delayOverdueMillis",
             delay_progress.longest_overdue().as_millis(),
         );
+        let timers = &call.core.timers;
+        self.put(WAITING_TIMERS, timers.waiting_count());
+        self.put("timerOverdueMillis", timers.longest_overdue().as_millis());
         Ok(())
     }
 

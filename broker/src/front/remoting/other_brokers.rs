@@ -1,0 +1,116 @@
+//! Finding a requester on the cluster's other brokers. A responder sends its reply to any broker,
+//! whereas the requester is connected only to those of its own topics.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use futures_util::StreamExt;
+use futures_util::stream::FuturesUnordered;
+use parking_lot::Mutex;
+use retrorocket_core::settings::BrokerSettings;
+use retrorocket_message::names;
+use retrorocket_remoting::code::NO_PERMISSION;
+use retrorocket_remoting::net::{CallError, Network, Pool};
+use retrorocket_remoting::requests::{FindRequester, GetRoute, PushReply};
+use retrorocket_service::clock::monotonic_now;
+use retrorocket_service::warn_throttled;
+use tokio::time::timeout;
+
+use crate::registration::Registrar;
+
+/// A responder waits 3 s by default, and this is for each step.
+const TIMEOUT: Duration = Duration::from_millis(800);
+const ROUTE_LASTS: Duration = Duration::from_secs(2);
+
+struct KnownBrokers {
+    addresses: Vec<String>,
+    asked: Instant,
+}
+
+pub(super) struct OtherBrokers {
+    registrar: Arc<Registrar>,
+    pool: Pool,
+    known: Mutex<Option<KnownBrokers>>,
+}
+
+impl OtherBrokers {
+    pub(super) fn new(registrar: Arc<Registrar>, network: &Network) -> Self {
+        Self {
+            registrar,
+            pool: Pool::on(network),
+            known: Mutex::default(),
+        }
+    }
+
+    /// The address of a broker to which the client is connected. Followers are asked too, since one
+    /// may have been the master when the request was sent.
+    pub(super) async fn with_requester(
+        &self,
+        settings: &BrokerSettings,
+        client_id: &str,
+    ) -> Option<String> {
+        let question = FindRequester {
+            client_id: client_id.into(),
+        };
+        let addresses = self.addresses(settings).await.into_iter();
+        let mut answers: FuturesUnordered<_> = addresses
+            .map(|address| self.ask(address, &question))
+            .collect();
+        while let Some(answer) = answers.next().await {
+            if answer.is_some() {
+                return answer;
+            }
+        }
+        None
+    }
+
+    async fn ask(&self, address: String, question: &FindRequester) -> Option<String> {
+        let answer = timeout(TIMEOUT, self.pool.call(&address, question, TIMEOUT));
+        match answer.await.ok()? {
+            Ok(()) => Some(address),
+            Err(CallError::Refused(refusal)) if refusal.code == NO_PERMISSION => {
+                let cause = refusal.remark;
+                warn_throttled!(
+                    address,
+                    cause,
+                    "another broker takes no replies from this one"
+                );
+                None
+            }
+            Err(_) => None,
+        }
+    }
+
+    pub(super) async fn push(&self, address: &str, push: &PushReply) -> Result<(), CallError> {
+        self.pool.call(address, push, TIMEOUT).await
+    }
+
+    /// The last known addresses stay while no name server answers.
+    async fn addresses(&self, settings: &BrokerSettings) -> Vec<String> {
+        let asked = monotonic_now();
+        let is_fresh = |known: &KnownBrokers| asked - known.asked < ROUTE_LASTS;
+        let is_outdated = !self.known.lock().as_ref().is_some_and(is_fresh);
+        if is_outdated && let Some(addresses) = self.ask_name_server(settings).await {
+            *self.known.lock() = Some(KnownBrokers { addresses, asked });
+        }
+        let known = self.known.lock();
+        known
+            .as_ref()
+            .map(|known| known.addresses.clone())
+            .unwrap_or_default()
+    }
+
+    async fn ask_name_server(&self, settings: &BrokerSettings) -> Option<Vec<String>> {
+        let topic = names::reply_topic(&settings.cluster);
+        let name_server = self.registrar.any_name_server()?;
+        let route = name_server.call(&GetRoute { topic }, TIMEOUT).await.ok()?;
+        let brokers = route.broker_datas.into_iter();
+        let addresses = brokers.flat_map(|broker| broker.broker_addrs.into_values());
+        let own_address = settings.address();
+        Some(
+            addresses
+                .filter(|address| *address != own_address)
+                .collect(),
+        )
+    }
+}
