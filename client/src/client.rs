@@ -12,6 +12,7 @@ use retrorocket_service::credentials::{Credentials, Secret};
 use crate::connections::{Connections, random_client_id};
 use crate::error::{Error, ErrorKind};
 use crate::name_servers::NameServers;
+use crate::producer::OpenRequests;
 use crate::project::Project;
 use crate::routes::Routes;
 use crate::tls::Tls;
@@ -28,6 +29,7 @@ pub struct Client {
     pub(crate) routes: Arc<Routes>,
     pub(crate) options: Arc<ClientBuilder>,
     pub(crate) project: Project,
+    pub(crate) requests: OpenRequests,
     /// These connections close when the last cursor or admin handle is dropped.
     shared_connections: Arc<Mutex<Weak<Connections>>>,
 }
@@ -117,6 +119,7 @@ impl ClientBuilder {
             routes: Arc::new(Routes::new(name_servers)),
             options: Arc::new(self),
             project: Project::default(),
+            requests: OpenRequests::default(),
             shared_connections: Arc::default(),
         })
     }

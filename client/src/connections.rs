@@ -12,7 +12,7 @@ use retrorocket_service::host::guess_local_address;
 
 use crate::error::Error;
 use crate::project::Project;
-use crate::routes::Routes;
+use crate::routes::{IfUnknown, Routes};
 
 /// How long a server that has failed is passed over, if there is another.
 const AVOID_FOR: Duration = Duration::from_secs(10);
@@ -34,15 +34,24 @@ pub(crate) struct Response<T> {
     pub(crate) reply: T,
 }
 
+/// The standard library's hash keys come from the system. `fastrand` seeds itself from the clock, so
+/// processes that start together could get the same number from it.
+fn random_number() -> u64 {
+    RandomState::new().hash_one(0)
+}
+
 pub(crate) fn random_client_id() -> String {
-    // The standard library's hash keys come from the system. `fastrand` seeds itself from the
-    // clock, so processes that start together could get the same number from it.
-    let random = RandomState::new().hash_one(0);
     format!(
-        "{}@{}#{random:016x}",
+        "{}@{}#{:016x}",
         guess_local_address(),
-        std::process::id()
+        std::process::id(),
+        random_number()
     )
+}
+
+/// It is as long as the unique keys of Java's clients.
+pub(crate) fn random_key() -> String {
+    format!("{:016X}{:016X}", random_number(), random_number())
 }
 
 impl Connections {
@@ -88,6 +97,25 @@ impl Connections {
     ) -> Result<R::Reply, Error> {
         let response = self.exchange(address, request, self.timeout).await?;
         Ok(response.reply)
+    }
+
+    /// Calls the master of one of a topic's brokers. A failure may mean that it has moved, so the next
+    /// call then gets a new route.
+    pub(crate) async fn call_master<R: Request>(
+        &self,
+        topic: &str,
+        broker_name: &str,
+        request: &R,
+    ) -> Result<R::Reply, Error> {
+        let call = async {
+            let route = self.routes.get(topic, IfUnknown::Fail).await?;
+            self.call(route.master(broker_name)?, request).await
+        };
+        let result = call.await;
+        if result.is_err() {
+            _ = self.routes.refresh(topic).await;
+        }
+        result
     }
 
     /// Like [`call`](Self::call), with a timeout of its own and with the response code.

@@ -13,7 +13,7 @@ use crate::error::Error;
 use crate::position::Position;
 use crate::received::Received;
 use crate::remote_queue::RemoteQueue;
-use crate::tag_expression;
+use crate::selection::{Selection, Selector};
 
 /// The longest that the broker is asked to hold one pull. A longer wait takes several pulls.
 const MAX_HOLD: Duration = Duration::from_secs(15);
@@ -36,7 +36,7 @@ const EMPTY_PULL_PAUSE: Duration = Duration::from_millis(20);
 /// ```
 pub struct Cursor {
     remote: RemoteQueue,
-    expression: String,
+    selector: Selector,
     offset: u64,
 }
 
@@ -49,7 +49,7 @@ impl Client {
         queue: &MessageQueue,
         tags: &str,
     ) -> Result<Cursor, Error> {
-        let expression = tag_expression::check(tags)?;
+        let selection = Selection::Tags(tags.into()).checked()?;
         let remote = RemoteQueue {
             group: self.qualified_group(group)?.into(),
             queue: self.project.qualify_queue(queue),
@@ -61,8 +61,8 @@ impl Client {
         };
         let offset = remote.locate(start).await?;
         Ok(Cursor {
+            selector: Selector::new(&remote.group, &remote.queue.topic, selection),
             remote,
-            expression,
             offset,
         })
     }
@@ -112,7 +112,7 @@ impl Cursor {
     async fn pull_once(&mut self, hold: Duration) -> Result<Vec<Received>, Error> {
         let batch = self
             .remote
-            .pull(MASTER_ID, self.offset, &self.expression, hold)
+            .pull(MASTER_ID, self.offset, &self.selector, hold)
             .await?;
         self.offset = if batch.is_out_of_range {
             let range = self.remote.range().await?;

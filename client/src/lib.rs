@@ -44,7 +44,7 @@ mod project;
 mod received;
 mod remote_queue;
 mod routes;
-mod tag_expression;
+mod selection;
 mod time;
 mod tls;
 mod topic_route;

@@ -1,9 +1,12 @@
 //! A message to send.
 
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
+
 use bytes::Bytes;
 use retrorocket_message::{names, properties, tags};
 use retrorocket_remoting::bodies::MessageQueue;
 
+use crate::connections::random_key;
 use crate::error::Error;
 
 /// A delay level travels as an int, so a greater one is cut to this. No broker has as many levels.
@@ -47,6 +50,12 @@ pub(crate) enum Placement {
     },
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Timing {
+    At(SystemTime),
+    After(Duration),
+}
+
 /// A message to send. Anything wrong with it is reported by the send.
 ///
 /// ```
@@ -67,6 +76,7 @@ pub struct Message {
     keys: Vec<String>,
     properties: Vec<(String, String)>,
     delay_level: u32,
+    timing: Option<Timing>,
 }
 
 impl Message {
@@ -81,6 +91,7 @@ impl Message {
             keys: Vec::new(),
             properties: Vec::new(),
             delay_level: 0,
+            timing: None,
         }
     }
 
@@ -112,6 +123,25 @@ impl Message {
     pub fn delay_level(mut self, level: u32) -> Self {
         self.delay_level = level;
         self
+    }
+
+    /// Has the message delivered at this time by the broker's clock, or at once if that has passed. A
+    /// broker takes times up to its `timerMaxDelaySec` ahead. A Java 3.x or 4.x broker knows no times, and
+    /// delivers at once.
+    pub fn deliver_at(mut self, time: SystemTime) -> Self {
+        self.timing = Some(Timing::At(time));
+        self
+    }
+
+    /// Like [`deliver_at`](Self::deliver_at), counted from when the broker gets the message.
+    pub fn deliver_after(mut self, delay: Duration) -> Self {
+        self.timing = Some(Timing::After(delay));
+        self
+    }
+
+    /// Sets a property of the protocol's own.
+    pub(crate) fn with_own(self, name: &[u8], value: &str) -> Self {
+        self.property(String::from_utf8_lossy(name), value)
     }
 
     /// Sends messages with equal keys to one queue: the one that Java's `SelectMessageQueueByHash`
@@ -156,6 +186,11 @@ impl Message {
                 "the body is empty, which a Java consumer would see as null",
             ));
         }
+        if self.timing.is_some() && self.delay_level > 0 {
+            return Err(Error::invalid(
+                "the message has both a delay level and a time",
+            ));
+        }
         for key in &self.keys {
             if key.is_empty() || key.contains(' ') {
                 return Err(Error::invalid(format!(
@@ -182,6 +217,20 @@ impl Message {
         if self.delay_level > 0 {
             let level = self.delay_level.min(MAX_DELAY_LEVEL);
             push_property(&mut encoded, "DELAY", &level.to_string())?;
+        }
+        if let Some(timing) = self.timing {
+            let (name, span) = match timing {
+                Timing::At(time) => (
+                    "TIMER_DELIVER_MS",
+                    time.duration_since(UNIX_EPOCH).unwrap_or_default(),
+                ),
+                Timing::After(delay) => ("TIMER_DELAY_MS", delay),
+            };
+            // Rounding up keeps the message from being early.
+            let millis = span.as_nanos().div_ceil(1_000_000).min(i64::MAX as u128);
+            push_property(&mut encoded, name, &millis.to_string())?;
+            // A recall finds the message by this key.
+            push_property(&mut encoded, "UNIQ_KEY", &random_key())?;
         }
         for (name, value) in &self.properties {
             push_property(&mut encoded, name, value)?;

@@ -5,7 +5,7 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
-use retrorocket_remoting::bodies::{LockRequest, MASTER_ID, MessageQueue};
+use retrorocket_remoting::bodies::{LockRequest, MASTER_ID, MessageQueue, SQL92};
 use retrorocket_remoting::code;
 use retrorocket_remoting::requests::{
     CommitOffset, GetConsumerOffset, GetMaxOffset, GetMinOffset, LockQueues, PullFlags,
@@ -19,7 +19,7 @@ use crate::error::{Error, ErrorKind, none_on_code};
 use crate::position::Position;
 use crate::received::Received;
 use crate::routes::IfUnknown;
-use crate::tag_expression;
+use crate::selection::{Selection, Selector};
 use crate::time::to_unix_millis;
 
 const MAX_MESSAGES_PER_PULL: i32 = 32;
@@ -118,17 +118,19 @@ impl RemoteQueue {
         &self,
         preferred_broker_id: i64,
         offset: u64,
-        expression: &str,
+        selector: &Selector,
         hold: Duration,
     ) -> Result<Batch, Error> {
-        let request = self.pull_request(offset, expression, hold);
-        let Response { code, reply } = self.exchange(preferred_broker_id, &request, hold).await?;
+        let request = self.pull_request(offset, &selector.selection, hold);
+        let Response { code, reply } = self
+            .exchange(preferred_broker_id, Some(selector), &request, hold)
+            .await?;
         let mut messages = decode::all(
             &self.connections.project,
             &self.queue.broker_name,
             reply.body,
         )?;
-        remove_unwanted(&mut messages, expression, reply.next_offset as u64);
+        remove_unwanted(&mut messages, &selector.selection, reply.next_offset as u64);
 
         let is_out_of_range = code == code::PULL_OFFSET_MOVED;
         let mut next_offset = reply.next_offset.max(0) as u64;
@@ -147,12 +149,15 @@ impl RemoteQueue {
     fn pull_request<'a>(
         &'a self,
         offset: u64,
-        expression: &'a str,
+        selection: &'a Selection,
         hold: Duration,
     ) -> PullMessage<'a> {
         // The expression goes with every pull, so that a broker that has just restarted needs no
         // heartbeat first.
-        let mut sys_flag = PullFlags::HAS_SUBSCRIPTION;
+        let (mut sys_flag, expression) = match selection {
+            Selection::Tags(text) | Selection::Sql(text) => (PullFlags::HAS_SUBSCRIPTION, text),
+            Selection::Class { name, .. } => (PullFlags::CLASS_FILTER, name),
+        };
         if !hold.is_zero() {
             sys_flag |= PullFlags::MAY_HOLD;
         }
@@ -168,6 +173,7 @@ impl RemoteQueue {
             commit_offset: 0.into(),
             subscription_version: 0.into(),
             expression: Some(expression.into()),
+            expression_type: matches!(selection, Selection::Sql(_)).then_some(SQL92.into()),
             ..PullMessage::default()
         }
     }
@@ -223,7 +229,9 @@ impl RemoteQueue {
 
     /// Calls the master, or else a slave.
     async fn call<R: Request>(&self, request: &R) -> Result<R::Reply, Error> {
-        let response = self.exchange(MASTER_ID, request, Duration::ZERO).await?;
+        let response = self
+            .exchange(MASTER_ID, None, request, Duration::ZERO)
+            .await?;
         Ok(response.reply)
     }
 
@@ -231,6 +239,7 @@ impl RemoteQueue {
     async fn exchange<R: Request>(
         &self,
         preferred_broker_id: i64,
+        selector: Option<&Selector>,
         request: &R,
         hold: Duration,
     ) -> Result<Response<R::Reply>, Error> {
@@ -247,10 +256,16 @@ impl RemoteQueue {
 
         let mut last_error = None;
         for (_, address) in servers {
-            match connections
-                .exchange(address, request, connections.timeout + hold)
-                .await
-            {
+            let exchange = async {
+                let server = match selector {
+                    Some(selector) => selector.server_for(connections, &route, address).await?,
+                    None => address,
+                };
+                connections
+                    .exchange(server, request, connections.timeout + hold)
+                    .await
+            };
+            match exchange.await {
                 Err(error) if is_server_down(&error) => last_error = Some(error),
                 result => return result,
             }
@@ -262,18 +277,10 @@ impl RemoteQueue {
     }
 
     async fn call_master<R: Request>(&self, request: &R) -> Result<R::Reply, Error> {
-        let result = self.call_cached_master(request).await;
-        if result.is_err() {
-            self.refresh_route().await;
-        }
-        result
-    }
-
-    async fn call_cached_master<R: Request>(&self, request: &R) -> Result<R::Reply, Error> {
-        let routes = &self.connections.routes;
-        let route = routes.get(&self.queue.topic, IfUnknown::Fail).await?;
-        let master = route.master(&self.queue.broker_name)?;
-        self.connections.call(master, request).await
+        let queue = &self.queue;
+        self.connections
+            .call_master(&queue.topic, &queue.broker_name, request)
+            .await
     }
 
     /// A failed call may mean that the broker has moved, so the next call gets a new route.
@@ -282,20 +289,22 @@ impl RemoteQueue {
     }
 }
 
-/// A broker that is stopping answers with a system error.
+/// A broker that is stopping answers with a system error. One without a filter server is of no use either.
 fn is_server_down(error: &Error) -> bool {
-    error.is_transport() || error.code() == Some(code::SYSTEM_ERROR)
+    error.is_transport()
+        || error.kind() == ErrorKind::NoMaster
+        || error.code() == Some(code::SYSTEM_ERROR)
 }
 
 /// Removes two kinds of message that a broker sends in error:
 ///
-/// - It filters by the hashes of tags, so it passes other tags that have the same hash.
+/// - One whose tag only has the hash of a wanted one.
 /// - A queue entry that stands in for a lost message points at the next message. That one then
 ///   comes twice: within this batch, or here and again at `next_offset` or later.
-fn remove_unwanted(messages: &mut Vec<Decoded>, expression: &str, next_offset: u64) {
+fn remove_unwanted(messages: &mut Vec<Decoded>, selection: &Selection, next_offset: u64) {
     messages.retain(|decoded| {
         let message = &decoded.message;
-        tag_expression::matches(expression, message) && message.offset() < next_offset
+        selection.has_tag_of(message) && message.offset() < next_offset
     });
     messages.dedup_by(|later, earlier| later.message.offset() == earlier.message.offset());
 }

@@ -1,5 +1,7 @@
 //! A topic's brokers and queues, worked out from a name server's answer.
 
+use std::collections::BTreeMap;
+
 use retrorocket_message::flags::Permission;
 use retrorocket_remoting::bodies::{BrokerData, MessageQueue, Route};
 
@@ -24,6 +26,8 @@ pub(crate) struct TopicRoute {
     /// These are in the order that Java's client has them in, which keyed sends depend on.
     pub(crate) writable: Vec<MessageQueue>,
     pub(crate) source: RouteSource,
+    /// By the address of the broker that they serve.
+    filter_servers: BTreeMap<String, Vec<String>>,
 }
 
 impl TopicRoute {
@@ -42,6 +46,7 @@ impl TopicRoute {
             readable: list_queues(topic, &readable_counts(&route), max_queues),
             writable: list_queues(topic, &writable_counts(&route), max_queues),
             brokers: route.broker_datas,
+            filter_servers: route.filter_server_table,
             source,
         }
     }
@@ -64,6 +69,16 @@ impl TopicRoute {
         self.broker(name)?
             .master()
             .ok_or_else(|| Error::new(ErrorKind::NoMaster, format!("{name} has no master")))
+    }
+
+    /// A server that runs filter classes for the broker at `address`.
+    pub(crate) fn filter_server(&self, address: &str) -> Result<&str, Error> {
+        let listed = self.filter_servers.get(address).and_then(fastrand::choice);
+        listed.map(String::as_str).ok_or_else(|| {
+            let text =
+                format!("{address} runs no filter classes; set its filterServerNums above 0");
+            Error::new(ErrorKind::NoMaster, text)
+        })
     }
 
     /// The addresses of all masters.

@@ -81,6 +81,18 @@ func (a app) consume(count int, instance string, options ...consumer.Option) (bo
 	return bodies
 }
 
+// first returns the first message that a push consumer with this selector gets.
+func (a app) first(selector consumer.MessageSelector) *primitive.MessageExt {
+	arrivals := make(chan *primitive.MessageExt, 100)
+	member := must(rocketmq.NewPushConsumer(a.consumerOptions("consumer")...))
+	check(member.Subscribe(string(a), selector, func(_ context.Context, batch ...*primitive.MessageExt) (consumer.ConsumeResult, error) {
+		arrivals <- batch[0]
+		return consumer.ConsumeSuccess, nil
+	}))
+	check(member.Start())
+	return <-arrivals
+}
+
 func (a app) equal(actual []string, expected ...string) {
 	if !slices.Equal(actual, expected) {
 		panic(fmt.Sprintf("%s: expected %v but got %v", a, expected, actual))
@@ -146,6 +158,32 @@ var scenarios = map[app]func(app){
 		if time.Since(started) < 990*time.Millisecond {
 			panic("it came early")
 		}
+	},
+	"timer": func(a app) {
+		timed, started := a.message("timed"), time.Now()
+		timed.WithProperty("TIMER_DELAY_SEC", "1")
+		must(a.producer().SendSync(ctx, timed))
+		a.expect("timed")
+		if time.Since(started) < time.Second {
+			panic("it came early")
+		}
+	},
+	"sql": func(a app) {
+		sender := a.producer()
+		for _, total := range []string{"9", "120"} {
+			bill := a.message(total)
+			bill.WithProperty("total", total)
+			must(sender.SendSync(ctx, bill))
+		}
+		a.equal([]string{string(a.first(consumer.MessageSelector{Type: consumer.SQL92, Expression: "total > 100"}).Body)}, "120")
+	},
+	"request": func(a app) {
+		requester := a.producer()
+		go func() {
+			question := a.first(consumer.MessageSelector{Type: consumer.TAG, Expression: "*"})
+			must(requester.SendSync(ctx, must(consumer.CreateReplyMessage(question, []byte("answer")))))
+		}()
+		a.equal([]string{string(must(requester.Request(ctx, time.Minute, a.message("question"))).Body)}, "answer")
 	},
 	"trace": func(a app) {
 		tracing := &primitive.TraceConfig{Credentials: account, Access: primitive.Local, NamesrvAddrs: os.Args[1:]}

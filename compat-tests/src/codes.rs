@@ -57,6 +57,8 @@ pub mod request {
     pub const SEND_BATCH_MESSAGE: i32 = 320;
     pub const UPDATE_AND_CREATE_TOPIC_LIST: i32 = 18;
     pub const UPDATE_AND_CREATE_SUBSCRIPTIONGROUP_LIST: i32 = 225;
+    pub const SEND_REPLY_MESSAGE_V2: i32 = 325;
+    pub const RECALL_MESSAGE: i32 = 370;
     pub const GET_ALL_PRODUCER_INFO: i32 = 328;
     pub const QUERY_TOPICS_BY_CONSUMER: i32 = 343;
     pub const GET_TOPIC_CONFIG: i32 = 351;
@@ -70,6 +72,7 @@ pub mod request {
     // From a broker to a client.
     pub const CHECK_TRANSACTION_STATE: i32 = 39;
     pub const NOTIFY_CONSUMER_IDS_CHANGED: i32 = 40;
+    pub const PUSH_REPLY_MESSAGE_TO_CLIENT: i32 = 326;
 
     // To a name server.
     pub const PUT_KV_CONFIG: i32 = 100;
@@ -111,6 +114,7 @@ pub mod response {
     pub const PULL_RETRY_IMMEDIATELY: i32 = 20;
     pub const PULL_OFFSET_MOVED: i32 = 21;
     pub const QUERY_NOT_FOUND: i32 = 22;
+    pub const ILLEGAL_OPERATION: i32 = 604;
 }
 
 /// The one-letter field names of `SEND_MESSAGE_V2`.

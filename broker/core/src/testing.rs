@@ -16,6 +16,7 @@ use retrorocket_message::record::Record;
 use retrorocket_message::tags::TagFilter;
 use retrorocket_message::{QueueId, QueueOffset, StoreId, UnixMillis};
 use retrorocket_service::clock::FakeClock;
+use retrorocket_service::disk::Disk;
 use retrorocket_service::settings::file;
 use retrorocket_store::{AppendError, Config, ReadLimits, ReadMode, Store, Tuning};
 use tempfile::TempDir;
@@ -246,8 +247,17 @@ impl TestCore {
     }
 
     fn create(settings: &str) -> Self {
-        let folder = Folder::new();
-        let core = Self::open(folder.settings(settings), folder, FakeClock::default());
+        Self::on_disk(
+            settings,
+            Folder::new(),
+            Disk::default(),
+            FakeClock::default(),
+        )
+    }
+
+    /// Opens whatever store the folder holds. It has [`TOPIC`].
+    pub(crate) fn on_disk(settings: &str, folder: Folder, disk: Disk, time: FakeClock) -> Self {
+        let core = Self::open(folder.settings(settings), folder, disk, time);
         core.state
             .topics
             .put(TopicConfig::new(TOPIC, 4, Permission::READ_WRITE))
@@ -255,8 +265,9 @@ impl TestCore {
         core
     }
 
-    fn open(settings: BrokerSettings, folder: Folder, time: FakeClock) -> Self {
+    fn open(settings: BrokerSettings, folder: Folder, disk: Disk, time: FakeClock) -> Self {
         let store = Store::open(Config {
+            disk,
             clock: time.clock(),
             ..settings.store_config()
         })
@@ -290,7 +301,7 @@ impl TestCore {
         self.maintenance.close().unwrap();
         drop(self.core);
         meddle();
-        Self::open(self.first_settings, self.folder, self.time)
+        Self::open(self.first_settings, self.folder, Disk::default(), self.time)
     }
 
     pub(crate) fn elect(&self, promotion: Promotion) -> Elected {

@@ -50,7 +50,7 @@ pub use operations::offers::Offer;
 pub use operations::read::{Found, ReadError, ReadLimits, ReadStatus};
 pub use operations::retention::{Deletion, QueuePart, RetentionListener};
 pub use queues::{Entry, Queue, Queues, folder_name};
-pub use recovery::{Report, Stranded, check, dump, repair};
+pub use recovery::{Report, Stranded, TimerExample, WaitingTimers, check, dump, repair};
 pub use space::{Usage, Volumes};
 pub use store::{Store, open_file_limit};
 pub use tombstones::Tombstones;

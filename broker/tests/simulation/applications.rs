@@ -75,6 +75,7 @@ pub(crate) fn start(world: &World) {
         Job::Send(BUSY),
         Job::Send(REBORN),
         Job::Delay,
+        Job::Timer,
         Job::Transaction,
         Job::RecreateTopic,
         Job::DeleteGroup,
@@ -90,6 +91,7 @@ pub(crate) fn start(world: &World) {
 enum Job {
     Send(Queue),
     Delay,
+    Timer,
     Transaction,
     RecreateTopic,
     DeleteGroup,
@@ -100,7 +102,7 @@ async fn repeat(mut link: Link, job: Job) {
     for round in 1.. {
         let pause = match job {
             Job::Send(BUSY) => 10..200,
-            Job::Send(_) | Job::Delay | Job::Transaction => 200..1500,
+            Job::Send(_) | Job::Delay | Job::Timer | Job::Transaction => 200..1500,
             Job::RecreateTopic | Job::DeleteGroup | Job::ChangeSetting => 1000..12_000,
         };
         pause_for(pause).await;
@@ -110,6 +112,7 @@ async fn repeat(mut link: Link, job: Job) {
         match job {
             Job::Send(queue) => send(&mut link, queue).await,
             Job::Delay => send_delayed(&mut link).await,
+            Job::Timer => send_timed(&mut link).await,
             Job::Transaction => transact(&mut link).await,
             Job::RecreateTopic => recreate_topic(&mut link).await,
             Job::DeleteGroup => make_and_delete_group(&mut link, format!("brief{round}")).await,
@@ -159,6 +162,35 @@ async fn send_delayed(link: &mut Link) {
     let properties = format!("DELAY\x01{}\x02", fastrand::u8(1..=2));
     if let (number, Some(_)) = try_send(link, LATER, &properties, RecordFlags::empty()).await {
         link.ledger.lock().settle(number, Fate::Promised);
+    }
+}
+
+/// Some timers wait through several faults, and some of those are recalled.
+async fn send_timed(link: &mut Link) {
+    let delay = Duration::from_millis(fastrand::choice([500, 3000, 20_000, 90_000]).unwrap());
+    let key = fastrand::u64(..);
+    let properties = format!(
+        "UNIQ_KEY\x01{key}\x02TIMER_DELAY_MS\x01{}\x02",
+        delay.as_millis()
+    );
+    let (number, Some(sent)) = try_send(link, LATER, &properties, RecordFlags::empty()).await
+    else {
+        return;
+    };
+    if fastrand::u8(..4) > 0 {
+        return link.ledger.lock().settle(number, Fate::Timed(delay));
+    }
+    let recall = RecallMessage {
+        topic: LATER.topic.into(),
+        handle: sent.recall_handle.unwrap(),
+    };
+    // A master that is alone answers a recall too, so a probe tells whether it is safe.
+    let probe = send_request(link::PROBES, "probe", "", RecordFlags::empty());
+    if let Some(master) = link.master().await
+        && link::call(&master, &recall).await.is_ok()
+        && matches!(link::call(&master, &probe).await, Ok((SUCCESS, _)))
+    {
+        link.ledger.lock().settle(number, Fate::Recalled);
     }
 }
 

@@ -209,6 +209,7 @@ impl Episode<'_> {
             .choice(&[-3_600_000, -3000, 61_000, 3_600_000])
             .unwrap();
         tracing::error!(replica, millis, "== step the clock");
+        self.world.ledger.lock().has_clock_stepped = true;
         let host = self.world.host(replica);
         host.wall_clock.step(millis);
         host.is_hasty = !host.is_hasty;

@@ -210,6 +210,7 @@ pub(crate) fn conclude(world: &mut World) -> String {
         }
     }
     let due: Vec<MessageNumber> = due.into_iter().collect();
+    make_timers_due(world);
     world.run_until(HEALING_TIME, |world| {
         world.ledger.lock().first_unseen(&due).is_none()
     });
@@ -228,6 +229,21 @@ pub(crate) fn conclude(world: &mut World) -> String {
         ledger.lock_grants,
         FixedState::default().hash_one(&*ledger)
     )
+}
+
+/// The clocks may have been set back by hours, so waiting would not do.
+fn make_timers_due(world: &mut World) {
+    const DAY_MILLIS: i64 = 86_400_000;
+    let mut ledger = world.ledger.lock();
+    for message in &mut ledger.messages {
+        if let Fate::Timed(delay) = &mut message.fate {
+            *delay = Duration::ZERO;
+        }
+    }
+    drop(ledger);
+    for host in REPLICAS {
+        world.host(host).wall_clock.step(DAY_MILLIS);
+    }
 }
 
 /// Makes a replica the master and reads it. Reading may come upon damage, which it then mends.
@@ -252,9 +268,9 @@ fn check_holds_every_message(ledger: &Ledger, inventory: &Inventory, host: HostI
         .collect();
     for number in ledger.promised(&CONSUMED) {
         let message = &ledger.messages[number];
-        // A delayed message may not be due yet.
+        // A delayed or timed message may not be due yet.
         assert!(
-            held.contains(&number) || message.fate == Fate::Promised,
+            held.contains(&number) || matches!(message.fate, Fate::Promised | Fate::Timed(_)),
             "replica {host} lacks message {number}: {message:?}"
         );
     }

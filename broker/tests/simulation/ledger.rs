@@ -24,7 +24,10 @@ pub(crate) enum Fate {
     Stored(LogOffset),
     /// It got `SEND_OK`, and the broker delivers a copy later.
     Promised,
+    /// The same, no sooner than this long after it was sent.
+    Timed(Duration),
     RolledBack,
+    Recalled,
 }
 
 #[derive(Debug, Hash)]
@@ -65,6 +68,8 @@ pub(crate) struct Ledger {
     /// The values only ever rise, and this is the last that was confirmed.
     pub(crate) max_message_size: u32,
     pub(crate) was_loss_reported: bool,
+    /// Some broker's clock has been set, so a timer may come at any time.
+    pub(crate) has_clock_stepped: bool,
     violation: Option<String>,
 }
 
@@ -108,8 +113,15 @@ impl Ledger {
 
     pub(crate) fn see(&mut self, group: &'static str, number: MessageNumber) {
         self.seen_by_group.entry(group).or_default().insert(number);
-        if self.messages[number].fate == Fate::RolledBack && !self.is_beyond_promise {
-            self.violate(format!("message {number} was delivered after its rollback"));
+        let message = &self.messages[number];
+        let is_forbidden = match message.fate {
+            Fate::RolledBack => !self.is_beyond_promise,
+            Fate::Recalled => !self.is_beyond_promise && !self.has_clock_stepped,
+            Fate::Timed(delay) => self.now < message.sent_at + delay && !self.has_clock_stepped,
+            Fate::Unknown | Fate::Stored(_) | Fate::Promised => false,
+        };
+        if is_forbidden {
+            self.violate(format!("message {number} was delivered: {message:?}"));
         }
     }
 
@@ -133,6 +145,10 @@ impl Ledger {
     fn may_have_expired(&self, message: &Message) -> bool {
         match message.fate {
             Fate::Stored(log_offset) => log_offset < self.expired_before,
+            // Retention may take a timer's delivery, but never the timer.
+            Fate::Timed(delay) if !self.has_clock_stepped => {
+                message.sent_at + delay <= self.last_retention
+            }
             _ => message.sent_at <= self.last_retention,
         }
     }
@@ -140,8 +156,10 @@ impl Ledger {
     /// The messages of `queues` that got `SEND_OK`, and that no retention can have taken.
     pub(crate) fn promised(&self, queues: &[Queue]) -> Vec<MessageNumber> {
         let is_promised = |message: &Message| {
-            matches!(message.fate, Fate::Stored(_) | Fate::Promised)
-                && queues.contains(&message.queue)
+            matches!(
+                message.fate,
+                Fate::Stored(_) | Fate::Promised | Fate::Timed(_)
+            ) && queues.contains(&message.queue)
                 && !self.may_have_expired(message)
         };
         (0..self.messages.len())

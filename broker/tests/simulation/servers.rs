@@ -52,7 +52,7 @@ pub(crate) fn broker_settings(host: HostId, root: &Path, flush: FlushPolicy) -> 
          storePathCommitLog={root}/commitlog\nmapedFileSizeCommitLog=8192\n\
          mapedFileSizeConsumeQueue=400\nmaxHashSlotNum=16\nmaxIndexNum=64\n\
          messageDelayLevel=1s 3s\nmaxMessageSize={FIRST_MAX_MESSAGE_SIZE}\n\
-         autoCreateTopicEnable=false\ndiskSpaceWarningLevelRatio=100\n"
+         autoCreateTopicEnable=false\nrecallMessageEnable=true\ndiskSpaceWarningLevelRatio=100\n"
     );
     let mut settings = BrokerSettings::default();
     settings

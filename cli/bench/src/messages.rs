@@ -27,6 +27,7 @@ pub(crate) struct SendWriter {
     properties: Vec<u8>,
     born_time: i64,
     tags: u8,
+    due_between: Vec<i64>,
     network: Network,
 }
 
@@ -39,6 +40,7 @@ impl SendWriter {
             properties: Vec::new(),
             born_time: UnixMillis::now().get(),
             tags: options.tags,
+            due_between: options.due_between.clone(),
             network: options.network.clone(),
         }
     }
@@ -52,6 +54,10 @@ impl SendWriter {
         );
         let tag = [b'T', b'a', b'g', b'A' + fastrand::u8(..self.tags)];
         properties::push(&mut self.properties, properties::TAGS, &tag);
+        if let [first, last] = self.due_between[..] {
+            let due = fastrand::i64(first..=last.max(first));
+            _ = write!(self.properties, "TIMER_DELIVER_MS\x01{due}\x02");
+        }
         let send = SendMessage {
             producer_group: Some(Text::plain(b"bench")),
             topic: (&queue.topic).into(),

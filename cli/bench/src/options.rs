@@ -50,6 +50,12 @@ pub struct Options {
     /// `send` gives each message one of this many tags, and `pull` takes only the first of them
     #[arg(long, hide = true, default_value_t = 1, value_parser = clap::value_parser!(u8).range(1..=26))]
     pub(crate) tags: u8,
+    /// `pull` asks for that tag in SQL92
+    #[arg(long, hide = true)]
+    pub(crate) sql: bool,
+    /// `send` times each message at random between these two times, in Unix milliseconds
+    #[arg(long, hide = true, num_args = 2)]
+    pub(crate) due_between: Vec<i64>,
     /// `pull` ends when it has read everything
     #[arg(long, hide = true)]
     pub(crate) once: bool,

@@ -5,6 +5,7 @@ use std::time::Instant;
 use anyhow::{Context, Result, ensure};
 use futures_util::future::try_join_all;
 use retrorocket_fastjson::Text;
+use retrorocket_message::consumer::SQL92;
 use retrorocket_remoting::code;
 use retrorocket_remoting::frame::Frame;
 
@@ -28,7 +29,10 @@ impl Reader {
             self.next_offset = 0;
         }
         let mut request = messages::pull_request(&self.queue, self.next_offset, NO_HOLD);
-        if self.is_filtered {
+        if options.sql {
+            request.expression = Some(format!("TAGS = '{FIRST_TAG}' AND KEYS IS NOT NULL").into());
+            request.expression_type = Some(SQL92.into());
+        } else if self.is_filtered {
             request.expression = Some(FIRST_TAG.into());
         }
         write_request(&options.network, output, opaque, &request);

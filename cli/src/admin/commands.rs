@@ -7,7 +7,8 @@ use futures_util::future::LocalBoxFuture;
 
 use super::{
     accounts, arguments, brokers, canary, consumer_status, doctor, failover, groups, messages,
-    migration, name_servers, offsets, queries, quotas, scaling, snapshots, topics, transactions,
+    migration, name_servers, offsets, queries, quotas, scaling, snapshots, timers, topics,
+    transactions,
 };
 use crate::cluster::Cluster;
 use crate::output::Output;
@@ -90,6 +91,8 @@ pub(super) enum Command {
     QueryMsgByKey(arguments::QueryMsgByKey),
     /// Show a message by the id that a later producer has given it
     QueryMsgByUniqueKey(arguments::QueryMsgByUniqueKey),
+    /// List the timed messages that wait, the soonest first
+    ListTimers(arguments::ListTimers),
     /// List transactions that are neither committed nor rolled back
     ListTransactions(arguments::ListTransactions),
     /// Commit or roll back an open transaction
@@ -149,7 +152,7 @@ pub(super) enum Command {
     CompareReplicas(arguments::CompareReplicas),
     /// Wait until every name server lists every server
     AwaitRoutes(arguments::AwaitRoutes),
-    /// Bring a master's transactions to an end, so that Java can take its store back
+    /// Bring a master's transactions and timed messages to an end, so that Java can take its store back
     PrepareRollback(arguments::PrepareRollback),
 
     /// Show each broker's epoch, master, in-sync set and lag
@@ -213,6 +216,7 @@ impl Command {
             Self::ResendDeadLetters(args) => {
                 Box::pin(messages::resend_dead_letters(cluster, out, args))
             }
+            Self::ListTimers(args) => Box::pin(timers::list(cluster, out, args)),
             Self::ListTransactions(args) => Box::pin(transactions::list(cluster, out, args)),
             Self::SettleTransaction(args) => Box::pin(transactions::end(cluster, out, args)),
             Self::GetSyncStateSet(args) => Box::pin(failover::sync_states(cluster, out, args)),

@@ -1,5 +1,6 @@
 //! Subcommands for before a swap of servers, between its steps, and for the way back.
 
+use std::collections::BTreeSet;
 use std::path::Path;
 
 use anyhow::{Result, ensure};
@@ -9,10 +10,11 @@ use super::arguments::{AwaitRoutes, MigrationReport, PrepareRollback};
 use super::wait::{reason_of, until_none};
 use crate::cluster::Cluster;
 use crate::cluster::migration::{
-    BrokerFile, Report, Severity, SnapshotReader, Sources, examine_name_server_file,
+    BrokerFile, Pending, Report, Severity, SnapshotReader, Sources, examine_name_server_file,
 };
 use crate::output::Output;
 use crate::progress::Progress;
+use crate::time::readable_time;
 
 pub(super) async fn report(cluster: &Cluster, out: &Output, args: MigrationReport) -> Result<()> {
     let searched_bytes = u64::from(args.log_megabytes) << 20;
@@ -125,20 +127,40 @@ pub(super) async fn prepare_rollback(
     if !losses.is_empty() {
         eprintln!("warning: Java will not apply {}", losses.join(", "));
     }
+    warn_of_timers(cluster, name).await?;
 
     // A send that was already on its way may be stored after the first look.
     let mut was_clear = false;
-    let mut open = 0;
+    let mut pending = Pending::default();
     let left = until_none(cluster, Some(args.timeout.max(1)), async |look| {
-        open = look.paused_transaction_count(name).await?;
-        let is_done = open == 0 && was_clear;
-        was_clear = open == 0;
-        Ok(Vec::from_iter(
-            (!is_done).then(|| format!("{open} open transactions")),
-        ))
+        pending = look.pending_while_paused(name).await?;
+        let timers = if args.abandons_timers {
+            0
+        } else {
+            pending.timers
+        };
+        let is_clear = pending.transactions == 0 && timers == 0;
+        let is_done = is_clear && was_clear;
+        was_clear = is_clear;
+        let open = pending.transactions;
+        let reason = format!("{open} open transactions, {timers} timed messages");
+        Ok(Vec::from_iter((!is_done).then_some(reason)))
     });
     let is_ready = left.await?.is_empty();
-    out.json(&json!({"broker": name, "ready": is_ready, "openTransactions": open, "notUnderJava": losses}))?;
+    let open = pending.transactions;
+    out.json(&json!({
+        "broker": name,
+        "ready": is_ready,
+        "openTransactions": open,
+        "waitingTimers": pending.timers,
+        "notUnderJava": losses,
+    }))?;
+    ensure!(
+        args.abandons_timers || pending.timers == 0,
+        "{name} still has {} timed messages, and goes on refusing new ones. Repeat this once they are \
+         delivered, give them up with --abandonTimers, or use --undo",
+        pending.timers
+    );
     ensure!(
         is_ready,
         "{name} still has {open} open transactions, and goes on refusing new ones. See them with \
@@ -148,5 +170,21 @@ pub(super) async fn prepare_rollback(
         out,
         "{name} has no open transaction, and takes none until it stops."
     )?;
+    Ok(())
+}
+
+async fn warn_of_timers(cluster: &Cluster, name: &str) -> Result<()> {
+    let timers = cluster.timers_of_master(name).await?;
+    let Some(last_due) = timers.last_due_time else {
+        return Ok(());
+    };
+    let topics = BTreeSet::from_iter(timers.soonest.iter().map(|timer| &*timer.topic));
+    eprintln!(
+        "warning: Java delivers no timed message, and {} wait. The soonest are for {}, and the last is \
+         due at {}. `mqadmin listTimers` lists them",
+        timers.total,
+        Vec::from_iter(topics).join(", "),
+        readable_time(last_due)
+    );
     Ok(())
 }

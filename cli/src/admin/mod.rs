@@ -23,6 +23,7 @@ mod queries;
 mod quotas;
 mod scaling;
 mod snapshots;
+mod timers;
 mod topics;
 mod transactions;
 mod wait;

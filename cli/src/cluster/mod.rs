@@ -32,6 +32,7 @@ mod removal;
 pub(crate) mod skipping;
 pub(crate) mod status;
 pub(crate) mod survey;
+mod timers;
 pub(crate) mod topics;
 pub(crate) mod tracks;
 pub(crate) mod traffic;

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use retrorocket_client::Error;
+use retrorocket_remoting::requests::WAITING_TIMERS;
 
 use super::Cluster;
 
@@ -99,9 +100,16 @@ impl ServerStatus {
         self.table.iter().filter_map(parse).collect()
     }
 
-    /// How long the most overdue delayed message has been due. A Java server does not say.
+    /// How long the most overdue delayed or timed message has been due. A Java server does not say.
     pub(crate) fn longest_overdue(&self) -> Duration {
-        Duration::from_millis(self.number("delayOverdueMillis") as u64)
+        let millis = self
+            .number("delayOverdueMillis")
+            .max(self.number("timerOverdueMillis"));
+        Duration::from_millis(millis as u64)
+    }
+
+    pub(crate) fn waiting_timers(&self) -> u64 {
+        self.number(WAITING_TIMERS) as u64
     }
 
     /// Returns `None` for a Java server, which keeps no track of them.

@@ -3,6 +3,7 @@
 use anyhow::{Context, Result};
 use retrorocket_client::Received;
 use retrorocket_client::admin::{BrokerAdmin, Subscription};
+use retrorocket_filter::sql::SqlFilter;
 use retrorocket_message::tags;
 
 use super::Cluster;
@@ -11,7 +12,7 @@ use super::groups::are_pull_consumers;
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Consumption {
     NotYet,
-    /// The group's offset is past the message, but its subscription does not match the tag.
+    /// The group's offset is past the message, but its subscription does not match it.
     FilteredOut,
     Consumed,
 }
@@ -77,10 +78,14 @@ impl Cluster {
     }
 }
 
-/// Only a list of tags is judged. A class filter is taken to let every message through.
+/// Tags and SQL92 are judged. A class filter is taken to let every message through.
 fn filters_out(subscription: &Subscription, message: &Received) -> bool {
     if subscription.topic != message.queue().topic || subscription.is_class {
         return false;
+    }
+    if subscription.is_sql {
+        let filter = SqlFilter::compile(&subscription.expression);
+        return filter.is_ok_and(|filter| !filter.matches(message.record().properties));
     }
     match tags::split(&subscription.expression) {
         Some(mut wanted) => !wanted.any(|tag| message.tag() == Some(tag)),

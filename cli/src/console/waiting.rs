@@ -1,12 +1,14 @@
-//! The messages that are in no backlog yet: delayed ones, and those of open transactions.
+//! The messages that are in no backlog yet: delayed and timed ones, and those of open transactions.
 
 use anyhow::Result;
 use maud::{Markup, html};
 use retrorocket_client::admin::OpenTransaction;
+use retrorocket_remoting::bodies::WaitingTimer;
 
 use super::layout::{age, count, message_link, none, topic_link};
 use super::server::Request;
 use super::table::{Cell, Column, List, Row, table};
+use crate::time::readable_time;
 
 const DELAY_COLUMNS: &[Column] = &[
     Column::Text("Broker"),
@@ -14,6 +16,14 @@ const DELAY_COLUMNS: &[Column] = &[
     Column::Text("Delay"),
     Column::Number("Messages"),
 ];
+
+const TIMER_COLUMNS: &[Column] = &[
+    Column::Text("Id"),
+    Column::Text("Due"),
+    Column::Text("Topic"),
+    Column::Text("Keys"),
+];
+const SHOWN_TIMERS: usize = 20;
 
 const TRANSACTION_COLUMNS: &[Column] = &[
     Column::Text("Id"),
@@ -37,6 +47,8 @@ pub(super) async fn page(request: &Request<'_>) -> Result<Markup> {
         ]);
     }
 
+    let timers = cluster.all_timers().await?;
+    let timer_rows = Vec::from_iter(timers.soonest.iter().take(SHOWN_TIMERS).map(timer_row));
     let transactions = cluster.tracked_transactions().await?;
     let is_partial = cluster.is_partial();
     let list = List {
@@ -52,6 +64,11 @@ pub(super) async fn page(request: &Request<'_>) -> Result<Markup> {
         p.muted { "These messages are in no group's backlog yet. Removing their broker would strand them." }
         h2 { "Delayed messages and retries" }
         (table(DELAY_COLUMNS, &delay_rows, none("No delayed message is waiting.", is_partial)))
+        h2 { "Timed messages" }
+        @if let Some(last_due) = timers.last_due_time {
+            p.note { (count(timers.total as i64)) " in all, the soonest first. The last is due at " (readable_time(last_due)) "." }
+        }
+        (table(TIMER_COLUMNS, &timer_rows, none("No timed message is waiting.", is_partial)))
         h2 { "Open transactions" }
         @if !transactions.untracked.is_empty() {
             p.note { "Java brokers list no transactions: " (transactions.untracked.join(", ")) "." }
@@ -61,6 +78,15 @@ pub(super) async fn page(request: &Request<'_>) -> Result<Markup> {
         }
         (list.render(request, transactions.oldest.iter().map(transaction_row).collect()))
     })
+}
+
+fn timer_row(timer: &WaitingTimer) -> Row {
+    vec![
+        Cell::named(&timer.message_id, message_link(&timer.message_id)),
+        Cell::text(&readable_time(timer.due_time)),
+        Cell::named(&timer.topic, topic_link(&timer.topic)),
+        Cell::named(&timer.keys, html! { span.clip { (timer.keys) } }),
+    ]
 }
 
 fn transaction_row(open: &OpenTransaction) -> Row {

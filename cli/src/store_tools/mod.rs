@@ -10,11 +10,12 @@ use anyhow::{anyhow, bail, ensure};
 use retrorocket_broker::BrokerSettings;
 use retrorocket_message::LogOffset;
 use retrorocket_service::settings::{LogFormat, LogLevel};
-use retrorocket_store::{Config, Report};
+use retrorocket_store::{Config, Report, TimerExample, WaitingTimers};
 
 use crate::failure::Failure;
 use crate::output::Output;
 use crate::progress::Progress;
+use crate::time::readable_time;
 use crate::{logging, record_json, serve};
 
 #[derive(clap::Subcommand)]
@@ -26,6 +27,9 @@ pub(crate) enum Tool {
         /// Also fail if a Java broker would lose or strand anything in this store
         #[arg(long = "forJava")]
         is_for_java: bool,
+        /// Pass although timed messages wait, which Java never delivers
+        #[arg(long = "abandonTimers", requires = "is_for_java")]
+        abandons_timers: bool,
     },
     /// Print records, one JSON object a line
     Dump {
@@ -116,11 +120,12 @@ impl Tool {
             Self::Check {
                 location,
                 is_for_java,
+                abandons_timers,
             } => {
                 let settings = location.settings_of_store()?;
                 let report = check(&settings.store_config())?;
                 if is_for_java {
-                    check_for_java(&settings, &report)?;
+                    check_for_java(&settings, &report, abandons_timers)?;
                 }
             }
             Self::Backup { location, to, json } => {
@@ -172,7 +177,11 @@ fn check(config: &Config) -> anyhow::Result<Report> {
     Ok(report)
 }
 
-fn check_for_java(settings: &BrokerSettings, report: &Report) -> anyhow::Result<()> {
+fn check_for_java(
+    settings: &BrokerSettings,
+    report: &Report,
+    abandons_timers: bool,
+) -> anyhow::Result<()> {
     ensure!(
         !settings.has_failover,
         "Java has no failover; switch it off first"
@@ -187,8 +196,32 @@ fn check_for_java(settings: &BrokerSettings, report: &Report) -> anyhow::Result<
          again, and run `mqadmin prepareRollback`",
         report.open_transactions
     );
+    if report.timers.count > 0 {
+        let timers = describe_timers(&report.timers);
+        ensure!(
+            abandons_timers,
+            "{timers}. Run Retrorocket until they are delivered, or give them up with --abandonTimers"
+        );
+        eprintln!("warning: {timers}");
+    }
     println!("ready for Java");
     Ok(())
+}
+
+fn describe_timers(timers: &WaitingTimers) -> String {
+    let describe = |timer: &TimerExample| {
+        format!(
+            "{} for {} at {}",
+            timer.id,
+            timer.topic,
+            readable_time(timer.due.get())
+        )
+    };
+    let examples = Vec::from_iter(timers.examples.iter().map(describe)).join(", ");
+    format!(
+        "Java will not deliver the {} timed messages that wait, such as {examples}",
+        timers.count
+    )
 }
 
 fn repair(config: &Config) -> anyhow::Result<()> {

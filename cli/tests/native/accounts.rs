@@ -20,10 +20,11 @@ const WRONG: Account = Account {
 /// Every code that is declared lies in these.
 const CODES: [RangeInclusive<i32>; 3] = [0..=3100, 9000..=9300, 200_000..=200_200];
 /// What an application asks of a broker about its own topics and groups.
-const APPLICATIONS_CODES: [i32; 23] = [
-    10, 11, 12, 14, 15, 29, 30, 31, 32, 33, 34, 35, 36, 37, 38, 41, 42, 46, 202, 302, 310, 320, 361,
+const APPLICATIONS_CODES: [i32; 26] = [
+    10, 11, 12, 14, 15, 29, 30, 31, 32, 33, 34, 35, 36, 37, 38, 41, 42, 46, 202, 302, 310, 320,
+    324, 325, 361, 370,
 ];
-const BROKERS_CODES_FOR_SERVERS: [i32; 2] = [9012, 9013];
+const BROKERS_CODES_FOR_SERVERS: [i32; 5] = [326, 9012, 9013, 9024, 9025];
 const NAME_SERVERS_CODES_FOR_SERVERS: [i32; 5] = [103, 104, 9001, 9006, 9007];
 const NAME_SERVERS_LOOKUPS: [i32; 9] = [101, 105, 106, 206, 224, 304, 311, 312, 313];
 const NAME_SERVERS_CHANGES: [i32; 9] = [100, 102, 205, 216, 218, 318, 327, 9011, 9014];
@@ -52,7 +53,7 @@ fn admitted_codes(mut wire: Wire, stored: i64, prepared: i64) -> Vec<i32> {
     let fields = merged(
         Wire::pull_fields("T", 0, Wire::send_fields("T", "", Value::Null)),
         json!({
-            "group": "readers", "producerGroup": "producers", "className": "F", "key": "k",
+            "group": "readers", "producerGroup": "producers", "className": "F", "recallHandle": "h", "key": "k",
             "offset": stored, "commitLogOffset": prepared, "tranStateTableOffset": 0,
             "commitOrRollback": message_flag::COMMIT, "delayLevel": 1, "timestamp": 0, "maxNum": 1,
             "beginTimestamp": 0, "endTimestamp": 0, "sysFlag": 0,

@@ -6,8 +6,10 @@ use retrorocket_message::flags::RecordFlags;
 use retrorocket_message::later_form;
 use retrorocket_message::names::{self, TEMPLATE_TOPIC};
 use retrorocket_message::properties;
+use retrorocket_remoting::bodies::WaitingTimers;
 use retrorocket_remoting::requests::{
-    ConsumeDirectly, DecideTransaction, FindByKey, ListOpenTransactions, SendMessage, ViewMessage,
+    ConsumeDirectly, DecideTransaction, FindByKey, ListOpenTransactions, ListTimers, SendMessage,
+    ViewMessage, WAITING_TIMERS,
 };
 use retrorocket_remoting::{bodies, code};
 
@@ -116,6 +118,17 @@ impl BrokerAdmin {
         };
         self.call(request).await?;
         Ok(())
+    }
+
+    /// This is for the command line. A server that knows no timers has none, and a Java one would never
+    /// answer the request.
+    #[doc(hidden)]
+    pub async fn waiting_timers(&self) -> Result<WaitingTimers, Error> {
+        let status = self.status().await?;
+        if status.get(WAITING_TIMERS).is_none_or(|count| count == "0") {
+            return Ok(WaitingTimers::default());
+        }
+        self.call(ListTimers {}).await
     }
 
     /// The oldest 2000 open transactions. With `inherited` the log is first read for those that a

@@ -151,10 +151,12 @@ plain_data! {
     Subscription {
         /// The topic that is subscribed to.
         topic: String,
-        /// Tags, or a filter class's name.
+        /// Tags, an SQL92 expression, or a filter class's name.
         expression: String,
         /// It is a filter class.
         is_class: bool,
+        /// It is an SQL92 expression.
+        is_sql: bool,
     }
     /// What a consumer says of itself.
     ConsumerReport {
@@ -319,6 +321,7 @@ impl Connection {
 impl Subscription {
     fn from_wire(subscription: bodies::Subscription) -> Self {
         Self {
+            is_sql: subscription.is_sql(),
             topic: subscription.topic,
             expression: subscription.sub_string,
             is_class: subscription.class_filter_mode,

@@ -9,13 +9,14 @@ use super::shared::Shared;
 use crate::error::Error;
 use crate::position::Position;
 use crate::remote_queue::RemoteQueue;
+use crate::selection::Selector;
 
 pub(super) struct Assignment {
     pub(super) shared: Arc<Shared>,
     pub(super) remote: RemoteQueue,
     /// Without a file, the offset is stored by the broker.
     pub(super) offset_file: Option<Arc<OffsetFile>>,
-    pub(super) expression: String,
+    pub(super) selector: Arc<Selector>,
     /// Where to start if no offset is stored.
     pub(super) start: Position,
     /// This is cancelled when the worker must give the queue up, for whatever reason.

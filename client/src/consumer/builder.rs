@@ -17,7 +17,7 @@ use super::shared::Shared;
 use crate::client::Client;
 use crate::error::Error;
 use crate::position::Position;
-use crate::tag_expression;
+use crate::selection::Selection;
 
 /// Options for a [`Consumer`]. All members of a group, Java ones included, must subscribe and
 /// allocate alike.
@@ -56,7 +56,39 @@ impl ConsumerBuilder {
     /// Adds a topic, which need not exist yet. `tags` is `*` for everything, or tags joined by
     /// `||`.
     pub fn subscribe(mut self, topic: impl Into<String>, tags: impl Into<String>) -> Self {
-        self.options.subscriptions.insert(topic.into(), tags.into());
+        self.options
+            .subscriptions
+            .insert(topic.into(), Selection::Tags(tags.into()));
+        self
+    }
+
+    /// Adds a topic, of which the brokers pick the messages whose properties make an SQL92 expression
+    /// true, such as `total > 100 AND TAGS = 'new'`. They need `enablePropertyFilter=true`, and
+    /// [`start`](Self::start) fails if one refuses the expression.
+    pub fn subscribe_sql(
+        mut self,
+        topic: impl Into<String>,
+        expression: impl Into<String>,
+    ) -> Self {
+        self.options
+            .subscriptions
+            .insert(topic.into(), Selection::Sql(expression.into()));
+        self
+    }
+
+    /// Adds a topic, of which the messages are picked by a Java `MessageFilter` with this source. The
+    /// brokers need `filterServerNums` above 0, and [`start`](Self::start) fails if one refuses the source.
+    pub fn subscribe_class(
+        mut self,
+        topic: impl Into<String>,
+        class_name: impl Into<String>,
+        source: impl Into<String>,
+    ) -> Self {
+        let class = Selection::Class {
+            name: class_name.into(),
+            source: source.into(),
+        };
+        self.options.subscriptions.insert(topic.into(), class);
         self
     }
 
@@ -132,15 +164,12 @@ fn qualify(client: &Client, options: Options) -> Result<Options, Error> {
         return Err(Error::invalid("the consumer subscribes to nothing"));
     }
     let mut subscriptions = BTreeMap::new();
-    for (topic, tags) in &options.subscriptions {
+    for (topic, selection) in &options.subscriptions {
         names::check_topic(topic).map_err(Error::invalid)?;
-        subscriptions.insert(client.project.qualify(topic), tag_expression::check(tags)?);
+        subscriptions.insert(client.project.qualify(topic), selection.checked()?);
     }
     if !options.is_broadcasting() {
-        subscriptions.insert(
-            names::retry_topic(&group),
-            tag_expression::EVERYTHING.into(),
-        );
+        subscriptions.insert(names::retry_topic(&group), Selection::everything());
     }
     Ok(Options {
         group,

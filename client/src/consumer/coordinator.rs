@@ -22,6 +22,7 @@ use crate::error::{Error, ErrorKind};
 use crate::heartbeats::{Heartbeats, Registration};
 use crate::position::Position;
 use crate::remote_queue::RemoteQueue;
+use crate::selection::Selector;
 use crate::topic_route::TopicRoute;
 
 /// How often the coordinator looks for anything that is due, if nothing wakes it sooner.
@@ -34,6 +35,8 @@ pub(super) struct Coordinator {
     offset_file: Option<Arc<OffsetFile>>,
     stop: CancellationToken,
     heartbeats: Heartbeats,
+    /// By topic.
+    selectors: BTreeMap<String, Arc<Selector>>,
     /// A released worker stays here until its task has ended, so that no queue ever has two.
     workers: BTreeMap<MessageQueue, WorkerHandle>,
     /// The queues whose last commit failed, until a later one succeeds.
@@ -60,7 +63,13 @@ impl Coordinator {
         stop: CancellationToken,
     ) -> Self {
         let heartbeats = Heartbeats::new(heartbeat(&shared, &connections.client_id));
+        let mut selectors = BTreeMap::new();
+        for (topic, selection) in &shared.options.subscriptions {
+            let selector = Selector::new(&shared.options.group, topic, selection.clone());
+            selectors.insert(topic.clone(), selector.into());
+        }
         Self {
+            selectors,
             shared,
             connections,
             offset_file,
@@ -80,7 +89,10 @@ impl Coordinator {
                 continue;
             }
             match self.connections.routes.refresh(topic).await {
-                Ok(route) => self.initial_queues.extend(route.readable.iter().cloned()),
+                Ok(route) => {
+                    self.check_selection(topic, &route).await?;
+                    self.initial_queues.extend(route.readable.iter().cloned());
+                }
                 Err(error) if error.kind() == ErrorKind::UnknownTopic => {}
                 Err(error) => return Err(error),
             }
@@ -89,6 +101,18 @@ impl Coordinator {
         let first_attempts = self.rebalance().await;
         join_all(first_attempts).await;
         Ok(())
+    }
+
+    /// Fails if a master will not apply the topic's selection. One that is down is asked before its pulls.
+    async fn check_selection(&self, topic: &str, route: &TopicRoute) -> Result<(), Error> {
+        let selector = &self.selectors[topic];
+        let offers = route
+            .masters()
+            .map(|master| selector.server_for(&self.connections, route, master));
+        let mut failures = join_all(offers).await.into_iter().filter_map(Result::err);
+        failures
+            .find(|error| !error.is_transport())
+            .map_or(Ok(()), Err)
     }
 
     /// Runs until the consumer is stopped. An error is that of a worker's last commit.
@@ -184,7 +208,7 @@ impl Coordinator {
         let reset_queues: Vec<_> = shared.pending_resets.lock().keys().cloned().collect();
         let mut first_attempts = Vec::new();
         let mut is_complete = true;
-        for (topic, expression) in &shared.options.subscriptions {
+        for topic in shared.options.subscriptions.keys() {
             let own_queues = match self.own_queues(topic).await {
                 Ok(own_queues) => own_queues,
                 Err(error) => {
@@ -197,7 +221,7 @@ impl Coordinator {
             self.discard_resets_of_other_members(topic, &own_queues);
             for queue in own_queues {
                 if !self.workers.contains_key(&queue) {
-                    first_attempts.push(self.start_worker(queue, expression));
+                    first_attempts.push(self.start_worker(queue));
                 }
             }
         }
@@ -272,7 +296,7 @@ impl Coordinator {
         Err(last_error)
     }
 
-    fn start_worker(&mut self, queue: MessageQueue, expression: &str) -> FirstAttempt {
+    fn start_worker(&mut self, queue: MessageQueue) -> FirstAttempt {
         // All messages of a queue that has appeared since the start were sent after the start.
         let start = if self.initial_queues.contains(&queue) {
             self.shared.options.start
@@ -288,7 +312,7 @@ impl Coordinator {
                 queue: queue.clone(),
             },
             offset_file: self.offset_file.clone(),
-            expression: expression.into(),
+            selector: self.selectors[&queue.topic].clone(),
             start,
             release: release.clone(),
             consumer_stop: self.stop.clone(),

@@ -7,6 +7,7 @@ use retrorocket_remoting::bodies::MessageModel;
 
 use super::allocation::Allocation;
 use crate::position::Position;
+use crate::selection::Selection;
 
 const DEFAULT_MAX_UNACKED_MESSAGES: usize = 1000;
 const DEFAULT_MAX_UNACKED_BYTES: usize = 8 << 20;
@@ -14,8 +15,8 @@ const DEFAULT_MAX_UNACKED_BYTES: usize = 8 << 20;
 #[derive(Clone, Debug)]
 pub(super) struct Options {
     pub(super) group: String,
-    /// Each topic's tag expression.
-    pub(super) subscriptions: BTreeMap<String, String>,
+    /// By topic.
+    pub(super) subscriptions: BTreeMap<String, Selection>,
     pub(super) start: Position,
     pub(super) is_orderly: bool,
     /// Only a broadcasting consumer has an offset file.

@@ -216,12 +216,12 @@ impl<'a> Reader<'a> {
         self.is_pulling = true;
         self.activity.pulled_millis = UnixMillis::now().get();
         let Assignment {
-            remote, expression, ..
+            remote, selector, ..
         } = self.assignment;
         let broker_id = self.preferred_broker_id;
         let offset = self.next_offset;
         self.start_operation(async move {
-            Completed::Pull(remote.pull(broker_id, offset, expression, PULL_HOLD).await)
+            Completed::Pull(remote.pull(broker_id, offset, selector, PULL_HOLD).await)
         });
     }
 

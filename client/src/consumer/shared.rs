@@ -47,7 +47,7 @@ impl Shared {
         self.options
             .subscriptions
             .iter()
-            .map(|(topic, expression)| Subscription::new(topic, expression, self.started_millis))
+            .map(|(topic, selection)| selection.to_subscription(topic, self.started_millis))
             .collect()
     }
 

@@ -4,10 +4,7 @@
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
-use retrorocket_remoting::bodies::{Heartbeat, ProducerData};
-
 use super::sender::Sender;
-use crate::heartbeats::Heartbeats;
 
 /// How soon a new connection gets its first heartbeat.
 const HEARTBEAT_CHECK_INTERVAL: Duration = Duration::from_secs(1);
@@ -17,26 +14,16 @@ const MIN_TIMEOUT_CHECK_INTERVAL: Duration = Duration::from_millis(1);
 const MAX_TIMEOUT_CHECK_INTERVAL: Duration = Duration::from_secs(1);
 
 pub(super) fn spawn(sender: &Arc<Sender>) {
-    let heartbeats = Heartbeats::new(Heartbeat {
-        client_id: sender.connections.client_id.clone(),
-        producer_data_set: vec![ProducerData {
-            group_name: sender.group.clone(),
-        }],
-        ..Heartbeat::default()
-    });
-    tokio::spawn(send_heartbeats(Arc::downgrade(sender), heartbeats));
+    tokio::spawn(send_heartbeats(Arc::downgrade(sender)));
 
     let interval = (sender.connections.timeout / CHECKS_PER_TIMEOUT)
         .clamp(MIN_TIMEOUT_CHECK_INTERVAL, MAX_TIMEOUT_CHECK_INTERVAL);
     tokio::spawn(time_out_sends(Arc::downgrade(sender), interval));
 }
 
-async fn send_heartbeats(sender: Weak<Sender>, heartbeats: Heartbeats) {
+async fn send_heartbeats(sender: Weak<Sender>) {
     while let Some(sender) = sender.upgrade() {
-        let masters = sender.healthy_masters();
-        heartbeats
-            .send_where_due(&sender.connections, masters)
-            .await;
+        sender.send_heartbeats().await;
         drop(sender);
         tokio::time::sleep(HEARTBEAT_CHECK_INTERVAL).await;
     }

@@ -3,12 +3,15 @@
 use std::fmt;
 use std::sync::Arc;
 
+use retrorocket_message::timer::RecallHandle;
 use retrorocket_remoting::net::Pool;
+use retrorocket_remoting::requests::RecallMessage;
 
 use super::background;
 use super::outgoing::MessageKind;
 use super::pending::{self, PendingSend};
 use super::receipt::Receipt;
+use super::requests::OpenRequests;
 use super::send_error::SendError;
 use super::sender::Sender;
 use crate::client::Client;
@@ -22,13 +25,14 @@ use crate::message::Message;
 #[derive(Clone)]
 pub struct Producer {
     pub(super) sender: Arc<Sender>,
+    pub(super) requests: OpenRequests,
 }
 
 impl Client {
     /// A producer. Its group only names it to operators. Call this within a Tokio runtime.
     pub fn producer(&self, group: &str) -> Result<Producer, Error> {
         let group = self.qualified_group(group)?;
-        Ok(Producer::start(self, group, Pool::default()))
+        Ok(Producer::start(self, group, self.requests.answering_pool()))
     }
 }
 
@@ -41,7 +45,10 @@ impl Producer {
             client.options.max_in_flight,
         ));
         background::spawn(&sender);
-        Self { sender }
+        Self {
+            sender,
+            requests: client.requests.clone(),
+        }
     }
 
     /// Sends a message and waits for its receipt. An unknown topic is created if the brokers allow
@@ -90,6 +97,24 @@ impl Producer {
     pub async fn send_one_way(&self, message: Message) -> Result<(), SendError> {
         let result = self.sender.send_one_way(&message).await;
         result.map_err(|error| SendError::new(error, message))
+    }
+
+    /// Takes back a timed message by its [`Receipt::recall_handle`], from this process or any other.
+    /// After a success it is never delivered, and a repeat succeeds too. It fails once the message's
+    /// time has passed, or if the broker lacks `recallMessageEnable=true`.
+    pub async fn recall(&self, handle: &str) -> Result<(), Error> {
+        let RecallHandle {
+            topic, broker_name, ..
+        } = handle.parse().map_err(Error::invalid)?;
+        let request = RecallMessage {
+            topic: topic.clone(),
+            handle: handle.into(),
+        };
+        let connections = &self.sender.connections;
+        connections
+            .call_master(&topic, &broker_name, &request)
+            .await?;
+        Ok(())
     }
 
     /// Waits until every enqueued send has ended, and every one-way send has reached its broker or

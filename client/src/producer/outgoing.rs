@@ -5,7 +5,7 @@ use retrorocket_fastjson::Text;
 use retrorocket_message::flags::{RecordFlags, TransactionState};
 use retrorocket_message::names::TEMPLATE_TOPIC;
 use retrorocket_message::{UnixMillis, compression, properties};
-use retrorocket_remoting::requests::SendMessage;
+use retrorocket_remoting::requests::{SendMessage, SendReply};
 
 use crate::error::Error;
 use crate::message::{Message, Placement};
@@ -88,6 +88,22 @@ impl Outgoing {
             )));
         }
         Ok(())
+    }
+
+    pub(super) fn into_reply(self, group: &str) -> SendReply {
+        SendReply {
+            producer_group: group.into(),
+            topic: self.topic,
+            template_topic: TEMPLATE_TOPIC.into(),
+            template_queues: TEMPLATE_QUEUES,
+            queue_id: 0,
+            sys_flag: self.sys_flag.bits(),
+            born_time: UnixMillis::now().get(),
+            flag: self.flag,
+            properties: String::from_utf8_lossy(&self.properties).into(),
+            reconsume_times: 0.into(),
+            body: self.body.into(),
+        }
     }
 
     pub(super) fn request<'a>(&'a self, group: &'a str, queue_id: i32) -> SendMessage<'a> {

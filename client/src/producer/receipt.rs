@@ -36,10 +36,12 @@ pub struct Receipt {
     pub id: String,
     /// The queue it is for.
     pub queue: MessageQueue,
-    /// Its position there. For a delayed or prepared message this means nothing.
+    /// Its position there. For a delayed, timed or prepared message this means nothing.
     pub offset: u64,
     /// How safe it is.
     pub durability: Durability,
+    /// What [`Producer::recall`](crate::Producer::recall) takes, if the message waits for its time.
+    pub recall_handle: Option<String>,
     /// The server that stored it, which is the one to end its transaction at.
     pub(crate) address: String,
     pub(crate) transaction_id: Option<String>,

@@ -7,7 +7,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use retrorocket_remoting::bodies::MessageQueue;
+use retrorocket_remoting::bodies::{Heartbeat, MessageQueue, ProducerData};
 use retrorocket_remoting::code;
 use retrorocket_remoting::net::{CallError, Peer};
 use retrorocket_remoting::requests::{GetMaxOffset, Sent};
@@ -19,6 +19,7 @@ use super::pending::Completion;
 use super::receipt::{Durability, Receipt};
 use crate::connections::Connections;
 use crate::error::{Error, ErrorKind};
+use crate::heartbeats::Heartbeats;
 use crate::message::{Message, Placement};
 use crate::routes::IfUnknown;
 use crate::topic_route::TopicRoute;
@@ -44,6 +45,7 @@ pub(super) struct Sender {
     max_in_flight: u32,
     /// The addresses of the masters that get heartbeats: those sent to, and those announced to.
     masters: Mutex<BTreeSet<String>>,
+    heartbeats: Heartbeats,
     /// A retry is spawned from a callback, which may run outside the runtime.
     runtime: Handle,
 }
@@ -64,7 +66,15 @@ struct Target {
 
 impl Sender {
     pub(super) fn new(connections: Connections, group: String, max_in_flight: u32) -> Self {
+        let heartbeats = Heartbeats::new(Heartbeat {
+            client_id: connections.client_id.clone(),
+            producer_data_set: vec![ProducerData {
+                group_name: group.clone(),
+            }],
+            ..Heartbeat::default()
+        });
         Self {
+            heartbeats,
             connections,
             group,
             next_turn: AtomicUsize::new(fastrand::usize(..FIRST_TURNS)),
@@ -149,18 +159,22 @@ impl Sender {
     }
 
     /// Has a topic's masters get heartbeats before anything is sent to them.
-    pub(super) async fn add_masters_of(&self, topic: &str) -> Result<(), Error> {
-        let topic = self.connections.project.qualify(topic);
-        let routes = &self.connections.routes;
-        let route = routes.fetch(&topic, IfUnknown::UseTemplate).await?;
+    pub(super) fn add_masters_of(&self, route: &TopicRoute) {
         self.masters
             .lock()
             .extend(route.masters().map(String::from));
-        Ok(())
+    }
+
+    /// Sends a heartbeat to each master where one is due.
+    pub(super) async fn send_heartbeats(&self) {
+        let masters = self.healthy_masters();
+        self.heartbeats
+            .send_where_due(&self.connections, masters)
+            .await;
     }
 
     /// The masters that get heartbeats, without those that have failed lately.
-    pub(super) fn healthy_masters(&self) -> BTreeSet<String> {
+    fn healthy_masters(&self) -> BTreeSet<String> {
         self.masters
             .lock()
             .iter()
@@ -202,6 +216,7 @@ impl Sender {
             queue: MessageQueue::new(topic, target.broker_name, sent.queue_id),
             offset: sent.queue_offset as u64,
             durability: Durability::from_response_code(code),
+            recall_handle: sent.recall_handle,
             address: target.address,
             transaction_id: sent.transaction_id,
         })

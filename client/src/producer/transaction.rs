@@ -15,6 +15,7 @@ use crate::client::Client;
 use crate::error::{Error, ErrorKind};
 use crate::message::Message;
 use crate::received::Received;
+use crate::routes::IfUnknown;
 
 /// Sends messages that are delivered only once they are committed. Clones are cheap.
 #[derive(Clone, Debug)]
@@ -80,7 +81,14 @@ impl TransactionalProducer {
     /// the messages that its predecessor left undecided, even before it prepares one itself.
     pub async fn announce(&self, topic: &str) -> Result<(), Error> {
         let Self(producer) = self;
-        producer.sender.add_masters_of(topic).await
+        let connections = &producer.sender.connections;
+        let topic = connections.project.qualify(topic);
+        let route = connections
+            .routes
+            .fetch(&topic, IfUnknown::UseTemplate)
+            .await?;
+        producer.sender.add_masters_of(&route);
+        Ok(())
     }
 }
 

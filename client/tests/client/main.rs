@@ -1,5 +1,6 @@
 //! The client on an embedded server.
 
+mod later_scenarios;
 mod scenarios;
 
 use std::time::SystemTime;
@@ -31,6 +32,52 @@ macro_rules! tests {
     )*};
 }
 scenarios::for_each!(tests);
+
+macro_rules! later_tests {
+    ($($name:ident)*) => {$(
+        #[tokio::test]
+        async fn $name() {
+            let (_server, client) = start(later_scenarios::SETTINGS).await;
+            later_scenarios::$name(&client).await;
+        }
+    )*};
+}
+later_scenarios::for_each!(later_tests);
+
+#[tokio::test]
+async fn an_uploaded_class_filters_and_a_bad_one_fails_the_start() {
+    let (_server, client) = start("filterServerNums=1").await;
+    fill_topic(&client, "T", &["a-1", "b-2"]).await;
+    let member = |condition: &str| {
+        let source = format!("class F {{ boolean match(MessageExt m) {{ return {condition}; }} }}");
+        let member = client.consumer("g").subscribe_class("T", "F", source);
+        member.start_from(Position::First)
+    };
+    let refusal = member("new Thread() == null").start().await.unwrap_err();
+    assert!(refusal.to_string().contains("line 1, column"), "{refusal}");
+
+    let second = member(r#"m.getTags().split("-")[1].matches("[2-9]")"#);
+    assert_eq!(next(&mut second.start().await.unwrap()).await.body(), "b-2");
+}
+
+#[tokio::test]
+async fn a_filter_that_the_broker_has_switched_off_fails_the_start_by_name() {
+    let (_server, client) = start(DEFAULT_SETTINGS).await;
+    fill_topic(&client, "T", &[]).await;
+    for (member, setting) in [
+        (
+            client.consumer("g").subscribe_sql("T", "a = 1"),
+            "enablePropertyFilter",
+        ),
+        (
+            client.consumer("g").subscribe_class("T", "F", "class F {}"),
+            "filterServerNums",
+        ),
+    ] {
+        let refusal = member.start().await.unwrap_err();
+        assert!(refusal.to_string().contains(setting), "{refusal}");
+    }
+}
 
 #[tokio::test]
 async fn a_successor_is_asked_about_what_was_left_undecided() {

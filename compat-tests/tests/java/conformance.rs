@@ -3,7 +3,7 @@
 use retrorocket_compat_tests::{Kind, NameServer, Output, PATIENT_CLIENTS, Site};
 
 /// The scenarios of clients from 4.x on need these settings.
-const LATER_SETTINGS: &str = "maxMessageSize=5000000\ntraceTopicEnable=true";
+const LATER_SETTINGS: &str = "maxMessageSize=5000000\ntraceTopicEnable=true\nenablePropertyFilter=true\nrecallMessageEnable=true";
 
 struct Suite {
     servers: Kind,
@@ -11,7 +11,7 @@ struct Suite {
     /// The profile that has the client's jars.
     client: &'static str,
     jvm_options: &'static [&'static str],
-    skipped_scenario: Option<&'static str>,
+    skipped_scenarios: &'static [&'static str],
 }
 
 impl Default for Suite {
@@ -21,7 +21,7 @@ impl Default for Suite {
             broker_settings: "",
             client: "original",
             jvm_options: &[],
-            skipped_scenario: None,
+            skipped_scenarios: &[],
         }
     }
 }
@@ -39,7 +39,7 @@ fn run(suite: Suite) {
         &[suite.jvm_options, &[PATIENT_CLIENTS]].concat(),
     );
     command.args(["Suite", &list, "report.xml"]);
-    if let Some(scenario) = suite.skipped_scenario {
+    for scenario in suite.skipped_scenarios {
         command.arg(format!("-{scenario}"));
     }
     let output = Output::of(&mut command);
@@ -76,7 +76,7 @@ fn client_3_2_6_on_the_original() {
     run(Suite {
         servers: Kind::Java,
         jvm_options: &["-DserverWakesPullsEarly=true", "-DserverClockLags=true"],
-        skipped_scenario: Some("transactionCheckBack"),
+        skipped_scenarios: &["transactionCheckBack", "timedMessage"],
         ..Suite::default()
     });
 }
@@ -102,6 +102,7 @@ fn client_3_5_8() {
 fn client_4_9_8() {
     run(Suite {
         client: "client-4.9.8",
+        skipped_scenarios: &["recall"],
         broker_settings: LATER_SETTINGS,
         ..Suite::default()
     });

@@ -157,7 +157,9 @@ fn later_mqadmins_run_their_everyday_commands() {
 /// Each scenario uses a topic of its own name. `scenarios` has blanks between the names.
 fn run_scenarios(site: &Site, mut program: Command, scenarios: &str, more_settings: &str) {
     let scenarios: BTreeSet<&str> = scenarios.split(' ').collect();
-    let settings = format!("messageDelayLevel=1s 1s 1s 1s\ntraceTopicEnable=true\n{more_settings}");
+    let settings = format!(
+        "messageDelayLevel=1s 1s 1s 1s\ntraceTopicEnable=true\nenablePropertyFilter=true\n{more_settings}"
+    );
     let (name_server, broker) = site.single(Kind::Ours, &settings);
     for topic in &scenarios {
         broker.wire_of(Account::ADMIN).create_topic(topic, 2);
@@ -178,7 +180,8 @@ fn run_scenarios(site: &Site, mut program: Command, scenarios: &str, more_settin
 fn spring_boot_starter_2_3_6() {
     let site = Site::default();
     let program = site.java("spring-2.3.6", &["scenarios.SpringScenarios"]);
-    let scenarios = "sendModes pull orderly broadcast retry delay transactions lookup";
+    let scenarios =
+        "sendModes pull orderly broadcast retry delay transactions lookup timer sql request";
     run_scenarios(&site, program, scenarios, "");
 }
 
@@ -186,7 +189,8 @@ fn spring_boot_starter_2_3_6() {
 fn go_client_2_1_2() {
     let site = Site::default();
     let program = site.command(repository().join("target/compat/go-scenarios"));
-    let scenarios = "sendModes batch pull orderly broadcast retry delay trace transactions";
+    let scenarios =
+        "sendModes batch pull orderly broadcast retry delay trace transactions timer sql request";
     run_scenarios(&site, program, scenarios, "");
 }
 
@@ -195,6 +199,7 @@ fn go_client_2_1_2_signs() {
     let site = Site::default();
     let mut program = site.command(repository().join("target/compat/go-scenarios"));
     Account::ADMIN.give_to(&mut program);
-    let scenarios = "sendModes batch pull orderly broadcast retry delay trace transactions";
+    let scenarios =
+        "sendModes batch pull orderly broadcast retry delay trace transactions timer sql request";
     run_scenarios(&site, program, scenarios, site.with_accounts());
 }

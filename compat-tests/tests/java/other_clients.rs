@@ -4,7 +4,7 @@
 use std::collections::BTreeSet;
 use std::process::Command;
 
-use retrorocket_compat_tests::{Kind, Process, Site, assert_contains, wait_until};
+use retrorocket_compat_tests::{Kind, Process, Site, wait_until};
 
 const BODIES: [&str; 3] = ["sync", "oneway", "poison"];
 
@@ -25,8 +25,7 @@ fn await_deliveries(application: &mut Process, bodies: &[&str], times: usize) {
     );
 }
 
-/// Returns what the application has printed.
-fn check_sends_retries_and_a_reset(site: &Site, mut program: Command, bodies: &[&str]) -> String {
+fn check_sends_retries_and_a_reset(site: &Site, mut program: Command, bodies: &[&str]) {
     let (name_server, broker) = site.single(Kind::Ours, "messageDelayLevel=1s 1s 1s");
     let mut wire = broker.wire();
     // A client would find a new retry topic only at its next poll for routes.
@@ -44,7 +43,6 @@ fn check_sends_retries_and_a_reset(site: &Site, mut program: Command, bodies: &[
         "resetOffsetByTime -g readers -t T -s 1",
     );
     await_deliveries(&mut application, bodies, 2);
-    application.stdout().join("\n")
 }
 
 /// The package has the C++ library only for this platform.
@@ -63,8 +61,8 @@ fn python_client_0_5_on_the_cpp_client() {
 fn ons_client_1_8() {
     let site = Site::default();
     let program = site.java("ons-1.8", &["Application"]);
-    let printed = check_sends_retries_and_a_reset(&site, program, &BODIES);
-    assert_contains(&printed, "does not offer timed messages");
+    let bodies = [&BODIES[..], &["timed"]].concat();
+    check_sends_retries_and_a_reset(&site, program, &bodies);
 }
 
 #[test]

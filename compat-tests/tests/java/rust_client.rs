@@ -1,5 +1,7 @@
 //! The Rust client on the original's and Apache's servers, and beside the Java client.
 
+#[path = "../../../client/tests/client/later_scenarios.rs"]
+mod later_scenarios;
 #[path = "../../../client/tests/client/scenarios.rs"]
 mod scenarios;
 
@@ -13,7 +15,8 @@ use tokio::task::JoinHandle;
 
 async fn run_scenarios_on(servers: Kind) {
     let site = Site::default();
-    let (name_server, _broker) = site.single(servers, scenarios::SETTINGS);
+    let settings = [scenarios::SETTINGS, later_scenarios::SETTINGS].join("\n");
+    let (name_server, _broker) = site.single(servers, &settings);
     // A 5.x broker registers only after its boot line.
     name_server.await_route("TBW102", &["broker-a:0"]);
     let client = Client::connect(&name_server.address).await.unwrap();
@@ -21,6 +24,12 @@ async fn run_scenarios_on(servers: Kind) {
         ($($name:ident)*) => { tokio::join!($(scenarios::$name(&client)),*) };
     }
     scenarios::for_each!(run);
+    macro_rules! run_later {
+        ($($name:ident)*) => { tokio::join!($(later_scenarios::$name(&client)),*) };
+    }
+    if servers == Kind::Apache {
+        later_scenarios::for_each!(run_later);
+    }
 }
 
 #[tokio::test(flavor = "multi_thread")]

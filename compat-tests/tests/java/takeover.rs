@@ -187,3 +187,30 @@ fn a_5_x_store_with_waiting_messages_is_taken_over_only_on_request() {
     broker.restart(&site, Kind::Ours);
     broker.process.wait_for_log("Waiting timers: 1");
 }
+
+/// Java puts a tag's hash into a queue's entry, where a timer's time belongs.
+#[test]
+fn timers_wait_through_a_stay_with_java_that_rebuilds_their_queue() {
+    let site = Site::default();
+    let mut broker = site.broker(Kind::Ours, "", "");
+    let mut wire = broker.wire();
+    wire.send("T", "TAGS=A;TIMER_DELAY_SEC=3600", "far").ok();
+    wire.send("T", "TAGS=A;TIMER_DELAY_MS=1", "delivered").ok();
+    wire.await_message("T", 0);
+    broker.process.stop();
+    for folder in ["consumequeue", "retrorocket"] {
+        std::fs::remove_dir_all(broker.root.join(folder)).unwrap();
+    }
+    // Java rebuilds queues only after a crash.
+    std::fs::write(broker.root.join("abort"), "").unwrap();
+    broker.restart(&site, Kind::Java);
+    assert_eq!(broker.wire().await_message("T", 0).bodies(), ["delivered"]);
+    broker.process.stop();
+
+    broker.restart(&site, Kind::Ours);
+    let mut wire = broker.wire();
+    wire.send("T", "TIMER_DELAY_MS=1", "next").ok();
+    wire.await_message("T", 1);
+    assert_eq!(wire.read_all("T"), ["delivered", "next"]);
+    wait_until("the count", || wire.status("waitingTimers") == Some(1));
+}

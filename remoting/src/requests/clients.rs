@@ -6,7 +6,7 @@ use crate::bodies::{
     QueueOffsets,
 };
 use crate::frame::{FIRST_WITH_SQL, Frame, LAST_3_X, VERSION};
-use crate::typed::{Request, messages};
+use crate::typed::{LooseNumber, Request, messages};
 
 messages! {
     SendHeartbeat {} + Heartbeat => 34 -> ();
@@ -24,6 +24,7 @@ messages! {
         group: String = "consumerGroup",
         topic: String = "topic",
         class_name: String = "className",
+        checksum: LooseNumber<i32> = "classCRC",
     } + Vec<u8> => 302 -> ();
     GetConsumerOffset {
         group: String = "consumerGroup",

@@ -130,7 +130,7 @@ settings! {
 
         /// Let consumers [filter by SQL92](filters.md#sql92).
         "enablePropertyFilter" [OURS LIVE SHARED] has_sql_filters: bool = "false";
-        /// Above 0, the broker runs [filter classes](filters.md) itself.
+        /// Above 0, the broker runs [filter classes](filters.md#filter-classes) itself.
         "filterServerNums" [LIVE SHARED] filter_servers: u32 = "0";
         /// Hold an empty pull as long as the client asks.
         "longPollingEnable" [LIVE SHARED] long_polling: bool = "true";

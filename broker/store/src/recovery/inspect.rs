@@ -10,6 +10,7 @@ use super::open::make_plan;
 use super::plan::{ByQueue, Plan, Trust, live_topic};
 use super::restored::refuse_if_half_restored;
 use super::stranded::{self, Stranded};
+use super::waiting_timers::{TimerReplay, WaitingTimers};
 use crate::checkpoints::Abort;
 use crate::config::Config;
 use crate::health::unusable;
@@ -32,6 +33,7 @@ pub struct Report {
     pub damaged: Vec<Range<LogOffset>>,
     /// The undecided transactions that a Retrorocket broker would check back.
     pub open_transactions: usize,
+    pub timers: WaitingTimers,
     pub stranded: Option<Stranded>,
     pub(super) has_later_forms: bool,
 }
@@ -156,6 +158,7 @@ pub(super) fn inspect(store: &Store, progress: Progress<'_>) -> io::Result<Repor
         queues: ByQueue::new(),
         misnumbered: Vec::new(),
     };
+    let mut timers = TimerReplay::default();
     let Walked { end, mut gaps } = walk(store, covered.start..limit, &mut |record| {
         report.records += 1;
         progress(
@@ -166,6 +169,7 @@ pub(super) fn inspect(store: &Store, progress: Progress<'_>) -> io::Result<Repor
             return Ok(());
         };
         numbering.visit(topic, &record);
+        timers.visit(&record);
         if let Some(plan) = &plan
             && lacks_entry(store, plan, topic, &record)?
         {
@@ -179,6 +183,7 @@ pub(super) fn inspect(store: &Store, progress: Progress<'_>) -> io::Result<Repor
         Ok(())
     })?;
     report.log = covered.start..end;
+    report.timers = timers.finish(store)?;
     report.queues = store.queues.all().len();
 
     // Without a plan the limit is the end of the last file, so zeros there are only the log's end.

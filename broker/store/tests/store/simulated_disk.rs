@@ -7,8 +7,6 @@ use std::sync::{Arc, Mutex};
 
 use retrorocket_service::disk::{Change, Disk};
 
-use crate::support::files;
-
 const SECTOR_BYTES: usize = 512;
 
 enum Recorded {
@@ -97,6 +95,20 @@ impl Recording {
             std::fs::write(path, volume.inodes[*inode].after_power_loss(&mut random)).unwrap();
         }
     }
+}
+
+/// Every file under a folder, with its content.
+pub(crate) fn files(folder: &Path) -> BTreeMap<PathBuf, Vec<u8>> {
+    let mut found = BTreeMap::new();
+    for entry in std::fs::read_dir(folder).unwrap() {
+        let path = entry.unwrap().path();
+        if path.is_dir() {
+            found.append(&mut files(&path));
+        } else {
+            found.insert(path.clone(), std::fs::read(path).unwrap());
+        }
+    }
+    found
 }
 
 struct Inode {

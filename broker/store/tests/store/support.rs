@@ -1,7 +1,7 @@
 //! Small stores, and plain ways to fill and read them. A body's first word is its message's key.
 
 use std::collections::BTreeMap;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::time::Duration;
 
 use retrorocket_message::flags::{RecordFlags, TransactionState};
@@ -10,6 +10,8 @@ use retrorocket_message::record::{Draft, Record};
 use retrorocket_message::tags::TagFilter;
 use retrorocket_message::{Epoch, LogOffset, QueueId, QueueOffset, UnixMillis};
 use retrorocket_store::*;
+
+pub(crate) use crate::simulated_disk::files;
 
 pub(crate) const LOG_FILE_BYTES: u64 = 4001;
 pub(crate) const EPOCH: Epoch = Epoch::ZERO;
@@ -238,20 +240,6 @@ pub(crate) fn find(store: &Store, topic: &str, body: &str) -> Vec<u8> {
     store
         .find_by_key(topic, key_of(body), always, ReadLimits::new(64, 1 << 20))
         .unwrap()
-}
-
-/// Every file under a folder, with its content.
-pub(crate) fn files(folder: &Path) -> BTreeMap<PathBuf, Vec<u8>> {
-    let mut found = BTreeMap::new();
-    for entry in std::fs::read_dir(folder).unwrap() {
-        let path = entry.unwrap().path();
-        if path.is_dir() {
-            found.append(&mut files(&path));
-        } else {
-            found.insert(path.clone(), std::fs::read(path).unwrap());
-        }
-    }
-    found
 }
 
 #[track_caller]

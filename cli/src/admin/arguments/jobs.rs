@@ -148,9 +148,12 @@ pub(crate) struct AwaitRoutes {
 pub(crate) struct PrepareRollback {
     #[command(flatten)]
     pub(crate) broker: BrokerName,
-    /// Take new transactions again
+    /// Take new transactions and timed messages again
     #[arg(long)]
     pub(crate) undo: bool,
+    /// Do not wait for timed messages, which Java never delivers
+    #[arg(long = "abandonTimers", conflicts_with = "undo")]
+    pub(crate) abandons_timers: bool,
     /// Fail after this long
     #[arg(long, value_name = "SECONDS", default_value_t = 120)]
     pub(crate) timeout: u32,

@@ -360,6 +360,15 @@ pub(crate) struct SendMessage {
 }
 
 #[derive(Args)]
+pub(crate) struct ListTimers {
+    #[command(flatten)]
+    pub(super) target: TargetOptions,
+    /// How many of the soonest to print. A broker lists 1000 at most
+    #[arg(long, default_value_t = 20)]
+    pub(super) count: usize,
+}
+
+#[derive(Args)]
 pub(crate) struct ListTransactions {
     #[command(flatten)]
     pub(super) target: TargetOptions,

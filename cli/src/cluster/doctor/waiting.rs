@@ -1,4 +1,4 @@
-//! Delayed messages and open transactions, which are in no group's backlog.
+//! Delayed and timed messages and open transactions, which are in no group's backlog.
 
 use std::time::Duration;
 
@@ -23,7 +23,7 @@ fn examine_status(name: &str, address: &str, status: &ServerStatus) -> Vec<Findi
     if overdue > MAX_OVERDUE {
         findings.push(Finding::new(
             format_args!(
-                "{name}: a delayed message has been due for {} s",
+                "{name}: a delayed or timed message has been due for {} s",
                 overdue.as_secs()
             ),
             "see in its log why it is not delivered",
@@ -46,10 +46,11 @@ pub(super) fn note(broker: &Broker) -> Option<String> {
     let status = broker.reader().and_then(Server::status)?;
     let delayed: u64 = status.waiting_delays().values().sum();
     let transactions = status.open_transactions().unwrap_or(0);
-    (delayed > 0 || transactions > 0).then(|| {
+    let timed = status.waiting_timers();
+    (delayed + timed + transactions > 0).then(|| {
         format!(
             "{} holds messages that are in no backlog yet, and that its removal would strand: \
-             {delayed} delayed, and {transactions} in open transactions",
+             {delayed} delayed, {timed} timed, and {transactions} in open transactions",
             broker.name
         )
     })
@@ -70,6 +71,7 @@ mod tests {
     fn only_a_long_wait_is_a_finding() {
         assert_eq!(findings("delayOverdueMillis", 2_000), 0);
         assert_eq!(findings("delayOverdueMillis", 61_000), 1);
+        assert_eq!(findings("timerOverdueMillis", 61_000), 1);
         assert_eq!(findings("oldestTransactionMillis", 90_000), 0);
         assert_eq!(findings("oldestTransactionMillis", 601_000), 1);
     }

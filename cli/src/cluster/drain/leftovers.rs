@@ -6,7 +6,7 @@ use std::ops::Range;
 
 use anyhow::Result;
 use retrorocket_client::admin::BrokerAdmin;
-use retrorocket_message::names::{BUILT_IN_GROUPS, DEAD_LETTER_PREFIX, RETRY_PREFIX};
+use retrorocket_message::names::{BUILT_IN_GROUPS, DEAD_LETTER_PREFIX, RETRY_PREFIX, TIMER_TOPIC};
 use serde::Serialize;
 
 use crate::cluster::Cluster;
@@ -42,6 +42,7 @@ enum Kind {
         group: String,
     },
     Delayed,
+    Timed,
     Transactions,
 }
 
@@ -66,6 +67,7 @@ impl fmt::Display for Leftover {
             }
             Kind::DeadLetters { group } => write!(out, "{messages} dead letters of {group}"),
             Kind::Delayed => write!(out, "{messages} delayed messages or retries"),
+            Kind::Timed => write!(out, "{messages} timed messages"),
             Kind::Transactions => write!(out, "{messages} open transactions"),
         }
     }
@@ -145,6 +147,12 @@ impl Cluster {
                 kind: Kind::Delayed,
                 messages: status.waiting_delays().values().sum(),
             });
+            if !is_ignored(TIMER_TOPIC) {
+                leftovers.push(Leftover {
+                    kind: Kind::Timed,
+                    messages: status.waiting_timers(),
+                });
+            }
             leftovers.push(Leftover {
                 kind: Kind::Transactions,
                 messages: status.open_transactions().unwrap_or(0),

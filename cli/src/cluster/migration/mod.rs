@@ -17,4 +17,5 @@ pub(crate) use comparison::{Comparison, compare_files, compare_tables};
 pub(crate) use files::{BrokerFile, Sources, examine_name_server_file};
 pub(crate) use ledger::Tally;
 pub(crate) use report::{Report, Severity};
+pub(crate) use rollback::Pending;
 pub(crate) use snapshot_file::{SnapshotReader, Tables};

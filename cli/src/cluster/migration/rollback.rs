@@ -1,12 +1,20 @@
-//! Bringing a master's transactions to an end, since Java never asks a producer about one.
+//! Bringing a master's transactions and timed messages to an end. Java never asks a producer about
+//! the first, and never delivers the second.
 
 use anyhow::{Context, Result, ensure};
+use retrorocket_remoting::bodies::WaitingTimers;
 use retrorocket_remoting::requests::PauseSends;
 
 use crate::cluster::Cluster;
 
+#[derive(Default)]
+pub(crate) struct Pending {
+    pub(crate) transactions: u64,
+    pub(crate) timers: u64,
+}
+
 impl Cluster {
-    /// Has the master refuse new transactions until it stops. Returns what else it will lose under
+    /// Has the master refuse new transactions and timed messages until it stops. Returns what else it will lose under
     /// Java.
     pub(crate) async fn pause_transactions(&self, name: &str) -> Result<Vec<String>> {
         let (broker, master) = self.broker_with_master(name).await?;
@@ -43,12 +51,21 @@ impl Cluster {
     }
 
     /// Fails if the master takes new transactions again, as it does after a restart.
-    pub(crate) async fn paused_transaction_count(&self, name: &str) -> Result<u64> {
+    pub(crate) async fn pending_while_paused(&self, name: &str) -> Result<Pending> {
         let (_, master) = self.broker_with_master(name).await?;
         let status = master
             .status()
             .filter(|status| status.has_paused_transactions());
-        let count = status.and_then(|status| status.open_transactions());
-        count.with_context(|| format!("{name} takes new transactions again; repeat this command"))
+        let status = status
+            .with_context(|| format!("{name} takes new transactions again; repeat this command"))?;
+        Ok(Pending {
+            transactions: status.open_transactions().unwrap_or(0),
+            timers: status.waiting_timers(),
+        })
+    }
+
+    pub(crate) async fn timers_of_master(&self, name: &str) -> Result<WaitingTimers> {
+        let (_, master) = self.broker_with_master(name).await?;
+        Ok(self.admin.at(&master.address).waiting_timers().await?)
     }
 }

@@ -1,5 +1,8 @@
+import java.lang.reflect.Method;
+import java.nio.charset.StandardCharsets;
 import java.util.ArrayList;
 import java.util.Arrays;
+import java.util.Collections;
 import java.util.List;
 import java.util.Random;
 import java.util.concurrent.CompletableFuture;
@@ -18,6 +21,7 @@ import org.apache.rocketmq.client.producer.RequestCallback;
 import org.apache.rocketmq.client.producer.SendResult;
 import org.apache.rocketmq.client.producer.TransactionListener;
 import org.apache.rocketmq.client.producer.TransactionMQProducer;
+import org.apache.rocketmq.client.utils.MessageUtil;
 import org.apache.rocketmq.acl.common.AclClientRPCHook;
 import org.apache.rocketmq.acl.common.SessionCredentials;
 import org.apache.rocketmq.common.consumer.ConsumeFromWhere;
@@ -94,17 +98,56 @@ final class Generation {
             });
         }
 
-        public static void notOffered(App app) throws Exception {
+        /** Needs enablePropertyFilter. */
+        public static void sqlFilter(App app) throws Exception {
             DefaultMQProducer producer = app.producerWithTopic(1);
-            MessageQueue queue = app.firstQueue(producer);
-            Message timed = app.message("A", "timed");
-            timed.getProperties().put("TIMER_DELAY_SEC", "10");
-            App.refused("does not offer timed messages", () -> producer.send(timed, queue));
-            App.refused("does not offer request-reply", () -> request(producer, app.message("A", "question"), queue));
+            for (String total : new String[] {"9", "120", "many", "300"}) {
+                Message bill = app.message("A", total);
+                bill.putUserProperty("total", total);
+                producer.send(bill);
+            }
             DefaultMQPushConsumer consumer = app.consumer("*");
-            consumer.subscribe(app.topic, MessageSelector.bySql("a > 1"));
-            App.refused("does not offer SQL92", () -> App.collect(consumer));
-            App.equal(0L, producer.maxOffset(queue));
+            consumer.subscribe(app.topic, MessageSelector.bySql("TAGS = 'A' AND total BETWEEN 100 AND 500"));
+            Scenarios.expect(App.collect(consumer), "120", "300");
+
+            DefaultLitePullConsumer puller = new DefaultLitePullConsumer("lite-" + app.group);
+            puller.setConsumeFromWhere(ConsumeFromWhere.CONSUME_FROM_FIRST_OFFSET);
+            app.configure(puller, puller::shutdown).subscribe(app.topic, MessageSelector.bySql("total < 100"));
+            puller.start();
+            List<MessageExt> pulled = new ArrayList<>();
+            App.await("the message", () -> pulled.addAll(puller.poll(200)));
+            Scenarios.expect(pulled, "9");
+        }
+
+        /** Needs enablePropertyFilter. */
+        public static void badSql(App app) throws Exception {
+            app.producerWithTopic(1);
+            DefaultMQPushConsumer consumer = app.consumer("*");
+            consumer.subscribe(app.topic, MessageSelector.bySql("a LIKE 'x%'"));
+            App.refused("at position 3", () -> App.collect(consumer));
+        }
+
+        public static void requestReply(App app) throws Exception {
+            DefaultMQProducer requester = app.producerWithTopic(1);
+            DefaultMQProducer responder = app.producer();
+            List<MessageExt> questions = App.collect(app.consumer("*"));
+            CompletableFuture<Message> answer = request(requester, app.message("A", "question"));
+            App.await("the question", () -> !questions.isEmpty());
+            // This is long enough to be compressed.
+            String text = String.join("", Collections.nCopies(1000, "answer"));
+            responder.send(MessageUtil.createReplyMessage(questions.get(0), text.getBytes(StandardCharsets.UTF_8)));
+            App.equal(text, App.body(answer.get(90, TimeUnit.SECONDS)));
+        }
+
+        /** Needs recallMessageEnable. Only 5.x can recall, so the calls are looked up by name. */
+        public static void recall(App app) throws Exception {
+            DefaultMQProducer producer = app.producerWithTopic(1);
+            Message timed = app.message("A", "recalled");
+            timed.getProperties().put("TIMER_DELAY_SEC", "3600");
+            SendResult sent = producer.send(timed);
+            Object handle = SendResult.class.getMethod("getRecallHandle").invoke(sent);
+            Method recall = DefaultMQProducer.class.getMethod("recallMessage", String.class, String.class);
+            App.equal(sent.getMsgId(), recall.invoke(producer, app.topic, handle));
         }
 
         public static void credentialsAreIgnored(App app) throws Exception {
@@ -118,9 +161,9 @@ final class Generation {
     }
 
     /** The blocking form of request wakes its caller before it records why the send failed, so it may lose the cause. */
-    private static Message request(DefaultMQProducer producer, Message question, MessageQueue queue) throws Exception {
+    private static CompletableFuture<Message> request(DefaultMQProducer producer, Message question) throws Exception {
         CompletableFuture<Message> answer = new CompletableFuture<>();
-        producer.request(question, queue, new RequestCallback() {
+        producer.request(question, new RequestCallback() {
             @Override
             public void onSuccess(Message reply) {
                 answer.complete(reply);
@@ -131,7 +174,7 @@ final class Generation {
                 answer.completeExceptionally(failure);
             }
         }, 60_000);
-        return answer.get(90, TimeUnit.SECONDS);
+        return answer;
     }
 
     static void setCallTimeout(ClientConfig client, int millis) {

@@ -37,6 +37,18 @@ import java.util.stream.IntStream;
 public final class Scenarios {
     private Scenarios() {}
 
+    /** A 3.x client has no call for this, and so sets the property as any other. */
+    public static void timedMessage(App app) throws Exception {
+        DefaultMQProducer producer = app.producerWithTopic(1);
+        long due = System.currentTimeMillis() + 2000;
+        Message timed = app.message("A", "timed");
+        timed.getProperties().put("TIMER_DELIVER_MS", Long.toString(due));
+        producer.send(timed);
+        List<MessageExt> received = App.collect(app.consumer("A"));
+        expect(received, "timed");
+        App.check(received.get(0).getStoreTimestamp() >= due, "it came early");
+    }
+
     public static void sendModes(App app) throws Exception {
         DefaultMQProducer producer = app.producerWithTopic(2);
         App.equal(SendStatus.SEND_OK, producer.send(app.message("A", "sync")).getSendStatus());

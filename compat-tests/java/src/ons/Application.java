@@ -4,7 +4,6 @@ import com.aliyun.openservices.ons.api.Message;
 import com.aliyun.openservices.ons.api.ONSFactory;
 import com.aliyun.openservices.ons.api.Producer;
 import com.aliyun.openservices.ons.api.PropertyKeyConst;
-import com.aliyun.openservices.ons.api.exception.ONSClientException;
 import java.nio.charset.StandardCharsets;
 import java.util.Properties;
 
@@ -27,12 +26,8 @@ public final class Application {
         Producer producer = ONSFactory.createProducer(properties(args[0], "writers"));
         producer.start();
         Message timed = message("timed");
-        timed.setStartDeliverTime(System.currentTimeMillis() + 3_600_000);
-        try {
-            producer.send(timed);
-        } catch (ONSClientException refusal) {
-            System.out.println("REFUSED " + refusal.getCause());
-        }
+        timed.setStartDeliverTime(System.currentTimeMillis() + 1000);
+        producer.send(timed);
         producer.send(message("sync"));
         producer.sendOneway(message("oneway"));
         producer.send(message("poison"));

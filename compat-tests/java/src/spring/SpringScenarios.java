@@ -15,9 +15,11 @@ import org.apache.rocketmq.spring.annotation.ConsumeMode;
 import org.apache.rocketmq.spring.annotation.MessageModel;
 import org.apache.rocketmq.spring.annotation.RocketMQMessageListener;
 import org.apache.rocketmq.spring.annotation.RocketMQTransactionListener;
+import org.apache.rocketmq.spring.annotation.SelectorType;
 import org.apache.rocketmq.spring.core.RocketMQListener;
 import org.apache.rocketmq.spring.core.RocketMQLocalTransactionListener;
 import org.apache.rocketmq.spring.core.RocketMQLocalTransactionState;
+import org.apache.rocketmq.spring.core.RocketMQReplyListener;
 import org.apache.rocketmq.spring.core.RocketMQTemplate;
 import org.springframework.boot.SpringApplication;
 import org.springframework.boot.autoconfigure.SpringBootApplication;
@@ -65,6 +67,23 @@ public class SpringScenarios {
     @Component
     @RocketMQMessageListener(topic = "transactions", consumerGroup = "transactions")
     static class Transactions extends Keeper {}
+
+    @Component
+    @RocketMQMessageListener(topic = "timer", consumerGroup = "timer")
+    static class Timer extends Keeper {}
+
+    @Component
+    @RocketMQMessageListener(topic = "sql", consumerGroup = "sql", selectorType = SelectorType.SQL92, selectorExpression = "total > 100")
+    static class Sql extends Keeper {}
+
+    @Component
+    @RocketMQMessageListener(topic = "request", consumerGroup = "request")
+    static class Responder implements RocketMQReplyListener<String, String> {
+        @Override
+        public String onMessage(String question) {
+            return "answer to " + question;
+        }
+    }
 
     @RocketMQTransactionListener
     @SuppressWarnings("rawtypes")
@@ -115,6 +134,10 @@ public class SpringScenarios {
         for (RocketMQLocalTransactionState decision : RocketMQLocalTransactionState.values()) {
             template.sendMessageInTransaction("transactions", MessageBuilder.withPayload(decision.name()).build(), decision);
         }
+        template.syncSendDelayTimeSeconds("timer", "timed", 1);
+        for (int total : new int[] {9, 120}) {
+            template.syncSend("sql", MessageBuilder.withPayload("total " + total).setHeader("total", total).build());
+        }
         String id = template.syncSend("lookup", "found").getMsgId();
 
         await("sendModes", () -> answer.get() != null && holds("sendModes", "sync", "async", "oneway"));
@@ -122,6 +145,9 @@ public class SpringScenarios {
         await("pull", () -> template.receive(String.class).equals(Collections.singletonList("pulled")));
         await("lookup", () -> new String(template.getProducer().viewMessage("lookup", id).getBody()).equals("found"));
         await("delay", () -> holds("delay", "later"));
+        await("timer", () -> holds("timer", "timed"));
+        await("sql", () -> holds("sql", "total 120"));
+        await("request", () -> "answer to why".equals(template.sendAndReceive("request", "why", String.class, 60_000)));
         // A new broadcasting member starts at the end, so it is sent to until it hears.
         await("broadcast", () -> template.syncSend("broadcast", "news") != null && received("broadcast").contains("news"));
         await("transactions", () -> holds("transactions", "COMMIT", "UNKNOWN"));

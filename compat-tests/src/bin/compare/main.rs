@@ -8,6 +8,7 @@ mod features;
 mod growth;
 mod headline;
 mod large_tables;
+mod later;
 mod outage;
 mod parts;
 mod peers;
@@ -34,6 +35,7 @@ const SERVERS: [(&str, Kind); 3] = [
 
 const ALL_SERVERS: &[Kind] = &[Kind::Ours, Kind::Java, Kind::Apache];
 const OURS_AND_JAVA: &[Kind] = &[Kind::Ours, Kind::Java];
+const OURS_AND_APACHE: &[Kind] = &[Kind::Ours, Kind::Apache];
 const OURS_ONLY: &[Kind] = &[Kind::Ours];
 
 /// These parts measure all chosen servers together. They run unless others are named.
@@ -60,10 +62,13 @@ impl Part {
     }
 }
 
-const PARTS: [Part; 19] = [
+const PARTS: [Part; 22] = [
     Part::new("load", ALL_SERVERS, parts::load),
     Part::new("sync", ALL_SERVERS, parts::sync_flush),
-    Part::new("security", &[Kind::Ours, Kind::Apache], security::cost),
+    Part::new("security", OURS_AND_APACHE, security::cost),
+    Part::new("sql", OURS_AND_APACHE, later::sql),
+    Part::new("timers", OURS_AND_APACHE, later::timers),
+    Part::new("many-timers", OURS_ONLY, later::many_timers),
     Part::new("routes", OURS_AND_JAVA, parts::routes),
     Part::new("replica", OURS_AND_JAVA, parts::replica),
     Part::new("client", OURS_AND_JAVA, parts::clients),

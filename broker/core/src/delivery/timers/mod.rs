@@ -249,4 +249,6 @@ impl Timers {
 }
 
 #[cfg(test)]
+mod power_loss;
+#[cfg(test)]
 mod tests;

@@ -14,7 +14,7 @@ use crate::role::Follower;
 use crate::table::Promotion;
 use crate::testing::{GROUP, TOPIC, TestCore, message};
 
-const HOUR: Duration = Duration::from_hours(1);
+pub(super) const HOUR: Duration = Duration::from_hours(1);
 const TICK: Duration = Duration::from_millis(1);
 
 fn send_with(core: &TestCore, body: &str, properties: &str) -> Result<Receipt, SendError> {
@@ -25,7 +25,7 @@ fn send_with(core: &TestCore, body: &str, properties: &str) -> Result<Receipt, S
     })
 }
 
-fn send_in(core: &TestCore, body: &str, delay: Duration) -> RecallHandle {
+pub(super) fn send_in(core: &TestCore, body: &str, delay: Duration) -> RecallHandle {
     let key = body.trim_end();
     let properties = format!("UNIQ_KEY={key} TIMER_DELAY_MS={}", delay.as_millis());
     let receipt = send_with(core, body, &properties).unwrap();
@@ -33,7 +33,7 @@ fn send_in(core: &TestCore, body: &str, delay: Duration) -> RecallHandle {
 }
 
 /// Moves the clock, and returns all that has been delivered by then.
-fn delivered_after(core: &TestCore, time: Duration) -> Vec<String> {
+pub(super) fn delivered_after(core: &TestCore, time: Duration) -> Vec<String> {
     core.time.advance(time);
     while !matches!(
         core.timers.deliver_round(&core.term()).unwrap(),
@@ -42,7 +42,7 @@ fn delivered_after(core: &TestCore, time: Duration) -> Vec<String> {
     core.bodies(TOPIC)
 }
 
-fn recall(core: &TestCore, handle: &RecallHandle) -> Result<(), RecallError> {
+pub(super) fn recall(core: &TestCore, handle: &RecallHandle) -> Result<(), RecallError> {
     core.timers
         .recall(&core.term(), &core.settings.get(), handle)
 }
