@@ -181,7 +181,10 @@ var scenarios = map[app]func(app){
 		requester := a.producer()
 		go func() {
 			question := a.first(consumer.MessageSelector{Type: consumer.TAG, Expression: "*"})
-			must(requester.SendSync(ctx, must(consumer.CreateReplyMessage(question, []byte("answer")))))
+			// CreateReplyMessage drops the body that it is given.
+			reply := must(consumer.CreateReplyMessage(question, nil))
+			reply.Body = []byte("answer")
+			must(requester.SendSync(ctx, reply))
 		}()
 		a.equal([]string{string(must(requester.Request(ctx, time.Minute, a.message("question"))).Body)}, "answer")
 	},

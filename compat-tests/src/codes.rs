@@ -6,6 +6,9 @@
 /// The delay level with which a send-back makes a dead letter at once.
 pub const DEAD_LETTER_LEVEL: i32 = -1;
 
+/// The topic for replies, in a cluster of the default name.
+pub const REPLY_TOPIC: &str = "DefaultCluster_REPLY_TOPIC";
+
 /// The position of the body in a record of the commit log.
 pub const RECORD_BODY_START: usize = 88;
 

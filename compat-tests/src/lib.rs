@@ -32,8 +32,8 @@ pub use answer::Answer;
 pub use assertions::{assert_contains, assert_lacks};
 pub use browser::Browser;
 pub use codes::{
-    DEAD_LETTER_LEVEL, RECORD_BODY_START, exit_status, frame_flag, message_flag, permission,
-    pull_flag, request, response, send_field, version,
+    DEAD_LETTER_LEVEL, RECORD_BODY_START, REPLY_TOPIC, exit_status, frame_flag, message_flag,
+    permission, pull_flag, request, response, send_field, version,
 };
 pub use crowd::{Crowd, Served};
 pub use driver::{Driver, Event, PATIENT_CLIENTS};

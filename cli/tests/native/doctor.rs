@@ -248,7 +248,10 @@ fn waiting_delays_and_transactions_are_shown_and_are_no_fault() {
         wire.status("oldestTransactionMillis") > Some(0)
     });
     let examined = site.run_admin(&name_server.address, "doctor").ok();
-    assert_contains(&examined.stderr, "4 delayed, and 1 in open transactions");
+    assert_contains(
+        &examined.stderr,
+        "4 delayed, 0 timed, and 1 in open transactions",
+    );
 }
 
 #[test]

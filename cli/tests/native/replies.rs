@@ -2,12 +2,11 @@
 
 use retrorocket_compat_tests::response::{MESSAGE_ILLEGAL, NO_PERMISSION, SYSTEM_ERROR};
 use retrorocket_compat_tests::{
-    Account, Answer, Kind, Replicas, Site, Wire, assert_contains, request, wait_until,
+    Account, Answer, Kind, REPLY_TOPIC, Replicas, Site, Wire, assert_contains, request, wait_until,
 };
 use retrorocket_message::properties;
 use serde_json::Value;
 
-const REPLY_TOPIC: &str = "DefaultCluster_REPLY_TOPIC";
 const OF_REQUEST: &str = "CORRELATION_ID=7;REPLY_TO_CLIENT=asker;TTL=3000";
 
 fn reply_in(wire: &mut Wire, topic: &str, body: &str) -> Answer {

@@ -176,7 +176,7 @@ fn the_tools_show_what_waits_and_the_way_back_leaves_the_choice_to_the_operator(
         &http::get(&console.address, "/waiting").body,
         "&lt;order-1&gt;",
     );
-    assert_contains(&site.admin(list, "doctor"), "1 timed");
+    assert_contains(&site.run_admin(list, "doctor").ok().stderr, "1 timed");
 
     let refused = site.run_admin(list, "prepareRollback -b broker-a --timeout 1");
     refused.assert_failed(FAILURE, "give them up with --abandonTimers");

@@ -6,7 +6,7 @@ use std::sync::LazyLock;
 use std::time::{Duration, Instant};
 
 use regex::{Captures, Regex};
-use retrorocket_compat_tests::{Answer, Wire, frame_flag, version};
+use retrorocket_compat_tests::{Answer, REPLY_TOPIC, Wire, frame_flag, version};
 use retrorocket_message::properties;
 use retrorocket_message::record::Record;
 use serde_json::{Map, Value, json};
@@ -101,6 +101,17 @@ fn comparable_record(record: &Record<'_>) -> Value {
     })
 }
 
+/// The original has no request-reply, and so no topic for it.
+fn without_reply_topic(mut body: Value) -> Value {
+    if let Some(Value::Array(names)) = body.get_mut("topicList") {
+        names.retain(|name| name != REPLY_TOPIC);
+    }
+    if let Some(Value::Object(topics)) = body.get_mut("topicConfigTable") {
+        topics.remove(REPLY_TOPIC);
+    }
+    body
+}
+
 /// The part of an answer that both servers must agree on.
 fn comparable(answer: &Answer) -> Value {
     let mut fields = answer.fields.clone();
@@ -110,7 +121,7 @@ fn comparable(answer: &Answer) -> Value {
         id.replace_range(..16, "");
     }
     let body = if answer.body.starts_with(b"{") {
-        normalised(read_fastjson(answer.text()))
+        normalised(without_reply_topic(read_fastjson(answer.text())))
     } else {
         answer.records().iter().map(comparable_record).collect()
     };

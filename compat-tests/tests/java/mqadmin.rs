@@ -2,7 +2,7 @@
 
 use regex::{Captures, Regex};
 use retrorocket_compat_tests::{
-    Driver, Kind, NameServer, Process, Site, Wire, request, wait_until,
+    Driver, Kind, NameServer, Process, REPLY_TOPIC, Site, Wire, request, wait_until,
 };
 use serde_json::Value;
 
@@ -148,6 +148,8 @@ fn send_messages(wire: &mut Wire) -> String {
     // The original cannot read the time of its first record (D10).
     wire.send("BenchmarkTest", "", "first").ok();
     wire.create_topic("T", 1);
+    // Our broker has this topic from its start, and the original must list the same ones.
+    wire.create_topic(REPLY_TOPIC, 1);
     wire.send("T", "KEYS=k0;TAGS=A", "m0").ok();
     let second = wire.send("T", "KEYS=k1;TAGS=A", "m1").ok();
     wire.send("T", "KEYS=k2;TAGS=A", "m2").ok();

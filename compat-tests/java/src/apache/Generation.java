@@ -5,7 +5,7 @@ import java.util.Arrays;
 import java.util.Collections;
 import java.util.List;
 import java.util.Random;
-import java.util.concurrent.CompletableFuture;
+import java.util.concurrent.FutureTask;
 import java.util.concurrent.TimeUnit;
 import java.util.function.Function;
 import org.apache.rocketmq.client.ClientConfig;
@@ -17,7 +17,6 @@ import org.apache.rocketmq.client.consumer.listener.MessageListenerOrderly;
 import org.apache.rocketmq.client.exception.MQClientException;
 import org.apache.rocketmq.client.producer.DefaultMQProducer;
 import org.apache.rocketmq.client.producer.LocalTransactionState;
-import org.apache.rocketmq.client.producer.RequestCallback;
 import org.apache.rocketmq.client.producer.SendResult;
 import org.apache.rocketmq.client.producer.TransactionListener;
 import org.apache.rocketmq.client.producer.TransactionMQProducer;
@@ -131,7 +130,9 @@ final class Generation {
             DefaultMQProducer requester = app.producerWithTopic(1);
             DefaultMQProducer responder = app.producer();
             List<MessageExt> questions = App.collect(app.consumer("*"));
-            CompletableFuture<Message> answer = request(requester, app.message("A", "question"));
+            // The form with a callback reports the send's success as an empty reply, so this one blocks on a thread.
+            FutureTask<Message> answer = new FutureTask<>(() -> requester.request(app.message("A", "question"), 60_000));
+            new Thread(answer).start();
             App.await("the question", () -> !questions.isEmpty());
             // This is long enough to be compressed.
             String text = String.join("", Collections.nCopies(1000, "answer"));
@@ -158,23 +159,6 @@ final class Generation {
             signed.send(app.message("A", "signed"), queue);
             Scenarios.expect(App.collect(app.consumer("*")), "signed");
         }
-    }
-
-    /** The blocking form of request wakes its caller before it records why the send failed, so it may lose the cause. */
-    private static CompletableFuture<Message> request(DefaultMQProducer producer, Message question) throws Exception {
-        CompletableFuture<Message> answer = new CompletableFuture<>();
-        producer.request(question, new RequestCallback() {
-            @Override
-            public void onSuccess(Message reply) {
-                answer.complete(reply);
-            }
-
-            @Override
-            public void onException(Throwable failure) {
-                answer.completeExceptionally(failure);
-            }
-        }, 60_000);
-        return answer;
     }
 
     static void setCallTimeout(ClientConfig client, int millis) {

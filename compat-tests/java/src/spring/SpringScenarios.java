@@ -17,6 +17,7 @@ import org.apache.rocketmq.spring.annotation.RocketMQMessageListener;
 import org.apache.rocketmq.spring.annotation.RocketMQTransactionListener;
 import org.apache.rocketmq.spring.annotation.SelectorType;
 import org.apache.rocketmq.spring.core.RocketMQListener;
+import org.apache.rocketmq.spring.core.RocketMQLocalRequestCallback;
 import org.apache.rocketmq.spring.core.RocketMQLocalTransactionListener;
 import org.apache.rocketmq.spring.core.RocketMQLocalTransactionState;
 import org.apache.rocketmq.spring.core.RocketMQReplyListener;
@@ -147,11 +148,28 @@ public class SpringScenarios {
         await("delay", () -> holds("delay", "later"));
         await("timer", () -> holds("timer", "timed"));
         await("sql", () -> holds("sql", "total 120"));
-        await("request", () -> "answer to why".equals(template.sendAndReceive("request", "why", String.class, 60_000)));
+        await("request", () -> "answer to why".equals(request(template, "why").get()));
         // A new broadcasting member starts at the end, so it is sent to until it hears.
         await("broadcast", () -> template.syncSend("broadcast", "news") != null && received("broadcast").contains("news"));
         await("transactions", () -> holds("transactions", "COMMIT", "UNKNOWN"));
         await("retry", () -> holds("retry", "poison"));
+    }
+
+    /** In this starter's client, the forms without a hash key or a callback return before the reply has come. */
+    private static CompletableFuture<String> request(RocketMQTemplate template, String question) {
+        CompletableFuture<String> answer = new CompletableFuture<>();
+        template.sendAndReceive("request", question, new RocketMQLocalRequestCallback<String>() {
+            @Override
+            public void onSuccess(String reply) {
+                answer.complete(reply);
+            }
+
+            @Override
+            public void onException(Throwable failure) {
+                answer.completeExceptionally(failure);
+            }
+        }, "key", 60_000);
+        return answer;
     }
 
     private static List<String> received(String topic) {
