@@ -302,3 +302,27 @@ fn searches_that_could_each_read_the_whole_text_run_into_the_limit() {
     let verdict = run_within(budget, &filter, UNCOMPRESSED, &[b'A'; 8000]);
     assert_eq!(verdict, Err(Fault::Exceeded("text")));
 }
+
+#[test]
+fn a_long_text_is_split_into_its_words() {
+    let body = r#"return new String(m.getBody()).split("\\s+").length == 50000;"#;
+    let filter = compile(NO_MEMBERS, body).unwrap();
+    assert_eq!(
+        run_on(&filter, UNCOMPRESSED, &b"word ".repeat(50_000)),
+        Ok(true)
+    );
+}
+
+#[test]
+fn a_pattern_with_very_many_groups_is_refused() {
+    let with_groups = |count| {
+        let groups = "(a?)".repeat(count);
+        compile(
+            NO_MEMBERS,
+            &format!(r#"return m.getTopic().matches("{groups}");"#),
+        )
+    };
+    assert!(with_groups(20).is_ok());
+    let refusal = with_groups(200).err().unwrap();
+    assert!(refusal.to_string().contains("for its size"), "{refusal}");
+}

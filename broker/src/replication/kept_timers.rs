@@ -7,8 +7,9 @@ use std::time::Duration;
 
 use retrorocket_core::delivery::{MasterAnswer, Timers};
 use retrorocket_message::LogOffset;
+use retrorocket_remoting::code::SYSTEM_BUSY;
 use retrorocket_remoting::net::{CallError, Network, Pool};
-use retrorocket_remoting::requests::{GetRuntimeInfo, MoveTimers, WAITING_TIMERS};
+use retrorocket_remoting::requests::{ForwardTimers, GetRuntimeInfo, WAITING_TIMERS};
 use retrorocket_service::warn_throttled;
 
 use super::Replication;
@@ -22,13 +23,21 @@ pub(super) async fn ask_for_ever(
     replication: Arc<Replication>,
     network: Network,
 ) -> Infallible {
+    let mut last_master = None;
     loop {
         tokio::time::sleep(INTERVAL).await;
+        let master = replication.followed_master();
+        if master != last_master {
+            timers.forget_answer();
+            last_master.clone_from(&master);
+        }
         if let Some(file_end) = timers.file_to_ask_about()
-            && let Some(master) = replication.followed_master()
+            && let Some(master) = master
         {
             match ask(&Pool::on(&network), &master, file_end).await {
                 Ok(answer) => timers.note_answer(file_end, answer),
+                // The copies are on their way to the replicas.
+                Err(CallError::Refused(refusal)) if refusal.code == SYSTEM_BUSY => {}
                 Err(error) => warn_throttled!(
                     master,
                     %error,
@@ -46,6 +55,7 @@ async fn ask(pool: &Pool, master: &str, file_end: LogOffset) -> Result<MasterAns
         return Ok(MasterAnswer::KnowsNoTimers);
     }
     let before = file_end.to_wire();
-    pool.call(master, &MoveTimers { before }, TIMEOUT).await?;
-    Ok(MasterAnswer::Moved)
+    pool.call(master, &ForwardTimers { before }, TIMEOUT)
+        .await?;
+    Ok(MasterAnswer::Forwarded)
 }

@@ -4,6 +4,7 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
+use retrorocket_message::record::Record;
 use retrorocket_message::{LogOffset, QueueId, QueueOffset, UnixMillis};
 
 use crate::index::Key;
@@ -129,6 +130,15 @@ impl Batch {
     pub(crate) fn push(&mut self, item: Item, id: QueueId) {
         self.items_by_queue_id[id.get() as usize % REMEMBERED_QUEUES] = self.items.len() as u16;
         self.items.push(item);
+    }
+
+    /// The records that enter a queue.
+    pub(crate) fn queued_records(&self) -> impl Iterator<Item = Record<'_>> {
+        let mut rest = &self.bytes[..];
+        self.items.iter().filter_map(move |item| {
+            let bytes = rest.split_off(..item.length as usize)?;
+            item.queue.as_ref().and(Record::parse(bytes).ok())
+        })
     }
 
     /// Adds copies of another batch's records.

@@ -9,7 +9,9 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::SeqCst;
 
 use parking_lot::{Mutex, MutexGuard};
-use retrorocket_message::names::TopicName;
+use retrorocket_message::names::{SCHEDULE_TOPIC, TIMER_TOPIC, TopicName};
+use retrorocket_message::properties::{self, REAL_TOPIC};
+use retrorocket_message::record::Record;
 
 use crate::batch::Batch;
 
@@ -64,9 +66,18 @@ impl Fences {
         if count > recent.len() {
             return true;
         }
-        let mut queues = batch.items.iter().filter_map(|item| item.queue.as_ref());
-        queues.any(|queue| recent.range(..count).any(|topic| *topic == queue.topic))
+        let is_fenced = |name: &[u8]| recent.range(..count).any(|topic| topic.as_bytes() == name);
+        batch
+            .queued_records()
+            .any(|record| is_fenced(final_topic(&record)))
     }
+}
+
+/// A message that waits elsewhere is of the topic in which it will be delivered.
+fn final_topic<'a>(record: &Record<'a>) -> &'a [u8] {
+    let waits = record.topic == TIMER_TOPIC.as_bytes() || record.topic == SCHEDULE_TOPIC.as_bytes();
+    let real_topic = properties::get(record.properties, REAL_TOPIC).filter(|_| waits);
+    real_topic.unwrap_or(record.topic)
 }
 
 impl Drop for Fence<'_> {

@@ -23,7 +23,7 @@ pub struct Usage {
     pub total_bytes: u64,
     pub free_bytes: u64,
     /// The part of the free space that this user may fill.
-    pub(crate) usable_bytes: u64,
+    pub usable_bytes: u64,
     /// Some file systems have no such limit.
     free_inodes: Option<u64>,
 }

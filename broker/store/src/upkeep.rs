@@ -17,7 +17,7 @@ use crate::config::FlushPolicy;
 use crate::store::Store;
 
 /// Checkpoints bound what a start after a crash must read.
-const CHECKPOINT_BYTES: u64 = 256 << 20;
+pub(crate) const CHECKPOINT_BYTES: u64 = 256 << 20;
 const CHECKPOINT_INTERVAL: Duration = Duration::from_secs(10);
 /// The least time between background syncs, which would otherwise run back to back under load.
 const SYNC_PAUSE: Duration = Duration::from_millis(50);

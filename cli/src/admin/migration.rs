@@ -119,11 +119,14 @@ pub(super) async fn prepare_rollback(
 ) -> Result<()> {
     let name = &args.broker.broker_name;
     if args.undo {
-        cluster.resume_transactions(name).await?;
-        writeln!(out, "{name} takes new transactions again.")?;
+        cluster.resume_after_rollback(name).await?;
+        writeln!(
+            out,
+            "{name} takes new transactions and timed messages again."
+        )?;
         return out.json(&json!({"broker": name, "ready": false}));
     }
-    let losses = cluster.pause_transactions(name).await?;
+    let losses = cluster.pause_for_rollback(name).await?;
     if !losses.is_empty() {
         eprintln!("warning: Java will not apply {}", losses.join(", "));
     }

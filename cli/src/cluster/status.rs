@@ -135,7 +135,7 @@ impl ServerStatus {
     }
 
     /// Whether a rollback has had it refuse new transactions.
-    pub(crate) fn has_paused_transactions(&self) -> bool {
+    pub(crate) fn is_paused_for_rollback(&self) -> bool {
         self.table.contains_key("paused_transactions")
     }
 

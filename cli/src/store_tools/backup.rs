@@ -49,14 +49,7 @@ pub(super) fn back_up(settings: &BrokerSettings, to: &Path, out: &Output) -> Res
     if let Some(time) = taken.manifest.last_stored_at {
         writeln!(out, "Its last message is of {}", readable_time(time.get()))?;
     }
-    if taken.expired_bytes > 0 {
-        eprintln!(
-            "warning: the backup lacks the first {} of the log, which retention deleted meanwhile",
-            HumanBytes(taken.expired_bytes)
-        );
-    }
     out.json(&json!({
-        "expiredBytes": taken.expired_bytes,
         "backup": taken.folder.to_string_lossy(),
         "takenAt": taken.manifest.taken_at,
         "lastStoredAt": taken.manifest.last_stored_at,

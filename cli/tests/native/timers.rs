@@ -111,6 +111,26 @@ fn a_new_master_delivers_what_waits_and_nothing_that_was_delivered_or_recalled()
 }
 
 #[test]
+fn a_sync_master_confirms_a_recall_only_once_its_slave_has_it() {
+    let site = Site::default();
+    let settings = "brokerRole=SYNC_MASTER\nrecallMessageEnable=true";
+    let (name_server, master) = site.single(Kind::Ours, settings);
+    let mut slave = site.broker(Kind::Ours, &name_server.address, SLAVE);
+    let mut wire = master.wire();
+    wire.await_send_ok();
+    let sent = wire
+        .send("T", &format!("UNIQ_KEY=K;{IN_AN_HOUR}"), "x")
+        .ok();
+    let handle = &sent.fields["recallHandle"];
+
+    slave.process.kill();
+    recall(&mut wire, "T", handle).assert_refused(SYSTEM_ERROR, "did not confirm");
+    slave.restart(&site, Kind::Ours);
+    wire.await_send_ok();
+    recall(&mut wire, "T", handle).ok();
+}
+
+#[test]
 fn a_slave_whose_retention_comes_first_has_its_master_write_timers_forward() {
     let site = Site::default();
     let (name_server, master) = site.single(Kind::Ours, SMALL_FILES);

@@ -137,7 +137,7 @@ messages! {
     } => 9004 -> ();
     ListTimers {} => 9023 -> WaitingTimers;
     /// Follower to master: the timed messages that wait below this log offset are to be written forward.
-    MoveTimers { before: i64 = "before" } => 9024 -> ();
+    ForwardTimers { before: i64 = "before" } => 9024 -> ();
     /// Has a master refuse some sends until it stops or hands over, or take them again. The kind is
     /// one of this type's constants.
     PauseSends { kind: String = "kind", is_paused: bool = "paused" } => 9017 -> ();

@@ -149,14 +149,17 @@ mod tests {
     use crate::stats::{Event, Window};
     use crate::testing::{Outcomes, TOPIC, TestCore, message};
 
-    fn send_across_deletion_of(core: &TestCore, topic: &str) -> Outcomes {
+    fn send_across_deletion_of(core: &TestCore, topic: &str, properties: &[u8]) -> Outcomes {
         let settings = core.settings.get();
         let mut sends = core.sends();
         sends
             .stage(
                 &core.term(),
                 &settings,
-                &message(b"early"),
+                &NewMessage {
+                    properties,
+                    ..message(b"early")
+                },
                 Effort::Short,
                 Some(1),
             )
@@ -179,14 +182,16 @@ mod tests {
 
     #[test]
     fn a_send_that_a_deletion_overtakes_is_refused_and_never_appears() {
-        let core = TestCore::master("");
-        let outcomes = send_across_deletion_of(&core, TOPIC);
-        assert!(matches!(
-            outcomes.not_stored[..],
-            [AppendError::TopicDeleted]
-        ));
-        assert_eq!(outcomes.confirmed(), [2]);
-        assert_eq!(core.restart().bodies(TOPIC), ["late"]);
+        for properties in ["", "DELAY\x011", "TIMER_DELAY_SEC\x011"] {
+            let core = TestCore::master("");
+            let outcomes = send_across_deletion_of(&core, TOPIC, properties.as_bytes());
+            assert!(matches!(
+                outcomes.not_stored[..],
+                [AppendError::TopicDeleted]
+            ));
+            assert_eq!(outcomes.confirmed(), [2]);
+            assert_eq!(core.restart().bodies(TOPIC), ["late"]);
+        }
     }
 
     #[test]
@@ -197,7 +202,10 @@ mod tests {
             ..message(b"other")
         })
         .unwrap();
-        assert_eq!(send_across_deletion_of(&core, "Other").confirmed(), [1, 2]);
+        assert_eq!(
+            send_across_deletion_of(&core, "Other", b"").confirmed(),
+            [1, 2]
+        );
     }
 
     #[test]

@@ -75,7 +75,7 @@ impl Membership {
 
     fn join_producers(&self, member: Member, group: &str) -> Result<(), HeartbeatError> {
         names::check_producer_group(group.as_bytes())?;
-        Ok(self.members.join_producers(Kind::Producer, group, member)?)
+        Ok(self.members.join_senders(Kind::Producer, group, member)?)
     }
 
     fn join_consumers(&self, member: Member, data: ConsumerData) -> Result<(), HeartbeatError> {
@@ -105,7 +105,7 @@ impl Membership {
         let client_id = &member.client.client_id;
         Ok(self
             .members
-            .join_producers(Kind::Requester, client_id, member.clone())?)
+            .join_senders(Kind::Requester, client_id, member.clone())?)
     }
 
     pub fn leave_producers(&self, group: &str, connection: ConnectionId) {

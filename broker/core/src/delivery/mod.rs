@@ -11,5 +11,5 @@ mod transactions;
 pub(crate) use check_back::CheckBack;
 pub(crate) use delay::DelayedMessages;
 pub use retry::{Retries, RetryDelay, SendBack, SendBackError};
-pub use timers::{ListedTimer, MasterAnswer, MoveError, RecallError, TimerListing, Timers};
+pub use timers::{ForwardError, ListedTimer, MasterAnswer, RecallError, TimerListing, Timers};
 pub use transactions::{Claim, DecideError, Decision, OpenTransaction, Transactions};

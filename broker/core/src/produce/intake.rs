@@ -2,7 +2,7 @@
 
 use std::net::SocketAddrV4;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use retrorocket_message::config::{FilterType, TopicConfig};
 use retrorocket_message::flags::{Permission, RecordFlags, TransactionState};
@@ -21,6 +21,7 @@ use super::message::{
 use super::options::SendOptions;
 use super::timing::{AskedTime, TimeProperty};
 use super::transaction_id;
+use crate::limiter::Verdict;
 use crate::link::ClientLink;
 use crate::role::{CurrentRole, Pause, Term};
 use crate::settings::BrokerSettings;
@@ -325,6 +326,28 @@ impl Intake {
         }
     }
 
+    /// Returns when the send may be answered, if it is paced. Unless `may_wait`, it is refused then.
+    #[inline]
+    pub(super) fn charge_quota(
+        &self,
+        topic: &str,
+        messages: usize,
+        bytes: usize,
+        may_wait: bool,
+    ) -> Result<Option<Instant>, SendError> {
+        let Some(limiter) = self.quotas.limiter(topic) else {
+            return Ok(None);
+        };
+        match limiter.admit(messages, bytes, may_wait, self.store.config().clock.now()) {
+            Verdict::Pass => Ok(None),
+            Verdict::Pace(until) => Ok(Some(until)),
+            Verdict::Refuse => Err(SendError::OverQuota {
+                topic: topic.into(),
+                quota: limiter.quota(),
+            }),
+        }
+    }
+
     /// Makes a sender known before its first heartbeat: a producer by its group, so that it can be asked
     /// about transactions, or a requester by its client id.
     pub(super) fn add_sender(&self, kind: Kind, name: &[u8], link: &Arc<dyn ClientLink>) {
@@ -335,7 +358,7 @@ impl Intake {
         // If the table of members is full, the sender is known after its heartbeat or not at all.
         _ = self
             .members
-            .join_producers(kind, &String::from_utf8_lossy(name), member);
+            .join_senders(kind, &String::from_utf8_lossy(name), member);
     }
 }
 

@@ -65,6 +65,8 @@ pub enum IllegalMessage {
     NotCompressed(io::Error),
     #[error("a batch cannot be transactional, delayed, timed, compressed or sent to a retry topic")]
     NotForBatch,
+    #[error("a reply cannot be transactional, delayed or timed")]
+    NotForReply,
     #[error("a transaction cannot be timed")]
     TimedTransaction,
     #[error("its property {0} is not a whole number")]
@@ -74,7 +76,7 @@ pub enum IllegalMessage {
         delay.as_millis(),
         max_delay.as_millis()
     )]
-    TooLate {
+    TooFarAhead {
         property: String,
         delay: Duration,
         max_delay: Duration,

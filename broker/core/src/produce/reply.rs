@@ -1,9 +1,11 @@
 //! Keeping a copy of a reply. It is stored by itself, since its answer waits for more than the store.
 
+use retrorocket_message::flags::TransactionState;
 use retrorocket_store::AppendError;
 
 use super::intake::Intake;
-use super::message::{Effort, NewMessage, SendError};
+use super::message::{Effort, IllegalMessage, NewMessage, SendError};
+use super::options::SendOptions;
 use super::sends::Receipt;
 use crate::role::Term;
 use crate::settings::BrokerSettings;
@@ -20,8 +22,15 @@ impl Intake {
         reply: &NewMessage<'_>,
         effort: Effort,
     ) -> Result<StoredReply, SendError> {
+        // Every account may reply, so a reply must leave nothing that the broker has to look after.
+        let options = SendOptions::parse(reply.properties)?;
+        let is_prepared = reply.sys_flag.transaction_state() == TransactionState::Prepared;
+        if is_prepared || options.delay_level.is_some() || options.time.is_some() {
+            return Err(IllegalMessage::NotForReply.into());
+        }
         let mut batch = self.store.new_batch();
         let accepted = self.stage(term, settings, reply, effort, None, &mut batch)?;
+        self.charge_quota(reply.topic, batch.len(), batch.byte_length(), false)?;
         if !settings.stores_replies {
             return Ok(Ok(None));
         }
@@ -36,5 +45,51 @@ impl Intake {
                 recall_handle: None,
             })
         }))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use retrorocket_message::flags::RecordFlags;
+
+    use super::*;
+    use crate::testing::{TOPIC, TestCore, message, messages_a_second};
+
+    fn take(core: &TestCore, reply: &NewMessage<'_>) -> Result<StoredReply, SendError> {
+        let settings = core.settings.get();
+        core.intake
+            .take_reply(&core.term(), &settings, reply, Effort::Short)
+    }
+
+    #[test]
+    fn a_reply_cannot_wait_in_the_store() {
+        let core = TestCore::master("");
+        let plain = RecordFlags::empty();
+        let prepared = plain.with_transaction_state(TransactionState::Prepared);
+        for (properties, sys_flag) in [
+            ("TIMER_DELAY_SEC\x011", plain),
+            ("DELAY\x011", plain),
+            ("PGROUP\x01group", prepared),
+        ] {
+            let reply = NewMessage {
+                properties: properties.as_bytes(),
+                sys_flag,
+                ..message(b"reply")
+            };
+            assert!(matches!(
+                take(&core, &reply),
+                Err(SendError::Illegal(IllegalMessage::NotForReply))
+            ));
+        }
+    }
+
+    #[test]
+    fn a_reply_counts_against_its_topics_quota() {
+        let core = TestCore::master("");
+        core.send("first").unwrap();
+        let quota = Some(messages_a_second(1));
+        core.admin.topics.set_quota(TOPIC, quota).unwrap();
+        let refusal = (0..10).find_map(|_| take(&core, &message(b"reply")).err());
+        assert!(matches!(refusal, Some(SendError::OverQuota { .. })));
     }
 }

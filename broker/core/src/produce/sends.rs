@@ -20,7 +20,6 @@ use super::intake::{Accepted, Intake};
 use super::message::{Effort, NewMessage, SendError};
 use super::paced::{PacedAnswers, Unanswered};
 use super::transaction_id;
-use crate::limiter::Verdict;
 use crate::link::ClientLink;
 use crate::role::{Durability, DurabilityWatch, Term, Wait, Written};
 use crate::settings::BrokerSettings;
@@ -197,33 +196,17 @@ impl<Ticket: Copy> Sends<Ticket> {
         let records = first_record..self.batch.len();
         let bytes = self.batch.byte_length() - first_byte;
         Ok(Staged {
-            not_before: self.charge_quota(message.topic, records.len(), bytes)?,
+            not_before: self.intake.charge_quota(
+                message.topic,
+                records.len(),
+                bytes,
+                self.paced.has_room(),
+            )?,
             ticket,
             accepted,
             records,
             bytes,
         })
-    }
-
-    /// Returns when the send may be answered, if it is paced.
-    #[inline]
-    fn charge_quota(
-        &self,
-        topic: &str,
-        messages: usize,
-        bytes: usize,
-    ) -> Result<Option<Instant>, SendError> {
-        let Some(limiter) = self.intake.quotas.limiter(topic) else {
-            return Ok(None);
-        };
-        match limiter.admit(messages, bytes, self.paced.has_room(), self.now()) {
-            Verdict::Pass => Ok(None),
-            Verdict::Pace(until) => Ok(Some(until)),
-            Verdict::Refuse => Err(SendError::OverQuota {
-                topic: topic.into(),
-                quota: limiter.quota(),
-            }),
-        }
     }
 
     fn join_preparers(&mut self, message: &NewMessage<'_>) {

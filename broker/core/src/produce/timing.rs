@@ -54,7 +54,7 @@ impl AskedTime<'_> {
             TimeProperty::DeliverMillis | TimeProperty::StartDeliverTime => UnixMillis::new(number),
         };
         if due > now + max_delay {
-            return Err(IllegalMessage::TooLate {
+            return Err(IllegalMessage::TooFarAhead {
                 property: self.property.name(),
                 delay: due.duration_since(now),
                 max_delay,

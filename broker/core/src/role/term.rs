@@ -36,6 +36,8 @@ pub enum Written {
     Messages(LogOffset),
     /// A record that the broker made, such as a retry, and perhaps a table's entries.
     Record,
+    /// A record that takes a producer's message back. Any replica that has the message needs it.
+    Recall,
     /// Only tables' entries. A table saves what it promises before it returns.
     Tables,
 }
@@ -164,7 +166,7 @@ impl Term {
     pub fn begin_wait(&self, written: Written, settings: &BrokerSettings) -> Option<Wait> {
         let log_end = match written {
             Written::Messages(end) => end,
-            Written::Record | Written::Tables => self.store.log().end(),
+            Written::Record | Written::Recall | Written::Tables => self.store.log().end(),
         };
         let mut position = Position { log_end, serial: 0 };
         let replicas = match (&self.quorum, written) {
@@ -176,9 +178,10 @@ impl Term {
                     Replicas::Absent
                 }
             }
+            (Quorum::AnySlave(_), Written::Recall) => Replicas::Awaited,
             (Quorum::Alone | Quorum::AnySlave(_), _) => Replicas::NotNeeded,
             (Quorum::InSync(_), Written::Messages(_)) => Replicas::Awaited,
-            (Quorum::InSync(in_sync), Written::Record | Written::Tables) => {
+            (Quorum::InSync(in_sync), Written::Record | Written::Recall | Written::Tables) => {
                 position = in_sync.request_confirmation();
                 Replicas::Awaited
             }
@@ -189,7 +192,7 @@ impl Term {
         }
         let timeout = match written {
             Written::Messages(_) => settings.durability_timeout,
-            Written::Record | Written::Tables => CHANGE_TIMEOUT,
+            Written::Record | Written::Recall | Written::Tables => CHANGE_TIMEOUT,
         };
         let began = self.now();
         Some(Wait {

@@ -14,6 +14,9 @@ use crate::budget::Budget;
 use crate::error::Fault;
 
 const MAX_COMPILED_BYTES: usize = 128 << 10;
+/// A search notes every group's place for every state. So for each this many groups, a pattern counts
+/// once more against its size and the budget.
+const GROUPS_PER_COST: usize = 4;
 /// What each thread may remember of a pattern's states.
 const MAX_STATE_BYTES: usize = 64 << 10;
 /// All filters share this many compiled patterns, which bounds their memory.
@@ -22,7 +25,7 @@ const CACHED_PATTERNS: usize = 128;
 const COMPILATION_COST_BYTES: usize = 1 << 20;
 /// Reading one byte for this many positions of a pattern costs one byte of the budget.
 const POSITIONS_PER_COST: usize = 4;
-/// A search may read to the text's end even if it finds an early match. That is rare, so each
+/// Some searches may read to the text's end even if they find an early match. That is rare, so each
 /// further search in one text is charged this fraction of the rest.
 const REREAD_DIVISOR: usize = 8;
 
@@ -41,7 +44,7 @@ impl Pattern {
         let refuse = |cause: &str| format!("the regular expression `{java:.40}`, for {cause}");
         let translation = translate(java, extent).map_err(refuse)?;
         let regex = RegexBuilder::new(&translation.text)
-            .size_limit(MAX_COMPILED_BYTES)
+            .size_limit(MAX_COMPILED_BYTES / group_factor(&translation))
             .dfa_size_limit(MAX_STATE_BYTES)
             .build()
             .map_err(|error| match error {
@@ -83,11 +86,12 @@ impl Pattern {
         };
         let charged_bytes = match from {
             0 => rest,
-            _ if self.translation.is_unbounded => rest / REREAD_DIVISOR,
+            _ if self.translation.may_reread() => rest / REREAD_DIVISOR,
             _ => 0,
         };
         budget.spend_step()?;
         let weight = self.translation.positions.div_ceil(POSITIONS_PER_COST);
+        let weight = weight.saturating_mul(group_factor(&self.translation));
         budget.spend_bytes(charged_bytes.saturating_mul(weight))?;
 
         let Some(captures) = self.regex.captures_at(text, from) else {
@@ -102,6 +106,10 @@ impl Pattern {
         };
         Ok(Some(self.translation.groups.iter().map(range_of).collect()))
     }
+}
+
+fn group_factor(translation: &Translation) -> usize {
+    translation.group_count().div_ceil(GROUPS_PER_COST)
 }
 
 /// Where Java searches on after this match. It moves on by one character after an empty one.

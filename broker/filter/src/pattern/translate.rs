@@ -6,6 +6,7 @@ use std::ops::RangeInclusive;
 use std::str::Chars;
 
 const MAX_PATTERN_BYTES: usize = 4 << 10;
+const QUANTIFIERS: [char; 4] = ['+', '*', '?', '{'];
 const LINE_END: &str = r"\n\r\x{85}\x{2028}\x{2029}";
 
 /// How much of the text a match must cover.
@@ -26,7 +27,22 @@ pub(super) struct Translation {
     /// At most how many characters of the pattern a search follows at once.
     pub(super) positions: usize,
     /// A match may be of any length.
-    pub(super) is_unbounded: bool,
+    is_unbounded: bool,
+    /// The pattern has alternatives, or a group with a quantifier.
+    has_branches: bool,
+}
+
+impl Translation {
+    /// This counts the whole match too.
+    pub(super) fn group_count(&self) -> usize {
+        self.groups.len() + self.final_line_ends.len()
+    }
+
+    /// Whether search after search may read far beyond its match, as in `a.*b|a`. Without branches, a
+    /// later match within that stretch would have lengthened the earlier one.
+    pub(super) fn may_reread(&self) -> bool {
+        self.is_unbounded && self.has_branches
+    }
 }
 
 /// An error names what has no translation.
@@ -111,8 +127,13 @@ impl Translator<'_> {
             ')' => {
                 self.last_start = self.open_groups.pop().ok_or("its syntax")?;
                 self.out.text.push(')');
+                self.out.has_branches |= self.rest.as_str().starts_with(QUANTIFIERS);
             }
-            '|' | '^' => self.out.text.push(next),
+            '|' => {
+                self.out.has_branches = true;
+                self.out.text.push(next);
+            }
+            '^' => self.out.text.push(next),
             '$' => self.write_end(),
             '*' | '+' | '?' | '{' => self.read_quantifier(next)?,
             '[' => self.read_class()?,
@@ -122,10 +143,6 @@ impl Translator<'_> {
             _ => self.write_item(Item::Character(next)),
         }
         Ok(())
-    }
-
-    fn next_group(&self) -> usize {
-        self.out.groups.len() + self.out.final_line_ends.len()
     }
 
     fn open_group(&mut self) -> Translated<()> {
@@ -139,7 +156,7 @@ impl Translator<'_> {
                 "a lookaround, a named or atomic group, or a flag other than a leading (?i) or (?s)",
             );
         }
-        self.out.groups.push(self.next_group());
+        self.out.groups.push(self.out.group_count());
         self.out.text.push('(');
         Ok(())
     }
@@ -148,7 +165,7 @@ impl Translator<'_> {
         if self.extent == Extent::Whole {
             return self.out.text.push_str(r"\z");
         }
-        self.out.final_line_ends.push(self.next_group());
+        self.out.final_line_ends.push(self.out.group_count());
         self.write_position(&format!(r"(?:(\r\n|[{LINE_END}])?\z)"));
     }
 
@@ -168,7 +185,7 @@ impl Translator<'_> {
         if self.take("?") {
             self.out.text.push('?');
         }
-        if self.rest.as_str().starts_with(['+', '*', '?', '{']) {
+        if self.rest.as_str().starts_with(QUANTIFIERS) {
             return Err("a possessive or doubled quantifier");
         }
         Ok(())

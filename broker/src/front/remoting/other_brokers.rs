@@ -18,7 +18,8 @@ use tokio::time::timeout;
 
 use crate::registration::Registrar;
 
-/// A responder waits 3 s by default, and this is for each step.
+/// A responder waits 3 s by default. This is for each of the route, the search and the push, which uses
+/// the search's connection.
 const TIMEOUT: Duration = Duration::from_millis(800);
 const ROUTE_LASTS: Duration = Duration::from_secs(2);
 
@@ -88,9 +89,9 @@ impl OtherBrokers {
     /// The last known addresses stay while no name server answers.
     async fn addresses(&self, settings: &BrokerSettings) -> Vec<String> {
         let asked = monotonic_now();
-        let is_fresh = |known: &KnownBrokers| asked - known.asked < ROUTE_LASTS;
-        let is_outdated = !self.known.lock().as_ref().is_some_and(is_fresh);
-        if is_outdated && let Some(addresses) = self.ask_name_server(settings).await {
+        if self.claim_refresh(asked)
+            && let Some(addresses) = self.ask_name_server(settings).await
+        {
             *self.known.lock() = Some(KnownBrokers { addresses, asked });
         }
         let known = self.known.lock();
@@ -98,6 +99,19 @@ impl OtherBrokers {
             .as_ref()
             .map(|known| known.addresses.clone())
             .unwrap_or_default()
+    }
+
+    /// Once addresses are known, only one reply in a while waits for a name server, which may be frozen.
+    fn claim_refresh(&self, now: Instant) -> bool {
+        let mut known = self.known.lock();
+        let Some(known) = &mut *known else {
+            return true;
+        };
+        let is_outdated = now - known.asked >= ROUTE_LASTS;
+        if is_outdated {
+            known.asked = now;
+        }
+        is_outdated
     }
 
     async fn ask_name_server(&self, settings: &BrokerSettings) -> Option<Vec<String>> {

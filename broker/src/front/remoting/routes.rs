@@ -18,7 +18,7 @@ use super::handlers::{
     replies, retries, settings, status, tables, timers, topics, transactions,
 };
 use super::refused::Refused;
-use super::row::ServedBy::{Any, Leader, LeaderFirst, TableOwner};
+use super::row::ServedBy::{Any, Leader, LeaderFirst, LeaderWithSlave, TableOwner};
 use super::row::{Row, awaited, batched, blocking, bulky, held, inline};
 use super::rules::Rule::{Admin, AlwaysAdmin, Login, Server};
 use super::rules::*;
@@ -36,7 +36,7 @@ fn rows() -> Vec<Row> {
         Row::new::<SendMessage>             (Publish,    SEND,        Leader { refusal: SERVICE_NOT_AVAILABLE }, LONG, batched()),
         Row::new::<EndTransaction>          (Publish,    BY_RECORD,   Leader { refusal: SERVICE_NOT_AVAILABLE }, SHORT, inline(transactions::end)),
         Row::new::<SendBack>                (Subscribe,  SEND_BACK,   Leader { refusal: SYSTEM_ERROR }, SHORT, blocking(retries::send_back)),
-        Row::new::<RecallMessage>           (Publish,    RECALL,      Leader { refusal: SLAVE_NOT_AVAILABLE }, SHORT, blocking(timers::recall)),
+        Row::new::<RecallMessage>           (Publish,    RECALL,      LeaderWithSlave { refusal: SLAVE_NOT_AVAILABLE }, SHORT, blocking(timers::recall)),
         Row::new::<SendReply>               (Publish,    REPLY,       Leader { refusal: SERVICE_NOT_AVAILABLE }, LONG, awaited(replies::send)),
         Row::new::<PullMessage>             (Subscribe,  PULL,        Any,         LONG,   held()),
 
@@ -60,7 +60,7 @@ fn rows() -> Vec<Row> {
         Row::new::<GetTableChanges>         (Inspect,    Admin,       Any,         SHORT,  bulky(Table, tables::changes)),
         Row::new::<GetParkedPulls>          (Replicate,  Server,      Any,         SHORT,  awaited(lost_pulls::parked)),
         Row::new::<RestartGroup>            (Replicate,  Server,      Any,         SHORT,  blocking(lost_pulls::restart_group)),
-        Row::new::<MoveTimers>              (Replicate,  Server,      Any,         SHORT,  blocking(timers::move_forward)),
+        Row::new::<ForwardTimers>           (Replicate,  Server,      Any,         SHORT,  blocking(timers::write_forward)),
         Row::new::<FindRequester>           (Replicate,  Server,      Any,         SHORT,  inline(replies::find_requester)),
         Row::new::<PushReply>               (Replicate,  Server,      Any,         LONG,   awaited(replies::push)),
         Row::new::<GetTopics>               (Inspect,    Admin,       Any,         SHORT,  bulky(Table, tables::topics)),

@@ -39,6 +39,10 @@ pub(super) enum ServedBy {
     Leader {
         refusal: i32,
     },
+    /// As `Leader`, and a `SYNC_MASTER` waits for its slave too.
+    LeaderWithSlave {
+        refusal: i32,
+    },
     /// It changes a table, which a follower under failover refuses. The answer waits until the
     /// in-sync set has the change.
     TableOwner,
@@ -48,10 +52,12 @@ impl ServedBy {
     #[inline]
     pub(super) fn check(self, role: &Role) -> Result<(), Refused> {
         match self {
-            Self::Leader { refusal } if !role.is_leader() => Err(Refused::unavailable(
-                refusal,
-                "this broker is a slave; send to its master",
-            )),
+            Self::Leader { refusal } | Self::LeaderWithSlave { refusal } if !role.is_leader() => {
+                Err(Refused::unavailable(
+                    refusal,
+                    "this broker is a slave; send to its master",
+                ))
+            }
             Self::TableOwner if !role.owns_tables() => {
                 Err(Refused::system("this broker is a slave; ask its master"))
             }
@@ -63,6 +69,7 @@ impl ServedBy {
         match self {
             Self::Any | Self::LeaderFirst => None,
             Self::Leader { .. } => Some(Written::Record),
+            Self::LeaderWithSlave { .. } => Some(Written::Recall),
             Self::TableOwner => Some(Written::Tables),
         }
     }

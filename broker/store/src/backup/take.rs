@@ -19,14 +19,15 @@ use crate::health::unusable;
 use crate::log::LogFiles;
 use crate::recovery::refuse_if_half_restored;
 
+/// Retention deletes from where a copy begins, so an attempt that it overtakes has mostly copied little.
+const MAX_ATTEMPTS: usize = 100;
+
 pub struct Taken {
     pub folder: PathBuf,
     pub manifest: Manifest,
     pub copied_bytes: u64,
     /// The bytes of log files that have not changed since the backup before.
     pub unchanged_bytes: u64,
-    /// The bytes at the log's start that are left out, since retention overtook the copy.
-    pub expired_bytes: u64,
 }
 
 /// Makes a backup in a new folder within `backups`. It is whole by itself, but shares unchanged log
@@ -39,7 +40,26 @@ pub fn back_up(
 ) -> io::Result<Taken> {
     refuse_if_half_restored(config)?;
     let _lock = lock(backups)?;
+    for _ in 0..MAX_ATTEMPTS {
+        remove_unfinished(backups)?;
+        if let Some(taken) = try_back_up(config, broker_name, backups, progress)? {
+            return Ok(taken);
+        }
+    }
     remove_unfinished(backups)?;
+    Err(io::Error::other(
+        "retention deletes log files faster than they are copied; back up to a faster volume",
+    ))
+}
+
+/// Returns none if retention has deleted a file before it was copied. To go on without that file would
+/// lose its timed messages, which were written forward beyond the backup's end.
+fn try_back_up(
+    config: &Config,
+    broker_name: &str,
+    backups: &Path,
+    progress: OnProgress<'_>,
+) -> io::Result<Option<Taken>> {
     let previous = Manifest::latest_in(backups)?;
     if let Some((folder, manifest)) = &previous
         && manifest.broker_name != broker_name
@@ -67,7 +87,9 @@ pub fn back_up(
     let folder = backups.join(folder_name(taken_at)?);
     let unfinished = folder.with_extension(UNFINISHED);
     let mut copier = LogCopier::new(config, &unfinished, previous);
-    copier.copy_all(&moment, progress)?;
+    if !copier.copy_all(&moment, progress)? {
+        return Ok(None);
+    }
 
     let mut other_files = Vec::new();
     for (path, content) in moment.small_files {
@@ -77,12 +99,11 @@ pub fn back_up(
         let crc32 = crc32fast::hash(&content);
         other_files.push(OtherFile { path, crc32 });
     }
-    let start = copier.files.first().map(|first| first.part.start);
     let manifest = Manifest {
         format: FORMAT,
         broker_name: broker_name.into(),
         taken_at,
-        log: start.unwrap_or(moment.log.end)..moment.log.end,
+        log: moment.log,
         last_stored_at,
         log_file_bytes: config.log_file_bytes,
         log_files: copier.files,
@@ -91,13 +112,12 @@ pub fn back_up(
     manifest.save(&config.disk, &unfinished)?;
     fs::rename(&unfinished, &folder).map_err(at_path(&folder))?;
     config.disk.sync(backups)?;
-    Ok(Taken {
+    Ok(Some(Taken {
         folder,
-        expired_bytes: manifest.log.start.distance_from(moment.log.start),
         manifest,
         copied_bytes: copier.copied_bytes,
         unchanged_bytes: copier.unchanged_bytes,
-    })
+    }))
 }
 
 fn lock(backups: &Path) -> io::Result<File> {
@@ -157,7 +177,8 @@ impl<'a> LogCopier<'a> {
         }
     }
 
-    fn copy_all(&mut self, moment: &Moment, progress: OnProgress<'_>) -> io::Result<()> {
+    /// Returns false if retention has overtaken the copy.
+    fn copy_all(&mut self, moment: &Moment, progress: OnProgress<'_>) -> io::Result<bool> {
         let folder = self.copy.folder();
         fs::create_dir_all(folder).map_err(at_path(folder))?;
         let total = moment.log.end.distance_from(moment.log.start);
@@ -169,15 +190,7 @@ impl<'a> LogCopier<'a> {
                 progress(Stage::Copying, done, total);
             };
             match self.add(part.clone(), &mut on_bytes) {
-                // Retention has overtaken the copy, and a log must have no gap.
-                Err(_) if part.end < moment.log.end && !self.source.path(part.start).exists() => {
-                    self.config.disk.remove(&self.copy.path(part.start))?;
-                    for earlier in self.files.drain(..) {
-                        self.config
-                            .disk
-                            .remove(&self.copy.path(earlier.part.start))?;
-                    }
-                }
+                Err(_) if !self.source.path(part.start).exists() => return Ok(false),
                 result => result?,
             }
         }
@@ -188,7 +201,8 @@ impl<'a> LogCopier<'a> {
         {
             return Err(damaged_at(&self.source, last.log_offset));
         }
-        Ok(self.config.disk.sync(self.copy.folder())?)
+        self.config.disk.sync(self.copy.folder())?;
+        Ok(true)
     }
 
     fn add(&mut self, part: Range<LogOffset>, on_bytes: &mut dyn FnMut(u64)) -> io::Result<()> {

@@ -2,7 +2,6 @@
 
 use std::io;
 
-use parking_lot::MutexGuard;
 use retrorocket_message::config::Tombstone;
 use retrorocket_message::{Epoch, QueueOffset};
 
@@ -17,11 +16,6 @@ impl Store {
     /// deleted until no sender can find the topic any more.
     pub fn fence_topic(&self, topic: &str) -> Fence<'_> {
         self.fences.raise(topic)
-    }
-
-    /// No topic gets a tombstone while the guard lives.
-    pub fn pause_deletions(&self) -> MutexGuard<'_, ()> {
-        self.deleting.lock()
     }
 
     /// When this returns, the topic's messages are gone for good. Its queues keep their numbering.

@@ -24,6 +24,7 @@ const INDEX_PRECISION: Duration = Duration::from_millis(999);
 /// Times in the index rise, except where the clock was set back. A lookup allows for this much of
 /// that, which covers a wrong time zone.
 const MAX_CLOCK_STEP: Duration = Duration::from_hours(25);
+const MAX_VISITED_BY_KEY: usize = 1024;
 
 impl Store {
     /// Up to `count` of a queue's entries, as they are stored.
@@ -100,8 +101,7 @@ impl Store {
         from: QueueOffset,
         count: u64,
     ) -> io::Result<Vec<UnixMillis>> {
-        let mut entries = Vec::new();
-        queue.entries(from, count, ReadMode::Blocking, &mut entries)?;
+        let entries = self.entries_of(queue, from, count)?;
         Ok(entries
             .iter()
             .map(|entry| UnixMillis::new(entry.tag()))
@@ -127,7 +127,8 @@ impl Store {
         })
     }
 
-    /// Visits every live record that may have `key`, even one that consumers may not see yet.
+    /// Visits every live record that may have `key`, even one that consumers may not see yet. Fails if
+    /// there are very many, since each takes a read.
     pub fn visit_by_key(
         &self,
         topic: &str,
@@ -136,8 +137,14 @@ impl Store {
     ) -> io::Result<()> {
         let mut buffer = Vec::new();
         let hash = key_hasher(topic.as_bytes())(key.as_bytes());
+        let mut count = 0;
         for chain in self.index.chains(hash)? {
             chain.walk(&mut |candidate| {
+                count += 1;
+                if count > MAX_VISITED_BY_KEY {
+                    let text = format!("over {MAX_VISITED_BY_KEY} messages share the key {key}");
+                    return Err(io::Error::other(text));
+                }
                 let record = self.record_at(candidate.log_offset, &mut buffer)?;
                 if let Some(record) = record.filter(|record| record.topic == topic.as_bytes()) {
                     visit(&record);

@@ -12,6 +12,7 @@ use retrorocket_service::files::at_path;
 use crate::queues::Queue;
 use crate::space::{Usage, Volumes};
 use crate::store::Store;
+use crate::upkeep::CHECKPOINT_BYTES;
 
 const FILES_PER_PASS: usize = 10;
 /// Writes resume when a volume's use has fallen this far below the limit.
@@ -139,7 +140,12 @@ impl Store {
     pub fn delete_expired(&self) -> io::Result<()> {
         let mut clock_steps = self.clock_steps.lock();
         let clock_gain = clock_steps.gain_within(self.tuning.load().keep_for);
+        let end_at_first = self.log.end();
         for _ in 0..FILES_PER_PASS {
+            // The listener may append much, and no checkpoint is taken during a pass.
+            if self.log.end().distance_from(end_at_first) >= CHECKPOINT_BYTES {
+                break;
+            }
             let Some(deletion) = self.due_deletion(clock_gain)? else {
                 break;
             };

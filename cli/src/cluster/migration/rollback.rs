@@ -16,7 +16,7 @@ pub(crate) struct Pending {
 impl Cluster {
     /// Has the master refuse new transactions and timed messages until it stops. Returns what else it will lose under
     /// Java.
-    pub(crate) async fn pause_transactions(&self, name: &str) -> Result<Vec<String>> {
+    pub(crate) async fn pause_for_rollback(&self, name: &str) -> Result<Vec<String>> {
         let (broker, master) = self.broker_with_master(name).await?;
         ensure!(
             master.is_retrorocket(),
@@ -39,7 +39,7 @@ impl Cluster {
         Ok(losses)
     }
 
-    pub(crate) async fn resume_transactions(&self, name: &str) -> Result<()> {
+    pub(crate) async fn resume_after_rollback(&self, name: &str) -> Result<()> {
         let (_, master) = self.broker_with_master(name).await?;
         ensure!(
             master.is_retrorocket(),
@@ -50,14 +50,15 @@ impl Cluster {
             .await
     }
 
-    /// Fails if the master takes new transactions again, as it does after a restart.
+    /// Fails if the master takes new transactions and timed messages again, as it does after a restart.
     pub(crate) async fn pending_while_paused(&self, name: &str) -> Result<Pending> {
         let (_, master) = self.broker_with_master(name).await?;
         let status = master
             .status()
-            .filter(|status| status.has_paused_transactions());
-        let status = status
-            .with_context(|| format!("{name} takes new transactions again; repeat this command"))?;
+            .filter(|status| status.is_paused_for_rollback());
+        let status = status.with_context(|| {
+            format!("{name} takes new transactions and timed messages again; repeat this command")
+        })?;
         Ok(Pending {
             transactions: status.open_transactions().unwrap_or(0),
             timers: status.waiting_timers(),

@@ -8,6 +8,7 @@ use std::time::Duration;
 use retrorocket_message::config::TopicConfig;
 use retrorocket_message::properties::{self, REAL_QUEUE_ID, REAL_TOPIC, TIMER_DELIVERED};
 use retrorocket_message::record::{Draft, Record};
+use retrorocket_message::timer::due_time;
 use retrorocket_message::{QueueId, QueueOffset, UnixMillis};
 use retrorocket_service::tasks::blocking;
 use retrorocket_service::warn_throttled;
@@ -55,6 +56,9 @@ pub(super) enum RoundError {
 
 #[derive(Debug, thiserror::Error)]
 enum Undeliverable {
+    /// Its time could not be read when it was taken in.
+    #[error("it is not due")]
+    NotDue(UnixMillis),
     #[error(transparent)]
     Read(#[from] ReadError),
     #[error(transparent)]
@@ -90,6 +94,10 @@ impl Timers {
                     first_due,
                     queue_end,
                 }) => self.wait(first_due, queue_end).await,
+                // The next round leaves that topic's timers out.
+                Err(RoundError::Append(AppendError::TopicDeleted)) => {
+                    tokio::time::sleep(MIN_PAUSE).await;
+                }
                 Err(error) => {
                     warn_throttled!(%error, "cannot deliver timed messages");
                     tokio::time::sleep(MAX_PAUSE).await;
@@ -163,7 +171,6 @@ impl Timers {
         let mut run = self.begin_run();
         let mut tallies = Vec::new();
         let mut buffer = Vec::new();
-        let now_text = now.to_string();
         let mut taken = Vec::new();
         let mut offsets = foldhash::HashSet::default();
         for &timer in due {
@@ -175,9 +182,11 @@ impl Timers {
             if !offsets.insert(timer.offset) {
                 continue;
             }
-            match self.stage_delivery(timer, &now_text, &mut buffer, &mut run.batch, &mut tallies) {
+            match self.stage_delivery(timer, now, &mut buffer, &mut run.batch, &mut tallies) {
                 Ok(()) => run.settled.push(timer.offset),
+                Err(Undeliverable::NotDue(due)) => state.upcoming.add(Timer { due, ..timer }),
                 Err(cause) => {
+                    state.stuck = state.first_stuck().into_iter().chain([timer]).min();
                     warn_throttled!(%cause, "cannot deliver a timed message, and will try again");
                     let due = now + RETRY_PAUSE;
                     state.upcoming.add(Timer { due, ..timer });
@@ -198,7 +207,7 @@ impl Timers {
     fn stage_delivery(
         &self,
         timer: Timer,
-        now_text: &str,
+        now: UnixMillis,
         buffer: &mut Vec<u8>,
         batch: &mut Batch,
         tallies: &mut Vec<Tally>,
@@ -210,6 +219,9 @@ impl Timers {
         let Some(destination) = self.live_destination(&record) else {
             return Ok(());
         };
+        if let Some(due) = due_time(record.properties).filter(|due| *due >= now) {
+            return Err(Undeliverable::NotDue(due));
+        }
         if tallies
             .last()
             .is_none_or(|last| last.topic != destination.topic)
@@ -226,7 +238,7 @@ impl Timers {
             queue_id: readable_queue(tally.config.as_deref(), destination.queue_id),
             ..record.to_draft()
         };
-        let properties = delivered_properties(&record, now_text);
+        let properties = delivered_properties(&record, now);
         self.appender.stage(batch, &draft, &properties)?;
         tally.counts += Counts::one_call(1, draft.length_with(&properties));
         Ok(())
@@ -241,9 +253,9 @@ fn readable_queue(topic: Option<&TopicConfig>, wanted: QueueId) -> QueueId {
     }
 }
 
-fn delivered_properties(record: &Record<'_>, now_text: &str) -> Vec<u8> {
+fn delivered_properties(record: &Record<'_>, now: UnixMillis) -> Vec<u8> {
     let replaced = [REAL_TOPIC, REAL_QUEUE_ID, TIMER_DELIVERED];
     let mut delivered = properties::without(record.properties, &replaced);
-    properties::push(&mut delivered, TIMER_DELIVERED, now_text.as_bytes());
+    properties::push(&mut delivered, TIMER_DELIVERED, now.to_string().as_bytes());
     delivered
 }

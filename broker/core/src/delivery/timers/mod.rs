@@ -27,10 +27,10 @@ use retrorocket_service::warn_throttled;
 use retrorocket_store::Store;
 
 pub use self::listing::{ListedTimer, TimerListing};
-use self::queues::TimerQueues;
+use self::queues::{Timer, TimerQueues};
 pub use self::recall::RecallError;
 use self::retention::Retention;
-pub use self::retention::{MasterAnswer, MoveError};
+pub use self::retention::{ForwardError, MasterAnswer};
 use self::upcoming::Upcoming;
 use self::waiting::{Progress, Waiting};
 use crate::produce::Appender;
@@ -47,6 +47,8 @@ const REPLAY_STEPS: usize = 64;
 struct State {
     waiting: Waiting,
     upcoming: Upcoming,
+    /// The earliest timer whose delivery has failed. `upcoming` has it under the time of its next try.
+    stuck: Option<Timer>,
     /// How often the log had been cut when this state was loaded.
     cut_count: u64,
 }
@@ -57,7 +59,13 @@ impl State {
             cut_count: queues.store.log().cut_count(),
             waiting: saved::load(queues)?,
             upcoming: Upcoming::default(),
+            stuck: None,
         })
+    }
+
+    fn first_stuck(&self) -> Option<Timer> {
+        self.stuck
+            .filter(|timer| self.waiting.contains(timer.offset))
     }
 }
 
@@ -104,7 +112,7 @@ impl Timers {
             state: state.into(),
             figures: Mutex::default(),
         };
-        timers.release(timers.state.lock());
+        timers.unlock(timers.state.lock());
         Ok(timers)
     }
 
@@ -128,8 +136,9 @@ impl Timers {
     }
 
     /// Brings the figures up to date, and gives the lock to whoever has waited for it.
-    fn release(&self, state: MutexGuard<'_, State>) {
-        let first = state.upcoming.soonest(&state.waiting).next();
+    fn unlock(&self, state: MutexGuard<'_, State>) {
+        let soonest = state.upcoming.soonest(&state.waiting).take(1);
+        let first = soonest.chain(state.first_stuck()).min();
         *self.figures.lock() = Figures {
             waiting: state.waiting.offsets.len(),
             next_timer: state.waiting.progress.next_timer,
@@ -150,7 +159,7 @@ impl Timers {
             Ok(false) => Ok(None),
             Err(error) => Err(error.into()),
         };
-        self.release(state);
+        self.unlock(state);
         result
     }
 
@@ -248,7 +257,5 @@ impl Timers {
     }
 }
 
-#[cfg(test)]
-mod power_loss;
 #[cfg(test)]
 mod tests;

@@ -24,6 +24,8 @@ pub enum RecallError {
     OtherBroker(String),
     #[error("the message's time has passed")]
     TooLate,
+    #[error("the key index has no such message")]
+    NotFound,
     #[error(transparent)]
     Io(#[from] io::Error),
     #[error(transparent)]
@@ -65,20 +67,39 @@ impl Timers {
         if handle.due < self.now() {
             return Err(RecallError::TooLate);
         }
-        let mut run = self.begin_run();
         let store = &self.queues.store;
+        let mut run = self.begin_run();
+        let mut is_found = false;
         store.visit_by_key(TIMER_TOPIC, &handle.unique_key, &mut |record| {
-            if is_named_by(record, handle) && state.waiting.contains(record.queue_offset()) {
-                run.settled.push(record.queue_offset());
+            let topic = properties::get_str(record.properties, REAL_TOPIC);
+            if topic == Some(&handle.topic) && is_named_by(record, handle) {
+                is_found = true;
+                if state.waiting.contains(record.queue_offset()) {
+                    run.settled.push(record.queue_offset());
+                }
             }
         })?;
+        if !is_found {
+            return Err(RecallError::NotFound);
+        }
+        if run.settled.is_empty() && self.was_delivered(handle)? {
+            return Err(RecallError::TooLate);
+        }
         Ok(self.finish_run(term, state, run)?)
+    }
+
+    /// The clock may have been set back since the delivery, or this may be another master.
+    fn was_delivered(&self, handle: &RecallHandle) -> io::Result<bool> {
+        let store = &self.queues.store;
+        let mut is_delivered = false;
+        store.visit_by_key(&handle.topic, &handle.unique_key, &mut |record| {
+            is_delivered |= is_named_by(record, handle);
+        })?;
+        Ok(is_delivered)
     }
 }
 
 fn is_named_by(record: &Record<'_>, handle: &RecallHandle) -> bool {
-    let property = |name| properties::get_str(record.properties, name);
-    property(UNIQUE_KEY) == Some(&handle.unique_key)
-        && property(REAL_TOPIC) == Some(&handle.topic)
+    properties::get_str(record.properties, UNIQUE_KEY) == Some(&handle.unique_key)
         && timer::due_time(record.properties) == Some(handle.due)
 }

@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use parking_lot::Mutex;
 use retrorocket_message::timer::SETTLED_BYTES;
 use retrorocket_message::{LogOffset, QueueOffset};
-use retrorocket_store::{AppendError, ReadError};
+use retrorocket_store::{AppendError, ReadError, Usage};
 
 use super::settling::{RUN_TIMERS, Run};
 use super::{State, Timers};
@@ -22,11 +22,17 @@ const MIN_LAP_TIME: Duration = Duration::from_mins(10);
 const FAILURE_LASTS: Duration = Duration::from_mins(2);
 
 #[derive(Debug, thiserror::Error)]
-pub enum MoveError {
+pub enum ForwardError {
     #[error(
         "most of the log is timed messages that wait, so deleting its files frees little space"
     )]
     Futile,
+    #[error("the copies do not fit: {0}")]
+    NoRoom(Usage),
+    #[error("this broker is stopping")]
+    Stopping,
+    #[error(transparent)]
+    Read(#[from] ReadError),
     #[error(transparent)]
     Io(#[from] io::Error),
     #[error(transparent)]
@@ -38,8 +44,9 @@ pub enum MoveError {
 /// What a master has said to a follower that wants to delete a file.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum MasterAnswer {
-    /// No timer waits in that file any more, though the follower may not have copied that far.
-    Moved,
+    /// No timer waits in that file any more. The copies are on the master's disk and, under
+    /// failover, on every replica that may be elected.
+    Forwarded,
     /// The master is a program that will never deliver them.
     KnowsNoTimers,
 }
@@ -51,7 +58,7 @@ struct Lap {
     written_bytes: u64,
 }
 
-/// A file in which no timer waits any more.
+/// A file in and before which no timer waits any more.
 #[derive(Clone, Copy)]
 struct Cleared {
     file_end: LogOffset,
@@ -86,7 +93,7 @@ impl Timers {
             return Ok(true);
         }
         if let Some(term) = self.role.get().term() {
-            if let Err(cause) = self.move_before(term, file_end) {
+            if let Err(cause) = self.write_forward(term, file_end) {
                 let text = format!(
                     "a log file is kept, since its timed messages cannot be written forward: {cause}"
                 );
@@ -114,7 +121,7 @@ impl Timers {
         let log = self.queues.store.log();
         let cut_count = log.cut_count();
         let mut known = self.retention.cleared.lock();
-        known.take_if(|cleared| cleared.file_end != file_end || cleared.cut_count != cut_count);
+        known.take_if(|cleared| cleared.file_end < file_end || cleared.cut_count != cut_count);
         let cleared = *known.get_or_insert(Cleared {
             file_end,
             log_end: log.end(),
@@ -133,7 +140,15 @@ impl Timers {
         match known.get_or_insert(Kept { file_end, answer }).answer {
             None => false,
             // A follower that is too full to copy has to make room for the copies.
-            Some(MasterAnswer::Moved) => self.queues.store.log().refusal().is_some(),
+            Some(MasterAnswer::Forwarded) => {
+                let is_full = self.queues.store.log().refusal().is_some();
+                if is_full {
+                    tracing::warn!(
+                        "deleting a log file with timed messages, whose copies this slave lacks yet"
+                    );
+                }
+                is_full
+            }
             Some(MasterAnswer::KnowsNoTimers) => {
                 tracing::warn!(
                     "deleting a log file with timed messages, which the master does not know"
@@ -154,24 +169,63 @@ impl Timers {
         *self.retention.kept.lock() = Some(Kept { file_end, answer });
     }
 
+    /// Another master may lack the copies that the last one has made.
+    pub fn forget_answer(&self) {
+        if let Some(kept) = &mut *self.retention.kept.lock() {
+            kept.answer = None;
+        }
+    }
+
     /// Why a master keeps a log file that is due for deletion.
     pub(crate) fn finding(&self) -> Option<String> {
         let (failed, text) = self.retention.failure.lock().clone()?;
         (self.queues.store.config().clock.now() - failed < FAILURE_LASTS).then_some(text)
     }
 
-    /// Writes forward every timer that waits below a log offset. This waits for the disk.
-    pub fn move_before(&self, term: &Term, log_offset: LogOffset) -> Result<(), MoveError> {
-        let mut lap = self.retention.lap.lock();
-        // What is appended from now on is beyond the offset, even if a caller names a later one.
+    /// Writes forward for a follower, and returns whether that may delete its log below the offset.
+    /// This waits for the disk.
+    pub fn clear_before(&self, term: &Term, log_offset: LogOffset) -> Result<bool, ForwardError> {
+        // What is appended from now on is beyond the offset, even if the caller names a later one.
         let log_offset = log_offset.min(self.queues.store.log().end());
+        self.write_forward(term, log_offset)?;
+        Ok(self.is_clearing_safe(log_offset)?)
+    }
+
+    /// Writes forward every timer that waits below a log offset.
+    fn write_forward(&self, term: &Term, log_offset: LogOffset) -> Result<(), ForwardError> {
+        let mut lap = self.retention.lap.lock();
         self.publish_appended()?;
+        self.when_replayed(|state| self.check_room_for_copies(state, log_offset))?;
         while self.when_replayed(|state| self.waits_before(state, log_offset))? {
+            if self.role.is_stopping() {
+                return Err(ForwardError::Stopping);
+            }
             let lap = self.lap_for(&mut lap, log_offset)?;
             lap.written_bytes +=
-                self.when_replayed(|state| self.move_run(term, state, log_offset))?;
+                self.when_replayed(|state| self.forward_run(term, state, log_offset))?;
             // The copies are new, so a clearing that was noted earlier does not cover them.
             *self.retention.cleared.lock() = None;
+            // This may be the thread that otherwise stops the sends of a volume that fills.
+            self.queues.store.check_space()?;
+        }
+        Ok(())
+    }
+
+    /// To copy only a part would fill the volume, and free no file.
+    fn check_room_for_copies(
+        &self,
+        state: &State,
+        log_offset: LogOffset,
+    ) -> Result<(), ForwardError> {
+        let store = &self.queues.store;
+        let usage = store.volumes()?.log;
+        let room = usage.usable_bytes / 4 * 3;
+        if log_offset.distance_from(store.log().start()) <= room {
+            return Ok(());
+        }
+        let limit = store.queue_end_at(&self.queues.waiting, log_offset)?;
+        if state.waiting.bytes_below(&self.queues, limit)? > room {
+            return Err(ForwardError::NoRoom(usage));
         }
         Ok(())
     }
@@ -181,13 +235,13 @@ impl Timers {
         &self,
         lap: &'a mut Option<Lap>,
         file_end: LogOffset,
-    ) -> Result<&'a mut Lap, MoveError> {
+    ) -> Result<&'a mut Lap, ForwardError> {
         let log = self.queues.store.log();
         let now = self.queues.store.config().clock.now();
         if let Some(last) = lap.as_ref().filter(|last| file_end > last.ends_at) {
             let is_mostly_timers = 2 * last.written_bytes > log.end().distance_from(log.start());
             if is_mostly_timers && now - last.began < MIN_LAP_TIME {
-                return Err(MoveError::Futile);
+                return Err(ForwardError::Futile);
             }
             *lap = None;
         }
@@ -199,15 +253,13 @@ impl Timers {
     }
 
     /// Returns how many bytes it has written.
-    fn move_run(
+    fn forward_run(
         &self,
         term: &Term,
         state: &mut State,
         log_offset: LogOffset,
-    ) -> Result<u64, MoveError> {
+    ) -> Result<u64, ForwardError> {
         let store = &self.queues.store;
-        // A copy that lands just after a topic's tombstone would outlive the deletion.
-        let deletions_paused = store.pause_deletions();
         let limit = store.queue_end_at(&self.queues.waiting, log_offset)?;
         let mut run = self.begin_run();
         let mut buffer = Vec::new();
@@ -218,8 +270,11 @@ impl Timers {
             self.stage_copy(offset, &mut buffer, &mut run)?;
         }
         let bytes = run.batch.byte_length() + run.settled.len() * SETTLED_BYTES;
-        self.finish_run(term, state, run)?;
-        drop(deletions_paused);
+        match self.finish_run(term, state, run) {
+            // The next run leaves that topic's timers out.
+            Err(AppendError::TopicDeleted) => return Ok(0),
+            result => result?,
+        }
         self.publish_appended()?;
         Ok(bytes as u64)
     }
@@ -229,15 +284,19 @@ impl Timers {
         offset: QueueOffset,
         buffer: &mut Vec<u8>,
         run: &mut Run,
-    ) -> Result<(), MoveError> {
+    ) -> Result<(), ForwardError> {
         match self.queues.message(offset, buffer) {
             Ok(Some(record)) if self.live_destination(&record).is_some() => {
                 self.appender
                     .stage(&mut run.batch, &record.to_draft(), record.properties)?;
             }
             Ok(_) => {}
-            Err(ReadError::Damaged(cause)) => tracing::error!(cause, "a timed message is lost"),
-            Err(error) => return Err(io::Error::other(error).into()),
+            // A settlement also cancels the sound copies on other replicas, and the fault may pass.
+            // So the message is given up only when keeping it has begun to stop the sends.
+            Err(ReadError::Damaged(cause)) if self.queues.store.log().refusal().is_some() => {
+                tracing::error!(cause, "a timed message is lost");
+            }
+            Err(error) => return Err(error.into()),
         }
         run.settled.push(offset);
         Ok(())

@@ -1,5 +1,5 @@
 //! The file that spares a start most of its replay. It is only a cache: one that is missing, damaged
-//! or of another log is passed over, and the whole of both queues is replayed.
+//! or of another log is deleted, and the whole of both queues is replayed.
 //!
 //! It holds big-endian numbers: the format; the [`Progress`], with the store time of its last record;
 //! the count of blocks, and the earliest timer of each. Then come the waiting offsets in the portable
@@ -12,7 +12,7 @@ use bytes::{Buf, BufMut};
 use retrorocket_message::{LogOffset, QueueOffset, UnixMillis};
 use retrorocket_service::disk::Backup;
 use retrorocket_service::files;
-use retrorocket_store::{Config, TIMERS_FILE};
+use retrorocket_store::{Config, SIDE_FOLDER, TIMERS_FILE};
 use roaring::RoaringTreemap;
 
 use super::queues::{Timer, TimerQueues};
@@ -63,6 +63,10 @@ pub(super) fn load(queues: &TimerQueues) -> io::Result<Waiting> {
         return Ok(waiting);
     }
     tracing::info!(file = %path.display(), "this file does not fit the log, so timers are replayed");
+    // It could seem to fit again once the queues have grown.
+    let config = queues.store.config();
+    config.disk.remove(&path)?;
+    config.disk.sync(&config.root.join(SIDE_FOLDER))?;
     Ok(Waiting::default())
 }
 

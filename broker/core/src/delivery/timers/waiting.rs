@@ -62,6 +62,22 @@ impl Waiting {
         below.take(count).collect()
     }
 
+    /// How long the records are that wait below `limit`.
+    pub(super) fn bytes_below(&self, queues: &TimerQueues, limit: QueueOffset) -> io::Result<u64> {
+        let mut bytes = 0;
+        let mut from = queues.waiting.range().start;
+        while from < limit {
+            let count = limit.distance_from(from).min(BLOCK_ENTRIES);
+            for (offset, entry) in queues.entries(from, count)? {
+                if self.contains(offset) {
+                    bytes += entry.length() as u64;
+                }
+            }
+            from += count;
+        }
+        Ok(bytes)
+    }
+
     /// Applies the settlement that lies at `log_offset`.
     pub(super) fn settle(
         &mut self,

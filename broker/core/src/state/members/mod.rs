@@ -167,7 +167,7 @@ impl Members {
         Ok(change)
     }
 
-    pub(crate) fn join_producers(
+    pub(crate) fn join_senders(
         &self,
         kind: Kind,
         group: &str,

@@ -1,4 +1,4 @@
-//! Recalling, listing and moving timed messages.
+//! Recalling timed messages, listing them and writing them forward.
 
 use retrorocket_core::delivery::RecallError;
 use retrorocket_core::state::TopicError;
@@ -6,7 +6,7 @@ use retrorocket_message::LogOffset;
 use retrorocket_message::timer::RecallHandle;
 use retrorocket_remoting::bodies::{WaitingTimer, WaitingTimers};
 use retrorocket_remoting::code;
-use retrorocket_remoting::requests::{ListTimers, MoveTimers, RecallMessage, Recalled};
+use retrorocket_remoting::requests::{ForwardTimers, ListTimers, RecallMessage, Recalled};
 
 use crate::front::remoting::call::Call;
 use crate::front::remoting::refused::Refused;
@@ -29,7 +29,9 @@ pub(crate) fn recall(call: &Call, request: RecallMessage) -> Result<Recalled, Re
             format_args!("recall failed, operation is forbidden, since {error}"),
         ),
         RecallError::UnknownTopic(topic) => TopicError::Unknown(topic).into(),
-        RecallError::OtherBroker(_) | RecallError::TooLate => illegal(error),
+        RecallError::OtherBroker(_) | RecallError::TooLate | RecallError::NotFound => {
+            illegal(error)
+        }
         RecallError::Io(error) => error.into(),
         RecallError::Append(_) => Refused::unavailable(code::SERVICE_NOT_AVAILABLE, error),
     })?;
@@ -64,12 +66,14 @@ pub(crate) fn list(call: &Call, _: ListTimers) -> Result<WaitingTimers, Refused>
 }
 
 /// This may take seconds, so its row does not name the leader, which would hold up a handover.
-pub(crate) fn move_forward(call: &Call, request: MoveTimers) -> Result<(), Refused> {
+pub(crate) fn write_forward(call: &Call, request: ForwardTimers) -> Result<(), Refused> {
     let term = call.role.term();
     let term = term.ok_or_else(|| Refused::system("this broker is a slave; ask its master"))?;
     let limit = LogOffset::from_wire(request.before).unwrap_or_default();
-    call.core
-        .timers
-        .move_before(term, limit)
-        .map_err(Refused::system)
+    let cleared = call.core.timers.clear_before(term, limit);
+    if !cleared.map_err(Refused::system)? {
+        let text = "the other replicas do not have the copies yet";
+        return Err(Refused::new(code::SYSTEM_BUSY, text));
+    }
+    Ok(())
 }

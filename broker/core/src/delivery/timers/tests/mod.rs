@@ -1,3 +1,7 @@
+mod power_loss;
+mod recall;
+mod retention;
+
 use std::fs;
 
 use retrorocket_message::config::TopicConfig;
@@ -5,7 +9,7 @@ use retrorocket_message::flags::Permission;
 use retrorocket_message::names::{self, TIMER_TOPIC};
 use retrorocket_message::timer::RecallHandle;
 use retrorocket_message::{LogOffset, QueueId};
-use retrorocket_store::{TIMERS_FILE, Tuning};
+use retrorocket_store::TIMERS_FILE;
 
 use super::delivery::Next;
 use super::*;
@@ -14,7 +18,7 @@ use crate::role::Follower;
 use crate::table::Promotion;
 use crate::testing::{GROUP, TOPIC, TestCore, message};
 
-pub(super) const HOUR: Duration = Duration::from_hours(1);
+const HOUR: Duration = Duration::from_hours(1);
 const TICK: Duration = Duration::from_millis(1);
 
 fn send_with(core: &TestCore, body: &str, properties: &str) -> Result<Receipt, SendError> {
@@ -25,7 +29,7 @@ fn send_with(core: &TestCore, body: &str, properties: &str) -> Result<Receipt, S
     })
 }
 
-pub(super) fn send_in(core: &TestCore, body: &str, delay: Duration) -> RecallHandle {
+fn send_in(core: &TestCore, body: &str, delay: Duration) -> RecallHandle {
     let key = body.trim_end();
     let properties = format!("UNIQ_KEY={key} TIMER_DELAY_MS={}", delay.as_millis());
     let receipt = send_with(core, body, &properties).unwrap();
@@ -33,7 +37,7 @@ pub(super) fn send_in(core: &TestCore, body: &str, delay: Duration) -> RecallHan
 }
 
 /// Moves the clock, and returns all that has been delivered by then.
-pub(super) fn delivered_after(core: &TestCore, time: Duration) -> Vec<String> {
+fn delivered_after(core: &TestCore, time: Duration) -> Vec<String> {
     core.time.advance(time);
     while !matches!(
         core.timers.deliver_round(&core.term()).unwrap(),
@@ -42,7 +46,7 @@ pub(super) fn delivered_after(core: &TestCore, time: Duration) -> Vec<String> {
     core.bodies(TOPIC)
 }
 
-pub(super) fn recall(core: &TestCore, handle: &RecallHandle) -> Result<(), RecallError> {
+fn recall(core: &TestCore, handle: &RecallHandle) -> Result<(), RecallError> {
     core.timers
         .recall(&core.term(), &core.settings.get(), handle)
 }
@@ -50,15 +54,6 @@ pub(super) fn recall(core: &TestCore, handle: &RecallHandle) -> Result<(), Recal
 fn without_file(core: TestCore) -> TestCore {
     let path = core.store.config().side_path(TIMERS_FILE);
     core.restart_after(|| _ = fs::remove_file(path))
-}
-
-fn force_retention(core: &TestCore) -> io::Result<()> {
-    core.store.tune(Tuning {
-        force_ratio: Some(-1.0),
-        ..Tuning::default()
-    });
-    core.store.checkpoint().unwrap();
-    core.store.delete_expired()
 }
 
 fn fill_a_file(core: &TestCore) {
@@ -218,35 +213,6 @@ fn timers_of_several_blocks_that_are_due_at_once_all_come() {
 }
 
 #[test]
-fn a_recall_names_why_it_fails() {
-    let core = TestCore::master("recallMessageEnable=true");
-    let handle = send_in(&core, "late", HOUR);
-    let elsewhere = RecallHandle {
-        broker_name: "other".into(),
-        ..handle.clone()
-    };
-    assert!(matches!(
-        recall(&core, &elsewhere),
-        Err(RecallError::OtherBroker(_))
-    ));
-    core.time.advance(HOUR + TICK);
-    assert!(matches!(recall(&core, &handle), Err(RecallError::TooLate)));
-    assert_eq!(delivered_after(&core, Duration::ZERO), ["late"]);
-}
-
-#[test]
-fn a_handle_for_one_topic_recalls_nothing_of_another() {
-    let core = TestCore::master("recallMessageEnable=true");
-    fill_a_file(&core);
-    let forged = RecallHandle {
-        topic: "Filler".into(),
-        ..send_in(&core, "kept", HOUR)
-    };
-    recall(&core, &forged).unwrap();
-    assert_eq!(delivered_after(&core, 2 * HOUR), ["kept"]);
-}
-
-#[test]
 fn a_timer_does_not_outlive_the_deletion_of_its_topic_even_if_it_is_written_forward() {
     let core = TestCore::master("");
     send_in(&core, "of the first life", HOUR);
@@ -296,71 +262,26 @@ fn a_delivery_that_is_cut_from_the_log_is_made_again() {
 }
 
 #[test]
-fn a_file_is_kept_until_the_other_replicas_have_its_timers_copies() {
-    let core = TestCore::follower("");
-    let elected = core.elect(Promotion::Election);
+fn a_timer_that_was_taken_in_under_a_wrong_time_is_not_early() {
+    let core = TestCore::master("");
     send_in(&core, "body", HOUR);
-    fill_a_file(&core);
-    elected.acknowledge_all();
-    force_retention(&core).unwrap();
-    assert_eq!(core.store.log().start(), LogOffset::ZERO);
-    elected.acknowledge_all();
-    force_retention(&core).unwrap();
-    assert!(core.store.log().start() > LogOffset::ZERO);
+    delivered_after(&core, TICK);
+    core.timers.state.lock().upcoming.add(Timer::MIN);
+    assert!(delivered_after(&core, TICK).is_empty());
+    assert_eq!(delivered_after(&core, HOUR), ["body"]);
 }
 
 #[test]
-fn a_follower_keeps_a_file_with_timers_and_asks_its_master() {
+fn a_saved_state_that_did_not_fit_is_deleted() {
     let core = TestCore::follower("");
-    let elected = core.elect(Promotion::Election);
-    send_in(&core, "body", HOUR);
-    fill_a_file(&core);
-    elected.acknowledge_all();
+    core.elect(Promotion::Election);
+    send_in(&core, "cut", HOUR);
+    delivered_after(&core, TICK);
+    core.timers.save().unwrap();
+    let path = core.store.config().side_path(TIMERS_FILE);
+    assert!(path.exists());
     core.terms.follow(Follower::Replica { id: None });
-
-    force_retention(&core).unwrap();
-    let file_end = core.timers.file_to_ask_about().unwrap();
-    core.timers.note_answer(file_end, MasterAnswer::Moved);
-    force_retention(&core).unwrap();
-    assert_eq!(core.store.log().start(), LogOffset::ZERO);
-    core.timers
-        .note_answer(file_end, MasterAnswer::KnowsNoTimers);
-    force_retention(&core).unwrap();
-    assert_eq!(core.store.log().start(), file_end);
-}
-
-#[test]
-fn timers_are_written_forward_on_a_volume_that_takes_no_sends() {
-    let core = TestCore::master("");
-    send_in(&core, "body", HOUR);
-    fill_a_file(&core);
-    core.store.tune(Tuning {
-        refuse_ratio: -1.0,
-        ..Tuning::default()
-    });
-    core.store.check_space().unwrap();
-    force_retention(&core).unwrap();
-    assert!(core.store.log().refusal().is_some());
-    assert!(core.store.log().start() > LogOffset::ZERO);
-    assert_eq!(core.timers.waiting_count(), 1);
-}
-
-#[test]
-fn a_log_that_is_all_timers_is_not_copied_without_end() {
-    let core = TestCore::master("");
-    for number in 0..20 {
-        send_in(&core, &format!("{number:<10000}"), HOUR);
-    }
-    let first_end = core.store.log().end();
-    assert!((0..3).any(|_| force_retention(&core).is_err()));
-    assert!(core.store.log().end().get() < 3 * first_end.get());
-    assert!(
-        core.timers
-            .finding()
-            .unwrap()
-            .contains("frees little space")
-    );
-    assert_eq!(delivered_after(&core, 2 * HOUR).len(), 20);
-    force_retention(&core).unwrap();
-    assert_eq!(core.timers.finding(), None);
+    core.store.truncate(LogOffset::ZERO).unwrap();
+    core.timers.list().unwrap();
+    assert!(!path.exists());
 }

@@ -1,6 +1,6 @@
 //! Power losses at any moment of a history with timers. Moments are steps of a recording.
 
-#[path = "../../../../store/tests/store/simulated_disk.rs"]
+#[path = "../../../../../store/tests/store/simulated_disk.rs"]
 mod simulated_disk;
 
 use std::collections::BTreeSet;
@@ -10,7 +10,7 @@ use retrorocket_service::clock::FakeClock;
 use retrorocket_service::disk::Disk;
 
 use self::simulated_disk::Recording;
-use super::tests::{HOUR, delivered_after, recall, send_in};
+use super::{HOUR, delivered_after, recall, send_in};
 use crate::testing::{Folder, TestCore};
 
 const SETTINGS: &str = "recallMessageEnable=true";
