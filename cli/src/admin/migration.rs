@@ -146,7 +146,10 @@ pub(super) async fn prepare_rollback(
         let is_done = is_clear && was_clear;
         was_clear = is_clear;
         let open = pending.transactions;
-        let reason = format!("{open} open transactions, {timers} timed messages");
+        let mut reason = format!("{open} open transactions");
+        if timers > 0 {
+            reason += &format!(", {timers} timed messages");
+        }
         Ok(Vec::from_iter((!is_done).then_some(reason)))
     });
     let is_ready = left.await?.is_empty();
@@ -171,7 +174,7 @@ pub(super) async fn prepare_rollback(
     );
     writeln!(
         out,
-        "{name} has no open transaction, and takes none until it stops."
+        "{name} has no open transaction. Until it stops, it takes neither transactions nor timed messages."
     )?;
     Ok(())
 }

@@ -38,6 +38,23 @@ fn a_volume_that_fills_between_checkpoints_is_freed_by_retention() {
 }
 
 #[test]
+fn timers_that_do_not_fit_the_volume_twice_are_not_copied_in_part() {
+    let site = Site::default();
+    let volume = Volume::mount(&site, "size=16m");
+    let settings = "mapedFileSizeCommitLog=8388608\ncleanResourceInterval=20\n\
+                    cleanFileForciblyEnable=true\ndiskSpaceCleanForciblyRatio=1";
+    let broker = volume.broker(&site, settings);
+    let mut wire = broker.wire();
+    for _ in 0..45 {
+        wire.send("T", "TIMER_DELAY_SEC=3600", &"x".repeat(200_000))
+            .ok();
+    }
+    broker.process.wait_for_log("the copies do not fit");
+    assert!(wire.status("commitLogMaxOffset") < Some(10_000_000));
+    wire.send("T", "", "still taken").ok();
+}
+
+#[test]
 fn a_broker_that_was_killed_on_a_full_volume_starts_and_makes_room() {
     let site = Site::default();
     let volume = Volume::mount(&site, "size=16m");

@@ -67,7 +67,10 @@ fn refusals_have_apaches_codes() {
     let broker = site.broker(Kind::Ours, "", "");
     let mut wire = broker.wire();
     let too_late = wire.send("T", "TIMER_DELAY_SEC=259201", "x");
-    too_late.assert_refused(MESSAGE_ILLEGAL, "timerMaxDelaySec allows 259200000 ms");
+    too_late.assert_refused(
+        MESSAGE_ILLEGAL,
+        "is over 259200 s ahead, which is timerMaxDelaySec",
+    );
     wire.update_settings("timerMaxDelaySec=31622400").ok();
     let sent = wire
         .send("T", "UNIQ_KEY=K;TIMER_DELAY_SEC=31536000", "x")
@@ -171,6 +174,30 @@ fn timers_outlive_forced_retention_and_the_loss_of_all_but_the_log() {
     wait_until("the replay", || waiting(&broker) == Some(1));
     recall(&mut broker.wire(), "T", &handles[1]).ok();
     assert_eq!(waiting(&broker), Some(0));
+}
+
+#[test]
+fn a_start_without_the_timers_queue_is_refused_until_a_repair() {
+    let site = Site::default();
+    let (name_server, mut broker) = site.single(Kind::Ours, "mapedFileSizeCommitLog=65536");
+    let mut wire = broker.wire();
+    wire.send("T", IN_AN_HOUR, "x").ok();
+    for _ in 0..20 {
+        wire.send("Filler", "", &"x".repeat(20_000)).ok();
+    }
+    // A listing brings the replay up to date, which the stop then saves.
+    site.admin(
+        &name_server.address,
+        &format!("listTimers -b {}", broker.address),
+    );
+    broker.process.stop();
+    std::fs::remove_dir_all(broker.root.join("consumequeue/retrorocket.timers")).unwrap();
+
+    let start = Output::of(site.retrorocket(&["broker", "-c"]).arg(&broker.file));
+    assert_contains(&start.stderr, "retrorocket store repair");
+    site.run_store_tool(&broker, "repair").ok();
+    broker.restart(&site, Kind::Ours);
+    assert_eq!(waiting(&broker), Some(1));
 }
 
 #[test]

@@ -47,6 +47,7 @@ impl Findings {
             findings.extend(self.timers.finding());
         }
         let mut about_clients = self.about_filter_classes(settings);
+        about_clients.extend(self.about_sql(settings));
         about_clients.extend(self.members.findings());
         findings.extend(about_clients.into_iter().take(MAX_ABOUT_CLIENTS));
         findings
@@ -158,6 +159,22 @@ impl Findings {
     }
 
     /// Only the classes of groups that are online hold up anything.
+    fn about_sql(&self, settings: &BrokerSettings) -> Vec<String> {
+        let mut findings = Vec::new();
+        if settings.has_sql_filters {
+            return findings;
+        }
+        self.members.visit_groups(|group, online| {
+            for subscription in online.subscriptions().filter(|asked| asked.is_sql()) {
+                findings.push(format!(
+                    "{group} filters {} by SQL92, and gets nothing; set enablePropertyFilter=true",
+                    subscription.topic
+                ));
+            }
+        });
+        findings
+    }
+
     fn about_filter_classes(&self, settings: &BrokerSettings) -> Vec<String> {
         let is_served = !self.filter_servers.addresses(settings).is_empty();
         let mut findings = Vec::new();

@@ -9,7 +9,7 @@ use retrorocket_message::names::{SCHEDULE_TOPIC, TIMER_TOPIC};
 use retrorocket_message::properties::{
     self, DELAY, Labels, REAL_QUEUE_ID, REAL_TOPIC, TIMER_DUE, TIMER_STORED,
 };
-use retrorocket_message::record::{Draft, MAX_PROPERTIES_BYTES};
+use retrorocket_message::record::{Draft, MAX_PROPERTIES_BYTES, RecordError};
 use retrorocket_message::timer::WAITING_QUEUE;
 use retrorocket_message::{LogOffset, QueueId, UnixMillis};
 use retrorocket_store::{AppendError, Batch, Offer, Store};
@@ -90,9 +90,11 @@ impl Appender {
         ];
         let properties = properties::with(properties, &changes);
         // What is accepted now must also fit later, under its own topic and with one more time.
-        if draft.length_with(&properties) + DELIVERY_TIME_BYTES > self.store.max_record_bytes()
-            || properties.len() + DELIVERY_TIME_BYTES > MAX_PROPERTIES_BYTES
-        {
+        let delivered_bytes = properties.len() + DELIVERY_TIME_BYTES;
+        if delivered_bytes > MAX_PROPERTIES_BYTES {
+            return Err(RecordError::PropertiesTooLong(delivered_bytes).into());
+        }
+        if draft.length_with(&properties) + DELIVERY_TIME_BYTES > self.store.max_record_bytes() {
             return Err(IllegalMessage::TooLongOnDelivery);
         }
         let waiting = Draft {

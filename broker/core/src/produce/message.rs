@@ -71,14 +71,10 @@ pub enum IllegalMessage {
     TimedTransaction,
     #[error("its property {0} is not a whole number")]
     BadTime(String),
-    #[error(
-        "its property {property} asks for a delay of {} ms, and timerMaxDelaySec allows {} ms",
-        delay.as_millis(),
-        max_delay.as_millis()
-    )]
+    #[error("{property}={value} is over {} s ahead, which is timerMaxDelaySec", max_delay.as_secs())]
     TooFarAhead {
         property: String,
-        delay: Duration,
+        value: i64,
         max_delay: Duration,
     },
     #[error("an item of the batch is cut short")]

@@ -56,7 +56,7 @@ impl AskedTime<'_> {
         if due > now + max_delay {
             return Err(IllegalMessage::TooFarAhead {
                 property: self.property.name(),
-                delay: due.duration_since(now),
+                value: number,
                 max_delay,
             });
         }

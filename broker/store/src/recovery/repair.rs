@@ -11,7 +11,7 @@ use retrorocket_message::{LogOffset, QueueOffset, UnixMillis};
 use super::inspect::{Progress, Report, inspect};
 use super::open::{lock_and_load, recover};
 use super::plan::Trust;
-use crate::config::Config;
+use crate::config::{Config, TIMERS_FILE};
 use crate::health::unusable;
 use crate::log::{FILLER_BYTES, LogFiles, filler};
 use crate::store::Store;
@@ -70,6 +70,11 @@ pub fn repair(config: Config, progress: Progress<'_>) -> io::Result<Report> {
     } else {
         Trust::Checkpoint
     };
+    // It may have seen records that are dropped now.
+    store
+        .config
+        .disk
+        .remove(&store.config.side_path(TIMERS_FILE))?;
     recover(&store, trust)?;
     store.close()?;
     Ok(report)

@@ -8,6 +8,7 @@ use retrorocket_service::budget::{Budget, Share};
 
 use super::super::pull::{OutOfRange, PullStatus, Wanted};
 use super::*;
+use crate::link::ClientLink;
 use crate::produce::NewMessage;
 use crate::role::Follower;
 use crate::table::Promotion;
@@ -295,6 +296,36 @@ fn an_sql_pull_passes_over_what_does_not_match_up_to_a_bound() {
     let reply = reply.unwrap().unwrap();
     assert_eq!(reply.status, PullStatus::NoMatch);
     assert_eq!(reply.next_offset.get(), 800);
+}
+
+#[test]
+fn an_sql_member_is_served_again_once_a_later_member_with_tags_has_left() {
+    let core = with_numbered_messages(3);
+    let mut consumer = Consumer::new(&core);
+    let request = by_sql(Wanted::Subscription(1));
+    let by_sql = || Subscription::by_sql(TOPIC, "n >= 0", 1);
+    join_with(&core, by_sql());
+    let later = core.join_as(java_client("later"), subscribed_at(2));
+    join_with(&core, by_sql());
+    assert!(matches!(
+        consumer.pull(request),
+        Some(Err(PullError::NotBySql))
+    ));
+
+    core.state.members.disconnect(later.connection());
+    join_with(&core, by_sql());
+    assert!(consumer.pull(request).unwrap().is_ok());
+}
+
+#[test]
+fn a_group_that_wants_sql_while_that_is_off_is_a_finding() {
+    let core = TestCore::master("");
+    join_with(&core, Subscription::by_sql(TOPIC, "n >= 0", 1));
+    let findings = core
+        .admin
+        .findings
+        .list(&core.role.get(), &core.settings.get());
+    assert!(findings.concat().contains("set enablePropertyFilter=true"));
 }
 
 #[test]

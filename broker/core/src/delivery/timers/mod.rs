@@ -100,6 +100,7 @@ impl Timers {
         stats: Arc<Stats>,
     ) -> io::Result<Self> {
         let queues = TimerQueues::new(store);
+        saved::refuse_if_queues_are_short(&queues)?;
         let state = State::load(&queues)?;
         let timers = Self {
             queues,

@@ -5,10 +5,11 @@
 //! the count of blocks, and the earliest timer of each. Then come the waiting offsets in the portable
 //! form of Roaring bitmaps, and a CRC-32 of it all.
 
-use std::io;
+use std::io::{self, ErrorKind};
 use std::path::PathBuf;
 
 use bytes::{Buf, BufMut};
+use retrorocket_message::names::TIMER_TOPIC;
 use retrorocket_message::{LogOffset, QueueOffset, UnixMillis};
 use retrorocket_service::disk::Backup;
 use retrorocket_service::files;
@@ -46,19 +47,41 @@ pub(super) fn write(config: &Config, content: &[u8]) -> io::Result<()> {
     config.disk.replace(&path(config), content, Backup::None)
 }
 
+/// Returns none unless the log has the last record that the file has seen.
+fn read(queues: &TimerQueues, content: &[u8]) -> io::Result<Option<Waiting>> {
+    let Some((waiting, stored_at)) = decode(content) else {
+        return Ok(None);
+    };
+    let log = queues.store.log();
+    let is_of_this_log = log.store_time_at(waiting.progress.last_record)? == Some(stored_at);
+    Ok(is_of_this_log.then_some(waiting))
+}
+
+fn fits_queues(waiting: &Waiting, queues: &TimerQueues) -> bool {
+    waiting.progress.next_timer <= queues.waiting.range().end
+        && waiting.progress.next_settlement <= queues.settlements.range().end
+}
+
+/// A start with a queue whose files were removed would lose timers, or deliver them again.
+pub(super) fn refuse_if_queues_are_short(queues: &TimerQueues) -> io::Result<()> {
+    let content = files::read(&path(queues.store.config()))?.unwrap_or_default();
+    if read(queues, &content)?.is_some_and(|waiting| !fits_queues(&waiting, queues)) {
+        let text = format!(
+            "the queues of {TIMER_TOPIC} lack timed messages that the log has. Run `retrorocket \
+             store repair`, which rebuilds them"
+        );
+        return Err(io::Error::new(ErrorKind::InvalidData, text));
+    }
+    Ok(())
+}
+
 pub(super) fn load(queues: &TimerQueues) -> io::Result<Waiting> {
     let path = path(queues.store.config());
     let Some(content) = files::read(&path)? else {
         return Ok(Waiting::default());
     };
-    if let Some((waiting, stored_at)) = decode(&content)
-        && waiting.progress.next_timer <= queues.waiting.range().end
-        && waiting.progress.next_settlement <= queues.settlements.range().end
-        && queues
-            .store
-            .log()
-            .store_time_at(waiting.progress.last_record)?
-            == Some(stored_at)
+    if let Some(waiting) = read(queues, &content)?
+        && fits_queues(&waiting, queues)
     {
         return Ok(waiting);
     }

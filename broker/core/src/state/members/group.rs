@@ -44,6 +44,16 @@ struct Asked {
     is_sql: bool,
 }
 
+impl Asked {
+    fn of(subscription: &Subscription) -> Self {
+        Self {
+            topic: subscription.topic.clone(),
+            expression: subscription.sub_string.clone(),
+            is_sql: subscription.is_sql(),
+        }
+    }
+}
+
 pub(crate) struct Membership {
     pub(crate) member: Member,
     pub(crate) process: Arc<ProcessName>,
@@ -58,12 +68,7 @@ pub(crate) struct Membership {
 
 impl Membership {
     pub(super) fn new(member: Member, subscriptions: &[Subscription], now: Instant) -> Self {
-        let asked_for = |given: &Subscription| Asked {
-            topic: given.topic.clone(),
-            expression: given.sub_string.clone(),
-            is_sql: given.is_sql(),
-        };
-        let mut asked: Vec<Asked> = subscriptions.iter().map(asked_for).collect();
+        let mut asked: Vec<Asked> = subscriptions.iter().map(Asked::of).collect();
         asked.sort();
         let address: Option<SocketAddr> = member.client.client_addr.parse().ok();
         let process = ProcessName {
@@ -231,12 +236,26 @@ impl ConsumerGroup {
                 .or_else(|| self.subscriptions.remove(&topic));
             has_new_topic |= known.is_none();
             let kept = match known {
-                Some(known) if known.subscription.sub_version >= given.sub_version => known,
+                Some(known) if self.prevails(&known.subscription, &given) => known,
                 _ => Subscribed::new(given),
             };
             self.subscriptions.insert(topic, kept);
         }
         has_new_topic || !before.is_empty()
+    }
+
+    /// As in 3.2.6, tags outlast the member that asked for them. With SQL92 on either side, that would
+    /// stall the other members or skip their messages for as long as they run.
+    fn prevails(&self, known: &Subscription, given: &Subscription) -> bool {
+        if known.sub_version < given.sub_version {
+            return false;
+        }
+        if !known.is_sql() && !given.is_sql() {
+            return true;
+        }
+        let asked = Asked::of(known);
+        let mut memberships = self.memberships.values();
+        memberships.any(|membership| membership.asked.contains(&asked))
     }
 
     /// What is wrong with the group, a sentence each. With a stable address, a client has two
