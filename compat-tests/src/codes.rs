@@ -70,7 +70,12 @@ pub mod request {
     pub const GET_ACCOUNTS: i32 = 54;
     pub const GET_FINDINGS: i32 = 9005;
     pub const CHECK_LOGIN: i32 = 9020;
+    pub const QUERY_ASSIGNMENT: i32 = 400;
+    pub const SET_MESSAGE_REQUEST_MODE: i32 = 401;
     pub const POP_MESSAGE: i32 = 200_050;
+    pub const ACK_MESSAGE: i32 = 200_051;
+    pub const CHANGE_MESSAGE_INVISIBLETIME: i32 = 200_053;
+    pub const NOTIFICATION: i32 = 200_054;
 
     // From a broker to a client.
     pub const CHECK_TRANSACTION_STATE: i32 = 39;
@@ -117,6 +122,8 @@ pub mod response {
     pub const PULL_RETRY_IMMEDIATELY: i32 = 20;
     pub const PULL_OFFSET_MOVED: i32 = 21;
     pub const QUERY_NOT_FOUND: i32 = 22;
+    pub const NO_MESSAGE: i32 = 208;
+    pub const POLLING_TIMEOUT: i32 = 210;
     pub const ILLEGAL_OPERATION: i32 = 604;
 }
 

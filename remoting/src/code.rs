@@ -23,6 +23,10 @@ pub const FILTER_DATA_NOT_EXIST: i32 = 27;
 pub const FILTER_DATA_NOT_LATEST: i32 = 28;
 pub const CONSUMER_NOT_ONLINE: i32 = 206;
 pub const CONSUMER_TIMEOUT: i32 = 207;
+pub const NO_MESSAGE: i32 = 208;
+pub const TOO_MANY_POPS: i32 = 209;
+pub const POP_TIMEOUT: i32 = 210;
+/// 4.x gave these three to accounts, and 5.x two of them to pops as well.
 pub const PUT_ACCOUNT_FAILED: i32 = 209;
 pub const DELETE_ACCOUNT_FAILED: i32 = 210;
 pub const PUT_WHITE_LIST_FAILED: i32 = 211;

@@ -55,6 +55,18 @@ pub struct Budget {
     pools: Arc<[Pool; SIXTEENTHS.len()]>,
 }
 
+impl Share {
+    #[inline]
+    pub fn for_reply(bytes: usize) -> Self {
+        const MAX_SMALL_REPLY_BYTES: usize = 512 << 10;
+        if bytes <= MAX_SMALL_REPLY_BYTES {
+            Self::SmallReplies
+        } else {
+            Self::LargeReplies
+        }
+    }
+}
+
 impl Budget {
     pub fn new(bytes: usize) -> Self {
         let pool = |sixteenths: usize| Pool {
@@ -93,6 +105,11 @@ impl Budget {
             taken: 0,
             overdraft: 0,
         }
+    }
+
+    /// Waits in turn for the memory of a reply to a client.
+    pub fn reserve_reply(&self, bytes: usize) -> BoxFuture<'static, Reservation> {
+        self.reserve(Share::for_reply(bytes), bytes)
     }
 
     /// Waits in turn. More than the whole share is given once all of the share is free.

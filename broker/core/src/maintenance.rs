@@ -11,8 +11,8 @@ use crate::restart::SavedClients;
 use crate::role::CurrentRole;
 use crate::settings::{BrokerRole, BrokerSettings};
 use crate::state::{
-    Accounts, Cuts, DelayProgress, Groups, Locks, Offsets, QueueStarts, Quotas, SharedSettings,
-    Tables, Topics, fold_offset_journal,
+    Accounts, ConsumeModes, Cuts, DelayProgress, Groups, HiddenMessages, Locks, Offsets,
+    QueueStarts, Quotas, SharedSettings, Tables, Topics, fold_offset_journal,
 };
 use crate::stats::Stats;
 use crate::table::Promotion;
@@ -24,6 +24,7 @@ pub struct Maintenance {
     pub(crate) role: Arc<CurrentRole>,
     pub(crate) cuts: Arc<Cuts>,
     pub(crate) corrections: Arc<Corrections>,
+    pub(crate) hidden: Arc<HiddenMessages>,
     pub(crate) locks: Arc<Locks>,
     pub(crate) membership: Arc<Membership>,
     pub(crate) parked_pulls: Arc<ParkedPulls>,
@@ -45,6 +46,7 @@ impl Maintenance {
         }
         if role.is_leader() {
             self.cuts.grow_older();
+            self.hidden.sweep();
         }
         self.corrections.expire();
         self.parked_pulls.expire();
@@ -84,6 +86,8 @@ pub fn check_metadata(config: &Config) -> io::Result<()> {
     QueueStarts::read_file(config)?;
     Cuts::read_file(config)?;
     Quotas::read_file(config)?;
+    HiddenMessages::read_file(config)?;
+    ConsumeModes::read_file(config)?;
     Accounts::read_file(config)?;
     SharedSettings::read_file(config)?;
     Ok(())

@@ -14,7 +14,7 @@ use crate::consume::{
     Corrections, DiskReaders, Lookup, LostPulls, Membership, ParkedPulls, Positions, Reader,
     Selectors, Stalls,
 };
-use crate::delivery::{DelayedMessages, Retries, Timers, Transactions};
+use crate::delivery::{DelayedMessages, Pops, Retries, Timers, Transactions};
 use crate::events::RouteEvents;
 use crate::maintenance::Maintenance;
 use crate::produce::{Appender, Intake};
@@ -22,8 +22,9 @@ use crate::restart::SavedClients;
 use crate::role::{CurrentRole, Follower, Slaves};
 use crate::settings::{BrokerSettings, LiveSettings};
 use crate::state::{
-    Accounts, Cuts, DelayProgress, Deletions, FilterClasses, FilterServers, Grace, Groups, Locks,
-    Members, Offsets, QueueStarts, Quotas, SharedSettings, Tables, Topics,
+    Accounts, ConsumeModes, Cuts, DelayProgress, Deletions, FilterClasses, FilterServers, Grace,
+    Groups, HiddenMessages, Locks, Members, Offsets, QueueStarts, Quotas, SharedSettings, Tables,
+    Topics,
 };
 use crate::stats::Stats;
 use crate::terms::Terms;
@@ -40,7 +41,8 @@ pub struct Core {
 
     pub intake: Arc<Intake>,
     pub consume: Consume,
-    pub retries: Retries,
+    pub retries: Arc<Retries>,
+    pub pops: Arc<Pops>,
     pub timers: Arc<Timers>,
     pub transactions: Transactions,
     pub admin: Admin,
@@ -54,6 +56,8 @@ pub struct State {
     pub topics: Arc<Topics>,
     pub groups: Arc<Groups>,
     pub offsets: Arc<Offsets>,
+    pub hidden: Arc<HiddenMessages>,
+    pub consume_modes: Arc<ConsumeModes>,
     pub delay_progress: Arc<DelayProgress>,
     pub deletions: Arc<Deletions>,
     pub locks: Arc<Locks>,
@@ -144,9 +148,11 @@ impl Core {
         };
 
         let consume = shared.consume()?;
+        let retries = Arc::new(shared.retries());
         Ok(Self {
             intake: shared.intake().into(),
-            retries: shared.retries(),
+            pops: shared.pops(&consume, retries.clone()).into(),
+            retries,
             transactions: shared.transactions(),
             admin: shared.admin(&consume),
             terms: shared.terms().into(),
@@ -177,6 +183,8 @@ impl State {
         let topics = Arc::new(Topics::load(config, events.clone())?);
         let groups = Arc::new(Groups::load(config)?);
         let offsets = Arc::new(Offsets::load(store.clone())?);
+        let hidden = Arc::new(HiddenMessages::load(store.clone())?);
+        let consume_modes = Arc::new(ConsumeModes::load(config)?);
         let delay_progress = Arc::new(DelayProgress::load(store.clone())?);
         let locks = Arc::new(Locks::restore(saved.locks, clock.clone()));
         let queue_starts = Arc::new(QueueStarts::load(store.clone())?);
@@ -211,6 +219,8 @@ impl State {
             cuts.clone(),
             locks.clone(),
             queue_starts.clone(),
+            consume_modes.clone(),
+            hidden.clone(),
             offsets.clone(),
             delay_progress.clone(),
         ]);
@@ -228,6 +238,8 @@ impl State {
             topics,
             groups,
             offsets,
+            hidden,
+            consume_modes,
             delay_progress,
             deletions,
             locks,
@@ -306,6 +318,7 @@ impl Shared {
             topics: state.topics.clone(),
             groups: state.groups.clone(),
             offsets: state.offsets.clone(),
+            hidden: state.hidden.clone(),
             corrections: self.corrections.clone(),
         };
         let lookup = Lookup {
@@ -363,6 +376,23 @@ impl Shared {
         }
     }
 
+    fn pops(&self, consume: &Consume, retries: Arc<Retries>) -> Pops {
+        Pops {
+            store: self.store.clone(),
+            settings: self.settings.clone(),
+            role: self.role.clone(),
+            topics: self.state.topics.clone(),
+            offsets: self.state.offsets.clone(),
+            hidden: self.state.hidden.clone(),
+            reader: consume.reader.clone(),
+            retries,
+            stats: self.stats.clone(),
+            rooms: Default::default(),
+            bytes_in_use: Default::default(),
+            starting: Default::default(),
+        }
+    }
+
     fn transactions(&self) -> Transactions {
         Transactions {
             store: self.store.clone(),
@@ -378,6 +408,7 @@ impl Shared {
             role: self.role.clone(),
             groups: state.groups.clone(),
             offsets: state.offsets.clone(),
+            hidden: state.hidden.clone(),
             delay_progress: state.delay_progress.clone(),
             timers: self.timers.clone(),
         });
@@ -393,24 +424,29 @@ impl Shared {
                 tables: state.tables.clone(),
             },
             groups: GroupAdmin {
+                hidden: state.hidden.clone(),
+                consume_modes: state.consume_modes.clone(),
                 groups: state.groups.clone(),
                 offsets: state.offsets.clone(),
                 filter_classes: state.filter_classes.clone(),
                 stats: self.stats.clone(),
             },
             progress: Progress {
+                hidden: state.hidden.clone(),
                 store: self.store.clone(),
                 topics: state.topics.clone(),
                 offsets: state.offsets.clone(),
                 members: state.members.clone(),
             },
             resets: Resets {
+                hidden: state.hidden.clone(),
                 topics: state.topics.clone(),
                 groups: state.groups.clone(),
                 offsets: state.offsets.clone(),
                 lookup: consume.lookup.clone(),
             },
             findings: Findings {
+                hidden: state.hidden.clone(),
                 store: self.store.clone(),
                 reader: consume.reader.clone(),
                 accounts: state.accounts.clone(),
@@ -457,6 +493,7 @@ impl Shared {
 
     fn maintenance(&self, consume: &Consume) -> Maintenance {
         Maintenance {
+            hidden: self.state.hidden.clone(),
             store: self.store.clone(),
             topics: self.state.topics.clone(),
             tables: self.state.tables.clone(),

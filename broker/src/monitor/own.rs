@@ -68,6 +68,11 @@ pub(super) fn add(
                 .sum(),
         );
         gauge(
+            "hidden_messages",
+            "Messages that were popped, and are not acknowledged.",
+            core.state.hidden.count() as u64,
+        );
+        gauge(
             "timed_messages",
             "Messages that wait for their time.",
             core.timers.waiting_count(),

@@ -130,8 +130,10 @@ fn readings_of(core: &Core, topic: &TopicEnds) -> Vec<Reading> {
                 .copied()
                 .unwrap_or_else(first)
                 .min(end);
-            reading.consumed += next.get();
-            reading.backlog += end.distance_from(next);
+            let hidden = &core.state.hidden;
+            let done = hidden.done_within(&topic.topic, &reading.group, queue_id, next..end);
+            reading.consumed += next.get() + done;
+            reading.backlog += end.distance_from(next) - done;
             if next < end {
                 reading.behind.insert(queue_id, next);
             }

@@ -68,6 +68,10 @@ pub(crate) fn start(world: &World) {
             PullFlags::empty(),
         ));
     }
+    for topic in [BUSY.topic, BUSY.topic, QUIET.topic] {
+        world.spawn(pop(world.link(), "popping", topic, false));
+        world.spawn(pop(world.link(), "in-order", topic, true));
+    }
     for client in ["left", "right"] {
         world.spawn(contend_for_lock(world.link(), client));
     }
@@ -278,6 +282,42 @@ async fn consume(mut link: Link, group: &'static str, queue: Queue, commits: Pul
             link.ledger.lock().see(group, number_of(&record.unwrap()));
         }
         offset = pulled.next_offset;
+    }
+}
+
+/// A consumer that fails on some messages. Those count as seen only once they have come again.
+async fn pop(mut link: Link, group: &'static str, topic: &'static str, is_fifo: bool) {
+    link.ledger.lock().seen_by_group.entry(group).or_default();
+    let request = PopMessage {
+        group: group.into(),
+        topic: topic.into(),
+        queue_id: ALL_QUEUES,
+        max_messages: 32,
+        hidden_millis: 1500,
+        wait_millis: 1000,
+        is_fifo: Some(is_fifo),
+        ..PopMessage::default()
+    };
+    loop {
+        pause_for(0..500).await;
+        let Some((_, popped)) = link.call(&request).await else {
+            continue;
+        };
+        for record in Record::all(&popped.body) {
+            let record = record.unwrap();
+            if fastrand::u8(..50) == 0 {
+                continue;
+            }
+            link.ledger.lock().see(group, number_of(&record));
+            let ack = AckMessage {
+                group: group.into(),
+                topic: topic.into(),
+                queue_id: record.queue_id().to_wire(),
+                offset: record.queue_offset().to_wire(),
+                handle: format!("0 {}", popped.pop_time),
+            };
+            link.call(&ack).await;
+        }
     }
 }
 

@@ -29,6 +29,7 @@ mod memory;
 mod messages;
 mod outages;
 mod peers;
+mod pop;
 mod quotas;
 mod refill;
 mod released;

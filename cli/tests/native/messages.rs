@@ -40,8 +40,8 @@ fn d5_a_broker_answers_bad_requests_with_their_cause() {
         .assert_refused(SYSTEM_ERROR, "sysFlag cannot be \"x\"");
     wire.call(request::HEART_BEAT, Value::Null, b"{\"clientID\":")
         .assert_refused(SYSTEM_ERROR, "malformed");
-    wire.call(request::POP_MESSAGE, Value::Null, b"")
-        .assert_refused(REQUEST_CODE_NOT_SUPPORTED, "does not offer pop");
+    wire.call(request::NOTIFICATION, Value::Null, b"")
+        .assert_refused(REQUEST_CODE_NOT_SUPPORTED, "only Apache's proxy sends");
 }
 
 #[test]

@@ -2,6 +2,7 @@
 //! same lists, so the results must be exactly those of Java's client.
 
 use retrorocket_message::names::RETRY_PREFIX;
+use retrorocket_message::shares::{Rank, average_share, circle_share};
 use retrorocket_remoting::bodies::MessageQueue;
 
 /// How the members of a group share a topic's queues.
@@ -19,30 +20,17 @@ pub enum Allocation {
     Fixed(Vec<MessageQueue>),
 }
 
-/// A member's place in the sorted list of its group's members.
-#[derive(Clone, Copy)]
-struct Rank {
-    index: usize,
-    members: usize,
-}
-
 impl Allocation {
     /// The share of the member `own_id` in the sorted queues of one topic. A member that the broker
     /// does not list takes nothing.
     pub(super) fn share(
         &self,
         queues: &[MessageQueue],
-        mut member_ids: Vec<String>,
+        member_ids: Vec<String>,
         own_id: &str,
     ) -> Vec<MessageQueue> {
-        // Java sorts strings by their UTF-16 code units.
-        member_ids.sort_by(|left, right| left.encode_utf16().cmp(right.encode_utf16()));
-        let Some(index) = member_ids.iter().position(|id| id == own_id) else {
+        let Some(rank) = Rank::of(own_id, member_ids) else {
             return Vec::new();
-        };
-        let rank = Rank {
-            index,
-            members: member_ids.len(),
         };
         let is_retry_topic = queues
             .first()
@@ -59,23 +47,6 @@ impl Allocation {
                 .collect(),
         }
     }
-}
-
-/// Each member takes a block. If the queues do not divide evenly, the first blocks are one longer.
-fn average_share(queues: &[MessageQueue], rank: Rank) -> Vec<MessageQueue> {
-    let per_member = queues.len() / rank.members;
-    let left_over = queues.len() % rank.members;
-    let block_start = |index: usize| index * per_member + index.min(left_over);
-    queues[block_start(rank.index)..block_start(rank.index + 1)].to_vec()
-}
-
-fn circle_share(queues: &[MessageQueue], rank: Rank) -> Vec<MessageQueue> {
-    queues
-        .iter()
-        .skip(rank.index)
-        .step_by(rank.members)
-        .cloned()
-        .collect()
 }
 
 /// Each member takes a block of equal length. The first members take one more queue each from those

@@ -3,7 +3,7 @@
 use retrorocket_compat_tests::{Kind, NameServer, Output, PATIENT_CLIENTS, Site};
 
 /// The scenarios of clients from 4.x on need these settings.
-const LATER_SETTINGS: &str = "maxMessageSize=5000000\ntraceTopicEnable=true\nenablePropertyFilter=true\nrecallMessageEnable=true";
+const LATER_SETTINGS: &str = "maxMessageSize=5000000\ntraceTopicEnable=true\nenablePropertyFilter=true\nrecallMessageEnable=true\ndefaultMessageRequestMode=POP";
 
 struct Suite {
     servers: Kind,
@@ -102,7 +102,7 @@ fn client_3_5_8() {
 fn client_4_9_8() {
     run(Suite {
         client: "client-4.9.8",
-        skipped_scenarios: &["recall"],
+        skipped_scenarios: &["recall", "pop"],
         broker_settings: LATER_SETTINGS,
         ..Suite::default()
     });

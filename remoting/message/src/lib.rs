@@ -15,6 +15,7 @@ pub mod names;
 pub mod properties;
 mod queue;
 pub mod record;
+pub mod shares;
 pub mod tags;
 mod time;
 pub mod timer;

@@ -134,6 +134,15 @@ impl<'a> Record<'a> {
         self.bytes
     }
 
+    /// Adds a copy to `out` that has another count of retries.
+    pub fn write_with_retries(&self, retries: i32, out: &mut Vec<u8>) {
+        let start = out.len();
+        out.extend_from_slice(self.bytes);
+        let (header, _) =
+            Header::mut_from_prefix(&mut out[start..]).expect("a record has a header");
+        header.reconsume_times.set(retries);
+    }
+
     pub fn topic_name(&self) -> Cow<'a, str> {
         String::from_utf8_lossy(self.topic)
     }

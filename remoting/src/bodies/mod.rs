@@ -1,6 +1,7 @@
 //! JSON bodies. Field names are the wire's, and a missing field takes its default as it does in
 //! Java.
 
+mod assignments;
 mod clients;
 mod declare;
 mod progress;
@@ -8,6 +9,7 @@ mod routes;
 
 use std::collections::BTreeMap;
 
+pub use assignments::*;
 pub use clients::*;
 pub use progress::*;
 pub use retrorocket_message::MessageQueue;

@@ -17,7 +17,6 @@ use super::socket::Socket;
 const OWN_BYTES: usize = 8 << 10;
 /// Once this much is unwritten, no more requests are handled.
 const WRITE_BYTES: usize = 256 << 10;
-const MAX_SMALL_REPLY_BYTES: usize = 512 << 10;
 /// Memory in use is counted in steps of this size, so that a steady load seldom changes the count.
 const STEP_BYTES: usize = 8 << 10;
 /// This is shorter than a frame's, since a reply that is built cannot give its turn back.
@@ -34,14 +33,6 @@ pub struct Replies {
     /// There is one for each share in use. The first is that of small replies.
     reservations: Vec<Reservation>,
     progress: Progress,
-}
-
-fn share_for(bytes: usize) -> Share {
-    if bytes <= MAX_SMALL_REPLY_BYTES {
-        Share::SmallReplies
-    } else {
-        Share::LargeReplies
-    }
 }
 
 impl Replies {
@@ -89,7 +80,11 @@ impl Replies {
     #[inline]
     pub fn make_room(&mut self, wanted: usize) -> usize {
         let missing = wanted.saturating_sub(self.room());
-        if missing > 0 && !self.reservation_of(share_for(wanted)).try_add(missing) {
+        if missing > 0
+            && !self
+                .reservation_of(Share::for_reply(wanted))
+                .try_add(missing)
+        {
             let missing = wanted.min(WRITE_BYTES).saturating_sub(self.room());
             self.reservations[0].try_add(missing);
         }
@@ -98,7 +93,7 @@ impl Replies {
 
     /// Waits in turn for the memory of one reply, which is then to be [kept](Self::keep).
     pub fn reserve(&self, bytes: usize) -> BoxFuture<'static, Reservation> {
-        self.budget.reserve(share_for(bytes), bytes)
+        self.budget.reserve_reply(bytes)
     }
 
     /// Counts the next bytes that are appended under this reservation.

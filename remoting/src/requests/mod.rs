@@ -6,6 +6,7 @@ mod admin;
 mod clients;
 mod messaging;
 mod namesrv;
+mod pop;
 mod replies;
 
 pub use accounts::*;
@@ -13,4 +14,5 @@ pub use admin::*;
 pub use clients::*;
 pub use messaging::*;
 pub use namesrv::*;
+pub use pop::*;
 pub use replies::*;

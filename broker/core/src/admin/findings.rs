@@ -11,7 +11,9 @@ use crate::consume::Reader;
 use crate::delivery::Timers;
 use crate::role::{Pause, Role};
 use crate::settings::BrokerSettings;
-use crate::state::{Accounts, CUTS_LAST, Cuts, FilterClasses, FilterServers, Members, Topics};
+use crate::state::{
+    Accounts, CUTS_LAST, Cuts, FilterClasses, FilterServers, HiddenMessages, Members, Topics,
+};
 use crate::stats::{Event, Stats, Window};
 
 const MAX_ABOUT_CLIENTS: usize = 200;
@@ -23,6 +25,7 @@ pub struct Findings {
     pub(crate) reader: Arc<Reader>,
     pub(crate) accounts: Arc<Accounts>,
     pub(crate) cuts: Arc<Cuts>,
+    pub(crate) hidden: Arc<HiddenMessages>,
     pub(crate) members: Arc<Members>,
     pub(crate) filter_classes: Arc<FilterClasses>,
     pub(crate) filter_servers: Arc<FilterServers>,
@@ -47,6 +50,9 @@ impl Findings {
             findings.extend(self.timers.finding());
         }
         let mut about_clients = self.about_filter_classes(settings);
+        if role.is_leader() {
+            about_clients.extend(self.about_full_queues());
+        }
         about_clients.extend(self.about_sql(settings));
         about_clients.extend(self.members.findings());
         findings.extend(about_clients.into_iter().take(MAX_ABOUT_CLIENTS));
@@ -159,6 +165,15 @@ impl Findings {
     }
 
     /// Only the classes of groups that are online hold up anything.
+    fn about_full_queues(&self) -> impl Iterator<Item = String> {
+        self.hidden.full_queues().into_iter().map(|(queue, count)| {
+            format!(
+                "{} gets no new messages from queue {} of {}, since it has not acknowledged {count} of them",
+                queue.group, queue.queue_id, queue.topic
+            )
+        })
+    }
+
     fn about_sql(&self, settings: &BrokerSettings) -> Vec<String> {
         let mut findings = Vec::new();
         if settings.has_sql_filters {

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use crate::state::{FilterClasses, Groups, Offsets};
+use crate::state::{ConsumeModes, FilterClasses, Groups, HiddenMessages, Offsets};
 use crate::stats::Stats;
 use crate::table::{CatalogError, Table};
 
@@ -17,6 +17,8 @@ pub enum OffsetsOnDelete {
 pub struct GroupAdmin {
     pub(crate) groups: Arc<Groups>,
     pub(crate) offsets: Arc<Offsets>,
+    pub(crate) hidden: Arc<HiddenMessages>,
+    pub(crate) consume_modes: Arc<ConsumeModes>,
     pub(crate) filter_classes: Arc<FilterClasses>,
     pub(crate) stats: Arc<Stats>,
 }
@@ -26,6 +28,10 @@ impl GroupAdmin {
         self.groups.remove(group)?;
         self.stats.forget_group(group);
         self.filter_classes.forget_group(group);
+        self.hidden.forget_group(group);
+        self.hidden.save().map_err(CatalogError::Unsaved)?;
+        self.consume_modes.forget_group(group);
+        self.consume_modes.save().map_err(CatalogError::Unsaved)?;
         if offsets == OffsetsOnDelete::Delete {
             self.offsets.forget_group(group);
             self.offsets.save().map_err(CatalogError::Unsaved)?;

@@ -8,7 +8,7 @@ use retrorocket_message::names::{GroupName, NameError};
 use retrorocket_message::{QueueId, QueueOffset};
 use retrorocket_store::Store;
 
-use crate::state::{Members, Offsets, OffsetsFull, Topics};
+use crate::state::{HiddenMessages, Members, Offsets, OffsetsFull, Topics};
 
 /// Which of a group's topics an operator means.
 #[derive(Clone, Copy)]
@@ -21,6 +21,7 @@ pub struct TopicChoice<'a> {
 
 pub struct QueueProgress {
     /// The group's next message. If it has no offset, that is the first since the topic was made.
+    /// For a group that pops, it lies as far before the end as there are messages to acknowledge.
     pub next: QueueOffset,
     pub end: QueueOffset,
 }
@@ -37,6 +38,7 @@ pub struct Progress {
     pub(crate) store: Arc<Store>,
     pub(crate) topics: Arc<Topics>,
     pub(crate) offsets: Arc<Offsets>,
+    pub(crate) hidden: Arc<HiddenMessages>,
     pub(crate) members: Arc<Members>,
 }
 
@@ -63,12 +65,17 @@ impl Progress {
 
     pub fn in_queue(&self, group: &str, topic: &str, queue_id: QueueId) -> QueueProgress {
         let first = || self.store.tombstones().first_offset(topic, queue_id);
+        let committed = self
+            .offsets
+            .get(topic, group, queue_id)
+            .unwrap_or_else(first);
+        let end = self.store.queues().range(topic, queue_id).end;
+        let done = self
+            .hidden
+            .done_within(topic, group, queue_id, committed..end);
         QueueProgress {
-            next: self
-                .offsets
-                .get(topic, group, queue_id)
-                .unwrap_or_else(first),
-            end: self.store.queues().range(topic, queue_id).end,
+            next: committed + done,
+            end,
         }
     }
 
@@ -121,8 +128,9 @@ impl Progress {
         for topic in self.topics_of(source, choice) {
             let topic = &topic.topic_name;
             for (queue_id, offset) in self.offsets.of_group(topic, source) {
-                self.offsets
-                    .set(topic, destination, queue_id, Some(offset))?;
+                let set = || self.offsets.set(topic, destination, queue_id, Some(offset));
+                self.hidden
+                    .restart_queue(topic, destination, queue_id, set)?;
             }
         }
         Ok(())

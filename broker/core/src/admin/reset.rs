@@ -1,4 +1,5 @@
-//! Resetting a group's offsets while its members run. They commit the new offsets themselves.
+//! Resetting a group's offsets while its members run. Those that pull commit the new offsets
+//! themselves.
 
 use std::collections::BTreeMap;
 use std::io;
@@ -8,7 +9,7 @@ use retrorocket_message::{QueueId, QueueOffset, UnixMillis};
 
 use crate::consume::{Boundary, Lookup};
 use crate::link::OffsetReset;
-use crate::state::{Groups, Member, Offsets, Topics};
+use crate::state::{Groups, HiddenMessages, Member, Offsets, OffsetsFull, Topics};
 
 /// Where a group is to go on in each queue.
 #[derive(Clone, Copy)]
@@ -50,6 +51,7 @@ pub struct Resets {
     pub(crate) topics: Arc<Topics>,
     pub(crate) groups: Arc<Groups>,
     pub(crate) offsets: Arc<Offsets>,
+    pub(crate) hidden: Arc<HiddenMessages>,
     pub(crate) lookup: Arc<Lookup>,
 }
 
@@ -84,6 +86,22 @@ impl Resets {
             offsets.insert(queue_id, target.min(furthest));
         }
         Ok(offsets)
+    }
+
+    /// Whether the group has lately popped from the topic.
+    pub fn is_popping(&self, topic: &str, group: &str) -> bool {
+        self.hidden.is_popping(topic, group)
+    }
+
+    /// Members that pop keep no offsets, so the master sets them. Their receipts become stale.
+    pub fn move_popping_group(&self, reset: &OffsetReset<'_>) -> Result<(), OffsetsFull> {
+        let OffsetReset { topic, group, .. } = *reset;
+        for (&queue_id, &offset) in reset.offsets {
+            let offset = offset.min(self.lookup.range(topic, queue_id).end);
+            let set = || self.offsets.set(topic, group, queue_id, Some(offset));
+            self.hidden.restart_queue(topic, group, queue_id, set)?;
+        }
+        Ok(())
     }
 
     pub fn tell(members: &[Member], reset: &OffsetReset<'_>) -> Result<(), NotAllTold> {

@@ -10,7 +10,7 @@ use retrorocket_store::{Deletion, Queue, QueuePart, RetentionListener, Store};
 
 use crate::delivery::Timers;
 use crate::role::CurrentRole;
-use crate::state::{DelayProgress, Groups, Offsets};
+use crate::state::{DelayProgress, Groups, HiddenMessages, Offsets};
 
 /// One file's deletion names this many readers in the log, and only counts the others.
 const MAX_LOGGED: usize = 100;
@@ -29,6 +29,7 @@ pub struct UnreadMessages {
     pub(crate) role: Arc<CurrentRole>,
     pub(crate) groups: Arc<Groups>,
     pub(crate) offsets: Arc<Offsets>,
+    pub(crate) hidden: Arc<HiddenMessages>,
     pub(crate) delay_progress: Arc<DelayProgress>,
     pub(crate) timers: Arc<Timers>,
 }
@@ -39,7 +40,7 @@ impl UnreadMessages {
         self.before(self.store.end_of_endangered_files()?)
     }
 
-    fn before(&self, log_offset: LogOffset) -> io::Result<Vec<Unread>> {
+    pub(crate) fn before(&self, log_offset: LogOffset) -> io::Result<Vec<Unread>> {
         if log_offset <= self.store.log().start() {
             return Ok(Vec::new());
         }
@@ -63,7 +64,11 @@ impl UnreadMessages {
         let unread = |group: Option<&str>, next_of: &dyn Fn(&Queue) -> QueueOffset| {
             let count = |part: &&QueuePart| {
                 let next = next_of(&part.queue).clamp(part.offsets.start, part.offsets.end);
-                part.offsets.end.distance_from(next)
+                let done_of = |group| {
+                    self.hidden
+                        .done_within(topic, group, part.queue.id, next..part.offsets.end)
+                };
+                part.offsets.end.distance_from(next) - group.map_or(0, done_of)
             };
             Unread {
                 topic: topic.clone(),

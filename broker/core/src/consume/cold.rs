@@ -6,7 +6,7 @@ use std::{io, thread};
 use parking_lot::Mutex;
 use retrorocket_message::LogOffset;
 use rustix::time::{ClockId, clock_gettime};
-use tokio::runtime::{Builder, Handle, Runtime};
+use tokio::runtime::{Builder, Handle, Runtime, RuntimeFlavor};
 use tokio_util::task::TaskTracker;
 use tokio_util::task::task_tracker::TaskTrackerToken;
 
@@ -84,21 +84,35 @@ impl DiskReaders {
         self.reads.wait().await;
     }
 
-    /// Sleeps until it is this read's turn, and runs it. `read` returns how many bytes it has read.
-    pub(super) fn run_paced(
+    /// A single-threaded runtime runs the work in place, which keeps a simulation in order.
+    pub(super) async fn run<T: Send + 'static>(
+        &self,
+        work: impl FnOnce() -> T + Send + 'static,
+    ) -> T {
+        if Handle::current().runtime_flavor() == RuntimeFlavor::CurrentThread {
+            return work();
+        }
+        let joined = self.readers.handle.spawn_blocking(work).await;
+        joined.expect("a read does not panic")
+    }
+
+    /// Sleeps until it is this read's turn, and runs it. `bytes_of` says how much it has read.
+    pub(super) fn run_paced<T>(
         &self,
         log_end: LogOffset,
         cpu_percent: u32,
-        read: impl FnOnce() -> usize,
-    ) {
+        read: impl FnOnce() -> T,
+        bytes_of: fn(&T) -> usize,
+    ) -> T {
         let cores = self.cores as f64 * f64::from(cpu_percent) / 100.0;
         let cpu_time_before = thread_cpu_time();
         let now = Instant::now();
         let start = self.pace.lock().admit(log_end, cores, now);
         thread::sleep(start - now);
-        let bytes = read();
+        let result = read();
         let cpu_time = thread_cpu_time().saturating_sub(cpu_time_before);
-        self.pace.lock().charge(cpu_time, bytes as u64);
+        self.pace.lock().charge(cpu_time, bytes_of(&result) as u64);
+        result
     }
 }
 

@@ -25,11 +25,13 @@ pub use lookup::{Boundary, Lookup};
 pub use lost_pulls::{ClockReading, LostPulls};
 pub use membership::{HeartbeatError, Membership};
 pub use parked_pulls::ParkedPulls;
+pub(crate) use positions::first_if_young;
 pub use positions::{CommitError, NewGroupStart, Positions};
 pub use pull::{
     AcceptError, OutOfRange, PullError, PullReply, PullRequest, PullStamp, PullStatus, Wanted,
 };
 pub use pulls::{PullReplies, Pulls};
+pub(crate) use reader::Allowance;
 pub use reader::Reader;
 pub(crate) use selector::Selectors;
 pub use stalls::{RestartError, StalledGroup, Stalls};

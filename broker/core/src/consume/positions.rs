@@ -10,7 +10,7 @@ use retrorocket_store::Store;
 use super::corrections::{Corrections, QueueReader};
 use crate::role::Role;
 use crate::settings::BrokerSettings;
-use crate::state::{Groups, Offsets, OffsetsFull, Topics};
+use crate::state::{Groups, HiddenMessages, Offsets, OffsetsFull, Topics};
 
 #[derive(Debug, thiserror::Error)]
 pub enum CommitError {
@@ -37,11 +37,12 @@ pub struct Positions {
     pub(crate) topics: Arc<Topics>,
     pub(crate) groups: Arc<Groups>,
     pub(crate) offsets: Arc<Offsets>,
+    pub(crate) hidden: Arc<HiddenMessages>,
     pub(crate) corrections: Arc<Corrections>,
 }
 
 impl Positions {
-    /// With no offset, the group has none in the queue any more.
+    /// With no offset, the group has none in the queue any more. A group that pops goes on from here.
     pub fn commit(
         &self,
         role: &Role,
@@ -74,7 +75,8 @@ impl Positions {
                         .correct(term, reader, offset)
                         .unwrap_or(offset)
                 });
-                self.offsets.set(topic, group, queue_id, offset)?;
+                let set = || self.offsets.set(topic, group, queue_id, offset);
+                self.hidden.restart_queue(topic, group, queue_id, set)?;
             }
             None => self
                 .offsets
@@ -106,20 +108,30 @@ impl Positions {
             return committed;
         }
 
-        let first = self.store.tombstones().first_offset(topic, queue_id);
-        let Some(queue) = self.store.queues().find(topic, queue_id) else {
-            return Some(first);
-        };
-        if queue.range().start > first {
-            return None;
-        }
-        let is_old = match blocking(|| self.store.log_offset_of(&queue, first)) {
-            Ok(Some(at)) => self.store.log().end().distance_from(at) > settings.old_after_bytes(),
-            // A client takes any failure for "start at the end", so a failed read counts as young.
-            Ok(None) | Err(_) => false,
-        };
-        (!is_old).then_some(first)
+        first_if_young(&self.store, settings, topic, queue_id)
     }
+}
+
+/// The first offset of a queue, unless that message is old or has expired.
+pub(crate) fn first_if_young(
+    store: &Store,
+    settings: &BrokerSettings,
+    topic: &str,
+    queue_id: QueueId,
+) -> Option<QueueOffset> {
+    let first = store.tombstones().first_offset(topic, queue_id);
+    let Some(queue) = store.queues().find(topic, queue_id) else {
+        return Some(first);
+    };
+    if queue.range().start > first {
+        return None;
+    }
+    let is_old = match blocking(|| store.log_offset_of(&queue, first)) {
+        Ok(Some(at)) => store.log().end().distance_from(at) > settings.old_after_bytes(),
+        // A client takes any failure for "start at the end", so a failed read counts as young.
+        Ok(None) | Err(_) => false,
+    };
+    (!is_old).then_some(first)
 }
 
 #[cfg(test)]

@@ -425,6 +425,7 @@ fn read_cold(
             reader.store.log().end(),
             settings.cold_read_cpu_percent.0,
             read,
+            |bytes| *bytes,
         );
     }
     attempt

@@ -10,7 +10,9 @@ use retrorocket_message::flags::Permission;
 use retrorocket_message::names::{DEAD_LETTER_PREFIX, TOOLS_GROUP};
 use retrorocket_message::{LogOffset, QueueOffset};
 use retrorocket_service::warn_throttled;
-use retrorocket_store::{Found, ReadError, ReadLimits, ReadMode, ReadStatus, Store, folder_name};
+use retrorocket_store::{
+    Found, Queue, ReadError, ReadLimits, ReadMode, ReadStatus, Store, folder_name,
+};
 
 use super::cold::DiskReaders;
 use super::corrections::Corrections;
@@ -48,9 +50,9 @@ pub(super) enum Attempt {
 
 /// What one attempt may take.
 #[derive(Clone, Copy)]
-pub(super) struct Allowance {
-    pub(super) mode: ReadMode,
-    pub(super) bytes: usize,
+pub(crate) struct Allowance {
+    pub(crate) mode: ReadMode,
+    pub(crate) bytes: usize,
 }
 
 /// What the pulls of all connections share.
@@ -157,7 +159,7 @@ impl Reader {
     }
 
     #[inline]
-    fn permitted_group(
+    pub(crate) fn permitted_group(
         &self,
         settings: &BrokerSettings,
         name: &str,
@@ -176,7 +178,11 @@ impl Reader {
     }
 
     #[inline]
-    fn permitted_topic(&self, group: &str, name: &str) -> Result<Arc<TopicConfig>, PullError> {
+    pub(crate) fn permitted_topic(
+        &self,
+        group: &str,
+        name: &str,
+    ) -> Result<Arc<TopicConfig>, PullError> {
         let topic = self
             .topics
             .get(name)
@@ -279,14 +285,6 @@ impl Reader {
         };
         let mode = allowance.mode;
         let limits = read_limits(settings, pull, allowance);
-        let read_by = |judge| JudgedRead {
-            store: &self.store,
-            queue,
-            judge,
-            from,
-            limits,
-            mode,
-        };
         if let Selector::Class = pull.selector {
             let class = self
                 .filter_classes
@@ -294,14 +292,76 @@ impl Reader {
             let class = &class.ok_or(PullError::NoClass)?;
             let filter = class.filter.as_ref();
             let filter = filter.map_err(|text| PullError::UnsupportedClass(text.clone()))?;
-            return read_by(Judge::Class(class, filter)).run(records);
-        }
-        match &expression {
-            Expression::Tags(tags) => {
-                Ok(self.store.read(queue, from, tags, limits, mode, records)?)
+            let judge = Judge::Class(class, filter);
+            let store = &self.store;
+            return JudgedRead {
+                store,
+                queue,
+                judge,
+                from,
+                limits,
+                mode,
             }
-            Expression::Sql(filter) => read_by(Judge::Sql(filter)).run(records),
+            .run(records);
         }
+        self.read_by(&expression, queue, from, limits, mode, records)
+    }
+
+    #[inline]
+    pub(crate) fn read_by(
+        &self,
+        expression: &Expression,
+        queue: &Queue,
+        from: QueueOffset,
+        limits: ReadLimits,
+        mode: ReadMode,
+        records: &mut Vec<u8>,
+    ) -> Result<Found, PullError> {
+        let store = &self.store;
+        match expression {
+            Expression::Tags(tags) => Ok(store.read(queue, from, tags, limits, mode, records)?),
+            Expression::Sql(filter) => {
+                let judge = Judge::Sql(filter);
+                JudgedRead {
+                    store,
+                    queue,
+                    judge,
+                    from,
+                    limits,
+                    mode,
+                }
+                .run(records)
+            }
+        }
+    }
+
+    /// Runs a read that may wait for the disk. `bytes_of` says how much it has read.
+    pub(crate) async fn on_disk_reader<T: Send + 'static>(
+        self: &Arc<Self>,
+        settings: &BrokerSettings,
+        read: impl FnOnce() -> T + Send + 'static,
+        bytes_of: fn(&T) -> usize,
+    ) -> T {
+        let cpu_percent = settings
+            .paces_cold_reads()
+            .then_some(settings.cold_read_cpu_percent.0);
+        let reader = self.clone();
+        let running = self.disk_readers.begin_read();
+        let work = move || {
+            let result = match cpu_percent {
+                Some(percent) => {
+                    reader
+                        .disk_readers
+                        .run_paced(reader.store.log().end(), percent, read, bytes_of)
+                }
+                None => read(),
+            };
+            // The store must be free by the time that a stop goes on.
+            drop(reader);
+            drop(running);
+            result
+        };
+        self.disk_readers.run(work).await
     }
 
     /// Where a consumer is sent back to after a lossy election. A follower only turns it away.
@@ -319,7 +379,7 @@ impl Reader {
 
     /// Tells the operator of a failure that is the broker's and not the consumer's.
     #[cold]
-    fn note_failure(&self, error: PullError) -> PullError {
+    pub(crate) fn note_failure(&self, error: PullError) -> PullError {
         if let PullError::Read(cause) = &error {
             warn_throttled!(%cause, "cannot serve a pull");
             if let ReadError::Damaged(damage) = cause {

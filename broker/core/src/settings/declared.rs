@@ -18,7 +18,7 @@ use retrorocket_service::settings::{
 };
 use retrorocket_store::{Config, FlushPolicy, Tuning};
 
-use super::values::{BrokerRole, DelayLevels, FlushType, Hours};
+use super::values::{BrokerRole, ConsumeMode, DelayLevels, FlushType, Hours};
 
 const INT_MAX: u32 = i32::MAX as u32;
 
@@ -132,6 +132,8 @@ settings! {
         "enablePropertyFilter" [OURS LIVE SHARED] has_sql_filters: bool = "false";
         /// Above 0, the broker runs [filter classes](filters.md#filter-classes) itself.
         "filterServerNums" [LIVE SHARED] filter_servers: u32 = "0";
+        /// Whether a 5.x consumer that leaves the choice to the broker pulls or [pops](pop.md), unless its group has a mode of its own.
+        "defaultMessageRequestMode" [OURS LIVE SHARED] default_consume_mode: ConsumeMode = "PULL";
         /// Hold an empty pull as long as the client asks.
         "longPollingEnable" [LIVE SHARED] long_polling: bool = "true";
         /// Milliseconds to hold it otherwise.

@@ -8,4 +8,4 @@ mod values;
 
 pub use declared::BrokerSettings;
 pub use live::{LiveSettings, NotInFile, UpdateError, split_shared};
-pub use values::{BrokerRole, FlushType};
+pub use values::{BrokerRole, ConsumeMode, FlushType};

@@ -7,6 +7,7 @@ use retrorocket_service::settings::SettingValue;
 
 choices! {
     BrokerRole { AsyncMaster = "ASYNC_MASTER", SyncMaster = "SYNC_MASTER", Slave = "SLAVE" }
+    ConsumeMode { Pull = "PULL", Pop = "POP" }
     FlushType { Async = "ASYNC_FLUSH", Sync = "SYNC_FLUSH" }
 }
 

@@ -2,6 +2,7 @@
 //! another.
 
 mod accounts;
+mod consume_modes;
 mod cuts;
 mod delay_progress;
 mod deletions;
@@ -10,6 +11,7 @@ mod filter_classes;
 mod filter_servers;
 mod grace;
 mod groups;
+mod hidden;
 mod locks;
 mod members;
 mod offsets;
@@ -20,6 +22,7 @@ mod tables;
 mod topics;
 
 pub use accounts::{AccountError, Accounts};
+pub use consume_modes::ConsumeModes;
 pub(crate) use cuts::CUTS_LAST;
 pub use cuts::Cuts;
 pub use delay_progress::DelayProgress;
@@ -30,6 +33,8 @@ pub use filter_classes::{FilterClasses, Upload, UploadError};
 pub use filter_servers::{FilterServerError, FilterServers};
 pub(crate) use grace::{ExpectedMembers, Grace};
 pub use groups::{GroupError, Groups};
+pub use hidden::HiddenMessages;
+pub(crate) use hidden::{Delivery, GroupQueue, PoppedQueue};
 pub use locks::Locks;
 pub(crate) use locks::SavedLock;
 pub use members::{ConsumerGroup, Member, Members, TooManyMemberships};

@@ -1,4 +1,4 @@
-//! Finding a requester on the cluster's other brokers. A responder sends its reply to any broker,
+//! What the cluster's other brokers have: a topic's queues, or a requester. A responder sends its reply to any broker,
 //! whereas the requester is connected only to those of its own topics.
 
 use std::sync::Arc;
@@ -9,6 +9,7 @@ use futures_util::stream::FuturesUnordered;
 use parking_lot::Mutex;
 use retrorocket_core::settings::BrokerSettings;
 use retrorocket_message::names;
+use retrorocket_remoting::bodies::Route;
 use retrorocket_remoting::code::NO_PERMISSION;
 use retrorocket_remoting::net::{CallError, Network, Pool};
 use retrorocket_remoting::requests::{FindRequester, GetRoute, PushReply};
@@ -114,10 +115,17 @@ impl OtherBrokers {
         is_outdated
     }
 
-    async fn ask_name_server(&self, settings: &BrokerSettings) -> Option<Vec<String>> {
-        let topic = names::reply_topic(&settings.cluster);
+    /// Returns none if no name server answers with a route.
+    pub(super) async fn route_of(&self, topic: &str) -> Option<Route> {
         let name_server = self.registrar.any_name_server()?;
-        let route = name_server.call(&GetRoute { topic }, TIMEOUT).await.ok()?;
+        let topic = topic.into();
+        name_server.call(&GetRoute { topic }, TIMEOUT).await.ok()
+    }
+
+    async fn ask_name_server(&self, settings: &BrokerSettings) -> Option<Vec<String>> {
+        let route = self
+            .route_of(&names::reply_topic(&settings.cluster))
+            .await?;
         let brokers = route.broker_datas.into_iter();
         let addresses = brokers.flat_map(|broker| broker.broker_addrs.into_values());
         let own_address = settings.address();

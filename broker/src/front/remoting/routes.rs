@@ -14,12 +14,12 @@ use retrorocket_service::access::Needs::{
 };
 
 use super::handlers::{
-    accounts, clients, consumers, failover, groups, lookup, lost_pulls, offsets, progress, quotas,
-    replies, retries, settings, status, tables, timers, topics, transactions,
+    accounts, assignments, clients, consumers, failover, groups, lookup, lost_pulls, offsets, pop,
+    progress, quotas, replies, retries, settings, status, tables, timers, topics, transactions,
 };
 use super::refused::Refused;
 use super::row::ServedBy::{Any, Leader, LeaderFirst, LeaderWithSlave, TableOwner};
-use super::row::{Row, awaited, batched, blocking, bulky, held, inline};
+use super::row::{Row, awaited, batched, blocking, bulky, held, inline, polled};
 use super::rules::Rule::{Admin, AlwaysAdmin, Login, Server};
 use super::rules::*;
 use super::turns::Bulk::{Listing, Table};
@@ -39,6 +39,10 @@ fn rows() -> Vec<Row> {
         Row::new::<RecallMessage>           (Publish,    RECALL,      LeaderWithSlave { refusal: SLAVE_NOT_AVAILABLE }, SHORT, blocking(timers::recall)),
         Row::new::<SendReply>               (Publish,    REPLY,       Leader { refusal: SERVICE_NOT_AVAILABLE }, LONG, awaited(replies::send)),
         Row::new::<PullMessage>             (Subscribe,  PULL,        Any,         LONG,   held()),
+        Row::new::<PopMessage>              (Subscribe,  POP,         LeaderFirst, SHORT,  polled()),
+        Row::new::<AckMessage>              (Subscribe,  ACK,         LeaderFirst, SHORT,  inline(pop::acknowledge)),
+        Row::new::<ChangeHiddenTime>        (Subscribe,  HIDE,        LeaderFirst, SHORT,  inline(pop::change_hidden_time)),
+        Row::new::<QueryAssignment>         (Subscribe,  ASSIGN,      LeaderFirst, SHORT,  awaited(assignments::query)),
 
         Row::new::<SendHeartbeat>           (Connect,    HEARTBEAT,   Any,         MEDIUM, inline(clients::heartbeat)),
         Row::new::<UnregisterClient>        (Connect,    LEAVE,       Any,         SHORT,  inline(clients::unregister)),
@@ -83,6 +87,8 @@ fn rows() -> Vec<Row> {
         Row::new::<PutGroups>               (Administer, Admin,       TableOwner,  MEDIUM, blocking(groups::put_many)),
         Row::new::<GetGroup>                (Administer, Admin,       Any,         SHORT,  blocking(groups::get)),
         Row::new::<DeleteGroup>             (Administer, Admin,       TableOwner,  SHORT,  blocking(groups::delete)),
+        Row::new::<SetConsumeMode>          (Administer, Admin,       TableOwner,  SHORT,  blocking(assignments::set_mode)),
+        Row::new::<GetConsumeModes>         (Administer, Admin,       Any,         SHORT,  bulky(Listing, assignments::list_modes)),
 
         Row::new::<GetTopicStats>           (Administer, TOPIC_STATS, Any,         SHORT,  bulky(Listing, progress::of_topic)),
         Row::new::<GetGroupProgress>        (Administer, Admin,       Any,         SHORT,  bulky(Listing, progress::of_group)),
@@ -149,7 +155,9 @@ pub(super) fn find(request_code: i32) -> Option<&'static Row> {
 pub(super) fn unsupported(request_code: i32) -> Refused {
     let feature = match request_code {
         3001..=3010 => "the administration of ACL 2.0",
-        400..=402 | 200_050..=200_056 | 200_151 => "pop consumption or broker-side assignment",
+        200_052 | 200_054..=200_056 | 200_151 => {
+            "the requests for pop that only Apache's proxy sends"
+        }
         _ => return Refusal::unsupported(request_code).into(),
     };
     Refused::not_offered(code::NOT_SUPPORTED, feature)

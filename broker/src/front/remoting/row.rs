@@ -7,7 +7,7 @@ use futures_util::future::BoxFuture;
 use retrorocket_core::role::{Role, Written};
 use retrorocket_remoting::code::Refusal;
 use retrorocket_remoting::frame::{Frame, ReplyTo};
-use retrorocket_remoting::requests::{PullMessage, SendMessage};
+use retrorocket_remoting::requests::{PopMessage, PullMessage, SendMessage};
 use retrorocket_remoting::typed::{Decode, Encode, Request, name_of};
 use retrorocket_service::access::Needs;
 
@@ -147,6 +147,7 @@ type AwaitedRunner =
 pub(super) enum Runner {
     Send,
     Pull,
+    Pop,
     Inline(Box<InlineRunner>),
     Blocking(Box<BlockingRunner>, Option<Bulk>),
     Awaited(Box<AwaitedRunner>),
@@ -175,6 +176,11 @@ pub(super) fn batched<'a>() -> Runs<SendMessage<'a>> {
 /// A pull is answered at once, or held until a message arrives.
 pub(super) fn held<'a>() -> Runs<PullMessage<'a>> {
     Runs::new(Runner::Pull)
+}
+
+/// A pop waits on its connection's task, and ends with the connection.
+pub(super) fn polled() -> Runs<PopMessage> {
+    Runs::new(Runner::Pop)
 }
 
 /// A request that borrows nothing from its frame.

@@ -84,6 +84,10 @@ pub(super) const BY_RECORD: Rule = Rule::Account(|_, _, _| Ok(()));
 rules! {
     RECALL: |request: RecallMessage, demand| { demand(Publish(&request.topic)); }
     PULL: |request: PullMessage<'_>, demand| { consume(&request.group, &request.topic, demand); }
+    POP: |request: PopMessage, demand| { consume(&request.group, &request.topic, demand); }
+    ACK: |request: AckMessage, demand| { consume(&request.group, &request.topic, demand); }
+    HIDE: |request: ChangeHiddenTime, demand| { consume(&request.group, &request.topic, demand); }
+    ASSIGN: |request: QueryAssignment, demand| { consume(&request.body.consumer_group, &request.body.topic, demand); }
     READ_OFFSET: |request: GetConsumerOffset, demand| { consume(&request.group, &request.topic, demand); }
     COMMIT: |request: CommitOffset, demand| { consume(&request.group, &request.topic, demand); }
     UPLOAD: |request: UploadFilter, demand| { consume(&request.group, &request.topic, demand); }

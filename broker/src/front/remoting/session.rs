@@ -22,6 +22,7 @@ use super::call::Call;
 use super::deferred::{Deferred, Holds, Started};
 use super::dismissal::{Dismissal, Stage};
 use super::guard::{Guard, LastRights};
+use super::handlers::pop::PopHandler;
 use super::handlers::pull::PullHandler;
 use super::handlers::send::SendHandler;
 use super::link::RemotingLink;
@@ -109,6 +110,7 @@ pub(super) struct Session {
     sends: SendHandler,
     run: Option<RunContext>,
     pulls: PullHandler,
+    pops: PopHandler,
     deferred: Deferred,
     relay: Relay,
     turns: Turns,
@@ -133,6 +135,7 @@ impl Session {
         Some(Self {
             sends: SendHandler::new(core.intake.clone(), link.clone()),
             pulls: PullHandler::new(core.consume.reader.clone(), &link),
+            pops: PopHandler::default(),
             deferred: Deferred::new(peer.clone(), shared.deferred_work.clone()),
             relay: Relay::new(peer.address()),
             turns: Turns::new(shared.slots.clone()),
@@ -205,6 +208,9 @@ impl Session {
         self.sends.store_run(&run.settings, out);
         if let Runner::Pull = row.runner {
             return self.pulls.accept(&run.role, &run.settings, frame, out);
+        }
+        if let Runner::Pop = row.runner {
+            return self.pops.accept(&self.shared.core, frame, out.budget());
         }
         let grant = grant.or_else(|| match row.work() {
             Some(work) => self.turns.ask(work, out.budget()),
@@ -290,7 +296,7 @@ impl Session {
         true
     }
 
-    /// Runs a request that is neither a send nor a pull.
+    /// Runs a request that is not a send, a pull or a pop.
     fn call(
         &mut self,
         row: &Row,
@@ -322,7 +328,9 @@ impl Session {
             Runner::Inline(run) => Started::Done(run(&call, frame)?),
             Runner::Blocking(start, _) => Started::Blocking(start(frame)?),
             Runner::Awaited(start) => Started::Awaited(start(call.clone(), frame)?),
-            Runner::Send | Runner::Pull => unreachable!("sends and pulls have paths of their own"),
+            Runner::Send | Runner::Pull | Runner::Pop => {
+                unreachable!("these have paths of their own")
+            }
         };
         self.deferred.finish(
             started,
@@ -386,6 +394,7 @@ impl Handler for Session {
             self.pulls.dismiss(&settings, out);
         }
         self.pulls.poll(&settings, cx, out);
+        self.pops.poll(cx, out);
         self.deferred.poll(cx, out);
         self.turns.poll(cx);
     }

@@ -198,6 +198,7 @@ impl Realigner {
 
     fn fit_tables(&self) -> io::Result<()> {
         self.state.queue_starts.move_empty_queues()?;
+        self.state.hidden.clamp_to_queues()?;
         self.state.offsets.clamp_to_queues()?;
         self.state.delay_progress.clamp_to_queues()
     }

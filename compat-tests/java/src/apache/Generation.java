@@ -5,6 +5,9 @@ import java.util.Arrays;
 import java.util.Collections;
 import java.util.List;
 import java.util.Random;
+import java.util.Set;
+import java.util.concurrent.ConcurrentHashMap;
+import java.util.concurrent.CopyOnWriteArrayList;
 import java.util.concurrent.FutureTask;
 import java.util.concurrent.TimeUnit;
 import java.util.function.Function;
@@ -12,7 +15,9 @@ import org.apache.rocketmq.client.ClientConfig;
 import org.apache.rocketmq.client.consumer.DefaultLitePullConsumer;
 import org.apache.rocketmq.client.consumer.DefaultMQPushConsumer;
 import org.apache.rocketmq.client.consumer.MessageSelector;
+import org.apache.rocketmq.client.consumer.listener.ConsumeConcurrentlyStatus;
 import org.apache.rocketmq.client.consumer.listener.ConsumeOrderlyStatus;
+import org.apache.rocketmq.client.consumer.listener.MessageListenerConcurrently;
 import org.apache.rocketmq.client.consumer.listener.MessageListenerOrderly;
 import org.apache.rocketmq.client.exception.MQClientException;
 import org.apache.rocketmq.client.producer.DefaultMQProducer;
@@ -138,6 +143,31 @@ final class Generation {
             String text = String.join("", Collections.nCopies(1000, "answer"));
             responder.send(MessageUtil.createReplyMessage(questions.get(0), text.getBytes(StandardCharsets.UTF_8)));
             App.equal(text, App.body(answer.get(90, TimeUnit.SECONDS)));
+        }
+
+        /** Needs defaultMessageRequestMode=POP. Only 5.x can pop, so the call is looked up by name. */
+        public static void pop(App app) throws Exception {
+            DefaultMQProducer producer = app.producerWithTopic(1);
+            Set<Integer> members = ConcurrentHashMap.newKeySet();
+            List<Integer> tries = new CopyOnWriteArrayList<>();
+            for (int member : new int[] {0, 1}) {
+                DefaultMQPushConsumer consumer = app.consumer("A");
+                DefaultMQPushConsumer.class.getMethod("setClientRebalance", boolean.class).invoke(consumer, false);
+                consumer.registerMessageListener((MessageListenerConcurrently) (messages, context) -> {
+                    MessageExt message = messages.get(0);
+                    members.add(member);
+                    if (!App.body(message).equals("poison")) {
+                        return ConsumeConcurrentlyStatus.CONSUME_SUCCESS;
+                    }
+                    tries.add(message.getReconsumeTimes());
+                    return tries.size() > 1 ? ConsumeConcurrentlyStatus.CONSUME_SUCCESS : ConsumeConcurrentlyStatus.RECONSUME_LATER;
+                });
+                consumer.start();
+            }
+            producer.send(app.message("A", "poison"));
+            App.await("both members to get messages of the one queue", () -> producer.send(app.message("A", "plain")) != null && members.size() == 2);
+            App.await("the retry", () -> tries.size() > 1);
+            App.equal(Arrays.asList(0, 1), tries);
         }
 
         /** Needs recallMessageEnable. Only 5.x can recall, so the calls are looked up by name. */

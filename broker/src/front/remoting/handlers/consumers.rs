@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use retrorocket_core::admin::{Reset, ResetError, ResetTarget, Resets};
 use retrorocket_core::link::OffsetReset;
+use retrorocket_core::settings::ConsumeMode;
 use retrorocket_core::state::Member;
 use retrorocket_message::{MessageId, QueueId, QueueOffset, UnixMillis};
 use retrorocket_remoting::bodies::{ConsumerStatus, QueueOffsets};
@@ -15,6 +16,7 @@ use retrorocket_remoting::requests::*;
 use retrorocket_remoting::typed::Request;
 use retrorocket_service::tasks::blocking;
 
+use super::assignments::mode_of;
 use super::lookup::boundary_named;
 use super::lookup::view_message;
 use crate::front::remoting::call::Call;
@@ -91,6 +93,11 @@ pub(crate) fn reset_offsets(call: &Call, request: ResetOffsets) -> Result<QueueO
         },
         ..moved
     };
+    let resets = &call.core.admin.resets;
+    let pops = mode_of(call, topic, group) == ConsumeMode::Pop || resets.is_popping(topic, group);
+    if pops && call.role.is_leader() {
+        resets.move_popping_group(&moved).map_err(Refused::system)?;
+    }
     let told = Resets::tell(&members, &notice);
     call.audit(
         format_args!("offsets of {group} in {topic}"),

@@ -2,6 +2,7 @@
 //! result the form and the remarks that Java's clients and tools expect.
 
 pub(super) mod accounts;
+pub(super) mod assignments;
 pub(super) mod clients;
 pub(super) mod consumers;
 pub(super) mod failover;
@@ -9,6 +10,7 @@ pub(super) mod groups;
 pub(super) mod lookup;
 pub(super) mod lost_pulls;
 pub(super) mod offsets;
+pub(super) mod pop;
 pub(super) mod progress;
 pub(super) mod pull;
 pub(super) mod quotas;

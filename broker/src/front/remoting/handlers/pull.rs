@@ -231,7 +231,7 @@ fn remark_of(reply: &PullReply) -> &'static str {
 }
 
 #[cold]
-fn refusal(error: PullError, settings: &BrokerSettings) -> Refused {
+pub(super) fn refusal(error: PullError, settings: &BrokerSettings) -> Refused {
     let host = &settings.client_host.0;
     let not_exist = |what: &str| {
         Refused::new(

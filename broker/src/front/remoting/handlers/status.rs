@@ -93,6 +93,7 @@ impl RuntimeInfo {
             "delayOverdueMillis",
             delay_progress.longest_overdue().as_millis(),
         );
+        self.put("hiddenMessages", call.core.state.hidden.count());
         let timers = &call.core.timers;
         self.put(WAITING_TIMERS, timers.waiting_count());
         self.put("timerOverdueMillis", timers.longest_overdue().as_millis());

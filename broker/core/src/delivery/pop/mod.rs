@@ -1,0 +1,104 @@
+//! Pop: the broker hands out messages from any queue, and hides each until it is acknowledged or its
+//! time is up. So a group needs no rebalancing, and may have more members than there are queues.
+//!
+//! `attempt` looks through the queues once, `waiting` repeats that until there is a message, and
+//! `receipts` ends or lengthens a delivery.
+
+mod attempt;
+mod receipts;
+mod request;
+mod rooms;
+mod start;
+mod waiting;
+
+use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
+
+use retrorocket_message::{QueueId, UnixMillis};
+use retrorocket_store::Store;
+
+pub use self::request::{Pop, PopError, PopFilter, PopOrder, PopStart, Popped, Receipt};
+use self::rooms::Rooms;
+use super::Retries;
+use crate::consume::Reader;
+use crate::role::CurrentRole;
+use crate::settings::LiveSettings;
+use crate::state::{GroupQueue, HiddenMessages, Offsets, PoppedQueue, Topics};
+use crate::stats::Stats;
+
+/// What the pops of all connections share.
+pub struct Pops {
+    pub(crate) store: Arc<Store>,
+    pub(crate) settings: Arc<LiveSettings>,
+    pub(crate) role: Arc<CurrentRole>,
+    pub(crate) topics: Arc<Topics>,
+    pub(crate) offsets: Arc<Offsets>,
+    pub(crate) hidden: Arc<HiddenMessages>,
+    pub(crate) reader: Arc<Reader>,
+    pub(crate) retries: Arc<Retries>,
+    pub(crate) stats: Arc<Stats>,
+    pub(crate) rooms: Rooms,
+    /// About how much memory the pops take that are under way.
+    pub(crate) bytes_in_use: AtomicUsize,
+    /// New groups take turns at saving where they start.
+    pub(crate) starting: tokio::sync::Mutex<()>,
+}
+
+impl Pops {
+    /// How many messages a group has never been handed, of one queue or of all.
+    pub fn untouched_count(&self, topic: &str, group: &str, queue_id: Option<QueueId>) -> u64 {
+        let read_queues = self
+            .topics
+            .get(topic)
+            .map_or(0, |config| config.read_queue_nums);
+        let ids = QueueId::up_to(read_queues).filter(|id| queue_id.is_none_or(|only| only == *id));
+        let mut key = GroupQueue::new(topic, group, QueueId::ZERO);
+        let mut count = 0;
+        for id in ids {
+            key.queue_id = id;
+            let end = self.store.queues().range(topic, id).end;
+            count += self
+                .change(&key, |queue, _| end.distance_from(queue.next()))
+                .unwrap_or(0);
+        }
+        count
+    }
+
+    fn now(&self) -> UnixMillis {
+        self.store.config().clock.wall_time()
+    }
+
+    /// Runs `work` on a queue's progress, and keeps the group's offset at its first message that is not
+    /// acknowledged. Returns none if the group has no place in the queue, as after a deletion.
+    ///
+    /// The offset and the table are saved and replicated one after the other. Both only say what has been
+    /// acknowledged, so where they differ the further one holds.
+    fn change<T>(
+        &self,
+        key: &GroupQueue,
+        work: impl FnOnce(&mut PoppedQueue, usize) -> T,
+    ) -> Option<T> {
+        let GroupQueue {
+            topic,
+            group,
+            queue_id,
+        } = key;
+        let committed = || self.offsets.get(topic, group, *queue_id);
+        self.hidden.change(key, committed, |queue, room| {
+            let committed = committed();
+            let first_kept = self.store.queues().range(topic, *queue_id).start;
+            queue.skip_to(first_kept.max(committed.unwrap_or_default()));
+            let result = work(queue, room);
+            if committed != Some(queue.floor()) {
+                // Only a new offset can be refused, and the entry stands for that meanwhile.
+                _ = self
+                    .offsets
+                    .set(topic, group, *queue_id, Some(queue.floor()));
+            }
+            result
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests;
