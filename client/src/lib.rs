@@ -2,7 +2,7 @@
 //! runtime.
 //!
 //! Start from a [`Client`], which makes a [`Producer`], a [`TransactionalProducer`], a
-//! [`Consumer`], a [`Cursor`] or an [`admin::Admin`].
+//! [`Consumer`], a [`PopConsumer`], a [`Cursor`] or an [`admin::Admin`].
 //!
 //! ```
 //! use retrorocket_client::{Client, Message, Position};
@@ -38,6 +38,7 @@ mod error;
 mod heartbeats;
 mod message;
 mod name_servers;
+mod pop;
 mod position;
 mod producer;
 mod project;
@@ -55,6 +56,7 @@ pub use consumer::{Allocation, Consumer, ConsumerBuilder, Delivery, Event, Event
 pub use cursor::Cursor;
 pub use error::{Error, ErrorKind};
 pub use message::Message;
+pub use pop::{PopConsumer, PopConsumerBuilder, Popped};
 pub use position::Position;
 pub use producer::{
     Decision, Durability, PendingSend, Prepared, Producer, Receipt, SendError,

@@ -1,6 +1,7 @@
 //! The client on an embedded server.
 
 mod later_scenarios;
+mod pop;
 mod scenarios;
 
 use std::time::SystemTime;
