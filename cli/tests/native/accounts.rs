@@ -20,9 +20,9 @@ const WRONG: Account = Account {
 /// Every code that is declared lies in these.
 const CODES: [RangeInclusive<i32>; 3] = [0..=3100, 9000..=9300, 200_000..=200_200];
 /// What an application asks of a broker about its own topics and groups.
-const APPLICATIONS_CODES: [i32; 26] = [
+const APPLICATIONS_CODES: [i32; 30] = [
     10, 11, 12, 14, 15, 29, 30, 31, 32, 33, 34, 35, 36, 37, 38, 41, 42, 46, 202, 302, 310, 320,
-    324, 325, 361, 370,
+    324, 325, 361, 370, 400, 200_050, 200_051, 200_053,
 ];
 const BROKERS_CODES_FOR_SERVERS: [i32; 5] = [326, 9012, 9013, 9024, 9025];
 const NAME_SERVERS_CODES_FOR_SERVERS: [i32; 5] = [103, 104, 9001, 9006, 9007];
@@ -57,12 +57,13 @@ fn admitted_codes(mut wire: Wire, stored: i64, prepared: i64) -> Vec<i32> {
             "offset": stored, "commitLogOffset": prepared, "tranStateTableOffset": 0,
             "commitOrRollback": message_flag::COMMIT, "delayLevel": 1, "timestamp": 0, "maxNum": 1,
             "beginTimestamp": 0, "endTimestamp": 0, "sysFlag": 0,
+            "invisibleTime": 1, "pollTime": 0, "bornTime": 0, "initMode": 0, "extraInfo": "0 0",
         }),
     );
     let body = merged(
         Wire::locks_body("readers", 1),
         json!({
-            "clientID": "c", "group": "readers", "subscriptionData": {"topic": "T"},
+            "clientID": "c", "topic": "T", "group": "readers", "subscriptionData": {"topic": "T"},
             "consumerDataSet": [{"groupName": "readers", "subscriptionDataSet": [{"topic": "T"}]}],
         }),
     );
@@ -90,7 +91,9 @@ fn every_request_to_a_broker_needs_the_right_account() {
     assert_eq!(admitted(broker.wire_of(WRONG)), [0; 0]);
     let login = [request::CHECK_LOGIN];
     assert_eq!(admitted(broker.wire_of(Account::NEIGHBOUR)), login);
-    assert_eq!(admitted(own), [&APPLICATIONS_CODES[..], &login].concat());
+    let mut applications = [&APPLICATIONS_CODES[..], &login].concat();
+    applications.sort_unstable();
+    assert_eq!(admitted(own), applications);
     assert_eq!(
         admitted(broker.wire_of(Account::ADMIN)),
         all_codes_but(&BROKERS_CODES_FOR_SERVERS)

@@ -52,7 +52,15 @@ fn a_waiting_pop_gets_a_new_message_and_one_whose_time_is_up() {
     gone.start_call(request::POP_MESSAGE, pop_fields(patient.clone()), b"");
     gone.join("gone", "g", "T", "*").ok();
     drop(gone);
-    wait_until("the disconnection", || wire.members("g").is_empty());
+    wait_until("the disconnection", || {
+        !wire
+            .call(
+                request::GET_CONSUMER_LIST_BY_GROUP,
+                json!({"consumerGroup": "g"}),
+                b"",
+            )
+            .is_ok()
+    });
 
     let waiting = wire.start_call(request::POP_MESSAGE, pop_fields(patient.clone()), b"");
     wire.send("T", "", "body").ok();

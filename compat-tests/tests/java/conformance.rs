@@ -12,6 +12,8 @@ struct Suite {
     client: &'static str,
     jvm_options: &'static [&'static str],
     skipped_scenarios: &'static [&'static str],
+    /// If there are none, all are run.
+    only_scenarios: &'static [&'static str],
 }
 
 impl Default for Suite {
@@ -22,6 +24,7 @@ impl Default for Suite {
             client: "original",
             jvm_options: &[],
             skipped_scenarios: &[],
+            only_scenarios: &[],
         }
     }
 }
@@ -39,6 +42,7 @@ fn run(suite: Suite) {
         &[suite.jvm_options, &[PATIENT_CLIENTS]].concat(),
     );
     command.args(["Suite", &list, "report.xml"]);
+    command.args(suite.only_scenarios);
     for scenario in suite.skipped_scenarios {
         command.arg(format!("-{scenario}"));
     }
@@ -113,6 +117,17 @@ fn client_5_5_0() {
     run(Suite {
         client: "apache-5.5.0",
         broker_settings: LATER_SETTINGS,
+        ..Suite::default()
+    });
+}
+
+#[test]
+fn client_5_5_0_pops_on_apache() {
+    run(Suite {
+        servers: Kind::Apache,
+        client: "apache-5.5.0",
+        broker_settings: "defaultMessageRequestMode=POP",
+        only_scenarios: &["pop"],
         ..Suite::default()
     });
 }
