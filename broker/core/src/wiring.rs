@@ -387,9 +387,11 @@ impl Shared {
             reader: consume.reader.clone(),
             retries,
             stats: self.stats.clone(),
-            rooms: Default::default(),
+            lobbies: Default::default(),
             bytes_in_use: Default::default(),
             starting: Default::default(),
+            being_placed: Default::default(),
+            cold_turns: tokio::sync::Semaphore::new(Pops::COLD_TURNS),
         }
     }
 

@@ -121,10 +121,15 @@ impl Checkpoints {
         self.disk.remove(&self.path)
     }
 
+    /// Whether a Java broker was the last to open the store.
+    pub(crate) fn has_java_run(&self) -> io::Result<bool> {
+        Ok(self.abort()? == Abort::Javas || self.load_javas()?.is_written_by_java)
+    }
+
     /// Takes back all that the checkpoint vouches for. Unlike a discarded checkpoint, this one
     /// still says that no Java broker has written the log, and so keeps the transactions' horizon.
     pub(crate) fn rewind_to(&self, log_start: LogOffset) -> io::Result<()> {
-        let is_javas = self.abort()? == Abort::Javas || self.load_javas()?.is_written_by_java;
+        let is_javas = self.has_java_run()?;
         let Some(mut checkpoint) = self.load()?.filter(|_| !is_javas) else {
             return self.discard();
         };

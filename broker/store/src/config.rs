@@ -11,6 +11,8 @@ use retrorocket_service::tasks::Supervisor;
 pub const SIDE_FOLDER: &str = "retrorocket";
 /// The cache, in that folder, of which timed messages wait.
 pub const TIMERS_FILE: &str = "timers.cache";
+/// The messages that pops have handed out, within the side folder.
+pub const HIDDEN_FILE: &str = "hidden.json";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum FlushPolicy {

@@ -38,7 +38,7 @@ mod transactions;
 mod upkeep;
 
 pub use batch::{Batch, Placed};
-pub use config::{Config, FlushPolicy, SIDE_FOLDER, TIMERS_FILE, Tuning};
+pub use config::{Config, FlushPolicy, HIDDEN_FILE, SIDE_FOLDER, TIMERS_FILE, Tuning};
 pub use damage::{Damage, needs_repair};
 pub use fences::Fence;
 pub use file::{ReadMode, StoreFile};

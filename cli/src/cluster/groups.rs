@@ -41,7 +41,8 @@ impl GroupProgress {
 }
 
 pub(crate) fn queue_backlog(queue: &QueueProgress) -> i64 {
-    queue.max_offset.saturating_sub(queue.committed)
+    let after_offset = queue.max_offset.saturating_sub(queue.committed);
+    after_offset.saturating_sub(queue.done_ahead)
 }
 
 /// Whether the members pull by themselves, and so are not push consumers.

@@ -82,6 +82,7 @@ impl BrokerAdmin {
                 queue,
                 max_offset: offsets.broker_offset,
                 committed: offsets.consumer_offset,
+                done_ahead: offsets.done_ahead.unwrap_or(0),
                 last_consumed_millis: known_time(offsets.last_timestamp),
             });
         }

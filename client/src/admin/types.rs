@@ -109,6 +109,8 @@ plain_data! {
         max_offset: i64,
         /// The group's offset.
         committed: i64,
+        /// How many of the messages after that offset a group that pops is done with.
+        done_ahead: i64,
         /// When the last message it consumed was stored.
         last_consumed_millis: Option<i64>,
     }

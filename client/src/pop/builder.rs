@@ -14,6 +14,7 @@ use crate::error::Error;
 use crate::selection::Selection;
 
 const DEFAULT_HIDDEN_TIME: Duration = Duration::from_secs(60);
+const MIN_HIDDEN_TIME: Duration = Duration::from_secs(1);
 const MAX_BATCH: usize = 32;
 
 /// Options for a [`PopConsumer`]. All members of a group must pop, and filter alike.
@@ -76,9 +77,9 @@ impl PopConsumerBuilder {
     }
 
     /// A message that is not acknowledged this long after a broker has handed it out comes again. The
-    /// default is a minute, and brokers allow 12 hours.
+    /// default is a minute, the least a second, and brokers allow 12 hours.
     pub fn hide_for(mut self, time: Duration) -> Self {
-        self.hidden_time = time;
+        self.hidden_time = time.max(MIN_HIDDEN_TIME);
         self
     }
 

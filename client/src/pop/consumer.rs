@@ -77,6 +77,7 @@ impl PopConsumer {
             while let Some(joined) = self.pops.try_join_next() {
                 self.take(joined.expect("a pop does not panic"));
             }
+            self.ready.retain(|message| !message.is_first_time_up());
             if let Some(message) = self.ready.pop_front() {
                 return message;
             }

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::ops::Deref;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use retrorocket_remoting::requests::{AckMessage, ChangeHiddenTime};
 use retrorocket_remoting::typed::Request;
@@ -22,6 +22,7 @@ pub(super) fn to_wire_millis(time: Duration) -> i64 {
 pub struct Popped {
     message: Received,
     pop_time: i64,
+    arrived: Instant,
     member: Arc<Member>,
 }
 
@@ -30,8 +31,14 @@ impl Popped {
         Self {
             message,
             pop_time,
+            arrived: Instant::now(),
             member,
         }
+    }
+
+    /// Another member may have been given it by now, and later messages of its queue too.
+    pub(super) fn is_first_time_up(&self) -> bool {
+        to_wire_millis(self.arrived.elapsed()) >= self.member.request.hidden_millis
     }
 
     /// The message is handled. This is refused with code 208 if it has been handed out again, and may be

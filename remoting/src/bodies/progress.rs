@@ -37,7 +37,14 @@ bodies! {
         #[serde(serialize_with = "object_keys")]
         offset_table: BTreeMap<MessageQueue, QueueProgress>,
     }
-    QueueProgress { broker_offset: i64, consumer_offset: i64, last_timestamp: i64 }
+    QueueProgress {
+        broker_offset: i64,
+        consumer_offset: i64,
+        /// Ours: how many of the messages after its offset a group that pops is done with.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        done_ahead: Option<i64>,
+        last_timestamp: i64,
+    }
     BrokerProgress {
         broker_addr: String,
         consume_stats_list: Vec<BTreeMap<String, Vec<GroupProgress>>>,
@@ -83,10 +90,12 @@ impl From<QueueOffsets> for ListedOffsets {
 
 impl GroupProgress {
     pub fn backlog(&self) -> i64 {
-        let backlogs = self
-            .offset_table
-            .values()
-            .map(|queue| queue.broker_offset.saturating_sub(queue.consumer_offset));
+        let backlogs = self.offset_table.values().map(|queue| {
+            queue
+                .broker_offset
+                .saturating_sub(queue.consumer_offset)
+                .saturating_sub(queue.done_ahead.unwrap_or(0))
+        });
         backlogs.fold(0, i64::saturating_add)
     }
 }

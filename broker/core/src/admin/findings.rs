@@ -164,7 +164,6 @@ impl Findings {
         })
     }
 
-    /// Only the classes of groups that are online hold up anything.
     fn about_full_queues(&self) -> impl Iterator<Item = String> {
         self.hidden.full_queues().into_iter().map(|(queue, count)| {
             format!(
@@ -190,6 +189,7 @@ impl Findings {
         findings
     }
 
+    /// Only the classes of groups that are online hold up anything.
     fn about_filter_classes(&self, settings: &BrokerSettings) -> Vec<String> {
         let is_served = !self.filter_servers.addresses(settings).is_empty();
         let mut findings = Vec::new();

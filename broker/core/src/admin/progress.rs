@@ -21,8 +21,9 @@ pub struct TopicChoice<'a> {
 
 pub struct QueueProgress {
     /// The group's next message. If it has no offset, that is the first since the topic was made.
-    /// For a group that pops, it lies as far before the end as there are messages to acknowledge.
     pub next: QueueOffset,
+    /// How many of the messages after that a group that pops is done with.
+    pub done_ahead: u64,
     pub end: QueueOffset,
 }
 
@@ -74,7 +75,8 @@ impl Progress {
             .hidden
             .done_within(topic, group, queue_id, committed..end);
         QueueProgress {
-            next: committed + done,
+            next: committed,
+            done_ahead: done,
             end,
         }
     }

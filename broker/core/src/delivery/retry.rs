@@ -120,6 +120,31 @@ impl Retries {
         Ok(())
     }
 
+    /// This is for a message that has had its retries without the retry topic. It may wait for the disk.
+    pub(super) fn store_dead_letter(
+        &self,
+        term: &Term,
+        group: &str,
+        record: &Record<'_>,
+        retries: i32,
+    ) -> Result<(), SendBackError> {
+        let draft = Draft {
+            store_host: self.appender.host,
+            reconsume_times: retries,
+            ..record.to_draft()
+        };
+        let mut batch = self.store.new_batch();
+        let dead_letters = self.topics.dead_letter_topic(group)?;
+        self.appender.stage_dead_letter(
+            &mut batch,
+            &draft,
+            &properties_of_copy(record),
+            &dead_letters,
+        )?;
+        self.appender.append(term, &mut batch)?;
+        Ok(())
+    }
+
     fn is_deleted(&self, log_offset: LogOffset) -> io::Result<bool> {
         let tombstones = self.store.tombstones();
         let mut buffer = Vec::new();
@@ -137,15 +162,7 @@ impl Retries {
         group: &GroupConfig,
         retry_topic: &TopicConfig,
     ) -> Result<Batch, SendBackError> {
-        let own_id = record.id().to_string();
-        let first_id =
-            properties::get(record.properties, ORIGIN_MESSAGE_ID).unwrap_or(own_id.as_bytes());
-        let changes = [
-            (RETRY_TOPIC, first_topic_of(record)),
-            (ORIGIN_MESSAGE_ID, first_id),
-            (WAIT, b"false"),
-        ];
-        let properties = properties::with(record.properties, &changes);
+        let properties = properties_of_copy(record);
 
         // A queue that consumers do not read would hide the message.
         let queue_count = group
@@ -180,6 +197,18 @@ impl Retries {
         }
         Ok(batch)
     }
+}
+
+fn properties_of_copy(record: &Record<'_>) -> Vec<u8> {
+    let own_id = record.id().to_string();
+    let first_id =
+        properties::get(record.properties, ORIGIN_MESSAGE_ID).unwrap_or(own_id.as_bytes());
+    let changes = [
+        (RETRY_TOPIC, first_topic_of(record)),
+        (ORIGIN_MESSAGE_ID, first_id),
+        (WAIT, b"false"),
+    ];
+    properties::with(record.properties, &changes)
 }
 
 /// The topic that a message was sent to before any retry.

@@ -2,12 +2,13 @@
 
 use std::io;
 
+use retrorocket_service::files::backup_of;
 use retrorocket_service::warn_throttled;
 
 use super::plan::{Past, Plan, Trust, ended_early};
 use super::{missing_log, restored, resume, stranded, takeover};
 use crate::checkpoints::Abort;
-use crate::config::Config;
+use crate::config::{Config, HIDDEN_FILE};
 use crate::health::unusable;
 use crate::lock::{self, Lock};
 use crate::operations::copy::Unfiled;
@@ -87,6 +88,12 @@ pub(super) fn recover(store: &Store, trust: Trust) -> io::Result<()> {
     );
     store.transactions.replace(plan.transactions.clone());
     store.space.release_reserve_if_full()?;
+    if store.checkpoints.has_java_run()? {
+        // Offsets may have been moved back meanwhile, and the file would overrule that.
+        let path = store.config.side_path(HIDDEN_FILE);
+        store.config.disk.remove(&backup_of(&path))?;
+        store.config.disk.remove(&path)?;
+    }
     // A crash from here on must not find a checkpoint that vouches for what is being rebuilt.
     if plan.past == Past::Foreign {
         store.checkpoints.discard()?;

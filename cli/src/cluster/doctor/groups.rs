@@ -153,7 +153,8 @@ async fn find_stall(cluster: &Cluster, group: GroupSummary) -> Result<Option<Fin
     let later = cluster.group(&group.name).await?.progress.queues;
     let has_moved = |before: &&QueueProgress| {
         let mut rows = later.iter();
-        !rows.any(|row| row.queue == before.queue && row.committed == before.committed)
+        let place = |row: &QueueProgress| (row.committed, row.done_ahead);
+        !rows.any(|row| row.queue == before.queue && place(row) == place(before))
     };
     // A group that works through an old backlog may leave some queues waiting for their turn.
     if suspects.iter().any(has_moved) {

@@ -15,7 +15,6 @@ use retrorocket_store::{Found, Queue, ReadError, ReadLimits, ReadMode, ReadStatu
 use super::Pops;
 use super::request::{Pop, PopError, PopOrder, Popped};
 use crate::consume::{Allowance, PullError};
-use crate::delivery::{RetryDelay, SendBack};
 use crate::role::{Routing, Term};
 use crate::settings::BrokerSettings;
 use crate::state::{Delivery, Expression, GroupQueue, PoppedQueue};
@@ -29,7 +28,7 @@ pub(super) enum Outcome {
     Nothing(Outlook),
     /// The consumer should ask again, and its request is then passed on.
     MasterIsChanging,
-    /// The group has no offset in one of the queues.
+    /// The group has no offset in one of the queues, or that is not safe yet.
     Unplaced,
     WouldBlock,
     /// The next message takes this many bytes.
@@ -77,7 +76,13 @@ struct Attempt<'a> {
 }
 
 impl Pops {
-    pub(super) fn attempt(&self, pop: &Pop, allowance: Allowance) -> Result<Outcome, PopError> {
+    /// `first_queue` may be any number.
+    pub(super) fn attempt(
+        &self,
+        pop: &Pop,
+        first_queue: usize,
+        allowance: Allowance,
+    ) -> Result<Outcome, PopError> {
         // What is handed out after a handover has copied the tables would come again at once.
         let _admission = self.role.admit();
         let role = self.role.get();
@@ -89,7 +94,10 @@ impl Pops {
         };
         let settings = self.settings.get();
         let group = self.reader.permitted_group(&settings, &pop.group)?;
-        let queue_ids = self.queue_ids(pop)?;
+        let queue_ids = self.queue_ids(pop, first_queue)?;
+        if self.is_being_placed(pop) {
+            return Ok(Outcome::Unplaced);
+        }
         let kind = pop.filter.expression.kind();
         kind.if_enabled(&settings).map_err(PullError::from)?;
 
@@ -115,8 +123,7 @@ impl Pops {
         Ok(outcome)
     }
 
-    /// They begin at a random one, so that a busy queue starves no other.
-    fn queue_ids(&self, pop: &Pop) -> Result<Vec<QueueId>, PopError> {
+    fn queue_ids(&self, pop: &Pop, first_queue: usize) -> Result<Vec<QueueId>, PopError> {
         let read_queues = self
             .reader
             .permitted_topic(&pop.group, &pop.topic)?
@@ -128,7 +135,7 @@ impl Pops {
         if ids.is_empty() || folder_name(pop.topic.as_bytes()).is_none() {
             return Err(PopError::NoSuchQueue { read_queues });
         }
-        let first = fastrand::usize(..ids.len());
+        let first = first_queue % ids.len();
         ids.rotate_left(first);
         Ok(ids)
     }
@@ -211,7 +218,7 @@ impl Attempt<'_> {
                 .iter()
                 .map(|(offset, delivery)| (*offset, *delivery))
         };
-        if self.repeats_attempt(queue) {
+        if self.repeats_request(queue) {
             return Plan::Again(deliveries().take(self.wanted()).collect());
         }
         let still_hidden = deliveries().filter(|(_, delivery)| !delivery.is_due(now));
@@ -236,9 +243,9 @@ impl Attempt<'_> {
         Plan::New { from, room }
     }
 
-    fn repeats_attempt(&self, queue: &PoppedQueue) -> bool {
-        let attempt = self.pop.order.attempt();
-        attempt.is_some() && attempt == queue.attempt() && !queue.hidden().is_empty()
+    fn repeats_request(&self, queue: &PoppedQueue) -> bool {
+        let request = self.pop.order.request();
+        request.is_some() && request == queue.request() && !queue.hidden().is_empty()
     }
 
     fn read(
@@ -313,7 +320,7 @@ impl Attempt<'_> {
                 queue.hide(
                     record.queue_offset(),
                     self.delivery(1),
-                    self.pop.order.attempt(),
+                    self.pop.order.request(),
                 );
             }
             queue.advance_to(found.next);
@@ -342,22 +349,29 @@ impl Attempt<'_> {
         queue: &Queue,
         due: Vec<(QueueOffset, Delivery)>,
     ) -> Result<(), PullError> {
-        self.outlook.has_more = true;
         let mut buffer = Vec::new();
         for (offset, last) in due {
+            let visible_end = self.pops.store.log().visible_end();
             let read = self.read(&Expression::everything(), queue, offset, 1, &mut buffer);
-            if let Err(error) = read {
-                let is_obstacle = matches!(
+            let found = read.inspect_err(|error| {
+                if !matches!(
                     error,
                     PullError::Read(ReadError::WouldBlock | ReadError::NoRoom(_))
-                );
-                if !is_obstacle {
+                ) {
                     self.replace(key, offset, last, |queue| {
                         queue.hide(offset, self.set_aside(last), None)
                     });
                 }
-                return Err(error);
+            })?;
+            // A new master shows nothing until it has heard from its in-sync set.
+            if !matches!(
+                found.status,
+                ReadStatus::Found | ReadStatus::NoMatch | ReadStatus::BeforeStart
+            ) {
+                self.outlook.withheld_at.get_or_insert(visible_end);
+                return Ok(());
             }
+            self.outlook.has_more = true;
             let record = Record::parse(&buffer).ok();
             let Some(record) = record.filter(|record| record.queue_offset() == offset) else {
                 // A repair has dropped it, or retention has deleted it and warned of that.
@@ -366,12 +380,13 @@ impl Attempt<'_> {
             };
             // A message that is not due is sent again since its answer was lost, which is no new delivery.
             let count = last.count.saturating_add(last.is_due(self.now).into());
-            if i64::from(count - 1) > self.group.retry_max_times.max(0).into() {
+            let group_limit = self.group.retry_max_times.max(0) as u32;
+            if count - 1 > group_limit.min(self.pop.max_retries) {
                 return self.give_up(key, &record, last);
             }
-            let attempt = self.pop.order.attempt();
+            let request = self.pop.order.request();
             if !self.replace(key, offset, last, |queue| {
-                queue.hide(offset, self.delivery(count), attempt)
+                queue.hide(offset, self.delivery(count), request)
             }) {
                 return Ok(());
             }
@@ -380,10 +395,10 @@ impl Attempt<'_> {
         Ok(())
     }
 
-    /// Hides a message for a while without handing it out.
+    /// Hides a message for a while without handing it out, so its receipt stays valid.
     fn set_aside(&self, last: Delivery) -> Delivery {
         Delivery {
-            popped_at: self.now,
+            popped_at: last.popped_at.min(self.now),
             until: self.now + RETRY_PAUSE,
             count: last.count,
         }
@@ -422,18 +437,11 @@ impl Attempt<'_> {
         if !self.replace(key, offset, last, |queue| queue.hide(offset, aside, None)) {
             return Ok(());
         }
-        let dead_letter = SendBack {
-            group: &key.group,
-            log_offset: record.log_offset(),
-            delay: RetryDelay::Never,
-            retry_limit: None,
-            is_unit_mode: false,
-            has_no_other_broker: true,
-        };
+        let retries = record.reconsume_times().saturating_add_unsigned(last.count);
         match self
             .pops
             .retries
-            .send_back(self.term, self.settings, dead_letter)
+            .store_dead_letter(self.term, &key.group, record, retries)
         {
             Ok(()) => _ = self.replace(key, offset, aside, |queue| queue.acknowledge(offset)),
             Err(cause) => {

@@ -5,20 +5,24 @@
 //! `receipts` ends or lengthens a delivery.
 
 mod attempt;
+mod lobbies;
 mod receipts;
 mod request;
-mod rooms;
 mod start;
 mod waiting;
 
 use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 
+use foldhash::HashSet;
+use parking_lot::Mutex;
+use retrorocket_message::names::{GroupName, TopicName};
 use retrorocket_message::{QueueId, UnixMillis};
 use retrorocket_store::Store;
+use tokio::sync::Semaphore;
 
+use self::lobbies::Lobbies;
 pub use self::request::{Pop, PopError, PopFilter, PopOrder, PopStart, Popped, Receipt};
-use self::rooms::Rooms;
 use super::Retries;
 use crate::consume::Reader;
 use crate::role::CurrentRole;
@@ -37,14 +41,20 @@ pub struct Pops {
     pub(crate) reader: Arc<Reader>,
     pub(crate) retries: Arc<Retries>,
     pub(crate) stats: Arc<Stats>,
-    pub(crate) rooms: Rooms,
+    pub(crate) lobbies: Lobbies,
     /// About how much memory the pops take that are under way.
     pub(crate) bytes_in_use: AtomicUsize,
     /// New groups take turns at saving where they start.
     pub(crate) starting: tokio::sync::Mutex<()>,
+    /// The groups whose first offsets in a topic are not safe yet.
+    pub(crate) being_placed: Mutex<HashSet<(TopicName, GroupName)>>,
+    pub(crate) cold_turns: Semaphore,
 }
 
 impl Pops {
+    /// This many pops may hold memory while they wait for the disk. Others would starve pulls of it.
+    pub(crate) const COLD_TURNS: usize = 8;
+
     /// How many messages a group has never been handed, of one queue or of all.
     pub fn untouched_count(&self, topic: &str, group: &str, queue_id: Option<QueueId>) -> u64 {
         let read_queues = self
@@ -52,16 +62,15 @@ impl Pops {
             .get(topic)
             .map_or(0, |config| config.read_queue_nums);
         let ids = QueueId::up_to(read_queues).filter(|id| queue_id.is_none_or(|only| only == *id));
-        let mut key = GroupQueue::new(topic, group, QueueId::ZERO);
-        let mut count = 0;
-        for id in ids {
-            key.queue_id = id;
-            let end = self.store.queues().range(topic, id).end;
-            count += self
-                .change(&key, |queue, _| end.distance_from(queue.next()))
-                .unwrap_or(0);
-        }
-        count
+        let untouched_in = |queue_id| {
+            let range = self.store.queues().range(topic, queue_id);
+            let committed = self.offsets.get(topic, group, queue_id);
+            let next = committed.max(self.hidden.next_in(topic, group, queue_id));
+            range
+                .end
+                .distance_from(range.start.max(next.unwrap_or_default()))
+        };
+        ids.map(untouched_in).sum()
     }
 
     fn now(&self) -> UnixMillis {

@@ -21,7 +21,7 @@ impl Pops {
             Ok(room == 0 || queue.hidden().is_empty())
         })?;
         if may_unblock {
-            self.rooms
+            self.lobbies
                 .wake_blocked(receipt.topic, receipt.group, receipt.queue_id);
         }
         Ok(())
@@ -35,11 +35,11 @@ impl Pops {
         let until = (self.now() + time).max(receipt.popped_at);
         self.change_delivery(receipt, |queue, delivery, _| {
             let delivery = delivery.ok_or(PopError::StaleReceipt)?;
-            // A consumer that has a receipt has got its answer, and will not repeat that attempt.
+            // A consumer that has a receipt has got its answer, and will not repeat that request.
             queue.hide(receipt.offset, Delivery { until, ..delivery }, None);
             Ok(())
         })?;
-        self.rooms
+        self.lobbies
             .wake(receipt.topic, receipt.group, receipt.queue_id);
         Ok(until)
     }

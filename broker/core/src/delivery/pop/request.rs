@@ -28,7 +28,7 @@ pub enum PopOrder {
     /// A queue hands out nothing while it hides a message.
     Fifo {
         /// A consumer that has not got its answer repeats this, and is given the same messages at once.
-        attempt: Option<u32>,
+        request: Option<u32>,
     },
 }
 
@@ -36,14 +36,14 @@ impl PopOrder {
     pub fn fifo(attempt_id: Option<&str>) -> Self {
         let attempt_id = attempt_id.filter(|id| !id.is_empty());
         Self::Fifo {
-            attempt: attempt_id.map(|id| crc32fast::hash(id.as_bytes())),
+            request: attempt_id.map(|id| crc32fast::hash(id.as_bytes())),
         }
     }
 
-    pub(super) fn attempt(self) -> Option<u32> {
+    pub(super) fn request(self) -> Option<u32> {
         match self {
             Self::Any => None,
-            Self::Fifo { attempt } => attempt,
+            Self::Fifo { request } => request,
         }
     }
 }
@@ -93,6 +93,8 @@ pub struct Pop {
     pub start: PopStart,
     pub max_messages: usize,
     pub hide_for: Duration,
+    /// A message becomes a dead letter after this many retries, if its group allows more.
+    pub max_retries: u32,
     /// How long to wait if there is no message.
     pub wait: Duration,
 }

@@ -19,6 +19,8 @@ impl Pops {
         let admission = self.role.admit();
         let role = self.role.get();
         let term = role.term().ok_or(PopError::NotMaster)?;
+        let key = (pop.topic.clone(), pop.group.clone());
+        self.being_placed.lock().insert(key.clone());
         let pops = self.clone();
         let pop = pop.clone();
         on_thread(move || pops.save_first_offsets(&pop)).await?;
@@ -31,15 +33,24 @@ impl Pops {
         {
             return Err(PopError::Unconfirmed);
         }
+        self.being_placed.lock().remove(&key);
         drop(admission);
         Ok(())
     }
 
-    pub(super) fn save_first_offsets(&self, pop: &Pop) -> Result<(), PopError> {
+    pub(super) fn is_being_placed(&self, pop: &Pop) -> bool {
+        let groups = self.being_placed.lock();
+        !groups.is_empty() && groups.contains(&(pop.topic.clone(), pop.group.clone()))
+    }
+
+    fn save_first_offsets(&self, pop: &Pop) -> Result<(), PopError> {
         let topic = self.reader.permitted_topic(&pop.group, &pop.topic)?;
+        // All that a queue holds which was added later is new to the group.
+        let is_new = self.offsets.of_group(&pop.topic, &pop.group).is_empty();
+        let start = if is_new { pop.start } else { PopStart::First };
         for queue_id in QueueId::up_to(topic.read_queue_nums) {
             if self.offsets.get(&pop.topic, &pop.group, queue_id).is_none() {
-                let first = self.first_offset(pop, queue_id);
+                let first = self.first_offset(&pop.topic, queue_id, start);
                 self.offsets
                     .set(&pop.topic, &pop.group, queue_id, Some(first))?;
             }
@@ -47,13 +58,13 @@ impl Pops {
         Ok(self.offsets.save()?)
     }
 
-    fn first_offset(&self, pop: &Pop, queue_id: QueueId) -> QueueOffset {
-        let range = self.store.queues().range(&pop.topic, queue_id);
-        match pop.start {
+    fn first_offset(&self, topic: &str, queue_id: QueueId, start: PopStart) -> QueueOffset {
+        let range = self.store.queues().range(topic, queue_id);
+        match start {
             PopStart::First => range.start,
             PopStart::FirstIfYoung => {
                 let settings = self.settings.get();
-                let first = first_if_young(&self.store, &settings, &pop.topic, queue_id);
+                let first = first_if_young(&self.store, &settings, topic, queue_id);
                 first.unwrap_or(range.end)
             }
         }

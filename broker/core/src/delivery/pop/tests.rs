@@ -38,6 +38,7 @@ fn request() -> Pop {
         start: PopStart::First,
         max_messages: 32,
         hide_for: MINUTE,
+        max_retries: u32::MAX,
         wait: Duration::ZERO,
     }
 }
@@ -101,7 +102,7 @@ fn committed(core: &TestCore) -> u64 {
 
 fn backlog(core: &TestCore) -> u64 {
     let progress = core.admin.progress.in_queue(GROUP, TOPIC, QUEUE);
-    progress.end.distance_from(progress.next)
+    progress.end.distance_from(progress.next) - progress.done_ahead
 }
 
 #[tokio::test]
@@ -154,6 +155,7 @@ async fn a_message_that_has_had_its_retries_becomes_a_dead_letter() {
     let core = with_messages("", &["poison"]);
     let group = GroupConfig {
         retry_max_times: 2,
+        retry_queue_nums: 0,
         ..GroupConfig::new(GROUP)
     };
     core.state.groups.put(group).unwrap();
@@ -295,6 +297,32 @@ async fn a_follower_gets_the_table_and_forgets_what_its_log_lacks() {
 }
 
 #[tokio::test]
+async fn a_new_master_keeps_a_due_message_that_it_may_not_show_yet() {
+    let core = with_messages("", &["body"]);
+    pop(&core).await;
+    core.time.advance(2 * MINUTE);
+    core.terms.follow(Follower::Replica { id: None });
+    core.store.log().hide_all();
+    let elected = core.elect(Promotion::Election);
+    assert!(pop(&core).await.is_empty());
+    elected.acknowledge_all();
+    assert_eq!(bodies(&pop(&core).await), ["body"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn no_pop_is_served_before_a_new_groups_start_is_confirmed() {
+    let core = TestCore::follower("");
+    let elected = core.elect(Promotion::Election);
+    core.send("body").unwrap();
+    elected.acknowledge_all();
+    assert!(pop_later(&core, request()).now_or_never().is_none());
+    let mut second = Box::pin(pop_later(&core, request()));
+    assert!(second.as_mut().now_or_never().is_none());
+    elected.acknowledge_all();
+    assert_eq!(bodies(&second.await), ["body"]);
+}
+
+#[tokio::test]
 async fn a_full_queue_hands_out_no_more_and_says_so() {
     let core =
         TestCore::master("mapedFileSizeCommitLog=10000000\nmapedFileSizeConsumeQueue=200000");
@@ -321,8 +349,7 @@ async fn a_hidden_message_that_retention_deletes_is_the_only_one_called_unread()
     let unread = core.admin.unread.before(LogOffset::MAX).unwrap();
     assert_eq!(unread[0].messages, 1);
     core.expire_all_sent();
-    core.time.advance(2 * MINUTE);
-    assert!(pop(&core).await.is_empty());
+    core.state.hidden.sweep();
     assert_eq!(core.state.hidden.count(), 0);
 }
 

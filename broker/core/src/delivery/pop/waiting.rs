@@ -13,8 +13,8 @@ use tokio::time::{Instant, timeout, timeout_at};
 
 use super::Pops;
 use super::attempt::{Outcome, Outlook};
+use super::lobbies::Lobby;
 use super::request::{MAX_HIDDEN_TIME, Pop, PopError, Popped};
-use super::rooms::Room;
 use crate::consume::Allowance;
 
 const MAX_WAIT: Duration = Duration::from_secs(120);
@@ -24,6 +24,12 @@ const MAX_PAUSE: Duration = Duration::from_secs(1);
 /// may take an eighth of the memory.
 const POP_BYTES: usize = 2 << 10;
 const WATCH_BYTES: usize = 128;
+
+/// What a look through the queues has come to.
+enum Look {
+    Answer(Popped),
+    Wait(Outlook),
+}
 
 /// A pop's share of the memory.
 struct Charge<'a> {
@@ -51,22 +57,22 @@ impl Pops {
         let deadline = Instant::now() + pop.wait.min(MAX_WAIT);
         let pop = Arc::new(pop);
         let outlook = match self.look(&pop, &budget).await? {
-            Ok(popped) => return Ok(popped),
-            Err(outlook) => outlook,
+            Look::Answer(popped) => return Ok(popped),
+            Look::Wait(outlook) => outlook,
         };
         let mut failure = outlook.failure;
         drop(outlook.queue_ends);
 
-        let stay = self.rooms.enter(&pop.topic, &pop.group, pop.queue_id);
-        if let Ok(_turn) = timeout_at(deadline, stay.room().turn.lock()).await {
+        let stay = self.lobbies.enter(&pop.topic, &pop.group, pop.queue_id);
+        if let Ok(_turn) = timeout_at(deadline, stay.lobby().turn.lock()).await {
             while Instant::now() < deadline {
-                let news = vec![stay.room().listen(), self.role.on_change().listen()];
+                let news = vec![stay.lobby().listen(), self.role.on_change().listen()];
                 let mut outlook = match self.look(&pop, &budget).await? {
-                    Ok(popped) => return Ok(popped),
-                    Err(outlook) => outlook,
+                    Look::Answer(popped) => return Ok(popped),
+                    Look::Wait(outlook) => outlook,
                 };
                 failure = outlook.failure.take();
-                self.wait(stay.room(), outlook, news, deadline).await?;
+                self.wait(stay.lobby(), outlook, news, deadline).await?;
             }
         }
         // A queue that cannot be read has not held up the others, but the consumer is to hear of it.
@@ -82,31 +88,36 @@ impl Pops {
         Ok(charge)
     }
 
-    /// Makes attempts until one has all that it needs. Returns the outlook if that finds no message.
-    async fn look(
-        self: &Arc<Self>,
-        pop: &Arc<Pop>,
-        budget: &Budget,
-    ) -> Result<Result<Popped, Outlook>, PopError> {
+    /// Makes attempts until one has all that it needs.
+    async fn look(self: &Arc<Self>, pop: &Arc<Pop>, budget: &Budget) -> Result<Look, PopError> {
         let mut allowance = Allowance {
             mode: ReadMode::Cached,
             bytes: self.settings.get().pull_bytes as usize,
         };
+        // A random start lets no busy queue starve another. The attempts keep it, and so meet the same obstacle.
+        let first_queue = fastrand::usize(..);
         loop {
+            let _turn = match allowance.mode {
+                ReadMode::Cached => None,
+                ReadMode::Blocking => self.cold_turns.acquire().await.ok(),
+            };
             let mut reservation = budget.reserve_reply(allowance.bytes).await;
             let outcome = match allowance.mode {
-                ReadMode::Cached => self.attempt(pop, allowance),
-                ReadMode::Blocking => self.attempt_on_disk_reader(pop, allowance).await,
+                ReadMode::Cached => self.attempt(pop, first_queue, allowance),
+                ReadMode::Blocking => {
+                    self.attempt_on_disk_reader(pop, first_queue, allowance)
+                        .await
+                }
             };
             match outcome? {
                 Outcome::Taken(mut popped) => {
                     popped.records.shrink_to_fit();
                     reservation.resize(popped.records.len());
                     popped.reservation = Some(reservation);
-                    return Ok(Ok(popped));
+                    return Ok(Look::Answer(popped));
                 }
-                Outcome::Nothing(outlook) => return Ok(Err(outlook)),
-                Outcome::MasterIsChanging => return Ok(Ok(Popped::default())),
+                Outcome::Nothing(outlook) => return Ok(Look::Wait(outlook)),
+                Outcome::MasterIsChanging => return Ok(Look::Answer(Popped::default())),
                 Outcome::Unplaced => {
                     drop(reservation);
                     self.place_group(pop).await?;
@@ -120,11 +131,12 @@ impl Pops {
     async fn attempt_on_disk_reader(
         self: &Arc<Self>,
         pop: &Arc<Pop>,
+        first_queue: usize,
         allowance: Allowance,
     ) -> Result<Outcome, PopError> {
         let pops = self.clone();
         let pop = pop.clone();
-        let attempt = move || pops.attempt(&pop, allowance);
+        let attempt = move || pops.attempt(&pop, first_queue, allowance);
         let bytes_of = |outcome: &Result<Outcome, PopError>| match outcome {
             Ok(Outcome::Taken(popped)) => popped.records.len(),
             _ => 0,
@@ -137,13 +149,13 @@ impl Pops {
     /// Returns once another attempt may find something.
     async fn wait(
         &self,
-        room: &Room,
+        lobby: &Lobby,
         outlook: Outlook,
         mut news: Vec<EventListener>,
         deadline: Instant,
     ) -> Result<(), PopError> {
         if !outlook.is_blocked {
-            room.note_unblocked();
+            lobby.note_unblocked();
         }
         let _charge = self.charge(WATCH_BYTES * outlook.queue_ends.len())?;
         let mut has_news = outlook.has_more;

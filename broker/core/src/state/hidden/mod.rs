@@ -14,7 +14,7 @@ use parking_lot::Mutex;
 use retrorocket_message::names::{GroupName, TopicName};
 use retrorocket_message::{QueueId, QueueOffset};
 use retrorocket_service::files::load_json;
-use retrorocket_store::{Config, Store};
+use retrorocket_store::{Config, HIDDEN_FILE, Store};
 use serde::{Deserialize, Serialize};
 
 pub(crate) use self::queue::{Delivery, PoppedQueue};
@@ -110,7 +110,7 @@ pub struct HiddenMessages {
 }
 
 fn path(config: &Config) -> PathBuf {
-    config.side_path("hidden.json")
+    config.side_path(HIDDEN_FILE)
 }
 
 impl HiddenMessages {
@@ -172,6 +172,17 @@ impl HiddenMessages {
         queue.map_or(0, |queue| queue.done_within(offsets))
     }
 
+    /// The first message that has never been handed out, if that is known here.
+    pub(crate) fn next_in(
+        &self,
+        topic: &str,
+        group: &str,
+        queue_id: QueueId,
+    ) -> Option<QueueOffset> {
+        let key = GroupQueue::new(topic, group, queue_id);
+        self.state.lock().queues.get(&key).map(PoppedQueue::next)
+    }
+
     /// Whether a group has lately popped from a topic, or has messages of it to acknowledge.
     pub(crate) fn is_popping(&self, topic: &str, group: &str) -> bool {
         let state = self.state.lock();
@@ -216,6 +227,11 @@ impl HiddenMessages {
     /// saved. To remove each at once would also flood the followers. Only a master calls this.
     pub(crate) fn sweep(&self) {
         let mut state = self.state.lock();
+        // A group that has stopped for good would otherwise keep its expired messages here.
+        let start_of = |key: &GroupQueue| self.store.queues().range(&key.topic, key.queue_id).start;
+        for key in state.keys_where(|key, queue| queue.floor() < start_of(key)) {
+            state.change(&key, |queue, _| queue.skip_to(start_of(&key)));
+        }
         let mut removed = 0;
         for key in state.keys_where(|_, queue| queue.hidden().is_empty()) {
             let was_idle = state.change(&key, |queue, _| queue.mark_idle());

@@ -39,7 +39,7 @@ pub(crate) struct PoppedQueue {
     hidden: BTreeMap<QueueOffset, Delivery>,
     /// In a queue that is popped in order, the request that got the hidden messages.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    attempt: Option<u32>,
+    request: Option<u32>,
     #[serde(skip)]
     is_changed: bool,
     #[serde(skip)]
@@ -62,8 +62,8 @@ impl PoppedQueue {
         &self.hidden
     }
 
-    pub(crate) fn attempt(&self) -> Option<u32> {
-        self.attempt
+    pub(crate) fn request(&self) -> Option<u32> {
+        self.request
     }
 
     /// The first message that is not acknowledged.
@@ -78,9 +78,9 @@ impl PoppedQueue {
         count - self.hidden.range(handed_out).count() as u64
     }
 
-    pub(crate) fn hide(&mut self, offset: QueueOffset, delivery: Delivery, attempt: Option<u32>) {
+    pub(crate) fn hide(&mut self, offset: QueueOffset, delivery: Delivery, request: Option<u32>) {
         self.hidden.insert(offset, delivery);
-        self.attempt = attempt;
+        self.request = request;
         self.is_changed = true;
     }
 

@@ -27,6 +27,8 @@ use crate::front::remoting::call::Call;
 use crate::front::remoting::refused::Refused;
 
 const MAX_POPS_PER_CONNECTION: usize = 4096;
+/// Java's consumer acknowledges a message that fails its 16th retry, which would leave no dead letter.
+const MAX_RETRIES: u32 = 15;
 /// Apache's clients know a pop in order by this revive queue.
 const FIFO_REVIVE_QUEUE: i32 = 999;
 
@@ -98,6 +100,7 @@ fn to_pop(request: PopMessage) -> Result<Pop, Refused> {
             _ => PopStart::FirstIfYoung,
         },
         max_messages: request.max_messages.max(1) as usize,
+        max_retries: MAX_RETRIES,
         hide_for: millis(request.hidden_millis),
         wait: millis(request.wait_millis),
     })

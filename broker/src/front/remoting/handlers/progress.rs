@@ -91,6 +91,7 @@ fn progress_in(call: &Call, group: &str, topics: &[Arc<TopicConfig>]) -> io::Res
             let queue = QueueProgress {
                 broker_offset: place.end.to_wire(),
                 consumer_offset: place.next.to_wire(),
+                done_ahead: (place.done_ahead > 0).then_some(place.done_ahead as i64),
                 last_timestamp: last_time.unwrap_or_default().get(),
             };
             progress

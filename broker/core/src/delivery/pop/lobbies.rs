@@ -16,14 +16,14 @@ use retrorocket_service::wake::notify_all;
 type Key = (TopicName, GroupName, Option<QueueId>);
 
 #[derive(Default)]
-pub(super) struct Room {
+pub(super) struct Lobby {
     pub(super) turn: tokio::sync::Mutex<()>,
     on_receipt: Event,
     /// The first pop may have met a queue that hands out nothing until an acknowledgement.
     may_be_blocked: AtomicBool,
 }
 
-impl Room {
+impl Lobby {
     /// Call this before looking at the queues.
     pub(super) fn listen(&self) -> EventListener {
         self.may_be_blocked.store(true, SeqCst);
@@ -37,39 +37,39 @@ impl Room {
 }
 
 #[derive(Default)]
-pub(crate) struct Rooms {
-    rooms: Mutex<HashMap<Key, Arc<Room>>>,
+pub(crate) struct Lobbies {
+    lobbies: Mutex<HashMap<Key, Arc<Lobby>>>,
 }
 
-/// A pop's stay in a room. The last to leave removes the room.
+/// A pop's stay in a lobby. The last to leave removes the lobby.
 pub(super) struct Stay<'a> {
-    rooms: &'a Rooms,
+    lobbies: &'a Lobbies,
     key: Key,
     /// This is none only during the drop.
-    room: Option<Arc<Room>>,
+    lobby: Option<Arc<Lobby>>,
 }
 
 impl Stay<'_> {
-    pub(super) fn room(&self) -> &Room {
-        self.room.as_ref().expect("a stay has its room")
+    pub(super) fn lobby(&self) -> &Lobby {
+        self.lobby.as_ref().expect("a stay has its lobby")
     }
 }
 
 impl Drop for Stay<'_> {
     fn drop(&mut self) {
-        let mut rooms = self.rooms.rooms.lock();
-        self.room = None;
-        if rooms
+        let mut lobbies = self.lobbies.lobbies.lock();
+        self.lobby = None;
+        if lobbies
             .get(&self.key)
-            .is_some_and(|room| Arc::strong_count(room) == 1)
+            .is_some_and(|lobby| Arc::strong_count(lobby) == 1)
         {
-            rooms.remove(&self.key);
-            shrink_if_sparse(&mut rooms);
+            lobbies.remove(&self.key);
+            shrink_if_sparse(&mut lobbies);
         }
     }
 }
 
-impl Rooms {
+impl Lobbies {
     pub(super) fn enter(
         &self,
         topic: &TopicName,
@@ -77,11 +77,11 @@ impl Rooms {
         queue_id: Option<QueueId>,
     ) -> Stay<'_> {
         let key = (topic.clone(), group.clone(), queue_id);
-        let room = self.rooms.lock().entry(key.clone()).or_default().clone();
+        let lobby = self.lobbies.lock().entry(key.clone()).or_default().clone();
         Stay {
-            rooms: self,
+            lobbies: self,
             key,
-            room: Some(room),
+            lobby: Some(lobby),
         }
     }
 
@@ -90,8 +90,8 @@ impl Rooms {
     }
 
     pub(super) fn wake_blocked(&self, topic: &str, group: &str, queue_id: QueueId) {
-        self.wake_if(topic, group, queue_id, |room| {
-            room.may_be_blocked.load(SeqCst)
+        self.wake_if(topic, group, queue_id, |lobby| {
+            lobby.may_be_blocked.load(SeqCst)
         });
     }
 
@@ -100,14 +100,14 @@ impl Rooms {
         topic: &str,
         group: &str,
         queue_id: QueueId,
-        is_meant: impl Fn(&Room) -> bool,
+        is_meant: impl Fn(&Lobby) -> bool,
     ) {
         let mut key = (TopicName::existing(topic), GroupName::existing(group), None);
-        let rooms = self.rooms.lock();
+        let lobbies = self.lobbies.lock();
         for wanted in [None, Some(queue_id)] {
             key.2 = wanted;
-            if let Some(room) = rooms.get(&key).filter(|room| is_meant(room)) {
-                notify_all(&room.on_receipt);
+            if let Some(lobby) = lobbies.get(&key).filter(|lobby| is_meant(lobby)) {
+                notify_all(&lobby.on_receipt);
             }
         }
     }
