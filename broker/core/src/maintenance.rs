@@ -6,7 +6,7 @@ use std::sync::Arc;
 use retrorocket_store::{Config, Store};
 
 use crate::consume::{Corrections, LostPulls, Membership, ParkedPulls};
-use crate::delivery::Timers;
+use crate::delivery::{Holds, Timers};
 use crate::restart::SavedClients;
 use crate::role::CurrentRole;
 use crate::settings::{BrokerRole, BrokerSettings};
@@ -25,6 +25,7 @@ pub struct Maintenance {
     pub(crate) cuts: Arc<Cuts>,
     pub(crate) corrections: Arc<Corrections>,
     pub(crate) hidden: Arc<HiddenMessages>,
+    pub(crate) holds: Arc<Holds>,
     pub(crate) locks: Arc<Locks>,
     pub(crate) membership: Arc<Membership>,
     pub(crate) parked_pulls: Arc<ParkedPulls>,
@@ -47,6 +48,7 @@ impl Maintenance {
         if role.is_leader() {
             self.cuts.grow_older();
             self.hidden.sweep();
+            self.holds.release_absent();
         }
         self.corrections.expire();
         self.parked_pulls.expire();

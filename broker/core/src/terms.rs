@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use retrorocket_store::Store;
 
-use crate::delivery::{CheckBack, DelayedMessages, Timers};
+use crate::delivery::{CheckBack, DelayedMessages, Holds, Timers};
 use crate::role::{CurrentRole, Follower, Quorum, Role, Term};
 use crate::settings::LiveSettings;
 use crate::state::{Cuts, Grace, Locks, Members, Offsets, Tables};
@@ -21,6 +21,7 @@ pub struct Terms {
     pub(crate) locks: Arc<Locks>,
     pub(crate) members: Arc<Members>,
     pub(crate) grace: Arc<Grace>,
+    pub(crate) holds: Arc<Holds>,
     pub(crate) delayed_messages: Arc<DelayedMessages>,
     pub(crate) timers: Arc<Timers>,
 }
@@ -37,6 +38,7 @@ impl Terms {
             self.locks.refuse_after_loss(age);
         }
         self.tables.on_promotion(promotion)?;
+        self.holds.begin_term(promotion);
         if promotion != Promotion::Start {
             // Some clients may not have sent this replica a heartbeat yet.
             self.grace.begin();

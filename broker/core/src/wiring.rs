@@ -14,7 +14,7 @@ use crate::consume::{
     Corrections, DiskReaders, Lookup, LostPulls, Membership, ParkedPulls, Positions, Reader,
     Selectors, Stalls,
 };
-use crate::delivery::{DelayedMessages, Pops, Retries, Timers, Transactions};
+use crate::delivery::{DelayedMessages, Holds, Pops, Retries, Timers, Transactions};
 use crate::events::RouteEvents;
 use crate::maintenance::Maintenance;
 use crate::produce::{Appender, Intake};
@@ -149,14 +149,15 @@ impl Core {
 
         let consume = shared.consume()?;
         let retries = Arc::new(shared.retries());
+        let pops = Arc::new(shared.pops(&consume, retries.clone()));
         Ok(Self {
             intake: shared.intake().into(),
-            pops: shared.pops(&consume, retries.clone()).into(),
             retries,
             transactions: shared.transactions(),
             admin: shared.admin(&consume),
-            terms: shared.terms().into(),
-            maintenance: shared.maintenance(&consume).into(),
+            terms: shared.terms(&pops).into(),
+            maintenance: shared.maintenance(&consume, &pops).into(),
+            pops,
             consume,
             timers: shared.timers,
             slaves: Arc::default(),
@@ -377,7 +378,14 @@ impl Shared {
     }
 
     fn pops(&self, consume: &Consume, retries: Arc<Retries>) -> Pops {
+        let holds = Holds {
+            hidden: self.state.hidden.clone(),
+            membership: consume.membership.clone(),
+            role: self.role.clone(),
+            clock: self.store.config().clock.clone(),
+        };
         Pops {
+            holds: holds.into(),
             store: self.store.clone(),
             settings: self.settings.clone(),
             role: self.role.clone(),
@@ -471,7 +479,7 @@ impl Shared {
         }
     }
 
-    fn terms(&self) -> Terms {
+    fn terms(&self, pops: &Pops) -> Terms {
         let delayed_messages = DelayedMessages {
             store: self.store.clone(),
             appender: self.appender.clone(),
@@ -488,13 +496,15 @@ impl Shared {
             offsets: self.state.offsets.clone(),
             locks: self.state.locks.clone(),
             grace: self.state.grace.clone(),
+            holds: pops.holds.clone(),
             delayed_messages: delayed_messages.into(),
             timers: self.timers.clone(),
         }
     }
 
-    fn maintenance(&self, consume: &Consume) -> Maintenance {
+    fn maintenance(&self, consume: &Consume, pops: &Pops) -> Maintenance {
         Maintenance {
+            holds: pops.holds.clone(),
             hidden: self.state.hidden.clone(),
             store: self.store.clone(),
             topics: self.state.topics.clone(),

@@ -95,9 +95,6 @@ impl Pops {
         let settings = self.settings.get();
         let group = self.reader.permitted_group(&settings, &pop.group)?;
         let queue_ids = self.queue_ids(pop, first_queue)?;
-        if self.is_being_placed(pop) {
-            return Ok(Outcome::Unplaced);
-        }
         let kind = pop.filter.expression.kind();
         kind.if_enabled(&settings).map_err(PullError::from)?;
 
@@ -175,6 +172,7 @@ impl Attempt<'_> {
             at: self.now,
             records: self.records,
             reservation: None,
+            unsent: self.pops.holds.unsent(self.pop, self.now),
         };
         (Outcome::Taken(popped), self.count)
     }
@@ -197,6 +195,10 @@ impl Attempt<'_> {
         let Some(plan) = self.pops.change(key, |queue, room| self.plan(queue, room)) else {
             return Ok(false);
         };
+        // This comes after the plan, which may have read an offset that was set a moment ago.
+        if self.pops.is_being_placed(self.pop) {
+            return Ok(false);
+        }
         let queue = self
             .pops
             .store
@@ -272,6 +274,7 @@ impl Attempt<'_> {
             popped_at: self.now,
             until: self.now + self.pop.hide_for,
             count,
+            holder: self.pop.holder,
         }
     }
 
@@ -401,6 +404,7 @@ impl Attempt<'_> {
             popped_at: last.popped_at.min(self.now),
             until: self.now + RETRY_PAUSE,
             count: last.count,
+            holder: None,
         }
     }
 

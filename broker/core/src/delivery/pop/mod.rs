@@ -2,9 +2,10 @@
 //! time is up. So a group needs no rebalancing, and may have more members than there are queues.
 //!
 //! `attempt` looks through the queues once, `waiting` repeats that until there is a message, and
-//! `receipts` ends or lengthens a delivery.
+//! `receipts` ends or lengthens a delivery. `holds` is for consumers that name no time.
 
 mod attempt;
+mod holds;
 mod lobbies;
 mod receipts;
 mod request;
@@ -21,6 +22,7 @@ use retrorocket_message::{QueueId, UnixMillis};
 use retrorocket_store::Store;
 use tokio::sync::Semaphore;
 
+pub use self::holds::{Holds, Unsent};
 use self::lobbies::Lobbies;
 pub use self::request::{Pop, PopError, PopFilter, PopOrder, PopStart, Popped, Receipt};
 use super::Retries;
@@ -38,6 +40,7 @@ pub struct Pops {
     pub(crate) topics: Arc<Topics>,
     pub(crate) offsets: Arc<Offsets>,
     pub(crate) hidden: Arc<HiddenMessages>,
+    pub holds: Arc<Holds>,
     pub(crate) reader: Arc<Reader>,
     pub(crate) retries: Arc<Retries>,
     pub(crate) stats: Arc<Stats>,

@@ -1,14 +1,19 @@
-//! Acknowledging a message, and changing for how long it is hidden.
+//! Acknowledging a message, giving it up, and changing for how long it is hidden.
 //!
-//! Neither waits for the disk or for a replica. A crash may forget it, and the message then comes again.
+//! The change to the table waits for neither disk nor replica. A crash may forget it, and the message then
+//! comes again.
 
 use std::time::Duration;
 
 use retrorocket_message::UnixMillis;
+use retrorocket_message::record::Record;
+use retrorocket_store::{ReadLimits, ReadMode};
 
 use super::Pops;
 use super::request::{MAX_HIDDEN_TIME, PopError, Receipt};
-use crate::state::{Delivery, GroupQueue, PoppedQueue};
+use crate::delivery::SendBackError;
+use crate::role::Term;
+use crate::state::{Delivery, Expression, GroupQueue, PoppedQueue};
 
 impl Pops {
     /// The message is not handed out again. To repeat this is no error.
@@ -35,13 +40,46 @@ impl Pops {
         let until = (self.now() + time).max(receipt.popped_at);
         self.change_delivery(receipt, |queue, delivery, _| {
             let delivery = delivery.ok_or(PopError::StaleReceipt)?;
+            let changed = Delivery {
+                until,
+                holder: None,
+                ..delivery
+            };
             // A consumer that has a receipt has got its answer, and will not repeat that request.
-            queue.hide(receipt.offset, Delivery { until, ..delivery }, None);
+            queue.hide(receipt.offset, changed, None);
             Ok(())
         })?;
         self.lobbies
             .wake(receipt.topic, receipt.group, receipt.queue_id);
         Ok(until)
+    }
+
+    /// Stores the message as a dead letter with this count of retries, and acknowledges it. To repeat this
+    /// is no error. It may wait for the disk.
+    pub fn give_up(&self, term: &Term, receipt: Receipt<'_>, retries: i32) -> Result<(), PopError> {
+        if self.change_delivery(receipt, |_, delivery, _| Ok(delivery.is_none()))? {
+            return Ok(());
+        }
+        let queue = self
+            .store
+            .queues()
+            .get_or_add(receipt.topic, receipt.queue_id);
+        let limits = ReadLimits::new(1, 0);
+        let mut buffer = Vec::new();
+        self.reader.read_by(
+            &Expression::everything(),
+            &queue,
+            receipt.offset,
+            limits,
+            ReadMode::Blocking,
+            &mut buffer,
+        )?;
+        let record = Record::parse(&buffer).ok();
+        let record = record.filter(|record| record.queue_offset() == receipt.offset);
+        let record = record.ok_or(SendBackError::NoMessage)?;
+        self.retries
+            .store_dead_letter(term, receipt.group, &record, retries)?;
+        self.acknowledge(receipt)
     }
 
     /// `work` is given no delivery if the message has been acknowledged.

@@ -9,8 +9,10 @@ use retrorocket_message::record::Record;
 use retrorocket_message::{QueueId, QueueOffset, UnixMillis, tags};
 use retrorocket_service::budget::Reservation;
 
+use super::holds::Unsent;
 use crate::consume::PullError;
-use crate::state::{Expression, ExpressionError, ExpressionType, OffsetsFull};
+use crate::delivery::SendBackError;
+use crate::state::{Expression, ExpressionError, ExpressionType, Holder, OffsetsFull};
 
 pub(super) const MAX_HIDDEN_TIME: Duration = Duration::from_hours(12);
 
@@ -93,6 +95,8 @@ pub struct Pop {
     pub start: PopStart,
     pub max_messages: usize,
     pub hide_for: Duration,
+    /// The messages come back sooner if this consumer goes. It must be a member of the group.
+    pub holder: Option<Holder>,
     /// A message becomes a dead letter after this many retries, if its group allows more.
     pub max_retries: u32,
     /// How long to wait if there is no message.
@@ -107,6 +111,8 @@ pub struct Popped {
     pub records: Vec<u8>,
     /// The memory of the records.
     pub reservation: Option<Reservation>,
+    /// There is one if the pop has a holder.
+    pub unsent: Option<Unsent>,
 }
 
 /// Names one delivery of a message. It is valid until the message is acknowledged or handed out again.
@@ -136,6 +142,8 @@ pub enum PopError {
     /// A pop is checked and read as a pull is.
     #[error(transparent)]
     Pull(#[from] PullError),
+    #[error("cannot store the dead letter: {0}")]
+    DeadLetter(#[from] SendBackError),
     #[error(transparent)]
     OffsetsFull(#[from] OffsetsFull),
     #[error(transparent)]

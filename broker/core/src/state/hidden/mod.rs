@@ -5,6 +5,7 @@
 
 mod queue;
 
+use std::collections::BTreeSet;
 use std::io;
 use std::ops::Range;
 use std::path::PathBuf;
@@ -12,11 +13,12 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 use retrorocket_message::names::{GroupName, TopicName};
-use retrorocket_message::{QueueId, QueueOffset};
+use retrorocket_message::{QueueId, QueueOffset, UnixMillis};
 use retrorocket_service::files::load_json;
 use retrorocket_store::{Config, HIDDEN_FILE, Store};
 use serde::{Deserialize, Serialize};
 
+pub use self::queue::Holder;
 pub(crate) use self::queue::{Delivery, PoppedQueue};
 use crate::table::{Change, Cursor, Page, PageLimits, Promotion, Table, Timing, Tracked};
 
@@ -199,6 +201,29 @@ impl HiddenMessages {
             .map(|(key, queue)| (key, queue.hidden().len()));
         let full = counts.filter(|(_, count)| room_for(*count, state.count) == 0);
         full.map(|(key, count)| (key.clone(), count)).collect()
+    }
+
+    pub(crate) fn groups_with_holders(&self) -> BTreeSet<GroupName> {
+        let is_held = |delivery: &Delivery| delivery.holder.is_some();
+        let keys = self
+            .state
+            .lock()
+            .keys_where(|_, queue| queue.hidden().values().any(is_held));
+        keys.into_iter().map(|key| key.group).collect()
+    }
+
+    /// Takes some of a group's messages from their holders, and hides them no longer than until `latest`.
+    /// `is_meant` is given a message's holder and the time of its pop.
+    pub(crate) fn release(
+        &self,
+        group: &str,
+        latest: UnixMillis,
+        is_meant: impl Fn(Holder, UnixMillis) -> bool,
+    ) {
+        let mut state = self.state.lock();
+        for key in state.keys_where(|key, _| &*key.group == group) {
+            state.change(&key, |queue, _| queue.release(latest, &is_meant));
+        }
     }
 
     /// Forgets a queue's entry while `move_offset` sets the offset from which it then goes on.

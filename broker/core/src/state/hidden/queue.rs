@@ -10,6 +10,16 @@ use serde::{Deserialize, Serialize};
 /// The clocks of two masters are taken to differ by no more than this.
 const MAX_CLOCK_SKEW: Duration = Duration::from_mins(1);
 
+/// A consumer for which messages stay hidden while it lives. Only a hash of its client id is kept.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Holder(u32);
+
+impl Holder {
+    pub fn of(client_id: &str) -> Self {
+        Self(crc32fast::hash(client_id.as_bytes()))
+    }
+}
+
 /// The last time that a message was handed out.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -20,6 +30,9 @@ pub(crate) struct Delivery {
     pub(crate) until: UnixMillis,
     /// How often it has been handed out.
     pub(crate) count: u32,
+    /// If this consumer goes, the message comes back before `until`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) holder: Option<Holder>,
 }
 
 impl Delivery {
@@ -86,6 +99,25 @@ impl PoppedQueue {
 
     pub(crate) fn acknowledge(&mut self, offset: QueueOffset) {
         self.is_changed |= self.hidden.remove(&offset).is_some();
+    }
+
+    /// Takes some messages from their holders, and hides them no longer than until `latest`.
+    pub(super) fn release(
+        &mut self,
+        latest: UnixMillis,
+        is_meant: impl Fn(Holder, UnixMillis) -> bool,
+    ) {
+        for delivery in self.hidden.values_mut() {
+            let popped_at = delivery.popped_at;
+            if delivery
+                .holder
+                .take_if(|holder| is_meant(*holder, popped_at))
+                .is_some()
+            {
+                delivery.until = delivery.until.min(latest).max(popped_at);
+                self.is_changed = true;
+            }
+        }
     }
 
     pub(crate) fn advance_to(&mut self, next: QueueOffset) {

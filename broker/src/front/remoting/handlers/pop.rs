@@ -102,6 +102,7 @@ fn to_pop(request: PopMessage) -> Result<Pop, Refused> {
         max_messages: request.max_messages.max(1) as usize,
         max_retries: MAX_RETRIES,
         hide_for: millis(request.hidden_millis),
+        holder: None,
         wait: millis(request.wait_millis),
     })
 }
@@ -214,8 +215,9 @@ fn refusal(error: PopError, settings: &BrokerSettings) -> Refused {
         PopError::StaleReceipt => Refused::new(code::NO_MESSAGE, error),
         PopError::Pull(error) => pull::refusal(error, settings),
         PopError::Io(error) => error.into(),
-        PopError::NoSuchQueue { .. } | PopError::HiddenTooLong | PopError::OffsetsFull(_) => {
-            Refused::system(error)
-        }
+        PopError::NoSuchQueue { .. }
+        | PopError::HiddenTooLong
+        | PopError::DeadLetter(_)
+        | PopError::OffsetsFull(_) => Refused::system(error),
     }
 }

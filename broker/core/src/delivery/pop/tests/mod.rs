@@ -1,3 +1,5 @@
+mod holds;
+
 use std::time::Duration;
 
 use futures_util::FutureExt;
@@ -38,6 +40,7 @@ fn request() -> Pop {
         start: PopStart::First,
         max_messages: 32,
         hide_for: MINUTE,
+        holder: None,
         max_retries: u32::MAX,
         wait: Duration::ZERO,
     }
@@ -61,7 +64,10 @@ fn waiting() -> Pop {
 fn pop_later(core: &TestCore, pop: Pop) -> impl Future<Output = Vec<Taken>> + use<> {
     let popped = core.pops.clone().pop(pop, Budget::unlimited());
     popped.map(|popped| {
-        let popped = popped.unwrap();
+        let mut popped = popped.unwrap();
+        if let Some(unsent) = popped.unsent.take() {
+            unsent.mark_sent();
+        }
         let to_taken = |record: Record<'_>| Taken {
             body: String::from_utf8_lossy(record.body).into(),
             retries: record.reconsume_times(),
