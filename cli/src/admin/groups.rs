@@ -23,6 +23,7 @@ pub(super) async fn update(cluster: &Cluster, out: &Output, args: UpdateGroup) -
     group.max_retries = args.max_retries;
     group.broker_id = args.broker_id;
     group.slow_broker_id = args.slow_broker_id;
+    group.fifo = args.fifo;
 
     let flags = flags_of(&group);
     for address in cluster.masters(&args.target.into_target()).await? {
@@ -147,6 +148,7 @@ pub(super) async fn configs(cluster: &Cluster, out: &Output, args: GroupName) ->
                 "whichBrokerWhenConsumeSlowly",
                 group.slow_broker_id.to_string(),
             ),
+            ("consumeMessageOrderly", group.fifo.to_string()),
         ] {
             writeln!(out, "{key:<40}=  {value}")?;
         }

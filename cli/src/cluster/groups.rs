@@ -366,8 +366,9 @@ async fn unread_retries(
 
 /// The flags with which `updateSubGroup` leaves a group as it is.
 pub(crate) fn flags_of(group: &Group) -> String {
+    let fifo = if group.fifo { " -o true" } else { "" };
     format!(
-        "-s {} -d {} -q {} -r {} -i {} -w {}",
+        "-s {} -d {} -q {} -r {} -i {} -w {}{fifo}",
         group.consume,
         group.broadcast,
         group.retry_queues,

@@ -82,6 +82,9 @@ plain_data! {
         broker_id: i64,
         /// The id of the server that it should read from when it is far behind.
         slow_broker_id: i64,
+        /// Its consumers on the 5.x SDKs get each queue's messages in order.
+        #[serde(skip_serializing_if = "std::ops::Not::not")]
+        fifo: bool,
     }
     /// What a queue holds.
     QueueStats {
@@ -291,6 +294,7 @@ impl Group {
             max_retries: config.retry_max_times,
             broker_id: config.broker_id,
             slow_broker_id: config.which_broker_when_consume_slowly,
+            fifo: config.consume_message_orderly,
         }
     }
 
@@ -304,7 +308,7 @@ impl Group {
             retry_max_times: self.max_retries,
             broker_id: self.broker_id,
             which_broker_when_consume_slowly: self.slow_broker_id,
-            consume_message_orderly: false,
+            consume_message_orderly: self.fifo,
         }
     }
 }

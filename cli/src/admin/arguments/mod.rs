@@ -124,6 +124,10 @@ pub(crate) struct UpdateGroup {
         default_value_t = 1
     )]
     pub(super) slow_broker_id: i64,
+    /// Its consumers on the 5.x SDKs get each queue's messages in order
+    #[arg(short = 'o', long = "consumeMessageOrderly")]
+    #[arg(action = ArgAction::Set, default_value_t = false)]
+    pub(super) fifo: bool,
 }
 
 #[derive(Args)]

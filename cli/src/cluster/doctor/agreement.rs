@@ -19,8 +19,13 @@ const SETTINGS: [&str; 8] = [
 ];
 
 fn describe_group(group: &Group) -> String {
+    let fifo = if group.fifo {
+        " consumeMessageOrderly=true"
+    } else {
+        ""
+    };
     format!(
-        "consumeEnable={} retryMaxTimes={} retryQueueNums={}",
+        "consumeEnable={} retryMaxTimes={} retryQueueNums={}{fifo}",
         group.consume, group.max_retries, group.retry_queues
     )
 }
@@ -37,6 +42,7 @@ pub(super) fn examine(masters: &[Configured<'_>]) -> Vec<Finding> {
                 ));
             }
         }
+        findings.extend(examine_grpc(peers));
         findings.extend(examine_accounts(peers));
         let groups: BTreeSet<&String> = peers
             .iter()
@@ -62,6 +68,21 @@ pub(super) fn examine(masters: &[Configured<'_>]) -> Vec<Finding> {
         }
     }
     findings
+}
+
+fn examine_grpc(peers: &[Configured<'_>]) -> Option<Finding> {
+    let describe = |master: &Configured<'_>| {
+        let has_port = master
+            .settings
+            .get("grpcServerPort")
+            .is_some_and(|port| !port.is_empty());
+        Some(if has_port { "on" } else { "off" }.into())
+    };
+    let values = disagreement(peers, describe)?;
+    Some(Finding::new(
+        format_args!("gRPC is {values}, so the 5.x SDKs miss the messages of some brokers"),
+        "set grpcServerPort in every broker's file",
+    ))
 }
 
 /// No broker shows a secret, so those are not compared.
