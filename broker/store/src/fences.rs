@@ -9,7 +9,7 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::SeqCst;
 
 use parking_lot::{Mutex, MutexGuard};
-use retrorocket_message::names::{SCHEDULE_TOPIC, TIMER_TOPIC, TopicName};
+use retrorocket_message::names::{TopicName, holds_waiting_messages};
 use retrorocket_message::properties::{self, REAL_TOPIC};
 use retrorocket_message::record::Record;
 
@@ -75,7 +75,7 @@ impl Fences {
 
 /// A message that waits elsewhere is of the topic in which it will be delivered.
 fn final_topic<'a>(record: &Record<'a>) -> &'a [u8] {
-    let waits = record.topic == TIMER_TOPIC.as_bytes() || record.topic == SCHEDULE_TOPIC.as_bytes();
+    let waits = str::from_utf8(record.topic).is_ok_and(holds_waiting_messages);
     let real_topic = properties::get(record.properties, REAL_TOPIC).filter(|_| waits);
     real_topic.unwrap_or(record.topic)
 }

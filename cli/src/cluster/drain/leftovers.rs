@@ -102,7 +102,7 @@ impl Reading<'_> {
             Some(members) if is_broadcasting(members) => {
                 self.of_slowest_member(members.connections.len()).await?
             }
-            _ => backlog(self.queues, |id| self.committed?.get(&id).copied()),
+            _ => self.unacknowledged().await?,
         };
         let kind = Kind::Backlog {
             group: self.group.into(),
@@ -110,6 +110,18 @@ impl Reading<'_> {
             is_online: members.is_some(),
         };
         Ok(Leftover { kind, messages })
+    }
+
+    /// A group that pops may be done with messages that lie after its offsets.
+    async fn unacknowledged(&self) -> Result<u64> {
+        let after_offsets = backlog(self.queues, |id| self.committed?.get(&id).copied());
+        if after_offsets == 0 || self.committed.is_none() {
+            return Ok(after_offsets);
+        }
+        let progress = self.server.progress(self.group, Some(self.topic)).await?;
+        let done_ahead: i64 = progress.queues.iter().map(|queue| queue.done_ahead).sum();
+        // The two counts are of different moments, so only the offsets can show that nothing is left.
+        Ok(after_offsets.saturating_sub(done_ahead as u64).max(1))
     }
 
     /// Broadcasting members keep their own offsets. One that does not answer has read nothing, for
