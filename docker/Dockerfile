@@ -21,7 +21,7 @@ COPY conf $ROCKETMQ_HOME/conf
 COPY --from=build /retrorocket $ROCKETMQ_HOME/bin/retrorocket
 USER 3000:3000
 WORKDIR $ROCKETMQ_HOME/bin
-EXPOSE 5557 9876 10909 10911 10912
+EXPOSE 5557 8081 9876 10909 10911 10912
 HEALTHCHECK --interval=5s --timeout=4s --start-period=60s CMD ["retrorocket", "health"]
 ENTRYPOINT ["docker-entrypoint.sh"]
 CMD ["standalone"]

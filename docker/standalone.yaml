@@ -14,7 +14,7 @@ services:
       timeout: 35s
       start_period: 60s
     environment: [JAVA_OPT, RETROROCKET_CONSOLE_TOKEN]
-    ports: ["127.0.0.1:9876:9876", "127.0.0.1:10909:10909", "127.0.0.1:10911:10911", "127.0.0.1:5557:5557"]
+    ports: ["127.0.0.1:9876:9876", "127.0.0.1:10909:10909", "127.0.0.1:10911:10911", "127.0.0.1:8081:8081", "127.0.0.1:5557:5557"]
     volumes: [store:/home/rocketmq/store]
 volumes:
   store:

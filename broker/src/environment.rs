@@ -12,6 +12,8 @@ pub struct Environment {
     pub network: Network,
     /// The store gets no threads. The caller syncs it, makes its checkpoints and deletes its files.
     pub is_upkeep_by_caller: bool,
+    /// If the port for gRPC is taken, the broker warns of that and does without.
+    pub is_grpc_port_optional: bool,
 }
 
 impl Environment {

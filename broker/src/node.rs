@@ -17,7 +17,7 @@ use retrorocket_service::warn_throttled;
 use retrorocket_store::{Config, Store, Upkeep};
 
 use crate::environment::Environment;
-use crate::front::remoting::RemotingFront;
+use crate::front::{ClientPorts, Fronts};
 use crate::monitor::Monitor;
 use crate::ports::{self, Ports};
 use crate::registration::{KnownMaster, Registrar, Registration};
@@ -33,7 +33,7 @@ const LINGER: Duration = Duration::from_millis(250);
 pub struct RunningBroker {
     core: Arc<Core>,
     upkeep: Option<Upkeep>,
-    front: RemotingFront,
+    front: Fronts,
     registration: Registration,
     replication: Arc<Replication>,
     replication_tasks: Vec<Task>,
@@ -76,6 +76,7 @@ impl RunningBroker {
             disk,
             network,
             is_upkeep_by_caller,
+            is_grpc_port_optional,
         } = environment;
         let config = Config {
             clock,
@@ -86,7 +87,7 @@ impl RunningBroker {
         if let Some(options) = settings.gate_options() {
             options.check()?;
         }
-        let mut ports = Ports::bind(&network, &mut settings).await?;
+        let mut ports = Ports::bind(&network, &mut settings, is_grpc_port_optional).await?;
         let host = SocketAddrV4::new(
             ports::resolve_ipv4(&settings.client_host.0).await,
             settings.port,
@@ -109,13 +110,16 @@ impl RunningBroker {
         }
         let vip_port = vip_port::open(&network, &core.settings.get(), core.store.config()).await;
         let registrar = Registrar::new(&core, &network, known_master, replication.store_id());
-        let front = RemotingFront::start(
+        let front = Fronts::start(
             core.clone(),
             replication.clone(),
             registrar.clone(),
             network,
-            ports.clients,
-            vip_port,
+            ClientPorts {
+                main: ports.clients,
+                vip: vip_port,
+                grpc: ports.grpc,
+            },
         );
         let mut replication_tasks = vec![replication.start_serving(ports.replication)];
         let periodic_tasks = start_periodic_tasks(&core);

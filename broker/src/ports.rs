@@ -14,12 +14,17 @@ const FREE_PORT_ATTEMPTS: u32 = 100;
 pub(crate) struct Ports {
     pub(crate) clients: Listener,
     pub(crate) replication: Listener,
+    pub(crate) grpc: Option<Listener>,
     pub(crate) ownership: [Ownership; 2],
 }
 
 impl Ports {
     /// A `listenPort` of 0 takes any two free ports in a row, and writes them into `settings`.
-    pub(crate) async fn bind(network: &Network, settings: &mut BrokerSettings) -> io::Result<Self> {
+    pub(crate) async fn bind(
+        network: &Network,
+        settings: &mut BrokerSettings,
+        is_grpc_port_optional: bool,
+    ) -> io::Result<Self> {
         let address = settings.bind_address;
         let [(clients, of_clients), (replication, of_replication)] = match settings.port {
             0 => free_pair(network, address)?,
@@ -30,12 +35,33 @@ impl Ports {
         };
         settings.port = clients.local_addr()?.port();
         settings.replication_port = replication.local_addr()?.port();
+        let grpc = match listen_for_grpc(network, settings) {
+            Err(error) if is_grpc_port_optional => {
+                tracing::warn!("gRPC is off: {error}; set grpcServerPort to a free port");
+                None
+            }
+            listening => listening?,
+        };
+        let grpc_address = grpc.as_ref().map(Listener::local_addr).transpose()?;
+        settings.grpc_port = grpc_address.map(|address| address.port());
         Ok(Self {
+            grpc,
             ownership: [of_clients, of_replication],
             clients,
             replication,
         })
     }
+}
+
+fn listen_for_grpc(network: &Network, settings: &BrokerSettings) -> io::Result<Option<Listener>> {
+    let Some(port) = settings.grpc_port else {
+        return Ok(None);
+    };
+    if !cfg!(feature = "grpc") {
+        let text = "grpcServerPort is set, but this build lacks the Cargo feature `grpc`";
+        return Err(io::Error::other(text));
+    }
+    network.listen(settings.bind_address, port).map(Some)
 }
 
 fn free_pair(network: &Network, address: Option<IpAddr>) -> io::Result<[(Listener, Ownership); 2]> {

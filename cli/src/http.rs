@@ -80,7 +80,7 @@ async fn greet(tcp: TcpStream, network: &Network, router: Router) -> io::Result<
         return Ok((Socket::Plain(tcp), router));
     };
     if net::speaks_tls(&tcp).await? {
-        return Ok((net::accept_tls(acceptor, tcp).await?, router));
+        return Ok((net::accept_tls(acceptor, None, tcp).await?, router));
     }
     if !acceptor.is_enforcing {
         return Ok((Socket::Plain(tcp), router));

@@ -14,7 +14,7 @@ use std::thread::{self, JoinHandle};
 
 #[doc(hidden)]
 pub use network::server_network;
-use retrorocket_broker::BrokerSettings;
+use retrorocket_broker::{BrokerSettings, Environment};
 use retrorocket_remoting::net::Network;
 use retrorocket_service::settings::{NameServers, Problem, file};
 use retrorocket_service::tls::TlsSettings;
@@ -32,8 +32,14 @@ use tokio::sync::oneshot;
 /// ```
 #[derive(Debug)]
 pub struct Embedded {
-    name_server: String,
+    addresses: Addresses,
     running: Option<ServerThread>,
+}
+
+#[derive(Debug)]
+struct Addresses {
+    name_server: String,
+    grpc: Option<String>,
 }
 
 #[derive(Debug)]
@@ -72,16 +78,29 @@ impl Embedded {
                 runtime.block_on(serve(settings, network, started_sender, stop_receiver));
                 drop(folder);
             })?;
-        let name_server = started.recv().map_err(io::Error::other)??;
         Ok(Self {
-            name_server,
+            addresses: started.recv().map_err(io::Error::other)??,
             running: Some(ServerThread { stop, thread }),
         })
     }
 
     /// The name server's address, as `host:port`.
     pub fn name_server(&self) -> &str {
-        &self.name_server
+        &self.addresses.name_server
+    }
+
+    /// The address for the 5.x SDKs, as `host:port`. There is one only with the Cargo feature `grpc` and
+    /// the setting `grpcServerPort`, for which 0 takes a free port.
+    ///
+    /// ```
+    /// # #[cfg(feature = "grpc")] {
+    /// let server = retrorocket::Embedded::start_with("grpcServerPort=0")?;
+    /// std::net::TcpStream::connect(server.grpc().unwrap())?;
+    /// # }
+    /// # std::io::Result::Ok(())
+    /// ```
+    pub fn grpc(&self) -> Option<&str> {
+        self.addresses.grpc.as_deref()
     }
 }
 
@@ -115,17 +134,21 @@ fn embedded_settings(root: &Path, properties: &str) -> io::Result<(BrokerSetting
     Ok((settings, network))
 }
 
-/// Sends the name server's address, or why the start failed, and then serves until `stop` ends. A
+/// Sends the addresses, or why the start failed, and then serves until `stop` ends. A
 /// server that fails has logged the cause. It is stopped, and its host process goes on.
 async fn serve(
     settings: BrokerSettings,
     network: Network,
-    started: mpsc::Sender<io::Result<String>>,
+    started: mpsc::Sender<io::Result<Addresses>>,
     stop: oneshot::Receiver<()>,
 ) {
-    match Standalone::start(network, settings, None).await {
+    match Standalone::start(Environment::on(network), settings, None).await {
         Ok(server) => {
-            _ = started.send(Ok(server.name_server_address()));
+            let settings = server.broker.settings();
+            _ = started.send(Ok(Addresses {
+                name_server: server.name_server_address(),
+                grpc: settings.own_grpc_address(),
+            }));
             tokio::select! {
                 _ = stop => {}
                 _ = server.failure() => {}

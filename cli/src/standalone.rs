@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use retrorocket_broker::{BrokerSettings, Environment, RunningBroker};
 use retrorocket_namesrv::{NameServer, NameServerSettings};
-use retrorocket_remoting::net::{Network, NoRequests};
+use retrorocket_remoting::net::NoRequests;
 use retrorocket_service::cluster_secret::ClusterSecret;
 use retrorocket_service::settings::{Host, NameServers};
 use retrorocket_service::tasks::Failure;
@@ -37,7 +37,7 @@ impl Standalone {
 
     /// Starts both servers. The name server takes the place of the first `namesrvAddr`.
     pub async fn start(
-        mut network: Network,
+        mut environment: Environment,
         mut settings: BrokerSettings,
         file: Option<PathBuf>,
     ) -> io::Result<Self> {
@@ -46,12 +46,12 @@ impl Standalone {
                 "enableControllerMode needs several brokers; run `namesrv` and `broker` apart",
             ));
         }
-        if settings.has_accounts && network.cluster_secret().is_none() {
+        if settings.has_accounts && environment.network.cluster_secret().is_none() {
             // The broker has only its own name server to prove itself to.
-            network = network.in_cluster(ClusterSecret::random()?);
+            environment.network = environment.network.in_cluster(ClusterSecret::random()?);
         }
         let name_server = NameServer::start(
-            &network,
+            &environment.network,
             name_server_settings(&settings),
             Box::new(|_| Box::new(NoRequests)),
         )?;
@@ -60,7 +60,7 @@ impl Standalone {
         addresses.extend(settings.name_servers.0.into_iter().skip(1));
         settings.name_servers = NameServers(addresses);
 
-        match RunningBroker::start_in(Environment::on(network), settings, file).await {
+        match RunningBroker::start_in(environment, settings, file).await {
             Ok(broker) => Ok(Self {
                 name_server,
                 broker,

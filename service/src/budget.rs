@@ -30,10 +30,13 @@ pub enum Share {
     Listings,
     /// Tables on their way to a slave.
     Replication,
+    /// Bodies that are inflated for consumers on gRPC, who wait for this with a reply's memory in hand.
+    InflatedBodies,
 }
 
-/// Each share's part of the budget in sixteenths, in the order of [`Share`].
-const SIXTEENTHS: [usize; 9] = [1, 2, 3, 1, 1, 2, 4, 1, 1];
+/// Each share's part of the budget in sixteenths, in the order of [`Share`]. The last comes on top, since
+/// most servers never use it.
+const SIXTEENTHS: [usize; 10] = [1, 2, 3, 1, 1, 2, 4, 1, 1, 1];
 
 struct Pool {
     size: usize,

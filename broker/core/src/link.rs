@@ -31,6 +31,9 @@ pub trait ClientLink: Any + Send + Sync {
     /// Tells a consumer to share out its group's queues again.
     fn notify_members_changed(&self, group: &str);
 
+    /// Whether the client's protocol has only pop, whatever mode its group has.
+    fn always_pops(&self) -> bool;
+
     /// Whether the client's account may send to the topic, and so may be shown its prepared messages.
     fn may_publish(&self, topic: &str) -> bool;
 

@@ -124,6 +124,10 @@ impl FakeLink {
 }
 
 impl ClientLink for FakeLink {
+    fn always_pops(&self) -> bool {
+        false
+    }
+
     fn may_publish(&self, _topic: &str) -> bool {
         true
     }

@@ -116,6 +116,7 @@ impl World {
                 disk: Volume::disk(&host.volume),
                 network,
                 is_upkeep_by_caller: true,
+                is_grpc_port_optional: false,
             };
             let settings = self.broker_settings(id);
             let inside = self.insides.entry(id).or_default().clone();

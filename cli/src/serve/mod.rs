@@ -19,7 +19,7 @@ use retrorocket_service::settings::{Diagnostic, SettingValue, in_home, java_prop
 use retrorocket_service::tasks::{self, Supervisor};
 use tokio::net::TcpListener;
 
-use self::options::{Loaded, cannot_load, parse_name_servers};
+use self::options::{GRPC_PORT, Loaded, cannot_load, parse_name_servers};
 pub(crate) use self::options::{Options, read_lines};
 use crate::failure::{Failure, status};
 use crate::http::{self, Monitors};
@@ -220,6 +220,7 @@ async fn wait_for_stop_signal(
 pub(crate) fn standalone_defaults() -> BrokerSettings {
     BrokerSettings {
         metrics_port: Some(STANDALONE_HTTP_PORT),
+        grpc_port: Some(GRPC_PORT),
         ..Standalone::default_settings(Path::new(&in_home(".retrorocket/store")))
     }
 }
@@ -260,7 +261,11 @@ async fn run_standalone(
 ) -> Result<(), Failure> {
     let stop_signals = StopSignals::catch()?;
     let listener = bind_standalone_http(&settings, lines)?;
-    let server = Standalone::start(network.clone(), settings, file)
+    let environment = Environment {
+        is_grpc_port_optional: !is_set(lines, "grpcServerPort"),
+        ..Environment::on(network.clone())
+    };
+    let server = Standalone::start(environment, settings, file)
         .await
         .map_err(start_failure)?;
     server
@@ -306,17 +311,20 @@ async fn run_standalone(
     server.stop().await.map_err(stop_failure)
 }
 
+fn is_set(lines: &[Line], key: &str) -> bool {
+    lines.iter().any(|line| line.key == key)
+}
+
 /// Takes any free port if the default one is in use, so that a second standalone server needs
 /// only the ports that its file names.
 fn bind_standalone_http(
     settings: &BrokerSettings,
     lines: &[Line],
 ) -> Result<Option<TcpListener>, Failure> {
-    let is_port_configured = lines
-        .iter()
-        .any(|line| line.key == "metricsPromExporterPort");
     match bind_http(settings.bind_address, settings.metrics_port) {
-        Err(_) if !is_port_configured => bind_http(settings.bind_address, Some(0)),
+        Err(_) if !is_set(lines, "metricsPromExporterPort") => {
+            bind_http(settings.bind_address, Some(0))
+        }
         result => result,
     }
 }
@@ -356,6 +364,9 @@ fn announce(line: &str) {
 }
 
 fn announce_broker(settings: &BrokerSettings) {
+    if let Some(address) = settings.own_grpc_address() {
+        announce(&format!("gRPC is at {address}"));
+    }
     let address = settings.address();
     let mut line = format!("The broker[{}, {address}] boot success.", settings.name);
     let name_servers = settings.name_servers.show();

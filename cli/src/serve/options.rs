@@ -20,6 +20,9 @@ use retrorocket_service::tls::{TlsSettings, without_tls_lines};
 use crate::failure::{Failure, status};
 use crate::{logging, process, watchdog};
 
+/// The port of Apache's proxy.
+pub(super) const GRPC_PORT: u16 = 8081;
+
 #[derive(Default, clap::Args)]
 pub(crate) struct Options {
     /// A .properties file, as the original takes it
@@ -34,7 +37,8 @@ pub(crate) struct Options {
     /// Print only the important ones
     #[arg(short = 'm', long = "printImportantConfig")]
     print_important: bool,
-    #[arg(long, hide = true)]
+    /// Serve the 5.x SDKs over gRPC, on port 8081 unless grpcServerPort names another
+    #[arg(long)]
     enable_proxy: bool,
     /// Settings as key=value, over the file's
     #[arg(hide = true)]
@@ -52,11 +56,6 @@ pub(super) struct Loaded<S> {
 impl Options {
     /// The lines of the file, followed by the `key=value` words of the command line.
     fn lines(&self, warnings: &mut Vec<Diagnostic>) -> Result<Vec<Line>, Failure> {
-        if self.enable_proxy {
-            return Err(cannot_load(anyhow!(
-                "--enable-proxy asks for gRPC, which Retrorocket does not provide; remove it"
-            )));
-        }
         let mut lines = read_lines(self.file.as_deref())?;
         for word in &self.words {
             let Some((key, value)) = word.split_once('=') else {
@@ -80,6 +79,9 @@ impl Options {
     }
 
     pub(super) fn load_name_server_settings(&self) -> Result<Loaded<NameServerSettings>, Failure> {
+        if self.enable_proxy {
+            return Err(cannot_load(anyhow!("--enable-proxy is for a broker")));
+        }
         let mut warnings = check_environment();
         let lines = self.lines(&mut warnings)?;
         let mut settings = NameServerSettings::default();
@@ -111,6 +113,9 @@ impl Options {
         let mut warnings = check_environment();
         let lines = self.lines(&mut warnings)?;
         warnings.extend(settings.resolve(&lines).map_err(cannot_load)?);
+        if self.enable_proxy {
+            settings.grpc_port.get_or_insert(GRPC_PORT);
+        }
         if let Some(list) = &self.name_servers {
             settings.name_servers = parse_name_servers(list)?;
         }

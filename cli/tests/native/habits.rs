@@ -246,7 +246,6 @@ fn what_a_later_version_would_provide_is_refused_by_name() {
     print_settings(&site, "JAVA_OPT", "-Dtls.server.mode=enforced")
         .assert_failed(CANNOT_LOAD, "tls.server.mode");
     for (word, cause) in [
-        ("--enable-proxy", "gRPC"),
         ("storeType=defaultRocksDB", "RocksDB"),
         (
             "storePathCommitLog=/disk1/log,/disk2/log",

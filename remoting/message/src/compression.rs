@@ -51,7 +51,7 @@ pub fn normalise(flags: RecordFlags, body: &[u8]) -> io::Result<Option<Vec<u8>>>
     encoder.finish().map(Some)
 }
 
-fn is_zlib(flags: RecordFlags) -> bool {
+pub fn is_zlib(flags: RecordFlags) -> bool {
     let codec = flags & RecordFlags::CODEC;
     codec.is_empty() || codec == RecordFlags::ZLIB
 }

@@ -155,7 +155,7 @@ pub struct GroupConfig {
     pub consume_broadcast_enable: bool,
     pub consume_enable: bool,
     pub consume_from_min_enable: bool,
-    /// Tools from 5.0 on set this and show it. The broker only keeps it.
+    /// Its consumers on gRPC get each queue's messages in order.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub consume_message_orderly: bool,
     pub group_name: String,

@@ -31,6 +31,11 @@ pub const REPLY_TO_CLIENT: &[u8] = b"REPLY_TO_CLIENT";
 pub const REQUEST_TIMEOUT: &[u8] = b"TTL";
 pub const CLUSTER: &[u8] = b"CLUSTER";
 pub const MESSAGE_TYPE: &[u8] = b"MSG_TYPE";
+/// Apache's proxy keeps these four fields of a gRPC message as properties.
+pub const MESSAGE_GROUP: &[u8] = b"__SHARDINGKEY";
+pub const BORN_HOST: &[u8] = b"__BORNHOST";
+pub const BORN_TIME: &[u8] = b"BORN_TIMESTAMP";
+pub const TRACE_CONTEXT: &[u8] = b"TRACE_CONTEXT";
 pub const REPLY_PUSHED: &[u8] = b"PUSH_REPLY_TIME";
 
 const NAME_END: u8 = 1;

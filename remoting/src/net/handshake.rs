@@ -2,6 +2,7 @@
 //! byte tells apart.
 
 use std::io::{self, ErrorKind};
+use std::sync::Arc;
 use std::time::Duration;
 
 use retrorocket_service::tls::{Acceptor, Connector, FIRST_BYTE};
@@ -25,8 +26,17 @@ pub async fn speaks_tls(tcp: &TcpStream) -> io::Result<bool> {
     Ok(first == [FIRST_BYTE])
 }
 
-pub async fn accept_tls(acceptor: &Acceptor, tcp: TcpStream) -> io::Result<Socket> {
-    let acceptor = TlsAcceptor::from(acceptor.config.current().await?);
+/// `protocol` is the one to agree on by ALPN.
+pub async fn accept_tls(
+    acceptor: &Acceptor,
+    protocol: Option<&[u8]>,
+    tcp: TcpStream,
+) -> io::Result<Socket> {
+    let mut config = acceptor.config.current().await?;
+    if let Some(protocol) = protocol {
+        Arc::make_mut(&mut config).alpn_protocols = vec![protocol.into()];
+    }
+    let acceptor = TlsAcceptor::from(config);
     let accepting = acceptor.accept_with(tcp, |tls| tls.set_buffer_limit(Some(UNSENT_BYTES)));
     // The box keeps the handshake's state out of the tasks of plain connections.
     let stream = tokio::time::timeout(HANDSHAKE_TIMEOUT, Box::pin(accepting)).await??;

@@ -5,6 +5,8 @@ use std::net::{IpAddr, SocketAddr};
 use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
+use futures_util::FutureExt;
+use futures_util::future::BoxFuture;
 use retrorocket_service::budget::Budget;
 use retrorocket_service::warn_throttled;
 use tokio_util::sync::CancellationToken;
@@ -56,8 +58,8 @@ pub struct Limits {
     pub idle: Duration,
 }
 
-/// Makes the handler of a new connection, or none to drop the connection.
-type Open = dyn Fn(&Peer) -> Option<Box<dyn Handler>> + Send + Sync;
+/// Starts the task of a new connection, or drops the connection. It is given the client's address.
+type Open = dyn Fn(&Server, Socket, SocketAddr) + Send + Sync;
 
 /// The connections that one server has accepted. Clones share them.
 #[derive(Clone)]
@@ -127,9 +129,37 @@ impl Server {
         listener: Listener,
         open: F,
     ) -> impl Future<Output = ()> + Send + use<H, F> {
-        let open: Arc<Open> = Arc::new(move |peer| Some(Box::new(open(peer)?)));
+        let open = move |server: &Self, stream, address| {
+            let peer = Peer::accepted(address, OUTBOX_BYTES);
+            if let Some(handler) = open(&peer) {
+                server.start(stream, peer, Box::new(handler));
+            }
+        };
         self.helpers
-            .track_future(self.clone().accept_all(listener, open))
+            .track_future(self.clone().accept_all(listener, Arc::new(open)))
+    }
+
+    /// Like [`serve`](Self::serve), for another protocol. Its connections count against the same limits.
+    /// `serve` is given each before TLS, and its future is dropped when the server closes.
+    pub fn serve_other<
+        F: Fn(Socket, SocketAddr) -> BoxFuture<'static, ()> + Send + Sync + 'static,
+    >(
+        &self,
+        listener: Listener,
+        serve: F,
+    ) -> impl Future<Output = ()> + Send + use<F> {
+        let open = move |server: &Self, stream, address| {
+            server.bound_kernel_buffers(&stream);
+            let closing = server.close_all.child_token();
+            let serving = closing.run_until_cancelled_owned(serve(stream, address));
+            server.spawn_connection(address, serving.map(drop));
+        };
+        self.helpers
+            .track_future(self.clone().accept_all(listener, Arc::new(open)))
+    }
+
+    pub fn budget(&self) -> &Budget {
+        &self.budget
     }
 
     async fn accept_all(self, mut listener: Listener, open: Arc<Open>) {
@@ -146,30 +176,23 @@ impl Server {
                 let opening = self.clone().open_proxied(stream, address, open.clone());
                 self.connections.spawn(ACCEPTED.track_future(opening));
             } else {
-                self.open(stream, address, &*open);
+                open(&self, stream, address);
             }
         }
     }
 
     async fn open_proxied(self, mut stream: Socket, proxy: SocketAddr, open: Arc<Open>) {
         let Socket::Plain(tcp) = &mut stream else {
-            return self.open(stream, proxy, &*open);
+            return open(&self, stream, proxy);
         };
         let reading = tokio::time::timeout(self.limits.idle, proxy::read_client(tcp));
         match self.stop_accepting.run_until_cancelled(reading).await {
-            Some(Ok(Ok(client))) => self.open(stream, client.unwrap_or(proxy), &*open),
+            Some(Ok(Ok(client))) => open(&self, stream, client.unwrap_or(proxy)),
             Some(Ok(Err(error))) if error.kind() != ErrorKind::ConnectionReset => {
                 warn_throttled!(%proxy, %error, "cannot read a PROXY protocol header");
             }
             // The peer was idle or has left, as a proxy's check of the port does.
             _ => {}
-        }
-    }
-
-    fn open(&self, stream: Socket, address: SocketAddr, open: &Open) {
-        let peer = Peer::accepted(address, OUTBOX_BYTES);
-        if let Some(handler) = open(&peer) {
-            self.start(stream, peer, handler);
         }
     }
 
@@ -215,13 +238,21 @@ impl Server {
         }
     }
 
-    fn start(&self, stream: Socket, peer: Peer, handler: Box<dyn Handler>) {
-        self.bound_kernel_buffers(&stream);
+    fn spawn_connection(
+        &self,
+        address: SocketAddr,
+        serving: impl Future<Output = ()> + Send + 'static,
+    ) {
         // The span has the highest level, so that it names the peer whichever level is logged.
-        let span = tracing::error_span!("connection", peer = %peer.address());
-        let serving = self.clone().serve_connection(stream, peer.clone(), handler);
+        let span = tracing::error_span!("connection", peer = %address);
         self.connections
             .spawn(ACCEPTED.track_future(serving.instrument(span)));
+    }
+
+    fn start(&self, stream: Socket, peer: Peer, handler: Box<dyn Handler>) {
+        self.bound_kernel_buffers(&stream);
+        let serving = self.clone().serve_connection(stream, peer.clone(), handler);
+        self.spawn_connection(peer.address(), serving);
 
         // This is a second task, so that the busy one never polls a token that all connections
         // share.

@@ -39,6 +39,7 @@ pub trait SimulatedNetwork: Send + Sync {
 pub struct Network {
     simulated: Option<Arc<dyn SimulatedNetwork>>,
     acceptor: Option<Arc<Acceptor>>,
+    offered_protocol: Option<&'static [u8]>,
     connector: Option<Arc<Connector>>,
     /// These sign each request.
     credentials: Option<Arc<Credentials>>,
@@ -75,6 +76,12 @@ impl Network {
 
     pub fn accepting_tls(mut self, acceptor: Option<Acceptor>) -> Self {
         self.acceptor = acceptor.map(Arc::new);
+        self
+    }
+
+    /// Accepted connections agree on this protocol by ALPN.
+    pub fn offering(mut self, protocol: &'static [u8]) -> Self {
+        self.offered_protocol = Some(protocol);
         self
     }
 
@@ -194,7 +201,7 @@ impl Network {
             && let Socket::Plain(tcp) = socket
         {
             socket = if speaks_tls(&tcp).await? {
-                accept_tls(acceptor, tcp).await?
+                accept_tls(acceptor, self.offered_protocol, tcp).await?
             } else if acceptor.is_enforcing {
                 let text = "the peer does not use TLS, and tls.server.mode is enforcing";
                 return Err(io::Error::other(text));

@@ -9,6 +9,15 @@ use crate::frame::{FIRST_WITH_SQL, Frame, LAST_3_X, VERSION};
 use crate::typed::{LooseNumber, Request, messages};
 
 messages! {
+    /// Broker to broker.
+    GetGrpcAddresses {} => 9026 -> GrpcAddresses;
+    /// A broker that does not serve gRPC has neither.
+    GrpcAddresses {
+        own: Option<String> = "ownAddress",
+        /// This may be a load balancer's, or that of a port mapping.
+        for_clients: Option<String> = "clientAddress",
+    };
+
     SendHeartbeat {} + Heartbeat => 34 -> ();
     UnregisterClient {
         client_id: Option<String> = "clientID",

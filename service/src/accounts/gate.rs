@@ -23,7 +23,6 @@ use crate::tasks::blocking;
 use crate::{audit, warn_throttled};
 
 const POLL_INTERVAL: Duration = Duration::from_millis(500);
-const NOWHERE: SocketAddr = SocketAddr::new(IpAddr::V4(Ipv4Addr::UNSPECIFIED), 0);
 
 pub struct GateOptions {
     pub files: AccountFiles,
@@ -49,6 +48,14 @@ pub struct Caller {
     /// For a relayed connection, this is the client's.
     pub address: SocketAddr,
     pub standing: Standing,
+}
+
+impl Caller {
+    /// A client that is behind a relay, and whose address is therefore on no list.
+    pub const UNKNOWN: Self = Self {
+        address: SocketAddr::new(IpAddr::V4(Ipv4Addr::UNSPECIFIED), 0),
+        standing: Standing::Stranger,
+    };
 }
 
 #[derive(Clone)]
@@ -136,7 +143,7 @@ impl Gate {
                     "a server's proof does not fit this one's clusterSecretFile"
                 ),
                 // A relay that cannot be believed must not lend its client the rights of its address.
-                Claim::RelayOf(_) => return caller(NOWHERE, Standing::Stranger),
+                Claim::RelayOf(_) => return Caller::UNKNOWN,
                 Claim::Account(key) => {
                     let is_owner =
                         |account: &Arc<Account>| proof.is_made_with(account.credentials.secret());

@@ -1,4 +1,4 @@
-//! A topic's attributes, which tools from 5.0 on set and show. The broker only keeps them.
+//! A topic's attributes, which tools from 5.0 on set and show. Only `message.type` has an effect, on gRPC.
 
 use std::collections::BTreeMap;
 

@@ -30,6 +30,7 @@ pub enum Decision {
 #[derive(Clone, Copy)]
 pub struct Claim<'a> {
     pub producer_group: &'a str,
+    pub topic: Option<&'a str>,
     pub queue_offset: Option<QueueOffset>,
     /// The id in the message's receipt, if the producer has kept that.
     pub transaction_id: Option<&'a str>,
@@ -204,6 +205,12 @@ fn check_claim(prepared: &Record<'_>, claim: Claim<'_>, term: &Term) -> Result<(
     {
         return Err(DecideError::OtherGroup);
     }
+    if claim
+        .topic
+        .is_some_and(|topic| topic.as_bytes() != prepared.topic)
+    {
+        return Err(DecideError::NotPrepared);
+    }
     if Some(prepared.queue_offset()) != claim.queue_offset {
         return Err(DecideError::OtherQueueOffset);
     }
@@ -218,6 +225,7 @@ mod tests {
 
     const CLAIM: Claim<'_> = Claim {
         producer_group: GROUP,
+        topic: None,
         queue_offset: Some(QueueOffset::ZERO),
         transaction_id: None,
     };

@@ -57,6 +57,11 @@ settings! {
         "listenPort" [] port: u16 = "10911";
         /// Always `listenPort` + 1.
         "haListenPort" [] replication_port: u16 = "10912";
+        /// Serve the [5.x SDKs](grpc.md) on this port. Standalone, or with `--enable-proxy`: 8081.
+        "grpcServerPort" [OURS] grpc_port: Option<u16> = "";
+        /// The `host:port` by which other brokers' routes name that port. Unset: `brokerIP1` and
+        /// `grpcServerPort`.
+        "grpcAddress" [OURS] grpc_address: Option<Address> = "";
         /// Listen on this address only.
         "bindAddress" [OURS] bind_address: Option<IpAddr> = "";
         /// Further connections are closed at once.
@@ -372,6 +377,11 @@ impl BrokerSettings {
     /// The address that clients are told.
     pub fn address(&self) -> String {
         format!("{}:{}", self.client_host.0, self.port)
+    }
+
+    /// Where this broker serves gRPC, whatever `grpcAddress` says.
+    pub fn own_grpc_address(&self) -> Option<String> {
+        Some(format!("{}:{}", self.client_host.0, self.grpc_port?))
     }
 
     /// The address that followers are told.

@@ -13,7 +13,7 @@ choices! {
 
 #[derive(Clone, Debug)]
 pub struct DelayLevels {
-    pub(crate) delays: Vec<Duration>,
+    pub delays: Vec<Duration>,
     /// The levels as the operator wrote them, which is how they are shown again.
     text: String,
 }

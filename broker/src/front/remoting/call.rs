@@ -16,10 +16,10 @@ use serde::Serialize;
 
 use super::guard::Signed;
 use super::link::RemotingLink;
-use super::other_brokers::OtherBrokers;
 use super::refused::Refused;
 use super::rules::Demands;
-use super::turns::Slots;
+use crate::front::other_brokers::OtherBrokers;
+use crate::front::slots::Slots;
 use crate::replication::Replication;
 
 /// The role and the settings are those of the moment at which the request arrived.

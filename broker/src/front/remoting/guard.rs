@@ -3,20 +3,18 @@
 use std::net::SocketAddr;
 use std::sync::Arc;
 
-use parking_lot::Mutex;
 use retrorocket_core::settings::BrokerSettings;
 use retrorocket_remoting::code::{self, Refusal};
 use retrorocket_remoting::frame::Frame;
 use retrorocket_remoting::net::{Network, Peer};
 use retrorocket_service::access::Needs;
-use retrorocket_service::accounts::{
-    Account, Attempt, Caller, Demand, Denial, Gate, Rights, Standing,
-};
+use retrorocket_service::accounts::{Account, Attempt, Caller, Denial, Gate, Rights, Standing};
 use retrorocket_service::credentials::Credentials;
 
 use super::refused::Refused;
 use super::row::Row;
 use super::rules::{Demands, Rule};
+use crate::front::last_rights::LastRights;
 
 /// The buffer for a signature's text is kept up to this size.
 const SPARE_BYTES: usize = 2 << 10;
@@ -67,32 +65,6 @@ fn judge(
     Ok(verdict?)
 }
 
-/// The rights with which a connection last made a request, for the broker's calls to it.
-pub(super) struct LastRights {
-    gate: Arc<Gate>,
-    rights: Mutex<Option<Rights>>,
-}
-
-impl LastRights {
-    pub(super) fn new(gate: Arc<Gate>) -> Self {
-        let rights = Mutex::default();
-        Self { gate, rights }
-    }
-
-    /// The account is looked up again, since it may have lost the permission meanwhile.
-    pub(super) fn allow(&self, demand: Demand<'_>) -> bool {
-        match &*self.rights.lock() {
-            _ if self.gate.is_report_only() => true,
-            None => false,
-            Some(Rights::Unlimited) => true,
-            Some(Rights::Of(earlier)) => {
-                let account = self.gate.account(earlier.key());
-                account.is_some_and(|account| account.require(demand).is_ok())
-            }
-        }
-    }
-}
-
 pub(super) struct Guard {
     gate: Arc<Gate>,
     pub(super) caller: Caller,
@@ -129,7 +101,7 @@ impl Guard {
         let access_key = frame.access_key();
         // A slave signs nothing. A request that names an account has only that account's rights.
         let is_listed = matches!(self.caller.standing, Standing::Listed) && access_key.is_none();
-        if frame.is_ping() || (is_replicas && is_listed) {
+        if frame.is_ping() || matches!(rule, Rule::Public) || (is_replicas && is_listed) {
             self.account = None;
             return Ok(());
         }
@@ -179,11 +151,11 @@ impl Guard {
         match rights? {
             Rights::Of(account) => {
                 if earlier.is_none_or(|earlier| !Arc::ptr_eq(&earlier, &account)) {
-                    *self.last_rights.rights.lock() = Some(Rights::Of(account.clone()));
+                    self.last_rights.set(Rights::Of(account.clone()));
                 }
                 self.account = Some(account);
             }
-            Rights::Unlimited => *self.last_rights.rights.lock() = Some(Rights::Unlimited),
+            Rights::Unlimited => self.last_rights.set(Rights::Unlimited),
         }
         Ok(())
     }

@@ -19,7 +19,7 @@ use retrorocket_remoting::requests::{
 };
 use retrorocket_service::accounts::Demand;
 
-use super::guard::LastRights;
+use crate::front::last_rights::LastRights;
 
 pub(crate) struct RemotingLink {
     pub(super) peer: Peer,
@@ -56,6 +56,10 @@ impl ClientLink for RemotingLink {
         _ = self.peer.notify(&MembersChanged {
             group: group.into(),
         });
+    }
+
+    fn always_pops(&self) -> bool {
+        false
     }
 
     fn may_publish(&self, topic: &str) -> bool {

@@ -9,7 +9,6 @@ mod dismissal;
 mod guard;
 mod handlers;
 mod link;
-mod other_brokers;
 mod refused;
 mod relay;
 mod routes;
@@ -21,4 +20,4 @@ mod turns;
 mod upstream;
 
 pub(crate) use link::peer_of;
-pub(crate) use server::RemotingFront;
+pub(super) use server::start;

@@ -10,7 +10,7 @@ use retrorocket_remoting::code::{
 use retrorocket_remoting::frame::MAX_FRAME_BYTES;
 use retrorocket_remoting::requests::*;
 use retrorocket_service::access::Needs::{
-    Administer, Commit, Connect, Inspect, Publish, Replicate, Subscribe,
+    Administer, Commit, Connect, Inspect, LookUp, Publish, Replicate, Subscribe,
 };
 
 use super::handlers::{
@@ -20,7 +20,7 @@ use super::handlers::{
 use super::refused::Refused;
 use super::row::ServedBy::{Any, Leader, LeaderFirst, LeaderWithSlave, TableOwner};
 use super::row::{Row, awaited, batched, blocking, bulky, held, inline, polled};
-use super::rules::Rule::{Admin, AlwaysAdmin, Login, Server};
+use super::rules::Rule::{Admin, AlwaysAdmin, Login, Public, Server};
 use super::rules::*;
 use super::turns::Bulk::{Listing, Table};
 
@@ -67,6 +67,7 @@ fn rows() -> Vec<Row> {
         Row::new::<ForwardTimers>           (Replicate,  Server,      Any,         SHORT,  blocking(timers::write_forward)),
         Row::new::<FindRequester>           (Replicate,  Server,      Any,         SHORT,  inline(replies::find_requester)),
         Row::new::<PushReply>               (Replicate,  Server,      Any,         LONG,   awaited(replies::push)),
+        Row::new::<GetGrpcAddresses>        (LookUp,     Public,      Any,         SHORT,  inline(status::grpc_addresses)),
         Row::new::<GetTopics>               (Inspect,    Admin,       Any,         SHORT,  bulky(Table, tables::topics)),
         Row::new::<GetGroups>               (Inspect,    Admin,       Any,         SHORT,  bulky(Table, tables::groups)),
         Row::new::<GetAllOffsets>           (Inspect,    Admin,       Any,         SHORT,  bulky(Table, tables::offsets)),

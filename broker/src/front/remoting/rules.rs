@@ -27,6 +27,8 @@ pub(super) enum Rule {
     AlwaysAdmin,
     /// Any account, by its signature alone and in any mode.
     Login,
+    /// It needs no account, since it tells only what routes tell.
+    Public,
     /// No account will do, but only a server of the cluster.
     Server,
 }
@@ -41,7 +43,7 @@ impl Rule {
     ) -> Result<(), Refusal> {
         match self {
             Self::Account(name_demands) => name_demands(frame, settings, demand)?,
-            Self::Login => {}
+            Self::Login | Self::Public => {}
             Self::Admin | Self::AlwaysAdmin | Self::Server => demand(Demand::Administer),
         }
         Ok(())

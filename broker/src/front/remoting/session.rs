@@ -1,7 +1,7 @@
 //! One connection, and the one path that its requests take: authorize, relay or refuse by the role,
 //! run, wait for durability, answer.
 
-use std::sync::{Arc, Once};
+use std::sync::Arc;
 use std::task::Context;
 
 use retrorocket_core::Core;
@@ -12,64 +12,31 @@ use retrorocket_core::settings::BrokerSettings;
 use retrorocket_message::consumer::Language;
 use retrorocket_remoting::code;
 use retrorocket_remoting::frame::{self, Frame};
-use retrorocket_remoting::net::{Handler, Network, Peer, PutOff, Replies};
+use retrorocket_remoting::net::{Handler, Peer, PutOff, Replies};
 use retrorocket_service::access::{Access, Needs};
 use retrorocket_service::tasks::blocking;
 use retrorocket_service::warn_throttled;
-use tokio_util::task::TaskTracker;
 
 use super::call::Call;
 use super::deferred::{Deferred, Holds, Started};
 use super::dismissal::{Dismissal, Stage};
-use super::guard::{Guard, LastRights};
+use super::guard::Guard;
 use super::handlers::pop::PopHandler;
 use super::handlers::pull::PullHandler;
 use super::handlers::send::SendHandler;
 use super::link::RemotingLink;
-use super::other_brokers::OtherBrokers;
 use super::refused::Refused;
 use super::relay::Relay;
 use super::routes;
 use super::row::{Row, Runner, ServedBy};
-use super::turns::{Grant, Slots, Turns, Work};
-use crate::registration::Registrar;
-use crate::replication::Replication;
+use super::turns::{Grant, Turns, Work};
+use crate::front::Shared;
+use crate::front::last_rights::LastRights;
 
 /// A longer request takes milliseconds to decode, so it leaves the async workers.
 const MAX_INLINE_BYTES: usize = 64 << 10;
 /// The same for checking its signature.
 const MAX_INLINE_SIGNED_BYTES: usize = 256 << 10;
-
-/// What all sessions share.
-pub(super) struct Shared {
-    core: Arc<Core>,
-    replication: Arc<Replication>,
-    network: Network,
-    other_brokers: Arc<OtherBrokers>,
-    deferred_work: TaskTracker,
-    slots: Arc<Slots>,
-    credentials_warning: Once,
-}
-
-impl Shared {
-    pub(super) fn new(
-        core: Arc<Core>,
-        replication: Arc<Replication>,
-        registrar: Arc<Registrar>,
-        network: Network,
-        deferred_work: TaskTracker,
-    ) -> Self {
-        Self {
-            other_brokers: OtherBrokers::new(registrar, &network).into(),
-            core,
-            replication,
-            network,
-            deferred_work,
-            slots: Slots::new().into(),
-            credentials_warning: Once::new(),
-        }
-    }
-}
 
 /// What is looked up once for all the requests that arrive together.
 struct RunContext {
@@ -257,12 +224,7 @@ impl Session {
             self.guard = Some(guard.into());
         } else if first_request.field("Signature").is_some() {
             // A client signs all of its requests or none, so the first one tells.
-            self.shared.credentials_warning.call_once(|| {
-                tracing::warn!(
-                    "a client signs its requests, but access control is off; credentials are \
-                     ignored"
-                );
-            });
+            self.shared.warn_of_ignored_credentials();
         }
     }
 

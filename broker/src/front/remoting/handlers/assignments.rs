@@ -28,7 +28,7 @@ pub(crate) async fn query(
     request: QueryAssignment,
 ) -> Result<Assignments, Refused> {
     let query = &request.body;
-    let Some(route) = call.other_brokers.route_of(&query.topic).await else {
+    let Ok(route) = call.other_brokers.route_of(&query.topic).await else {
         return Ok(Assignments::default());
     };
     let mode = match query.message_model {

@@ -94,7 +94,9 @@ pub(crate) fn reset_offsets(call: &Call, request: ResetOffsets) -> Result<QueueO
         ..moved
     };
     let resets = &call.core.admin.resets;
-    let pops = mode_of(call, topic, group) == ConsumeMode::Pop || resets.is_popping(topic, group);
+    let pops = members.iter().any(|member| member.link.always_pops())
+        || mode_of(call, topic, group) == ConsumeMode::Pop
+        || resets.is_popping(topic, group);
     if pops && call.role.is_leader() {
         resets.move_popping_group(&moved).map_err(Refused::system)?;
     }
@@ -207,7 +209,9 @@ async fn ask_member<R: Request>(
              to V3_1_8_SNAPSHOT"
         )));
     }
-    let peer = peer_of(member).ok_or_else(offline)?;
+    let peer = peer_of(member).ok_or_else(|| {
+        Refused::not_offered(code::SYSTEM_ERROR, "calls from tools to a consumer on gRPC")
+    })?;
     peer.call(request, ASK_TIMEOUT)
         .await
         .map_err(|error| match error {

@@ -8,7 +8,9 @@ use retrorocket_failover::Roster;
 use retrorocket_remoting::bodies::{Findings, KvTable, StatsWindow, StatsWindows};
 use retrorocket_remoting::code::Refusal;
 use retrorocket_remoting::frame::{LAST_3_X, VERSION, version_name};
-use retrorocket_remoting::requests::{GetFindings, GetRuntimeInfo, GetStats, WAITING_TIMERS};
+use retrorocket_remoting::requests::{
+    GetFindings, GetGrpcAddresses, GetRuntimeInfo, GetStats, GrpcAddresses, WAITING_TIMERS,
+};
 use retrorocket_service::metrics::Histogram;
 
 use super::settings::name_of_pause;
@@ -211,4 +213,16 @@ pub(crate) fn findings(call: &Call, _: GetFindings) -> Result<Findings, Refused>
         findings.push(Refusal::system(finding).remark);
     }
     Ok(Findings { findings })
+}
+
+pub(crate) fn grpc_addresses(call: &Call, _: GetGrpcAddresses) -> Result<GrpcAddresses, Refused> {
+    let settings = &call.settings;
+    let Some(own) = settings.own_grpc_address() else {
+        return Ok(GrpcAddresses::default());
+    };
+    let configured = settings.grpc_address.clone().map(|address| address.0);
+    Ok(GrpcAddresses {
+        for_clients: Some(configured.unwrap_or_else(|| own.clone())),
+        own: Some(own),
+    })
 }

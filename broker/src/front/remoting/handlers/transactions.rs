@@ -30,6 +30,7 @@ pub(crate) fn end(call: &Call, request: EndTransaction) -> Result<(), Refused> {
     }
     let claim = Claim {
         producer_group: &request.producer_group,
+        topic: None,
         queue_offset: QueueOffset::from_wire(request.queue_offset),
         transaction_id: request.transaction_id.as_deref(),
     };

@@ -115,17 +115,30 @@ impl OtherBrokers {
         is_outdated
     }
 
-    /// Returns none if no name server answers with a route.
-    pub(super) async fn route_of(&self, topic: &str) -> Option<Route> {
-        let name_server = self.registrar.any_name_server()?;
+    pub(super) async fn route_of(&self, topic: &str) -> Result<Route, CallError> {
+        let name_server = self.registrar.any_name_server().ok_or(CallError::Closed)?;
         let topic = topic.into();
-        name_server.call(&GetRoute { topic }, TIMEOUT).await.ok()
+        name_server.call(&GetRoute { topic }, TIMEOUT).await
+    }
+
+    #[cfg(feature = "grpc")]
+    pub(super) async fn grpc_addresses_of(
+        &self,
+        address: &str,
+    ) -> Option<retrorocket_remoting::requests::GrpcAddresses> {
+        let answer = self.pool.call(
+            address,
+            &retrorocket_remoting::requests::GetGrpcAddresses {},
+            TIMEOUT,
+        );
+        timeout(TIMEOUT, answer).await.ok()?.ok()
     }
 
     async fn ask_name_server(&self, settings: &BrokerSettings) -> Option<Vec<String>> {
         let route = self
             .route_of(&names::reply_topic(&settings.cluster))
-            .await?;
+            .await
+            .ok()?;
         let brokers = route.broker_datas.into_iter();
         let addresses = brokers.flat_map(|broker| broker.broker_addrs.into_values());
         let own_address = settings.address();
