@@ -1,9 +1,9 @@
 #!/bin/sh
-# Sourced from the repository's root. Puts JDK 8, Maven, Go and promtool at hand, fetching those that are missing into
+# Sourced from the repository's root. Puts JDK 8, Maven, Go, Node and promtool at hand, fetching those that are missing into
 # target/compat.
 out=$PWD/target/compat
 mkdir -p "$out"
-PATH=$out/maven/bin:$out/go/bin:$out/prometheus/usr/bin:$PATH
+PATH=$out/maven/bin:$out/go/bin:$out/node/bin:$out/prometheus/usr/bin:$PATH
 
 fail() {
     echo "error: $*" >&2
@@ -29,12 +29,13 @@ install_system_packages() {
     fi
 }
 
-# Installs the Python package $2 into target/compat/python, unless its module $1 is there.
+# Installs the Python package $2 into target/compat/python, or the folder $3 beside that, unless its module $1 is there.
 pip_install() {
-    if ! "$out/python/bin/python" -c "import $1" 2>/dev/null; then
+    venv=$out/${3:-python}
+    if ! "$venv/bin/python" -c "import $1" 2>/dev/null; then
         python3 -c 'import ensurepip' 2>/dev/null || install_system_packages python3-venv
-        python3 -m venv "$out/python"
-        "$out/python/bin/pip" install -q --disable-pip-version-check --only-binary :all: "$2"
+        python3 -m venv "$venv"
+        "$venv/bin/pip" install -q --disable-pip-version-check --only-binary :all: "$2"
     fi
 }
 
@@ -82,4 +83,5 @@ done
 has promtool || fetch_promtool
 # From 1.21 on, Go fetches the toolchain that go.mod asks for.
 go version 2>/dev/null | grep -Eq ' go1\.(2[1-9]|[3-9][0-9])' || fetch go go-nocgo
+has npm || fetch node nodejs
 hash -r

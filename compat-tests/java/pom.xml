@@ -99,6 +99,22 @@
       </dependencies>
     </profile>
     <profile>
+      <id>sdk-5.2</id>
+      <dependencies>
+        <dependency>
+          <groupId>org.apache.rocketmq</groupId><artifactId>rocketmq-client-java</artifactId><version>5.2.2</version>
+        </dependency>
+      </dependencies>
+    </profile>
+    <profile>
+      <id>proxy-5.5.0</id>
+      <dependencies>
+        <dependency>
+          <groupId>org.apache.rocketmq</groupId><artifactId>rocketmq-proxy</artifactId><version>5.5.0</version>
+        </dependency>
+      </dependencies>
+    </profile>
+    <profile>
       <id>containers</id>
       <dependencies>
         <dependency>

@@ -1,6 +1,7 @@
 //! Steers `Driver.java`, an application on a stock Java client. That file lists its commands.
 
 use std::collections::{BTreeSet, HashMap};
+use std::process::Command;
 
 use crate::process::Process;
 use crate::site::Site;
@@ -39,9 +40,13 @@ impl Driver {
     /// Starts an application on the jars of `profile`, with these JVM options.
     pub fn start_with(site: &Site, profile: &str, options: &[&str], name_servers: &str) -> Self {
         let mut command = site.java(profile, options);
-        command.args(["Driver", name_servers]);
+        Self::spawn(command.args(["Driver", name_servers]))
+    }
+
+    /// Starts any application that is steered in this way.
+    pub fn spawn(command: &mut Command) -> Self {
         Self {
-            process: Process::spawn("driver", &mut command),
+            process: Process::spawn("driver", command),
             commands_run: 0,
         }
     }

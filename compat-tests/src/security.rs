@@ -37,9 +37,13 @@ impl Account {
     pub(crate) fn sign(self, fields: &mut BTreeMap<String, String>, body: &[u8]) {
         fields.insert("AccessKey".into(), self.key.into());
         let values: String = fields.values().map(String::as_str).collect();
-        let key = hmac::Key::new(hmac::HMAC_SHA1_FOR_LEGACY_USE_ONLY, self.secret.as_bytes());
-        let signature = hmac::sign(&key, &[values.as_bytes(), body].concat());
+        let signature = self.signature_of(&[values.as_bytes(), body].concat());
         fields.insert("Signature".into(), BASE64_STANDARD.encode(signature));
+    }
+
+    pub(crate) fn signature_of(self, bytes: &[u8]) -> hmac::Tag {
+        let key = hmac::Key::new(hmac::HMAC_SHA1_FOR_LEGACY_USE_ONLY, self.secret.as_bytes());
+        hmac::sign(&key, bytes)
     }
 
     /// The header with which a browser logs in.

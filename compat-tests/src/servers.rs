@@ -4,7 +4,7 @@
 //! settings. A `name_servers` argument is a list of addresses with `;` between them, or is empty.
 
 use std::fs;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use crate::paths::binary;
 use crate::process::Process;
@@ -25,6 +25,14 @@ const NEVER_BUSY: &str = "\nbrokerFastFailureEnable=false\nosPageCacheBusyTimeOu
 
 /// The machine's disk may be nearly full, which is not what is being tested.
 const IGNORE_DISK_USAGE: &str = "cleanFileForciblyEnable=false\ndiskSpaceWarningLevelRatio=100";
+
+pub(crate) fn small_store(kind: Kind, settings: &str) -> String {
+    let patience = match kind {
+        Kind::Apache | Kind::Apache4 => NEVER_BUSY,
+        Kind::Ours | Kind::Java => "",
+    };
+    format!("{SMALL_FILES}{patience}\n{settings}")
+}
 
 impl Site {
     pub fn name_server(&self, kind: Kind) -> NameServer {
@@ -53,17 +61,24 @@ impl Site {
 
     /// Starts a master named `broker-a` whose store has small files.
     pub fn broker(&self, kind: Kind, name_servers: &str, settings: &str) -> Broker {
-        let patience = match kind {
-            Kind::Apache | Kind::Apache4 => NEVER_BUSY,
-            Kind::Ours | Kind::Java => "",
-        };
-        let settings = format!("{SMALL_FILES}{patience}\n{settings}");
-        self.full_size_broker(kind, name_servers, &settings)
+        self.full_size_broker(kind, name_servers, &small_store(kind, settings))
     }
 
     /// Starts a master named `broker-a` whose store has files of the default sizes.
     pub fn full_size_broker(&self, kind: Kind, name_servers: &str, settings: &str) -> Broker {
-        let port = self.port();
+        self.broker_started_by(self.port(), name_servers, settings, |file| {
+            self.boot(kind, Role::Broker, file)
+        })
+    }
+
+    /// `boot` is given the settings file.
+    pub(crate) fn broker_started_by(
+        &self,
+        port: u16,
+        name_servers: &str,
+        settings: &str,
+        boot: impl FnOnce(&Path) -> Process,
+    ) -> Broker {
         let root = self.path().join(format!("store-{port}"));
         let mut text = format!(
             "brokerName=broker-a\n\
@@ -86,7 +101,7 @@ impl Site {
             address: format!("127.0.0.1:{port}"),
             port,
             root,
-            process: self.boot(kind, Role::Broker, &file),
+            process: boot(&file),
             file,
         }
     }

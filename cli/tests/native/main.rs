@@ -20,6 +20,7 @@ mod durability;
 mod failover;
 mod filters;
 mod groups;
+mod grpc;
 mod habits;
 mod jobs;
 mod later_tools;

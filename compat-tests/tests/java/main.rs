@@ -20,6 +20,7 @@ mod other_clients;
 mod packages;
 mod promises;
 mod rust_client;
+mod sdks;
 mod security;
 mod spelling;
 mod sql;

@@ -1,9 +1,9 @@
-//! What SQL92 filters and timed messages cost a server.
+//! What SQL92 filters, timed messages and gRPC cost a server.
 
 use std::fs;
 use std::time::Duration;
 
-use retrorocket_compat_tests::{Broker, Kind, Wire, request};
+use retrorocket_compat_tests::{Broker, Kind, Process, Wire, request};
 use retrorocket_message::UnixMillis;
 use serde_json::json;
 
@@ -186,4 +186,47 @@ fn lateness_millis(broker: &Broker) -> Vec<f64> {
         lateness.push((UnixMillis::now().get() - due.get()) as f64);
     }
     lateness
+}
+
+/// Apache's proxy runs with its broker in one JVM, which is its cheapest form.
+pub(crate) fn grpc(trial: &mut Trial<'_>) {
+    const WARM_UP_TURNS: usize = 4;
+    const LOADS: [(&str, u64, u32); 2] = [
+        ("32 calls open", 50_000, 32),
+        ("one call at a time", 15_000, 1),
+    ];
+    let site = trial.site;
+    let name_server = site.name_server(trial.kind);
+    let broker = site.full_size_grpc_broker(
+        trial.kind,
+        &name_server.address,
+        "brokerFastFailureEnable=false",
+    );
+    broker.create_typed_topic("T", 8, "NORMAL");
+    broker.create_group("load", json!({}));
+    name_server.await_route("T", &["broker-a:0"]);
+    let mut client = Process::spawn(
+        "load",
+        site.jvm("sdk-5.2")
+            .args(["SdkLoad", &broker.grpc_address(), "T"]),
+    );
+    let mut turns = 0;
+    let mut micros_for_each = |count: u64, open_calls: u32| {
+        let before = total_cpu_micros(&broker);
+        client.write_line(&format!("{count} {open_calls}"));
+        turns += 1;
+        client.wait_for_lines("DONE", turns);
+        (total_cpu_micros(&broker) - before) / count as f64
+    };
+    for _ in 0..WARM_UP_TURNS {
+        micros_for_each(50_000, 32);
+    }
+    for (name, count, open_calls) in LOADS {
+        let figures = [(); 3].map(|()| micros_for_each(count, open_calls));
+        trial.add(
+            &format!("Server CPU for a message through the Java SDK, {name}"),
+            Unit::Micros,
+            figures,
+        );
+    }
 }

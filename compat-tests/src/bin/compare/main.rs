@@ -62,12 +62,13 @@ impl Part {
     }
 }
 
-const PARTS: [Part; 22] = [
+const PARTS: [Part; 23] = [
     Part::new("load", ALL_SERVERS, parts::load),
     Part::new("sync", ALL_SERVERS, parts::sync_flush),
     Part::new("security", OURS_AND_APACHE, security::cost),
     Part::new("sql", OURS_AND_APACHE, later::sql),
     Part::new("timers", OURS_AND_APACHE, later::timers),
+    Part::new("grpc", OURS_AND_APACHE, later::grpc),
     Part::new("many-timers", OURS_ONLY, later::many_timers),
     Part::new("routes", OURS_AND_JAVA, parts::routes),
     Part::new("replica", OURS_AND_JAVA, parts::replica),
