@@ -11,7 +11,10 @@ mod transactions;
 
 pub(crate) use check_back::CheckBack;
 pub(crate) use delay::DelayedMessages;
-pub use pop::{Holds, Pop, PopError, PopFilter, PopOrder, PopStart, Popped, Pops, Receipt, Unsent};
+pub use pop::{
+    Holds, MAX_HIDDEN_TIME, Pop, PopError, PopFilter, PopOrder, PopStart, Popped, Pops, Receipt,
+    Unsent,
+};
 pub use retry::{Retries, RetryDelay, SendBack, SendBackError};
 pub use timers::{ForwardError, ListedTimer, MasterAnswer, RecallError, TimerListing, Timers};
 pub use transactions::{Claim, DecideError, Decision, OpenTransaction, Transactions};

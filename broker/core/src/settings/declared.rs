@@ -384,6 +384,12 @@ impl BrokerSettings {
         Some(format!("{}:{}", self.client_host.0, self.grpc_port?))
     }
 
+    /// The address for gRPC that clients are told.
+    pub fn advertised_grpc_address(&self) -> Option<String> {
+        let own = self.own_grpc_address()?;
+        Some(self.grpc_address.clone().map_or(own, |address| address.0))
+    }
+
     /// The address that followers are told.
     pub fn replication_address(&self) -> String {
         format!("{}:{}", self.replication_host.0, self.replication_port)

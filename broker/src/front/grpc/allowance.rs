@@ -10,8 +10,9 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use super::proto::Status;
 use super::status::Code;
 
-const OWN_BYTES: usize = 192 << 10;
-/// A connection takes up to about half of this: its own allowance, its windows, and the buffers of TLS.
+/// This is enough for a `Telemetry` stream and about ten calls.
+const CONNECTION_BYTES: usize = 352 << 10;
+/// A connection takes up to about three quarters of this: its own allowance, its windows, and the buffers of TLS.
 const MEMORY_FOR_EACH_CONNECTION: u64 = 1 << 20;
 
 pub(super) struct Allowances {
@@ -32,7 +33,7 @@ impl Allowances {
     pub(super) fn for_connection(&self) -> Option<Allowance> {
         Some(Allowance {
             _place: self.connections.clone().try_acquire_owned().ok()?,
-            own: Semaphore::new(OWN_BYTES).into(),
+            own: Semaphore::new(CONNECTION_BYTES).into(),
             common: self.common.clone(),
         })
     }

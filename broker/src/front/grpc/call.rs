@@ -20,6 +20,7 @@ use super::proto::Status;
 const CALL_BYTES: usize = 12 << 10;
 
 /// The settings are those of the moment at which the call arrived.
+#[derive(Clone)]
 pub(super) struct Call {
     pub(super) connection: Arc<Connection>,
     pub(super) head: Parts,
@@ -49,6 +50,11 @@ impl Call {
 
     pub(super) fn core(&self) -> &Arc<Core> {
         &self.front().shared.core
+    }
+
+    pub(super) fn is_fifo(&self, group: &str) -> bool {
+        let config = self.core().state.groups.get(group);
+        config.is_some_and(|config| config.consume_message_orderly)
     }
 
     /// The last part of the call's path.

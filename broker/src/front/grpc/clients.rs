@@ -1,7 +1,6 @@
 //! Clients, as members of groups. A client is known by its id: it may have several connections, and one
 //! connection may carry several clients. It leaves its groups once it is on none.
 
-use std::collections::BTreeSet;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
@@ -10,13 +9,13 @@ use parking_lot::Mutex;
 use retrorocket_core::Core;
 use retrorocket_core::link::ClientLink;
 use retrorocket_core::state::{ConsumerGroup, Holder, Member};
-use retrorocket_message::consumer::{Connection, ConsumerData, Language, Subscription};
+use retrorocket_message::UnixMillis;
+use retrorocket_message::consumer::{self, ConsumerData, Language, Subscription};
 use retrorocket_message::names::MAX_CLIENT_ID_BYTES;
 use retrorocket_service::accounts::Rights;
 use retrorocket_service::resources::shrink_if_sparse;
 use tokio::time::Instant;
 
-use super::allowance::Charge;
 use super::call::Call;
 use super::link::GrpcLink;
 use super::proto::Status;
@@ -24,14 +23,12 @@ use super::status::Code;
 
 /// The ordinal of release 5.0.0. The SDKs number their own releases apart from the brokers'.
 const FIRST_VERSION_WITH_GRPC: i32 = 413;
-/// A client that has made no call on a connection for this long is no longer counted as being on it.
-const VISIT_TIME: Duration = Duration::from_secs(120);
-/// About what a client takes beside its subscriptions, which the table of members bounds.
-const CLIENT_BYTES: usize = 4 << 10;
+/// A receive renews a membership that is this old, since the heartbeats may be going to another broker.
+const RENEWAL_TIME: Duration = Duration::from_secs(30);
 
-/// The account is part of it, so that no account can speak for another's client.
+/// The account is part of it, so that no account can take over the stream of another's client.
 #[derive(Clone, PartialEq, Eq, Hash)]
-struct ClientKey {
+pub(super) struct ClientKey {
     account: Option<Arc<str>>,
     id: String,
 }
@@ -47,41 +44,66 @@ pub(super) struct Parts {
     pub(super) published_topics: Vec<String>,
 }
 
+impl Parts {
+    fn consumer_in(&self, group: &str) -> Option<&ConsumerData> {
+        self.consumer
+            .as_ref()
+            .filter(|data| data.group_name == group)
+    }
+}
+
+fn has_topic(data: &ConsumerData, topic: &str) -> bool {
+    data.subscription_data_set
+        .iter()
+        .any(|known| known.topic == topic)
+}
+
+/// What the table of members has accepted, and when.
+struct Joined {
+    parts: Parts,
+    renewed: Instant,
+}
+
 pub(super) struct Client {
     core: Arc<Core>,
     clients: Arc<Clients>,
     key: ClientKey,
     pub(super) link: Arc<GrpcLink>,
-    connection: Arc<Connection>,
-    parts: Mutex<Parts>,
+    description: Arc<consumer::Connection>,
+    /// The lock is held across a change, so that a heartbeat does not undo new settings.
+    joined: Mutex<Joined>,
 }
 
 impl Client {
-    fn holder(&self) -> Holder {
+    pub(super) fn holder(&self) -> Holder {
         Holder::of(&self.key.id)
     }
 
-    /// Joins or renews the groups, which are created if they are new.
     pub(super) fn take_part(&self, parts: Parts) -> Result<(), Status> {
+        self.join(&mut self.joined.lock(), parts)
+    }
+
+    /// Joins or renews the groups, which are created if they are new.
+    fn join(&self, joined: &mut Joined, parts: Parts) -> Result<(), Status> {
         let member = Member {
             link: self.link.clone(),
-            client: self.connection.clone(),
+            client: self.description.clone(),
         };
         let consumers = Vec::from_iter(parts.consumer.clone());
-        self.core
-            .consume
-            .membership
-            .heartbeat(&member, consumers, &parts.published_topics)?;
-        *self.parts.lock() = parts;
+        let membership = &self.core.consume.membership;
+        membership.heartbeat(&member, consumers, &parts.published_topics)?;
+        joined.parts = parts;
+        joined.renewed = Instant::now();
         Ok(())
     }
 
     pub(super) fn renew(&self, group: Option<&str>) -> Result<(), Status> {
-        let parts = match group {
-            Some(group) => self.parts_in(group),
-            None => self.parts.lock().clone(),
-        };
-        self.take_part(parts)
+        let mut joined = self.joined.lock();
+        let mut parts = joined.parts.clone();
+        if let Some(group) = group {
+            parts.consumer = Some(self.consumer_in(&parts, group));
+        }
+        self.join(&mut joined, parts)
     }
 
     /// A receive may overtake the client's settings, or be for a topic that it has added since.
@@ -91,56 +113,57 @@ impl Client {
         topic: &str,
         make: impl FnOnce() -> Subscription,
     ) -> Result<(), Status> {
-        let has_topic = |data: &ConsumerData| {
-            data.group_name == group
-                && data
-                    .subscription_data_set
-                    .iter()
-                    .any(|known| known.topic == topic)
-        };
-        if self.parts.lock().consumer.as_ref().is_some_and(has_topic) {
+        let mut joined = self.joined.lock();
+        let is_subscribed = joined
+            .parts
+            .consumer_in(group)
+            .is_some_and(|data| has_topic(data, topic));
+        if is_subscribed && joined.renewed.elapsed() < RENEWAL_TIME {
             return Ok(());
         }
-        let mut parts = self.parts_in(group);
-        if let Some(data) = parts.consumer.as_mut().filter(|data| !has_topic(data)) {
+        let mut data = self.consumer_in(&joined.parts, group);
+        if !has_topic(&data, topic) {
             data.subscription_data_set.push(make());
         }
-        self.take_part(parts)
+        let parts = Parts {
+            consumer: Some(data),
+            published_topics: joined.parts.published_topics.clone(),
+        };
+        self.join(&mut joined, parts)
     }
 
     /// Until its settings say otherwise, a client subscribes as the rest of its group does.
-    fn parts_in(&self, group: &str) -> Parts {
-        let mut parts = self.parts.lock().clone();
-        if parts
-            .consumer
-            .as_ref()
-            .is_none_or(|data| data.group_name != group)
-        {
-            let as_the_rest = |rest: &ConsumerGroup| ConsumerData {
-                subscription_data_set: rest.subscriptions().cloned().collect(),
-                ..rest.data().clone()
-            };
-            parts.consumer = Some(ConsumerData {
-                group_name: group.into(),
-                ..self
-                    .core
-                    .state
-                    .members
-                    .with_group(group, as_the_rest)
-                    .unwrap_or_default()
-            });
+    fn consumer_in(&self, parts: &Parts, group: &str) -> ConsumerData {
+        if let Some(data) = parts.consumer_in(group) {
+            return data.clone();
         }
-        parts
+        let as_the_rest = |rest: &ConsumerGroup| ConsumerData {
+            subscription_data_set: rest.subscriptions().cloned().collect(),
+            ..rest.data().clone()
+        };
+        let data = self.core.state.members.with_group(group, as_the_rest);
+        ConsumerData {
+            group_name: group.into(),
+            ..data.unwrap_or_default()
+        }
     }
 
     pub(super) fn leave(&self, group: Option<&str>) {
+        let mut joined = self.joined.lock();
         let membership = &self.core.consume.membership;
         if let Some(group) = group {
             membership.leave_consumers(group, self.link.connection(), Some(&self.key.id));
             self.core.pops.holds.note_left(group, self.holder());
         }
         membership.disconnect(self.link.connection());
-        *self.parts.lock() = Parts::default();
+        joined.parts = Parts::default();
+    }
+
+    pub(super) fn note_cut_off(&self, group: &str, last_pop: UnixMillis) {
+        self.core
+            .pops
+            .holds
+            .note_cut_off(group, self.holder(), last_pop);
     }
 }
 
@@ -162,79 +185,8 @@ impl Drop for Client {
     }
 }
 
-/// One client's use of one connection.
-struct Visit {
-    client: Arc<Client>,
-    last_call: Instant,
-    /// The groups in which it has received messages that stay hidden while it lives.
-    holding_in: BTreeSet<String>,
-    charges: Vec<Charge>,
-}
-
-impl Drop for Visit {
-    fn drop(&mut self) {
-        for group in &self.holding_in {
-            self.client
-                .core
-                .pops
-                .holds
-                .note_cut_off(group, self.client.holder());
-        }
-    }
-}
-
-#[derive(Default)]
-pub(super) struct Visits(Mutex<HashMap<ClientKey, Visit>>);
-
-impl Visits {
-    pub(super) fn expire(&self) {
-        let mut visits = self.0.lock();
-        visits.retain(|_, visit| visit.last_call.elapsed() < VISIT_TIME);
-        shrink_if_sparse(&mut visits);
-    }
-}
-
 impl Call {
-    pub(super) fn client(&self) -> Result<Arc<Client>, Status> {
-        self.visit(|visit| Ok(visit.client.clone()))
-    }
-
-    /// The messages that this holder is given come back soon after the call's connection has closed.
-    pub(super) fn holder_in(&self, group: &str) -> Result<Holder, Status> {
-        self.visit(|visit| {
-            if !visit.holding_in.contains(group) {
-                visit
-                    .charges
-                    .push(self.connection.allowance.charge(CLIENT_BYTES)?);
-                visit.holding_in.insert(group.into());
-            }
-            Ok(visit.client.holder())
-        })
-    }
-
-    fn visit<T>(&self, look: impl FnOnce(&mut Visit) -> Result<T, Status>) -> Result<T, Status> {
-        let key = self.client_key()?;
-        let mut visits = self.connection.visits.0.lock();
-        let visit = match visits.get_mut(&key) {
-            Some(visit) => visit,
-            None => {
-                let visit = Visit {
-                    charges: vec![self.connection.allowance.charge(CLIENT_BYTES)?],
-                    client: self.find_or_add_client(&key),
-                    last_call: Instant::now(),
-                    holding_in: BTreeSet::new(),
-                };
-                visits.entry(key).or_insert(visit)
-            }
-        };
-        visit.last_call = Instant::now();
-        if let (Some(last), Some(rights)) = (&visit.client.link.rights, &self.rights) {
-            last.set(rights.clone());
-        }
-        look(visit)
-    }
-
-    fn client_key(&self) -> Result<ClientKey, Status> {
+    pub(super) fn client_key(&self) -> Result<ClientKey, Status> {
         let id = self.header("x-mq-client-id");
         if !(1..=MAX_CLIENT_ID_BYTES).contains(&id.len()) {
             return Err(Code::ClientIdRequired.because(format_args!(
@@ -251,13 +203,13 @@ impl Call {
         })
     }
 
-    fn find_or_add_client(&self, key: &ClientKey) -> Arc<Client> {
+    pub(super) fn find_or_add_client(&self, key: &ClientKey) -> Arc<Client> {
         let front = self.front();
         let mut clients = front.clients.0.lock();
         if let Some(client) = clients.get(key).and_then(Weak::upgrade) {
             return client;
         }
-        let connection = Connection {
+        let description = consumer::Connection {
             client_addr: self.connection.address.to_string(),
             client_id: key.id.clone(),
             language: Language::from_text(&self.header("x-mq-language")),
@@ -269,8 +221,11 @@ impl Call {
             clients: front.clients.clone(),
             key: key.clone(),
             link: GrpcLink::new(front.budget.clone(), gate).into(),
-            connection: connection.into(),
-            parts: Mutex::default(),
+            description: description.into(),
+            joined: Mutex::new(Joined {
+                parts: Parts::default(),
+                renewed: Instant::now(),
+            }),
         });
         clients.insert(key.clone(), Arc::downgrade(&client));
         client

@@ -18,10 +18,10 @@ use tokio_util::task::TaskTracker;
 use tracing::Instrument;
 
 use super::allowance::Allowance;
-use super::clients::Visits;
 use super::forward::Upstreams;
 use super::guard::Guard;
 use super::reply::Outbound;
+use super::visits::Visits;
 use super::{Front, routes};
 
 const GREETING_TIME: Duration = Duration::from_secs(20);

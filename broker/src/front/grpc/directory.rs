@@ -7,7 +7,7 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use quick_cache::sync::Cache;
 use retrorocket_message::flags::Permission;
-use retrorocket_message::names::MAX_TOPIC_BYTES;
+use retrorocket_message::names::{self, MAX_TOPIC_BYTES};
 use retrorocket_remoting::bodies::Route;
 use retrorocket_remoting::code::TOPIC_NOT_EXIST;
 use retrorocket_remoting::net::CallError;
@@ -19,6 +19,8 @@ use super::status::Code;
 use crate::front::Shared;
 
 const MAX_AGE: Duration = Duration::from_secs(2);
+/// A broker that has vanished from the name servers keeps its message groups for this long.
+const ABSENCE_TIME: Duration = Duration::from_mins(10);
 const MAX_ENTRIES: usize = 4096;
 
 /// One broker's part of a topic.
@@ -29,10 +31,17 @@ pub(super) struct BrokerQueues {
     /// These count only the queues that the permission leaves open.
     pub(super) readable: i32,
     pub(super) writable: i32,
+    /// When it vanished from the name servers, if it has.
+    absent_since: Option<Instant>,
 }
 
 impl BrokerQueues {
-    fn new(name: String, permission: Permission, read_queues: i32, write_queues: i32) -> Self {
+    pub(super) fn new(
+        name: String,
+        permission: Permission,
+        read_queues: i32,
+        write_queues: i32,
+    ) -> Self {
         let if_permitted = |needed, count: i32| {
             if permission.contains(needed) {
                 count.max(0)
@@ -43,6 +52,7 @@ impl BrokerQueues {
         Self {
             name,
             master: None,
+            absent_since: None,
             readable: if_permitted(Permission::READ, read_queues),
             writable: if_permitted(Permission::WRITE, write_queues),
         }
@@ -74,6 +84,14 @@ impl<T> Known<T> {
 /// The brokers are in the order of their names.
 pub(super) type TopicRoute = Arc<[BrokerQueues]>;
 
+fn to_route(topic: &str, mut brokers: Vec<BrokerQueues>) -> Result<TopicRoute, Status> {
+    if brokers.is_empty() {
+        return Err(Status::unknown_topic(topic));
+    }
+    brokers.sort_by(|a, b| a.name.cmp(&b.name));
+    Ok(brokers.into())
+}
+
 pub(super) struct Directory {
     shared: Arc<Shared>,
     routes: Cache<String, Arc<Known<TopicRoute>>>,
@@ -94,32 +112,72 @@ impl Directory {
         let settings = self.shared.core.settings.get();
         let is_alone = settings.name_servers.0.is_empty() && !settings.use_address_server;
         if is_alone || topic.len() > MAX_TOPIC_BYTES {
-            return self.with_own_queues(topic, Route::default());
+            return to_route(topic, self.with_own_queues(topic, Route::default()));
         }
         let known = self.routes.get(topic);
         if let Some(known) = known.as_ref().filter(|known| !known.claim_refresh()) {
             return Ok(known.value.clone());
         }
-        match self.shared.other_brokers.route_of(topic).await {
-            Ok(route) => {
-                let route = self.with_own_queues(topic, route)?;
-                self.routes.insert(topic.into(), Known::new(route.clone()));
-                Ok(route)
+        let earlier = known.map(|known| known.value.clone());
+        let listed = match self.shared.other_brokers.route_of(topic).await {
+            Ok(route) => route,
+            Err(CallError::Refused(refusal)) if refusal.code == TOPIC_NOT_EXIST => Route::default(),
+            Err(error) => {
+                return earlier.ok_or_else(|| {
+                    Code::ServerError.because(format_args!(
+                        "no name server gives the route of {topic}: {error}"
+                    ))
+                });
             }
-            Err(CallError::Refused(refusal)) if refusal.code == TOPIC_NOT_EXIST => {
-                self.routes.remove(topic);
-                self.with_own_queues(topic, Route::default())
-            }
-            Err(error) => known.map(|known| known.value.clone()).ok_or_else(|| {
-                Code::ServerError.because(format_args!(
-                    "no name server gives the route of {topic}: {error}"
-                ))
-            }),
+        };
+        let mut brokers = self.with_own_queues(topic, listed);
+        if let Some(earlier) = earlier.filter(|_| !brokers.is_empty()) {
+            brokers.extend(self.absent_brokers(&earlier, &brokers).await);
         }
+        let route = to_route(topic, brokers);
+        match &route {
+            Ok(route) => self.routes.insert(topic.into(), Known::new(route.clone())),
+            Err(_) => _ = self.routes.remove(topic),
+        }
+        route
+    }
+
+    /// A name server forgets a broker's queues with its last server, as during a restart. A broker that is
+    /// still in the cluster has given up the topic instead.
+    async fn absent_brokers(
+        &self,
+        earlier: &[BrokerQueues],
+        present: &[BrokerQueues],
+    ) -> Vec<BrokerQueues> {
+        let mut absent = Vec::new();
+        for broker in earlier {
+            let since = broker.absent_since.unwrap_or_else(Instant::now);
+            if since.elapsed() < ABSENCE_TIME
+                && present.iter().all(|other| other.name != broker.name)
+            {
+                absent.push(BrokerQueues {
+                    absent_since: Some(since),
+                    ..BrokerQueues::new(broker.name.clone(), Permission::WRITE, 0, broker.writable)
+                });
+            }
+        }
+        if absent.is_empty() {
+            return absent;
+        }
+        let topic_of_all = names::reply_topic(&self.shared.core.settings.get().cluster);
+        if let Ok(cluster) = self.shared.other_brokers.route_of(&topic_of_all).await {
+            absent.retain(|broker| {
+                cluster
+                    .queue_datas
+                    .iter()
+                    .all(|queues| queues.broker_name != broker.name)
+            });
+        }
+        absent
     }
 
     /// The name servers may not have heard yet of a topic that this broker has just been given.
-    fn with_own_queues(&self, topic: &str, route: Route) -> Result<TopicRoute, Status> {
+    fn with_own_queues(&self, topic: &str, route: Route) -> Vec<BrokerQueues> {
         let mut brokers = Vec::new();
         for queues in route.queue_datas {
             let servers = route
@@ -151,11 +209,7 @@ impl Directory {
                 config.write_queue_nums,
             ));
         }
-        if brokers.is_empty() {
-            return Err(Status::unknown_topic(topic));
-        }
-        brokers.sort_by(|a, b| a.name.cmp(&b.name));
-        Ok(brokers.into())
+        brokers
     }
 
     /// It has no addresses if the broker has never named any.

@@ -81,12 +81,16 @@ pub(super) struct CheckedMessage {
 
 impl CheckedMessage {
     pub(super) fn decode(bytes: Bytes, now: UnixMillis) -> Result<Self, Status> {
-        let message: Message = prost::Message::decode(bytes).map_err(|error| {
+        let mut message: Message = prost::Message::decode(bytes).map_err(|error| {
             Code::BadRequest.because(format_args!("a message is malformed: {error}"))
         })?;
         if message.body.is_empty() {
             return Err(Code::BodyEmpty.because("a message's body cannot be empty"));
         }
+        message
+            .system
+            .message_group
+            .take_if(|group| group.is_empty());
         let kind = type_of(&message.system)?;
         let mut properties = Vec::with_capacity(256);
         add_labels(&message.system, &mut properties)?;
@@ -116,7 +120,7 @@ impl CheckedMessage {
             topic: message.topic.name,
             id: system.message_id,
             kind,
-            group: system.message_group.filter(|group| !group.is_empty()),
+            group: system.message_group,
             born_time: system
                 .born_time
                 .map_or(now, |time| UnixMillis::new(time.millis())),
@@ -143,11 +147,7 @@ fn type_of(system: &SystemProperties) -> Result<MessageType, Status> {
     if system.body_encoding() == Encoding::Gzip {
         return Err(Code::not_offered("sends with a body in gzip"));
     }
-    let has_group = system
-        .message_group
-        .as_ref()
-        .is_some_and(|group| !group.is_empty());
-    let by_fields = match (has_group, system.delivery_time) {
+    let by_fields = match (system.message_group.is_some(), system.delivery_time) {
         (false, None) => MessageType::Normal,
         (true, None) => MessageType::Fifo,
         (false, Some(_)) => MessageType::Delay,
@@ -199,11 +199,7 @@ fn add_labels(system: &SystemProperties, out: &mut Vec<u8>) -> Result<(), Status
     if !system.keys.is_empty() {
         properties::push(out, KEYS, system.keys.join(" ").as_bytes());
     }
-    if let Some(group) = system
-        .message_group
-        .as_ref()
-        .filter(|group| !group.is_empty())
-    {
+    if let Some(group) = &system.message_group {
         check_text(group, "the message group", Code::IllegalMessageGroup)?;
         if group.len() > MAX_MESSAGE_GROUP_BYTES {
             return Err(Code::IllegalMessageGroup.because(format_args!(

@@ -31,7 +31,7 @@ pub(super) struct GrpcLink {
     budget: Budget,
     /// There are none while accounts are off.
     pub(super) rights: Option<LastRights>,
-    checks: Mutex<Option<mpsc::Sender<Check>>>,
+    checks: Mutex<Vec<mpsc::Sender<Check>>>,
 }
 
 impl GrpcLink {
@@ -44,10 +44,12 @@ impl GrpcLink {
         }
     }
 
-    /// From now on the checks go to the caller's stream, and no longer to an earlier one.
-    pub(super) fn take_checks(&self) -> mpsc::Receiver<Check> {
+    /// Checks go to the latest of the client's streams that is still open.
+    pub(super) fn listen_for_checks(&self) -> mpsc::Receiver<Check> {
         let (sender, receiver) = mpsc::channel(MAX_UNSENT_CHECKS);
-        *self.checks.lock() = Some(sender);
+        let mut streams = self.checks.lock();
+        streams.retain(|stream| !stream.is_closed());
+        streams.push(sender);
         receiver
     }
 }
@@ -88,9 +90,9 @@ impl ClientLink for GrpcLink {
             transaction_id,
             _reservation: reservation,
         };
-        let checks = self.checks.lock();
-        checks
-            .as_ref()
+        let streams = self.checks.lock();
+        let latest = streams.iter().rfind(|stream| !stream.is_closed());
+        latest
             .ok_or(Unreachable)?
             .try_send(check)
             .map_err(|_| Unreachable)

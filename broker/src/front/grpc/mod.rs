@@ -15,6 +15,7 @@ mod handlers;
 mod handles;
 mod incoming;
 mod link;
+mod message_groups;
 mod outgoing;
 mod place;
 mod proto;
@@ -22,6 +23,7 @@ mod reply;
 mod request;
 mod routes;
 mod status;
+mod visits;
 
 use std::sync::Arc;
 

@@ -22,7 +22,7 @@ use super::call::Call;
 use super::proto::{Status, StatusReply};
 
 /// A chunk needs no reservation for this much.
-const OWN_BYTES: usize = 4 << 10;
+const UNRESERVED_BYTES: usize = 4 << 10;
 /// What gRPC puts before each message.
 const PREFIX_BYTES: usize = 5;
 /// While others wait for its memory, a chunk has two seconds, and one more for each of these.
@@ -60,14 +60,14 @@ impl AsRef<[u8]> for Chunk {
     }
 }
 
-struct Unsent {
+struct Queued {
     reservation: Weak<Reservation>,
     seconds: usize,
 }
 
 /// One connection's chunks that hold memory of the budget.
 #[derive(Default)]
-pub(super) struct Outbound(Mutex<Vec<Unsent>>);
+pub(super) struct Outbound(Mutex<Vec<Queued>>);
 
 impl Outbound {
     /// Call this every second.
@@ -95,7 +95,7 @@ impl Outbound {
 impl Call {
     /// `reserved` is the memory in which the bytes were made, if that was set aside first.
     pub(super) fn chunk(&self, bytes: Bytes, reserved: Option<Reservation>) -> Bytes {
-        let needs_reservation = bytes.len() > OWN_BYTES;
+        let needs_reservation = bytes.len() > UNRESERVED_BYTES;
         let unreserved = || {
             self.front()
                 .budget
@@ -107,7 +107,7 @@ impl Call {
             Arc::new(reservation)
         });
         if let Some(reservation) = &reservation {
-            self.connection.outbound.0.lock().push(Unsent {
+            self.connection.outbound.0.lock().push(Queued {
                 reservation: Arc::downgrade(reservation),
                 seconds: 0,
             });

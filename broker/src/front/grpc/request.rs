@@ -25,7 +25,7 @@ use super::status::Code;
 /// This is for any request but a send.
 pub(super) const MAX_REQUEST_BYTES: usize = 128 << 10;
 /// A request needs no reservation for this much.
-const OWN_BYTES: usize = 4 << 10;
+const UNRESERVED_BYTES: usize = 4 << 10;
 const MAX_MEDIUM_BYTES: usize = 1 << 20;
 /// A longer request leaves the async workers to be decoded.
 const MAX_INLINE_BYTES: usize = 256 << 10;
@@ -144,7 +144,7 @@ impl Call {
         if length > MAX_MEDIUM_BYTES && reservation.share() != Share::LargeFrames {
             *reservation = self.front().budget.nothing_of(Share::LargeFrames);
         }
-        let missing = length.saturating_sub(OWN_BYTES + reservation.bytes());
+        let missing = length.saturating_sub(UNRESERVED_BYTES + reservation.bytes());
         if missing > 0 && !reservation.try_add(missing) {
             return Err(
                 Code::TooManyRequests.because("the broker has no memory for this request now")

@@ -142,3 +142,48 @@ fn a_handover_fails_no_send_and_repeats_no_message() {
         ["after"]
     );
 }
+
+#[test]
+fn a_message_group_waits_for_its_stopped_broker_and_the_others_stay_where_they_are() {
+    let site = Site::default();
+    let name_server = site.name_server(Kind::Ours);
+    let [entry, mut other] = ["a", "b"].map(|name| start_named(&site, &name_server, name, ""));
+    for broker in [&entry, &other] {
+        broker.wire().create_topic("T", 1);
+    }
+    name_server.await_route("T", &["a:0", "b:0"]);
+    let mut channel = Channel::connect(&entry.grpc_address());
+    let send_groups = |channel: &mut Channel| {
+        let groups = (0..16).map(|number| number.to_string());
+        Vec::from_iter(groups.filter(|group| {
+            send_message(channel, message_with(system().with(17, group), group)).code() == OK
+        }))
+    };
+    assert_eq!(send_groups(&mut channel).len(), 16);
+    let of_entry = entry.wire().read_all("T");
+
+    other.process.stop();
+    wait_until("the route without it", || route(&mut channel).len() == 1);
+    assert_eq!(send_groups(&mut channel), of_entry);
+    assert!(of_entry.len() < 16);
+}
+
+#[test]
+fn an_assignment_does_not_name_a_broker_by_the_endpoint_of_another() {
+    let site = Site::default();
+    let name_server = site.name_server(Kind::Ours);
+    let [_seed, asked] = ["a", "b"].map(|name| start_named(&site, &name_server, name, ""));
+    asked.wire().create_topic("T", 1);
+    let seed = Fields::new().with(2, Fields::new().with(1, "seed.example").with_number(2, 1));
+    let request = Fields::new()
+        .with(1, named("T"))
+        .with(2, named("readers"))
+        .with(3, seed);
+    let assigned = Channel::connect(&asked.grpc_address())
+        .call("QueryAssignment", &request)
+        .ok();
+    assert_eq!(
+        assigned.get(2).get(1).get(4).get(3).get(2).text(1),
+        "127.0.0.1"
+    );
+}

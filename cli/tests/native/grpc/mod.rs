@@ -247,6 +247,38 @@ fn a_push_consumer_that_says_goodbye_gives_its_messages_back() {
 }
 
 #[test]
+fn a_push_consumer_that_repeats_its_attempt_gets_the_messages_of_the_lost_reply() {
+    let site = Site::default();
+    let (_broker, mut channel) = alone(&site, "");
+    send(&mut channel, "lost on its way").ok();
+    let attempt = |id: &str| receiving().with_number(6, 1).with(8, id);
+    channel.call("ReceiveMessage", &attempt("first")).ok();
+    assert_eq!(
+        channel.call("ReceiveMessage", &attempt("second")).code(),
+        NO_MESSAGE
+    );
+    let repeated = channel.call("ReceiveMessage", &attempt("first").with(7, seconds(10)));
+    assert_eq!(bodies(&repeated), ["lost on its way"]);
+}
+
+#[test]
+fn a_consumer_is_told_no_backoff_that_would_be_refused() {
+    let site = Site::default();
+    let (_broker, mut channel) = alone(&site, "messageDelayLevel=1s 1d");
+    let settings = Fields::new()
+        .with_number(1, 2)
+        .with(6, Fields::new().with(1, named("readers")));
+    let answer = channel
+        .call("Telemetry", &Fields::new().with(2, settings))
+        .ok();
+    let delays = answer.get(2).get(3).get(3).all(1);
+    assert_eq!(
+        Vec::from_iter(delays.iter().map(|delay| delay.number(1))),
+        [1, 12 * 3600]
+    );
+}
+
+#[test]
 fn the_first_decision_wins_and_only_for_the_messages_own_topic() {
     let site = Site::default();
     let (broker, mut channel) = alone(&site, "");

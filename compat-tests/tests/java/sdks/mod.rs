@@ -97,8 +97,9 @@ fn each_sdk_signs_and_is_held_to_its_account() {
             set([&format!("{sdk:?}")]),
             "{failures:?}"
         );
-        // Python's error does not repeat the broker's.
-        if sdk != Sdk::Python {
+        assert_eq!(failures.len(), 1);
+        // Only Java's error repeats the broker's.
+        if sdk == Sdk::Java {
             assert_contains(&failures[0]["cause"], "No_default_permission_for_topic:Own");
         }
     }

@@ -62,6 +62,14 @@ enum Plan {
     Blocked,
 }
 
+/// Whether a message that such a read lacks is gone, and not merely out of sight for now.
+pub(super) fn is_final(status: ReadStatus) -> bool {
+    matches!(
+        status,
+        ReadStatus::Found | ReadStatus::NoMatch | ReadStatus::BeforeStart
+    )
+}
+
 struct Attempt<'a> {
     pops: &'a Pops,
     pop: &'a Pop,
@@ -120,7 +128,11 @@ impl Pops {
         Ok(outcome)
     }
 
-    fn queue_ids(&self, pop: &Pop, first_queue: usize) -> Result<Vec<QueueId>, PopError> {
+    pub(super) fn queue_ids(
+        &self,
+        pop: &Pop,
+        first_queue: usize,
+    ) -> Result<Vec<QueueId>, PopError> {
         let read_queues = self
             .reader
             .permitted_topic(&pop.group, &pop.topic)?
@@ -274,7 +286,7 @@ impl Attempt<'_> {
             popped_at: self.now,
             until: self.now + self.pop.hide_for,
             count,
-            holder: self.pop.holder,
+            hold: self.pop.hold,
         }
     }
 
@@ -367,10 +379,7 @@ impl Attempt<'_> {
                 }
             })?;
             // A new master shows nothing until it has heard from its in-sync set.
-            if !matches!(
-                found.status,
-                ReadStatus::Found | ReadStatus::NoMatch | ReadStatus::BeforeStart
-            ) {
+            if !is_final(found.status) {
                 self.outlook.withheld_at.get_or_insert(visible_end);
                 return Ok(());
             }
@@ -404,7 +413,7 @@ impl Attempt<'_> {
             popped_at: last.popped_at.min(self.now),
             until: self.now + RETRY_PAUSE,
             count: last.count,
-            holder: None,
+            hold: None,
         }
     }
 

@@ -1,7 +1,7 @@
 //! Messages that stay hidden for as long as their consumer lives, because it names no time itself.
 //!
 //! Such a message is hidden for hours, and is *released* once its holder may not have it any more: it then
-//! comes back soon. A release is safe when in doubt, since it can only repeat a message.
+//! comes back soon. When in doubt it is released, which loses nothing but costs the message one retry.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -37,11 +37,14 @@ impl Holds {
         }
     }
 
-    /// Call this when a connection closes on which the holder has popped, since a reply may be lost.
-    pub fn note_cut_off(&self, group: &str, holder: Holder) {
+    /// Call this when a connection closes on which the holder was given messages, since a reply may be lost.
+    /// What it was given after `last_pop` went over another connection.
+    pub fn note_cut_off(&self, group: &str, holder: Holder, last_pop: UnixMillis) {
         // A stop lets the replies arrive, and the next start expects the holder back.
         if self.role.get().is_leader() && !self.role.is_stopping() {
-            self.release(group, TIME_WHEN_IN_DOUBT, |found, _| found == holder);
+            self.release(group, TIME_WHEN_IN_DOUBT, |found, popped_at| {
+                found == holder && popped_at <= last_pop
+            });
         }
     }
 
@@ -75,12 +78,14 @@ impl Holds {
         is_meant: impl Fn(Holder, UnixMillis) -> bool,
     ) {
         self.hidden
-            .release(group, self.clock.wall_time() + within, is_meant);
+            .release(group, self.clock.wall_time() + within, |hold, popped_at| {
+                is_meant(hold.holder, popped_at)
+            });
     }
 
     pub(super) fn unsent(self: &Arc<Self>, pop: &Pop, popped_at: UnixMillis) -> Option<Unsent> {
         Some(Unsent {
-            holder: pop.holder?,
+            holder: pop.hold?.holder,
             holds: self.clone(),
             group: pop.group.clone(),
             popped_at,
@@ -99,7 +104,8 @@ pub struct Unsent {
 }
 
 impl Unsent {
-    /// Call this once the connection has the whole reply.
+    /// Call this once the whole reply is queued on its connection. If it is lost even so, the holder repeats
+    /// its request or the connection closes.
     pub fn mark_sent(mut self) {
         self.is_sent = true;
     }

@@ -24,7 +24,9 @@ use tokio::sync::Semaphore;
 
 pub use self::holds::{Holds, Unsent};
 use self::lobbies::Lobbies;
-pub use self::request::{Pop, PopError, PopFilter, PopOrder, PopStart, Popped, Receipt};
+pub use self::request::{
+    MAX_HIDDEN_TIME, Pop, PopError, PopFilter, PopOrder, PopStart, Popped, Receipt,
+};
 use super::Retries;
 use crate::consume::Reader;
 use crate::role::CurrentRole;

@@ -10,6 +10,7 @@ use retrorocket_message::record::Record;
 use retrorocket_store::{ReadLimits, ReadMode};
 
 use super::Pops;
+use super::attempt::is_final;
 use super::request::{MAX_HIDDEN_TIME, PopError, Receipt};
 use crate::delivery::SendBackError;
 use crate::role::Term;
@@ -42,7 +43,7 @@ impl Pops {
             let delivery = delivery.ok_or(PopError::StaleReceipt)?;
             let changed = Delivery {
                 until,
-                holder: None,
+                hold: None,
                 ..delivery
             };
             // A consumer that has a receipt has got its answer, and will not repeat that request.
@@ -66,7 +67,7 @@ impl Pops {
             .get_or_add(receipt.topic, receipt.queue_id);
         let limits = ReadLimits::new(1, 0);
         let mut buffer = Vec::new();
-        self.reader.read_by(
+        let found = self.reader.read_by(
             &Expression::everything(),
             &queue,
             receipt.offset,
@@ -75,10 +76,15 @@ impl Pops {
             &mut buffer,
         )?;
         let record = Record::parse(&buffer).ok();
-        let record = record.filter(|record| record.queue_offset() == receipt.offset);
-        let record = record.ok_or(SendBackError::NoMessage)?;
-        self.retries
-            .store_dead_letter(term, receipt.group, &record, retries)?;
+        match record.filter(|record| record.queue_offset() == receipt.offset) {
+            Some(record) => {
+                self.retries
+                    .store_dead_letter(term, receipt.group, &record, retries)?
+            }
+            // A repair has dropped it, or retention has deleted it and warned of that.
+            None if is_final(found.status) => {}
+            None => return Err(SendBackError::NoMessage.into()),
+        }
         self.acknowledge(receipt)
     }
 

@@ -12,9 +12,11 @@ use retrorocket_service::budget::Reservation;
 use super::holds::Unsent;
 use crate::consume::PullError;
 use crate::delivery::SendBackError;
-use crate::state::{Expression, ExpressionError, ExpressionType, Holder, OffsetsFull};
+use crate::state::{
+    Expression, ExpressionError, ExpressionType, Hold, OffsetsFull, hash_of_attempt,
+};
 
-pub(super) const MAX_HIDDEN_TIME: Duration = Duration::from_hours(12);
+pub const MAX_HIDDEN_TIME: Duration = Duration::from_hours(12);
 
 /// Where a group starts in a queue in which it has no offset.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -36,9 +38,8 @@ pub enum PopOrder {
 
 impl PopOrder {
     pub fn fifo(attempt_id: Option<&str>) -> Self {
-        let attempt_id = attempt_id.filter(|id| !id.is_empty());
         Self::Fifo {
-            request: attempt_id.map(|id| crc32fast::hash(id.as_bytes())),
+            request: hash_of_attempt(attempt_id),
         }
     }
 
@@ -95,8 +96,8 @@ pub struct Pop {
     pub start: PopStart,
     pub max_messages: usize,
     pub hide_for: Duration,
-    /// The messages come back sooner if this consumer goes. It must be a member of the group.
-    pub holder: Option<Holder>,
+    /// The messages come back sooner if their holder goes. That must be a member of the group.
+    pub hold: Option<Hold>,
     /// A message becomes a dead letter after this many retries, if its group allows more.
     pub max_retries: u32,
     /// How long to wait if there is no message.

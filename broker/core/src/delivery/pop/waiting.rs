@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use event_listener::EventListener;
 use futures_util::future::select_all;
+use retrorocket_message::QueueId;
 use retrorocket_service::budget::Budget;
 use retrorocket_service::resources::memory_bytes;
 use retrorocket_store::ReadMode;
@@ -16,6 +17,7 @@ use super::attempt::{Outcome, Outlook};
 use super::lobbies::Lobby;
 use super::request::{MAX_HIDDEN_TIME, Pop, PopError, Popped};
 use crate::consume::Allowance;
+use crate::state::GroupQueue;
 
 const MAX_WAIT: Duration = Duration::from_secs(120);
 /// A waiting pop looks again after this long, and so notices a reset, a new queue or a step of the clock.
@@ -55,6 +57,7 @@ impl Pops {
         }
         let _charge = self.charge(POP_BYTES + pop.filter.bytes())?;
         let deadline = Instant::now() + pop.wait.min(MAX_WAIT);
+        self.take_back_lost_reply(&pop);
         let pop = Arc::new(pop);
         let outlook = match self.look(&pop, &budget).await? {
             Look::Answer(popped) => return Ok(popped),
@@ -77,6 +80,25 @@ impl Pops {
         }
         // A queue that cannot be read has not held up the others, but the consumer is to hear of it.
         failure.map_or(Ok(Popped::default()), |failure| Err(failure.into()))
+    }
+
+    /// A reply may be lost on a connection that lives, as when it misses its deadline. Its messages would
+    /// otherwise stay hidden for a holder that does not have them.
+    fn take_back_lost_reply(&self, pop: &Pop) {
+        let Some(hold) = pop.hold.filter(|hold| hold.request.is_some()) else {
+            return;
+        };
+        let now = self.now();
+        let mut key = GroupQueue {
+            topic: pop.topic.clone(),
+            group: pop.group.clone(),
+            queue_id: QueueId::ZERO,
+        };
+        // The first attempt reports why a pop has no queues.
+        for queue_id in self.queue_ids(pop, 0).unwrap_or_default() {
+            key.queue_id = queue_id;
+            self.hidden.take_back(&key, hold, now);
+        }
     }
 
     fn charge(&self, bytes: usize) -> Result<Charge<'_>, PopError> {

@@ -10,6 +10,7 @@ use std::io;
 use std::ops::Range;
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::time::Duration;
 
 use parking_lot::Mutex;
 use retrorocket_message::names::{GroupName, TopicName};
@@ -18,8 +19,8 @@ use retrorocket_service::files::load_json;
 use retrorocket_store::{Config, HIDDEN_FILE, Store};
 use serde::{Deserialize, Serialize};
 
-pub use self::queue::Holder;
-pub(crate) use self::queue::{Delivery, PoppedQueue};
+pub(crate) use self::queue::{Delivery, PoppedQueue, hash_of_attempt};
+pub use self::queue::{Hold, Holder};
 use crate::table::{Change, Cursor, Page, PageLimits, Promotion, Table, Timing, Tracked};
 
 /// A queue with this many hands out no new messages.
@@ -204,7 +205,7 @@ impl HiddenMessages {
     }
 
     pub(crate) fn groups_with_holders(&self) -> BTreeSet<GroupName> {
-        let is_held = |delivery: &Delivery| delivery.holder.is_some();
+        let is_held = |delivery: &Delivery| delivery.hold.is_some();
         let keys = self
             .state
             .lock()
@@ -213,17 +214,25 @@ impl HiddenMessages {
     }
 
     /// Takes some of a group's messages from their holders, and hides them no longer than until `latest`.
-    /// `is_meant` is given a message's holder and the time of its pop.
+    /// `is_meant` is given a message's hold and the time of its pop.
     pub(crate) fn release(
         &self,
         group: &str,
         latest: UnixMillis,
-        is_meant: impl Fn(Holder, UnixMillis) -> bool,
+        is_meant: impl Fn(Hold, UnixMillis) -> bool,
     ) {
         let mut state = self.state.lock();
         for key in state.keys_where(|key, _| &*key.group == group) {
             state.change(&key, |queue, _| queue.release(latest, &is_meant));
         }
+    }
+
+    /// Makes the messages that one request has taken from a queue due at `now`.
+    pub(crate) fn take_back(&self, key: &GroupQueue, hold: Hold, now: UnixMillis) {
+        let latest = now - Duration::from_millis(1);
+        self.state.lock().change(key, |queue, _| {
+            queue.release(latest, |found, _| found == hold)
+        });
     }
 
     /// Forgets a queue's entry while `move_offset` sets the offset from which it then goes on.

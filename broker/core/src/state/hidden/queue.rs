@@ -20,6 +20,28 @@ impl Holder {
     }
 }
 
+/// Who has a message, and by which of its requests.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Hold {
+    pub holder: Holder,
+    /// A holder repeats a request's id only if it has got no message in answer.
+    pub(crate) request: Option<u32>,
+}
+
+impl Hold {
+    pub fn new(holder: Holder, attempt_id: Option<&str>) -> Self {
+        Self {
+            holder,
+            request: hash_of_attempt(attempt_id),
+        }
+    }
+}
+
+pub(crate) fn hash_of_attempt(attempt_id: Option<&str>) -> Option<u32> {
+    let attempt_id = attempt_id.filter(|id| !id.is_empty())?;
+    Some(crc32fast::hash(attempt_id.as_bytes()))
+}
+
 /// The last time that a message was handed out.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -30,9 +52,9 @@ pub(crate) struct Delivery {
     pub(crate) until: UnixMillis,
     /// How often it has been handed out.
     pub(crate) count: u32,
-    /// If this consumer goes, the message comes back before `until`.
+    /// If its holder goes, the message comes back before `until`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub(crate) holder: Option<Holder>,
+    pub(crate) hold: Option<Hold>,
 }
 
 impl Delivery {
@@ -105,13 +127,13 @@ impl PoppedQueue {
     pub(super) fn release(
         &mut self,
         latest: UnixMillis,
-        is_meant: impl Fn(Holder, UnixMillis) -> bool,
+        is_meant: impl Fn(Hold, UnixMillis) -> bool,
     ) {
         for delivery in self.hidden.values_mut() {
             let popped_at = delivery.popped_at;
             if delivery
-                .holder
-                .take_if(|holder| is_meant(*holder, popped_at))
+                .hold
+                .take_if(|hold| is_meant(*hold, popped_at))
                 .is_some()
             {
                 delivery.until = delivery.until.min(latest).max(popped_at);

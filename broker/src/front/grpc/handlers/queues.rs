@@ -8,6 +8,7 @@ use std::sync::Arc;
 
 use futures_util::future::join_all;
 use prost::Message;
+use retrorocket_message::names;
 use retrorocket_remoting::requests::ALL_QUEUES;
 use retrorocket_service::accounts::Demand;
 use retrorocket_service::budget::Reservation;
@@ -59,6 +60,7 @@ impl Listed {
 
 pub(crate) async fn route(call: &Arc<Call>, request: &QueryRoute) -> Served {
     call.require(Demand::Use(&request.topic.name))?;
+    call.note_access_point()?;
     let (brokers, reservation) = list_brokers(call, &request.topic, &request.endpoints).await?;
     // The brokers take turns, so that a simple consumer does not ask an empty one many times in a row.
     let mut queues = Vec::new();
@@ -84,9 +86,9 @@ pub(crate) async fn route(call: &Arc<Call>, request: &QueryRoute) -> Served {
 /// Every member gets every queue, since a pop needs no owner.
 pub(crate) async fn assign(call: &Arc<Call>, request: &QueryAssignment) -> Served {
     call.require_consumer(&request.group.name, &request.topic.name)?;
-    let (brokers, reservation) = list_brokers(call, &request.topic, &request.endpoints).await?;
-    let group = call.core().state.groups.get(&request.group.name);
-    let is_fifo = group.is_some_and(|group| group.consume_message_orderly);
+    let own = endpoints_for_assignment(call, &request.endpoints).await?;
+    let (brokers, reservation) = list_brokers(call, &request.topic, &own).await?;
+    let is_fifo = call.is_fifo(&request.group.name);
     let mut assignments = Vec::new();
     for broker in brokers.iter().filter(|broker| broker.readable > 0) {
         // A FIFO consumer works through each reply in order, so a failing message would hold up the other
@@ -106,6 +108,27 @@ pub(crate) async fn assign(call: &Arc<Call>, request: &QueryAssignment) -> Serve
         assignments,
     };
     Ok(reply::of_chunk(call.chunk_of(reply, Some(reservation))))
+}
+
+/// Java and Node name their configured endpoints even when they ask another broker of the route.
+async fn endpoints_for_assignment(call: &Call, named: &Endpoints) -> Result<Endpoints, Status> {
+    let settings = &call.settings;
+    if call.is_at_access_point()? {
+        return Ok(named.clone());
+    }
+    let cluster = call
+        .front()
+        .directory
+        .route(&names::reply_topic(&settings.cluster))
+        .await;
+    let has_other_brokers = cluster.is_ok_and(|brokers| brokers.len() > 1);
+    let own = settings
+        .advertised_grpc_address()
+        .filter(|_| has_other_brokers);
+    Ok(own
+        .as_deref()
+        .and_then(to_endpoints)
+        .unwrap_or_else(|| named.clone()))
 }
 
 /// Also returns the memory for a reply that has all of their queues.

@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use futures_util::{Stream, StreamExt, stream};
-use retrorocket_core::delivery::{Pop, PopFilter, PopOrder, PopStart, Popped};
-use retrorocket_core::state::ExpressionType;
+use retrorocket_core::delivery::{MAX_HIDDEN_TIME, Pop, PopFilter, PopOrder, PopStart, Popped};
+use retrorocket_core::state::{ExpressionType, Hold};
 use retrorocket_message::consumer::Subscription;
 use retrorocket_message::names::{GroupName, TopicName};
 use retrorocket_message::record::Record;
@@ -41,6 +41,7 @@ pub(crate) async fn receive(call: &Arc<Call>, request: &ReceiveMessages) -> Serv
     let group = &request.group.name;
     let topic = &request.queue.topic.name;
     call.require_consumer(group, topic)?;
+    // A wait must not hold up a handover, so the pop takes an admission of its own for each look.
     drop(call.lead(&request.queue.broker.name, topic).await?);
     let core = call.core();
     if core.state.topics.get(topic).is_none() {
@@ -51,7 +52,8 @@ pub(crate) async fn receive(call: &Arc<Call>, request: &ReceiveMessages) -> Serv
         FilterType::Tag | FilterType::Unspecified => ExpressionType::Tags,
     };
     let filter = PopFilter::parse(kind, &request.filter.expression)?;
-    let hide_for = hidden_time(request)?;
+    let is_fifo = call.is_fifo(group);
+    let hide_for = hidden_time(request, is_fifo)?;
     let subscription = || {
         to_subscription(
             topic,
@@ -59,13 +61,10 @@ pub(crate) async fn receive(call: &Arc<Call>, request: &ReceiveMessages) -> Serv
             core.store.config().clock.wall_time(),
         )
     };
-    call.client()?.subscribe(group, topic, subscription)?;
+    let client = call.client()?;
+    client.subscribe(group, topic, subscription)?;
 
-    let is_fifo = core
-        .state
-        .groups
-        .get(group)
-        .is_some_and(|group| group.consume_message_orderly);
+    let attempt_id = request.attempt_id.as_deref();
     let pop = Pop {
         topic: TopicName::existing(topic),
         group: GroupName::existing(group),
@@ -73,17 +72,16 @@ pub(crate) async fn receive(call: &Arc<Call>, request: &ReceiveMessages) -> Serv
         queue_id: QueueId::from_wire(request.queue.id).filter(|_| is_fifo && request.auto_renew),
         filter,
         order: if is_fifo {
-            PopOrder::fifo(request.attempt_id.as_deref())
+            PopOrder::fifo(attempt_id)
         } else {
             PopOrder::Any
         },
         start: PopStart::FirstIfYoung,
         max_messages: request.batch_size.max(1) as usize,
         hide_for,
-        holder: request
+        hold: request
             .auto_renew
-            .then(|| call.holder_in(group))
-            .transpose()?,
+            .then(|| Hold::new(client.holder(), attempt_id)),
         max_retries: u32::MAX,
         wait: waiting_time(call, request).await?,
     };
@@ -95,17 +93,25 @@ pub(crate) async fn receive(call: &Arc<Call>, request: &ReceiveMessages) -> Serv
     if popped.records.is_empty() {
         return Ok(call.reply_with_status(Code::MessageNotFound.because("no new message")));
     }
-    let delivery = Delivery {
+    if request.auto_renew {
+        call.note_held(group, popped.at)?;
+    }
+    let handout = Handout {
         call: call.clone(),
         popped,
         hide_for,
     };
-    Ok(delivery.into_reply())
+    Ok(handout.into_reply())
 }
 
-fn hidden_time(request: &ReceiveMessages) -> Result<Duration, Status> {
+fn hidden_time(request: &ReceiveMessages, is_fifo: bool) -> Result<Duration, Status> {
     if request.auto_renew {
-        return Ok(MAX_HOLDING_TIME);
+        // A FIFO consumer retries in its own memory, which takes nearly two hours for one message.
+        return Ok(if is_fifo {
+            MAX_HIDDEN_TIME
+        } else {
+            MAX_HOLDING_TIME
+        });
     }
     let asked = request
         .invisible_duration
@@ -138,13 +144,13 @@ async fn waiting_time(call: &Call, request: &ReceiveMessages) -> Result<Duration
 }
 
 /// The messages of one pop, on their way into a reply.
-struct Delivery {
+struct Handout {
     call: Arc<Call>,
     popped: Popped,
     hide_for: Duration,
 }
 
-impl Delivery {
+impl Handout {
     fn records(&self) -> impl Iterator<Item = Record<'_>> {
         Record::all(&self.popped.records).flatten()
     }
@@ -201,17 +207,17 @@ impl Delivery {
 
     /// A body may inflate to many megabytes, so the next is begun only when the connection can take it.
     fn inflate_one_by_one(self) -> impl Stream<Item = Bytes> {
-        stream::unfold((self, 0), async |(delivery, start)| {
-            let Ok(record) = Record::parse(&delivery.popped.records[start..]) else {
-                delivery.mark_sent();
+        stream::unfold((self, 0), async |(handout, start)| {
+            let Ok(record) = Record::parse(&handout.popped.records[start..]) else {
+                handout.mark_sent();
                 return None;
             };
-            let (message, reservation) = delivery.call.front().inflate(&record).await;
-            let chunk = delivery
+            let (message, reservation) = handout.call.front().inflate(&record).await;
+            let chunk = handout
                 .call
-                .chunk_of(delivery.with_receipt(&record, message), Some(reservation));
+                .chunk_of(handout.with_receipt(&record, message), Some(reservation));
             let end = start + record.bytes().len();
-            Some((chunk, (delivery, end)))
+            Some((chunk, (handout, end)))
         })
     }
 }

@@ -9,17 +9,17 @@ use retrorocket_core::role::{Durability, Written};
 use retrorocket_core::state::AutoCreate;
 use retrorocket_message::QueueId;
 use retrorocket_message::flags::{RecordFlags, TransactionState};
-use retrorocket_message::record::{crc, record_host};
+use retrorocket_message::record::record_host;
 use retrorocket_message::timer::RecallHandle;
 use retrorocket_service::accounts::Demand;
 use retrorocket_service::tasks::blocking;
 use retrorocket_store::AppendError;
 
 use crate::front::grpc::call::Call;
-use crate::front::grpc::directory::BrokerQueues;
 use crate::front::grpc::handles::TransactionHandle;
 use crate::front::grpc::incoming::{CheckedMessage, accepted_types};
 use crate::front::grpc::link::GrpcLink;
+use crate::front::grpc::message_groups::queue_of;
 use crate::front::grpc::place::{Leading, NotServed};
 use crate::front::grpc::proto::{
     MessageType, RecallMessage, SendMessages, SendReply, SendResult, Status, TextReply,
@@ -106,8 +106,7 @@ fn check_types(call: &Call, messages: &[CheckedMessage]) -> Result<(), Status> {
     }
 }
 
-/// Each SDK hashes a message group in its own way, so the broker chooses among the queues of all brokers.
-/// Any other message stays here if it can, and the core chooses its queue.
+/// A message without a group stays here if it can, and the core chooses its queue.
 async fn choose_queue(
     call: &Call,
     message: &CheckedMessage,
@@ -120,27 +119,11 @@ async fn choose_queue(
         }
     }
     let route = call.front().directory.route(topic).await?;
-    let number = message
-        .group
-        .as_ref()
-        .map_or_else(|| fastrand::u32(..), |group| crc(group.as_bytes()));
-    let (broker, queue_id) = writable_queue(&route, number).ok_or_else(|| {
+    let key = message.group.as_ref().unwrap_or(&message.id);
+    let (broker, queue_id) = queue_of(key, &route).ok_or_else(|| {
         Code::Forbidden.because(format_args!("the topic {topic} may not be written"))
     })?;
     Ok((call.lead(broker, topic).await?, Some(queue_id)))
-}
-
-/// A broker without a master still counts, or its message groups would move and lose their order.
-fn writable_queue(route: &[BrokerQueues], number: u32) -> Option<(&str, QueueId)> {
-    let total: u64 = route.iter().map(|broker| broker.writable as u64).sum();
-    let mut index = u64::from(number).checked_rem(total)?;
-    for broker in route {
-        match index.checked_sub(broker.writable as u64) {
-            Some(beyond) => index = beyond,
-            None => return Some((&broker.name, QueueId::new(index as u32))),
-        }
-    }
-    None
 }
 
 /// The messages of one send, ready to be stored with one append.

@@ -7,6 +7,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use futures_util::stream;
 use hyper::body::Incoming;
+use retrorocket_core::delivery::MAX_HIDDEN_TIME;
 use retrorocket_core::role::Routing;
 use retrorocket_message::config::GroupConfig;
 use retrorocket_message::consumer::{ConsumeType, ConsumerData};
@@ -46,7 +47,7 @@ pub(crate) async fn open(call: &Arc<Call>, body: Incoming) -> Result<Reply, Stat
         _buffer: call.connection.allowance.charge(MAX_REQUEST_BYTES)?,
         call: call.clone(),
         commands: request::decode(body, MAX_REQUEST_BYTES),
-        checks: client.link.take_checks(),
+        checks: client.link.listen_for_checks(),
         client,
     };
     Ok(reply::of_stream(stream::unfold(
@@ -147,7 +148,8 @@ fn answer(call: &Call, client: &Client, mut settings: ClientSettings) -> Bytes {
             .delay_levels
             .delays
             .iter()
-            .map(|&delay| delay.into())
+            // An SDK would ask for a longer time again and again.
+            .map(|&delay| delay.min(MAX_HIDDEN_TIME).into())
             .collect();
         settings.retry_policy = Some(RetryPolicy {
             max_attempts: group.retry_max_times.max(0).saturating_add(1),
@@ -164,6 +166,9 @@ fn answer(call: &Call, client: &Client, mut settings: ClientSettings) -> Bytes {
 }
 
 fn permitted_parts(call: &Call, settings: &ClientSettings) -> Result<Parts, Status> {
+    // The stream may have outlived its account's rights.
+    let mut call = call.clone();
+    call.authenticate()?;
     let mut parts = Parts::default();
     for topic in settings
         .publishing

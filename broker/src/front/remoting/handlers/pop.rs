@@ -102,7 +102,7 @@ fn to_pop(request: PopMessage) -> Result<Pop, Refused> {
         max_messages: request.max_messages.max(1) as usize,
         max_retries: MAX_RETRIES,
         hide_for: millis(request.hidden_millis),
-        holder: None,
+        hold: None,
         wait: millis(request.wait_millis),
     })
 }

@@ -216,13 +216,8 @@ pub(crate) fn findings(call: &Call, _: GetFindings) -> Result<Findings, Refused>
 }
 
 pub(crate) fn grpc_addresses(call: &Call, _: GetGrpcAddresses) -> Result<GrpcAddresses, Refused> {
-    let settings = &call.settings;
-    let Some(own) = settings.own_grpc_address() else {
-        return Ok(GrpcAddresses::default());
-    };
-    let configured = settings.grpc_address.clone().map(|address| address.0);
     Ok(GrpcAddresses {
-        for_clients: Some(configured.unwrap_or_else(|| own.clone())),
-        own: Some(own),
+        own: call.settings.own_grpc_address(),
+        for_clients: call.settings.advertised_grpc_address(),
     })
 }

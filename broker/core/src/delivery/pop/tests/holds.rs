@@ -1,5 +1,5 @@
 use super::*;
-use crate::state::Holder;
+use crate::state::{Hold, Holder};
 
 const CONSUMER: &str = "consumer";
 const TIME_WHEN_IN_DOUBT: Duration = Duration::from_secs(15);
@@ -8,7 +8,7 @@ const GRACE: Duration = Duration::from_secs(35);
 fn holding() -> Pop {
     Pop {
         hide_for: Duration::from_hours(3),
-        holder: Some(Holder::of(CONSUMER)),
+        hold: Some(Hold::new(Holder::of(CONSUMER), Some("first"))),
         ..request()
     }
 }
@@ -56,10 +56,36 @@ async fn a_new_master_releases_even_the_messages_of_members() {
 
 #[tokio::test]
 async fn a_holder_that_is_cut_off_has_some_time_to_acknowledge() {
-    let (core, _) = with_held_message().await;
-    core.pops.holds.note_cut_off(GROUP, Holder::of(CONSUMER));
+    let (core, taken) = with_held_message().await;
+    core.pops
+        .holds
+        .note_cut_off(GROUP, Holder::of(CONSUMER), taken[0].receipt.popped_at);
     assert!(!is_back_after(&core, TIME_WHEN_IN_DOUBT - TICK).await);
     assert!(is_back_after(&core, TICK).await);
+}
+
+#[tokio::test]
+async fn the_end_of_an_old_connection_releases_nothing_that_came_over_a_new_one() {
+    let (core, taken) = with_held_message().await;
+    core.pops.holds.note_cut_off(
+        GROUP,
+        Holder::of(CONSUMER),
+        taken[0].receipt.popped_at - TICK,
+    );
+    assert!(!is_back_after(&core, MINUTE).await);
+}
+
+#[tokio::test]
+async fn a_repeated_request_gets_the_messages_of_its_lost_reply_even_after_a_restart() {
+    let (core, _) = with_held_message().await;
+    let core = core.restart();
+    core.time.advance(TICK);
+    let next = Pop {
+        hold: Some(Hold::new(Holder::of(CONSUMER), Some("next"))),
+        ..holding()
+    };
+    assert!(pop_later(&core, next).await.is_empty());
+    assert_eq!(bodies(&pop_later(&core, holding()).await), ["held"]);
 }
 
 #[tokio::test]

@@ -40,7 +40,7 @@ fn request() -> Pop {
         start: PopStart::First,
         max_messages: 32,
         hide_for: MINUTE,
-        holder: None,
+        hold: None,
         max_retries: u32::MAX,
         wait: Duration::ZERO,
     }
