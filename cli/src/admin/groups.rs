@@ -62,8 +62,15 @@ pub(super) async fn delete(cluster: &Cluster, out: &Output, args: DeleteSubGroup
         Target::Cluster(cluster_name) => format!(" in cluster [{cluster_name}]"),
     };
     for address in cluster.masters(&target).await? {
+        let has_members = cluster.has_members_on(&address, group).await?;
         if !cluster.delete_group(&address, group).await? {
             eprintln!("note: {address} had no group {group}");
+        }
+        if has_members {
+            eprintln!(
+                "warning: consumers of {group} are connected to {address}; stop them, or they may \
+                 create the group again with default options"
+            );
         }
         writeln!(
             out,

@@ -218,8 +218,8 @@ async fn reset_online_group(
         rows.push(json!({"queue": queue, "offset": offset}));
     }
     eprintln!(
-        "note: the members were told, and move by themselves; a Java consumer takes ten seconds. \
-         `mqadmin consumerProgress -g {}` shows where they are",
+        "note: the members were told, and move by themselves; a Java 3.x or 4.x consumer takes \
+         ten seconds. `mqadmin consumerProgress -g {}` shows where they are",
         reset.group
     );
     out.json(&rows)

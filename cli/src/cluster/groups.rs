@@ -333,6 +333,10 @@ impl Cluster {
         Ok(replaced)
     }
 
+    pub(crate) async fn has_members_on(&self, address: &str, name: &str) -> Result<bool> {
+        Ok(self.admin.at(address).members(name).await?.is_some())
+    }
+
     /// Returns whether the group was there.
     pub(crate) async fn delete_group(&self, address: &str, name: &str) -> Result<bool> {
         let existed = self.group_config(address, name).await?.is_some();

@@ -98,7 +98,7 @@ impl Change for Move {
                 @if plan.online_members > 0 && is_unconfirmed {
                     p {
                         "The brokers have told " (counted(plan.online_members as i64, "member"))
-                        " to move. A Java consumer does so after ten seconds."
+                        " to move. A Java 3.x or 4.x consumer does so after ten seconds."
                     }
                 }
                 p {

@@ -2,6 +2,7 @@
 
 mod cluster;
 mod memory;
+mod tools;
 
 use retrorocket_compat_tests::grpc::status::*;
 use retrorocket_compat_tests::grpc::{Channel, Fields};

@@ -159,7 +159,7 @@ public final class SdkDriver {
                             consumer.ack(message);
                         }
                     }
-                } catch (ClientException failure) {
+                } catch (ClientException | RuntimeException failure) {
                     reportFailure(failure);
                     LockSupport.parkNanos(Duration.ofMillis(200).toNanos());
                 }

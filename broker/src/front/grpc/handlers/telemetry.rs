@@ -184,20 +184,20 @@ fn permitted_parts(call: &Call, settings: &ClientSettings) -> Result<Parts, Stat
     let Some(consuming) = &settings.consuming else {
         return Ok(parts);
     };
-    let consume_type = match settings.client_type() {
-        ClientType::PushConsumer => ConsumeType::Push,
-        ClientType::SimpleConsumer => ConsumeType::Pull,
-        ClientType::Unspecified | ClientType::Producer => {
-            return Err(Code::not_offered(
-                "consumers other than push and simple ones",
-            ));
-        }
-    };
+    if !matches!(
+        settings.client_type(),
+        ClientType::PushConsumer | ClientType::SimpleConsumer
+    ) {
+        return Err(Code::not_offered(
+            "consumers other than push and simple ones",
+        ));
+    }
     call.require(Demand::Join(&consuming.group.name))?;
     let now = call.core().store.config().clock.wall_time();
     let mut data = ConsumerData {
         group_name: consuming.group.name.clone(),
-        consume_type,
+        // A simple consumer is listed so too, since tools take a pull consumer to keep its own offsets.
+        consume_type: ConsumeType::Push,
         ..ConsumerData::default()
     };
     for subscribed in &consuming.topics {
