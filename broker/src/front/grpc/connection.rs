@@ -14,10 +14,9 @@ use retrorocket_remoting::net::{Socket, warn_of_failed_greeting};
 use retrorocket_service::access::Needs;
 use retrorocket_service::warn_throttled;
 use tokio::time::{sleep, timeout};
-use tokio_util::task::TaskTracker;
-use tracing::Instrument;
 
 use super::allowance::Allowance;
+use super::call_set::CallSet;
 use super::forward::Upstreams;
 use super::guard::Guard;
 use super::reply::Outbound;
@@ -50,16 +49,6 @@ pub(super) struct Connection {
     idle_seconds: AtomicU32,
 }
 
-/// Runs calls as tasks that a stop waits for. They end soon after their connection.
-#[derive(Clone)]
-struct CallTasks(TaskTracker);
-
-impl<F: Future<Output = ()> + Send + 'static> hyper::rt::Executor<F> for CallTasks {
-    fn execute(&self, call: F) {
-        self.0.spawn(call.in_current_span());
-    }
-}
-
 pub(super) async fn serve(front: Arc<Front>, socket: Socket, peer: SocketAddr) {
     let core = &front.shared.core;
     let access = core.settings.get().allow_lists().access_of(peer.ip());
@@ -76,7 +65,6 @@ pub(super) async fn serve(front: Arc<Front>, socket: Socket, peer: SocketAddr) {
     };
     let gate = core.state.accounts.gate().cloned();
     let guard = gate.map(|gate| Guard::new(gate, peer, proof.as_ref(), &front.network));
-    let tasks = CallTasks(front.shared.deferred_work.clone());
     let connection = Arc::new(Connection {
         address: guard.as_ref().map_or(peer, Guard::address),
         guard,
@@ -92,7 +80,8 @@ pub(super) async fn serve(front: Arc<Front>, socket: Socket, peer: SocketAddr) {
         connection.idle_seconds.store(0, Relaxed);
         routes::serve(connection.clone(), request).map(Ok::<_, Infallible>)
     });
-    let serving = http2::Builder::new(tasks)
+    let calls = CallSet::default();
+    let serving = http2::Builder::new(calls.clone())
         .timer(TokioTimer::new())
         .keep_alive_interval(PING_TIME)
         .keep_alive_timeout(PING_TIME)
@@ -105,7 +94,7 @@ pub(super) async fn serve(front: Arc<Front>, socket: Socket, peer: SocketAddr) {
         .serve_connection(TokioIo::new(socket), serve_call);
     tokio::select! {
         biased;
-        served = serving => if let Err(error) = served {
+        served = calls.run_beside(serving) => if let Err(error) = served {
             tracing::debug!(?error, "a gRPC connection has failed");
         },
         () = connection.until_idle_or_stalled() => {}

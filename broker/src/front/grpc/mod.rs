@@ -1,11 +1,12 @@
 //! The gRPC API of the 5.x SDKs, which Apache serves from a proxy.
 //!
-//! Each call runs on a task of its own. `routes` has one line for each, and takes it through `guard`,
+//! `routes` has one line for each call, and takes it through `guard`,
 //! `request`, its file in `handlers` and `reply`. An SDK takes any broker for a proxy of the whole cluster,
 //! so a call for another broker, or for this one's master, is passed on (`place`, `forward`).
 
 mod allowance;
 mod call;
+mod call_set;
 mod clients;
 mod connection;
 mod directory;
