@@ -2,7 +2,9 @@
 
 use std::fs;
 
-use retrorocket_compat_tests::{BOOT_LINE, Driver, Output, Process, Site, binary, repository};
+use retrorocket_compat_tests::{
+    BOOT_LINE, Driver, Output, Process, Site, assert_contains, binary, repository,
+};
 
 const BUILD_AND_UNPACK: &str = r#"
     "$ROOT/cli/package/build" out
@@ -16,6 +18,7 @@ struct Package {
     programs: &'static str,
     settings: &'static str,
     signer: &'static str,
+    licenses: &'static str,
 }
 
 impl Package {
@@ -24,6 +27,8 @@ impl Package {
         let settings = site.path().join(self.settings);
         let file = settings.join(format!("{server}.properties"));
         let shipped = fs::read_to_string(&file).unwrap();
+        let data = settings.join("data");
+        let shipped = shipped.replace("/var/lib/retrorocket", data.to_str().unwrap());
         let on_loopback = format!(
             "{shipped}listenPort={port}\n\
              bindAddress=127.0.0.1\n\
@@ -51,6 +56,8 @@ fn each_package_serves_a_java_client() {
     build
         .args(["-ec", BUILD_AND_UNPACK])
         .env("PREBUILT", binary())
+        // Cargo is asked for the licences, and keeps its files in the real home folder.
+        .env("HOME", std::env::home_dir().unwrap())
         .env("ROOT", repository());
     Output::of(&mut build).ok();
 
@@ -59,14 +66,18 @@ fn each_package_serves_a_java_client() {
             programs: "tar/bin",
             settings: "tar/conf",
             signer: "tar/lib/retrorocket-signer.jar",
+            licenses: "tar/LICENSE-THIRD-PARTY",
         },
         Package {
             programs: "deb/usr/bin",
             settings: "deb/etc/retrorocket",
             signer: "deb/usr/lib/retrorocket/lib/retrorocket-signer.jar",
+            licenses: "deb/usr/share/doc/retrorocket/copyright",
         },
     ] {
         assert!(site.path().join(package.signer).is_file());
+        let licenses = fs::read_to_string(site.path().join(package.licenses)).unwrap();
+        assert_contains(&licenses, "Copyright (c) Tokio Contributors");
         let port = site.port();
         let address = format!("127.0.0.1:{port}");
         let _name_server = package.start(&site, "namesrv", port, &address);
