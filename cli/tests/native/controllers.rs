@@ -4,8 +4,8 @@ use std::fs;
 use std::io::ErrorKind;
 
 use retrorocket_compat_tests::{
-    BOOT_LINE, Kind, Process, Replicas, Site, assert_contains, binary, exit_status, request,
-    response, wait_until,
+    BOOT_LINE, Kind, Process, Replicas, Runbook, Site, assert_contains, binary, exit_status,
+    request, response, wait_until,
 };
 use serde_json::Value;
 
@@ -252,4 +252,18 @@ fn any_one_name_server_leads_a_command_to_the_leading_controller() {
     for name_server in &replicas.name_servers {
         site.retry_admin(&name_server.address, "listControllers");
     }
+}
+
+#[test]
+fn the_manuals_checks_of_a_new_cluster_pass() {
+    let site = Site::default();
+    let replicas = Replicas::start(&site, 3, 3, "");
+    let list = &replicas.name_server_list;
+    let first_master = replicas.await_in_sync(3);
+    site.retry_admin(list, "doctor");
+    let mut runbook = Runbook::open(&site, "failover.md", "Setting up a new cluster", list);
+    for step in [2, 4, 5] {
+        runbook.run(step);
+    }
+    replicas.await_master_other_than(first_master);
 }

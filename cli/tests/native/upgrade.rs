@@ -1,4 +1,4 @@
-//! The steps of "Upgrading" in `docs/failover.md`, with the first release's own program.
+//! The steps of `docs/upgrade.md`, with the first release's own program.
 
 use std::path::PathBuf;
 

@@ -19,6 +19,7 @@ mod mqadmin;
 mod other_clients;
 mod packages;
 mod promises;
+mod readme;
 mod rust_client;
 mod sdks;
 mod security;

@@ -179,3 +179,27 @@ fn going_back_strands_no_transaction_while_producers_run() {
         app.events("PREPARED").len() > before
     });
 }
+
+#[test]
+fn under_java_a_group_with_offsets_reads_all_of_a_recreated_topic() {
+    let site = Site::default();
+    let (name_server, mut broker) = site.single(Kind::Ours, "");
+    let list = &name_server.address;
+    broker.wire().create_topic("Orders", 1);
+    name_server.await_route("Orders", &["broker-a:0"]);
+    broker.wire().send("Orders", "", "deleted").ok();
+    site.admin(list, "deleteTopic -t Orders -c DefaultCluster");
+    broker.wire().create_topic("Orders", 1);
+    broker.wire().send("Orders", "", "kept").ok();
+    name_server.await_route("Orders", &["broker-a:0"]);
+    Runbook::open(&site, PAGE, "Going back with a re-created topic", list).run(1);
+
+    broker.process.stop();
+    broker.restart(&site, Kind::Java);
+    name_server.await_route("Orders", &["broker-a:0"]);
+
+    let mut app = Driver::start(&site, list);
+    app.run("consume group=billing topic=Orders");
+    app.wait_to_receive("billing", &BTreeSet::from(["kept".into()]));
+    assert_eq!(app.received("billing"), ["kept"]);
+}
