@@ -8,11 +8,11 @@ use hyper::http::request::Parts;
 use retrorocket_core::Core;
 use retrorocket_core::settings::BrokerSettings;
 use retrorocket_service::accounts::Rights;
-use retrorocket_service::tasks::blocking;
 use tokio::time::Instant;
 
 use super::Front;
 use super::allowance::Charge;
+use super::call_set::in_turn;
 use super::connection::Connection;
 use super::proto::Status;
 
@@ -76,8 +76,7 @@ impl Call {
 
     /// Runs work that may wait for the disk, once it is this call's turn for a thread.
     pub(super) async fn in_turn<T>(&self, work: impl FnOnce() -> T) -> T {
-        let _turn = self.front().shared.slots.clients.acquire().await;
-        blocking(work)
+        in_turn(&self.front().shared.slots.clients, work).await
     }
 }
 

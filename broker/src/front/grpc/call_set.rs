@@ -1,12 +1,14 @@
 //! Running a connection's calls on the connection's own task.
 //!
 //! A call and its connection wake each other several times. As tasks of their own they would wander
-//! between threads, which adds nearly half to a message's CPU time.
+//! between threads, which adds nearly half to a message's CPU time. A call that may block its thread
+//! first moves to a task of its own, so that the connection goes on.
 
+use std::cell::Cell;
 use std::future::poll_fn;
 use std::pin::pin;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::sync::{Arc, Weak};
 use std::task::{Context, Poll, Wake, Waker};
 
 use futures_util::future::BoxFuture;
@@ -14,23 +16,54 @@ use futures_util::stream::FuturesUnordered;
 use futures_util::task::AtomicWaker;
 use futures_util::{FutureExt, StreamExt};
 use parking_lot::Mutex;
+use retrorocket_service::tasks::blocking;
+use tokio::sync::Semaphore;
+use tokio_util::task::TaskTracker;
+use tracing::Instrument;
 
 /// One round reads requests and serves them, and the next writes the replies. A connection that needs
 /// more rounds gives way to the others first.
 const MAX_ROUNDS: usize = 3;
 
-/// The calls that `hyper` has begun, until [`Self::run_beside`] takes them.
-#[derive(Clone, Default)]
-pub(super) struct CallSet(Arc<Mutex<Vec<BoxFuture<'static, ()>>>>);
+type Call = BoxFuture<'static, ()>;
 
-impl<F: Future<Output = ()> + Send + 'static> hyper::rt::Executor<F> for CallSet {
+tokio::task_local! {
+    /// This is there while a call is polled on its connection's task.
+    static WANTS_OWN_TASK: Cell<bool>;
+}
+
+pub(super) struct CallSet {
+    /// These have been begun by `hyper`, and not polled yet.
+    new_calls: Arc<Mutex<Vec<Call>>>,
+    /// A stop waits for the calls that have moved here. They end soon after their connection.
+    own_tasks: TaskTracker,
+}
+
+/// `hyper` keeps a copy of this in each call, so a strong reference would let a call keep itself alive.
+#[derive(Clone)]
+pub(super) struct Executor(Weak<Mutex<Vec<Call>>>);
+
+impl<F: Future<Output = ()> + Send + 'static> hyper::rt::Executor<F> for Executor {
     fn execute(&self, call: F) {
-        self.0.lock().push(call.boxed());
+        if let Some(new_calls) = self.0.upgrade() {
+            new_calls.lock().push(call.boxed());
+        }
     }
 }
 
 impl CallSet {
-    /// Runs the connection and its calls. The calls end with the connection.
+    pub(super) fn new(own_tasks: TaskTracker) -> Self {
+        Self {
+            new_calls: Arc::default(),
+            own_tasks,
+        }
+    }
+
+    pub(super) fn executor(&self) -> Executor {
+        Executor(Arc::downgrade(&self.new_calls))
+    }
+
+    /// Runs the connection and its calls. Those that have not moved end with the connection.
     pub(super) async fn run_beside<T>(self, connection: impl Future<Output = T>) -> T {
         let mut connection = pin!(connection);
         let mut calls = FuturesUnordered::new();
@@ -45,7 +78,12 @@ impl CallSet {
                 if let Poll::Ready(output) = connection.as_mut().poll(own) {
                     return Poll::Ready(output);
                 }
-                calls.extend(self.0.lock().drain(..));
+                calls.extend(
+                    self.new_calls
+                        .lock()
+                        .drain(..)
+                        .map(|call| self.run_call(call)),
+                );
                 while let Poll::Ready(Some(())) = calls.poll_next_unpin(own) {}
                 if !signal.is_woken.load(SeqCst) {
                     break;
@@ -59,6 +97,38 @@ impl CallSet {
         })
         .await
     }
+
+    async fn run_call(&self, mut call: Call) {
+        let until_done_or_moving = poll_fn(|cx| match call.poll_unpin(cx) {
+            Poll::Pending if !WANTS_OWN_TASK.with(Cell::get) => Poll::Pending,
+            Poll::Pending | Poll::Ready(()) => Poll::Ready(WANTS_OWN_TASK.with(Cell::get)),
+        });
+        if WANTS_OWN_TASK
+            .scope(Cell::new(false), until_done_or_moving)
+            .await
+        {
+            self.own_tasks.spawn(call.in_current_span());
+        }
+    }
+}
+
+/// Returns once the calling call is on a task of its own.
+pub(super) async fn move_to_own_task() {
+    poll_fn(|cx| {
+        if WANTS_OWN_TASK.try_with(|wish| wish.set(true)).is_err() {
+            return Poll::Ready(());
+        }
+        cx.waker().wake_by_ref();
+        Poll::Pending
+    })
+    .await;
+}
+
+/// Runs a call's work that is long or may wait for the disk, once one of the slots is free.
+pub(super) async fn in_turn<T>(slots: &Semaphore, work: impl FnOnce() -> T) -> T {
+    move_to_own_task().await;
+    let _turn = slots.acquire().await;
+    blocking(work)
 }
 
 /// Notes each wake, and passes it on to the task unless that is being polled.
@@ -76,5 +146,47 @@ impl Wake for Signal {
     fn wake_by_ref(self: &Arc<Self>) {
         self.is_woken.store(true, SeqCst);
         self.task.wake();
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::mpsc;
+    use std::time::Duration;
+
+    use hyper::rt::Executor as _;
+    use tokio::sync::oneshot;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn a_call_that_begins_as_its_connection_ends_is_dropped() {
+        let calls = CallSet::new(TaskTracker::new());
+        let executor = calls.executor();
+        let client = Arc::new(());
+        let held = (executor.clone(), client.clone());
+        let connection = async { executor.execute(async move { drop(held) }) };
+        calls.run_beside(connection).await;
+        assert_eq!(Arc::strong_count(&client), 1);
+    }
+
+    #[tokio::test(flavor = "multi_thread")]
+    async fn a_call_that_blocks_does_not_hold_up_its_connection() {
+        let calls = CallSet::new(TaskTracker::new());
+        let executor = calls.executor();
+        let (begin, has_begun) = oneshot::channel();
+        let (release, is_released) = mpsc::channel();
+        let (finish, outcome) = oneshot::channel();
+        let work = move || {
+            begin.send(()).unwrap();
+            is_released.recv_timeout(Duration::from_secs(30))
+        };
+        let connection = async {
+            executor.execute(async { _ = finish.send(in_turn(&Semaphore::new(1), work).await) });
+            has_begun.await.unwrap();
+            _ = release.send(());
+            outcome.await.unwrap()
+        };
+        assert_eq!(calls.run_beside(connection).await, Ok(()));
     }
 }

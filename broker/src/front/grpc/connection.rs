@@ -80,8 +80,8 @@ pub(super) async fn serve(front: Arc<Front>, socket: Socket, peer: SocketAddr) {
         connection.idle_seconds.store(0, Relaxed);
         routes::serve(connection.clone(), request).map(Ok::<_, Infallible>)
     });
-    let calls = CallSet::default();
-    let serving = http2::Builder::new(calls.clone())
+    let calls = CallSet::new(connection.front.shared.deferred_work.clone());
+    let serving = http2::Builder::new(calls.executor())
         .timer(TokioTimer::new())
         .keep_alive_interval(PING_TIME)
         .keep_alive_timeout(PING_TIME)

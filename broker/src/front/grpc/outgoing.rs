@@ -12,10 +12,10 @@ use retrorocket_message::properties::{self, *};
 use retrorocket_message::record::Record;
 use retrorocket_message::timer;
 use retrorocket_service::budget::{Reservation, Share};
-use retrorocket_service::tasks::blocking;
 use retrorocket_service::warn_throttled;
 
 use super::Front;
+use super::call_set::in_turn;
 use super::incoming::is_system_property;
 use super::proto::{
     Digest, DigestType, Encoding, Message, MessageType, Resource, SystemProperties,
@@ -173,7 +173,6 @@ impl Front {
 
     async fn in_turn_to_inflate<T>(&self, work: impl FnOnce() -> T) -> T {
         let slots = self.shared.slots.for_send(LongWork::Inflating);
-        let _turn = slots.acquire().await;
-        blocking(work)
+        in_turn(&slots, work).await
     }
 }

@@ -11,7 +11,6 @@ use http_body_util::{BodyExt, Full};
 use hyper::body::{Body, Incoming};
 use retrorocket_core::produce::LongWork;
 use retrorocket_service::budget::{Reservation, Share};
-use retrorocket_service::tasks::blocking;
 use tokio::time::{Instant, timeout};
 use tonic::Streaming;
 use tonic::codec::BufferSettings;
@@ -19,6 +18,7 @@ use tonic_prost::ProstDecoder;
 
 use super::allowance::Charge;
 use super::call::Call;
+use super::call_set::in_turn;
 use super::proto::Status;
 use super::status::Code;
 
@@ -85,8 +85,7 @@ impl Call {
         };
         let message = if bytes.len() > MAX_INLINE_BYTES {
             let slots = self.front().shared.slots.for_send(LongWork::Writing);
-            let _turn = slots.acquire().await;
-            blocking(|| decode_one(bytes))?
+            in_turn(&slots, || decode_one(bytes)).await?
         } else {
             decode_one(bytes)?
         };

@@ -12,10 +12,10 @@ use retrorocket_message::flags::{RecordFlags, TransactionState};
 use retrorocket_message::record::record_host;
 use retrorocket_message::timer::RecallHandle;
 use retrorocket_service::accounts::Demand;
-use retrorocket_service::tasks::blocking;
 use retrorocket_store::AppendError;
 
 use crate::front::grpc::call::Call;
+use crate::front::grpc::call_set::in_turn;
 use crate::front::grpc::handles::TransactionHandle;
 use crate::front::grpc::incoming::{CheckedMessage, accepted_types};
 use crate::front::grpc::link::GrpcLink;
@@ -48,8 +48,7 @@ pub(crate) async fn send(call: &Arc<Call>, request: &SendMessages) -> Served {
     let mut sends = match run.store(Effort::Short, &mut results) {
         Err(SendError::NeedsTurn(work)) => {
             let slots = call.front().shared.slots.for_send(work);
-            let _turn = slots.acquire().await;
-            blocking(|| run.store(Effort::Long, &mut results))
+            in_turn(&slots, || run.store(Effort::Long, &mut results)).await
         }
         stored => stored,
     }?;

@@ -7,6 +7,7 @@ use retrorocket_core::role::Written;
 use retrorocket_service::accounts::Demand;
 
 use crate::front::grpc::call::Call;
+use crate::front::grpc::call_set::move_to_own_task;
 use crate::front::grpc::handles::TransactionHandle;
 use crate::front::grpc::proto::{EndTransaction, Resolution, Status};
 use crate::front::grpc::routes::Served;
@@ -29,6 +30,7 @@ pub(crate) async fn end(call: &Arc<Call>, request: &EndTransaction) -> Served {
         transaction_id: Some(handle.id),
     };
     // An old message is read from disk, for which only so many calls may take a thread.
+    move_to_own_task().await;
     let turn = call.front().shared.slots.clients.acquire().await;
     call.core().transactions.decide_for_producer(
         &leading.term,
