@@ -107,11 +107,18 @@ spec:
         fsGroup: 3000
         fsGroupChangePolicy: OnRootMismatch
         seccompProfile: { type: RuntimeDefault }
+      {{- if .root.Values.oneReplicaPerNode }}
+      affinity:
+        podAntiAffinity:
+          requiredDuringSchedulingIgnoredDuringExecution:
+            - topologyKey: kubernetes.io/hostname
+              labelSelector:
+                matchLabels: {{- include "retrorocket.labels" . | nindent 18 }}
+      {{- end }}
       topologySpreadConstraints:
-        - topologyKey: kubernetes.io/hostname
+        - topologyKey: topology.kubernetes.io/zone
           maxSkew: 1
-          whenUnsatisfiable: DoNotSchedule
-          nodeTaintsPolicy: Honor
+          whenUnsatisfiable: ScheduleAnyway
           labelSelector:
             matchLabels: {{- include "retrorocket.labels" . | nindent 14 }}
 {{- end }}
