@@ -159,8 +159,8 @@ settings! {
         /// container, that is the container's memory.
         "accessMessageInMemoryMaxRatio" [IMPORTANT LIVE] old_after_percent: u32 = "40";
         /// Below 100, backlogs are not read ahead, and while messages arrive, reading them from disk
-        /// may take only this percentage of the cores' time. Four times the bytes that arrive are
-        /// read on top of that.
+        /// may take only this percentage of the cores' time. So that consumers can catch up, each
+        /// byte that arrives allows four more to be read.
         "coldReadCpuPercent" [OURS LIVE] cold_read_cpu_percent: Bounded<1, 100> = "100";
         /// Results of a lookup by key.
         "maxMsgsNumBatch" [LIVE SHARED] key_results: u32 = "64";

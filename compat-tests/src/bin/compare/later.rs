@@ -40,7 +40,7 @@ pub(crate) fn sql(trial: &mut Trial<'_>) {
         let micros = total_cpu_micros(&broker) - before;
         let each = report["count"].as_f64().map(|count| micros / count);
         trial.add(
-            "Server CPU for a message that SQL92 passes, of ten",
+            "Server CPU for a delivered message, when SQL92 passes one in ten",
             Unit::Micros,
             each,
         );
