@@ -24,6 +24,8 @@ const APPLICATIONS_CODES: [i32; 30] = [
     10, 11, 12, 14, 15, 29, 30, 31, 32, 33, 34, 35, 36, 37, 38, 41, 42, 46, 202, 302, 310, 320,
     324, 325, 361, 370, 400, 200_050, 200_051, 200_053,
 ];
+/// A broker tells anybody where it serves gRPC.
+const BROKERS_LOOKUPS: [i32; 1] = [9026];
 const BROKERS_CODES_FOR_SERVERS: [i32; 5] = [326, 9012, 9013, 9024, 9025];
 const NAME_SERVERS_CODES_FOR_SERVERS: [i32; 5] = [103, 104, 9001, 9006, 9007];
 const NAME_SERVERS_LOOKUPS: [i32; 9] = [101, 105, 106, 206, 224, 304, 311, 312, 313];
@@ -87,11 +89,12 @@ fn every_request_to_a_broker_needs_the_right_account() {
     let prepared = own.prepare("T", "y").log_offset();
     let admitted = |wire| admitted_codes(wire, stored, prepared);
 
-    assert_eq!(admitted(broker.wire()), [0; 0]);
-    assert_eq!(admitted(broker.wire_of(WRONG)), [0; 0]);
-    let login = [request::CHECK_LOGIN];
-    assert_eq!(admitted(broker.wire_of(Account::NEIGHBOUR)), login);
-    let mut applications = [&APPLICATIONS_CODES[..], &login].concat();
+    assert_eq!(admitted(broker.wire()), BROKERS_LOOKUPS);
+    assert_eq!(admitted(broker.wire_of(WRONG)), BROKERS_LOOKUPS);
+    let mut any_accounts = [&BROKERS_LOOKUPS[..], &[request::CHECK_LOGIN]].concat();
+    any_accounts.sort_unstable();
+    assert_eq!(admitted(broker.wire_of(Account::NEIGHBOUR)), any_accounts);
+    let mut applications = [&APPLICATIONS_CODES[..], &any_accounts].concat();
     applications.sort_unstable();
     assert_eq!(admitted(own), applications);
     assert_eq!(
