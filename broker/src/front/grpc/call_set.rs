@@ -1,8 +1,9 @@
 //! Running a connection's calls on the connection's own task.
 //!
 //! A call and its connection wake each other several times. As tasks of their own they would wander
-//! between threads, which adds nearly half to a message's CPU time. A call that may block its thread
-//! first moves to a task of its own, so that the connection goes on.
+//! between threads, which adds nearly half to a message's CPU time. A call with long work first moves
+//! to a task of its own, so that the connection goes on. A wait for the log's lock, for a new log file
+//! or for a new group to be saved holds up that one connection, as it does on remoting.
 
 use std::cell::Cell;
 use std::future::poll_fn;
@@ -99,14 +100,12 @@ impl CallSet {
     }
 
     async fn run_call(&self, mut call: Call) {
-        let until_done_or_moving = poll_fn(|cx| match call.poll_unpin(cx) {
-            Poll::Pending if !WANTS_OWN_TASK.with(Cell::get) => Poll::Pending,
-            Poll::Pending | Poll::Ready(()) => Poll::Ready(WANTS_OWN_TASK.with(Cell::get)),
+        let must_move = poll_fn(|cx| match call.poll_unpin(cx) {
+            Poll::Ready(()) => Poll::Ready(false),
+            Poll::Pending if WANTS_OWN_TASK.with(Cell::get) => Poll::Ready(true),
+            Poll::Pending => Poll::Pending,
         });
-        if WANTS_OWN_TASK
-            .scope(Cell::new(false), until_done_or_moving)
-            .await
-        {
+        if WANTS_OWN_TASK.scope(Cell::new(false), must_move).await {
             self.own_tasks.spawn(call.in_current_span());
         }
     }
@@ -168,6 +167,20 @@ mod tests {
         let connection = async { executor.execute(async move { drop(held) }) };
         calls.run_beside(connection).await;
         assert_eq!(Arc::strong_count(&client), 1);
+    }
+
+    #[tokio::test]
+    async fn a_call_that_is_reset_while_it_asks_to_move_is_not_moved() {
+        let own_tasks = TaskTracker::new();
+        let calls = CallSet::new(own_tasks.clone());
+        let executor = calls.executor();
+        let (finish, outcome) = oneshot::channel();
+        let connection = async {
+            executor.execute(async { _ = finish.send(move_to_own_task().now_or_never()) });
+            outcome.await.unwrap()
+        };
+        assert_eq!(calls.run_beside(connection).await, None);
+        assert!(own_tasks.is_empty());
     }
 
     #[tokio::test(flavor = "multi_thread")]
