@@ -92,12 +92,13 @@ pub(super) async fn serve(front: Arc<Front>, socket: Socket, peer: SocketAddr) {
         .max_header_list_size(MAX_HEADER_BYTES)
         .auto_date_header(false)
         .serve_connection(TokioIo::new(socket), serve_call);
+    // The timer comes first, since it could not fire once a busy connection had used up Tokio's budget.
     tokio::select! {
         biased;
+        () = connection.until_idle_or_stalled() => {}
         served = calls.run_beside(serving) => if let Err(error) = served {
             tracing::debug!(?error, "a gRPC connection has failed");
         },
-        () = connection.until_idle_or_stalled() => {}
     }
 }
 
