@@ -9,6 +9,7 @@ import com.alibaba.rocketmq.common.consumer.ConsumeFromWhere;
 import com.alibaba.rocketmq.common.message.Message;
 import com.alibaba.rocketmq.common.message.MessageExt;
 import com.alibaba.rocketmq.common.message.MessageQueue;
+import com.alibaba.rocketmq.remoting.exception.RemotingException;
 import java.nio.charset.StandardCharsets;
 import java.util.ArrayList;
 import java.util.Collection;
@@ -58,6 +59,21 @@ final class App {
         DefaultMQProducer producer = new DefaultMQProducer("sender-" + topic);
         configure(producer, producer::shutdown).start();
         return producer;
+    }
+
+    /**
+     * Asks for a route until a name server answers. On a busy machine, a new JVM can spend all 3 s of its first calls
+     * on loading classes, and a 4.x consumer refuses to start after such a timeout.
+     */
+    static void warmUp(DefaultMQProducer producer) throws Exception {
+        await("a name server's first answer", () -> {
+            try {
+                producer.fetchPublishMessageQueues("TBW102");
+                return true;
+            } catch (MQClientException failure) {
+                return !(failure.getCause() instanceof RemotingException);
+            }
+        });
     }
 
     /** Creates the topic on every broker, and returns a producer that knows its route. */

@@ -35,9 +35,15 @@ public final class Driver {
     private Driver(String nameServers) throws Exception {
         app = new App(nameServers, "driver");
         producer = app.producer();
+        App.warmUp(producer);
     }
 
     public static void main(String[] args) throws Exception {
+        // The clients' threads would keep the JVM alive, and the test would wait for DONE in vain.
+        Thread.currentThread().setUncaughtExceptionHandler((thread, failure) -> {
+            failure.printStackTrace();
+            Runtime.getRuntime().halt(1);
+        });
         Driver driver = new Driver(args[0]);
         BufferedReader input = new BufferedReader(new InputStreamReader(System.in, StandardCharsets.UTF_8));
         for (String line = input.readLine(); line != null; line = input.readLine()) {

@@ -21,6 +21,10 @@ public final class Suite {
     private Suite() {}
 
     public static void main(String[] args) throws Exception {
+        App first = new App(args[0], "warm-up");
+        App.warmUp(first.producer());
+        first.stop();
+
         List<String> filters = Arrays.asList(args).subList(2, args.length);
         boolean onlyExcludes = filters.stream().allMatch(filter -> filter.startsWith("-"));
         ExecutorService pool = Executors.newFixedThreadPool(8);

@@ -8,6 +8,8 @@ import java.util.concurrent.Callable;
 import java.util.concurrent.CompletableFuture;
 import java.util.concurrent.ConcurrentHashMap;
 import java.util.concurrent.CopyOnWriteArrayList;
+import org.apache.rocketmq.client.exception.MQClientException;
+import org.apache.rocketmq.client.producer.DefaultMQProducer;
 import org.apache.rocketmq.client.producer.SendCallback;
 import org.apache.rocketmq.client.producer.SendResult;
 import org.apache.rocketmq.common.message.MessageExt;
@@ -102,6 +104,7 @@ public class SpringScenarios {
 
     public static void main(String[] args) {
         try {
+            warmUp(args[0]);
             run(SpringApplication.run(SpringScenarios.class, "--rocketmq.name-server=" + args[0], "--rocketmq.producer.group=spring",
                 "--rocketmq.pull-consumer.group=pull", "--rocketmq.pull-consumer.topic=pull").getBean(RocketMQTemplate.class));
             Runtime.getRuntime().halt(0);
@@ -109,6 +112,16 @@ public class SpringScenarios {
             failure.printStackTrace();
             Runtime.getRuntime().halt(1);
         }
+    }
+
+    /** On a busy machine, a new JVM can spend the 3 s that the starter's clients give a call on loading classes. */
+    private static void warmUp(String nameServer) throws MQClientException {
+        DefaultMQProducer producer = new DefaultMQProducer("warm-up");
+        producer.setNamesrvAddr(nameServer);
+        producer.setMqClientApiTimeout(30_000);
+        producer.start();
+        producer.fetchPublishMessageQueues("sendModes");
+        producer.shutdown();
     }
 
     private static void run(RocketMQTemplate template) throws Exception {
