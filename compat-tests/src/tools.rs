@@ -88,13 +88,22 @@ impl Site {
         fs::write(&file, settings).unwrap();
         let class = "com.alibaba.rocketmq.filtersrv.FiltersrvStartup";
         let mut command = self.java_server("original", class);
-        let process = Process::spawn("filter server", command.arg("-c").arg(file));
+        command.arg("-c").arg(file);
+        let mut process = Process::spawn("filter server", &mut command);
 
         let address = wait_for("the filter server to be listed", || {
+            // It exits if its first registration takes 3 s, which a new JVM on a busy machine can
+            // spend on loading classes. The original's broker would start another one too.
+            if process.has_ended() {
+                process = Process::spawn("filter server", &mut command);
+            }
+            let printed = process.stdout();
+            let address = printed
+                .iter()
+                .find_map(|line| line.strip_prefix("The Filter Server boot success, "))?;
             let route: Route = name_server.wire().get_route("TBW102").json();
-            // Our broker lists itself as a filter server too.
             let mut listed = route.filter_server_table.into_values().flatten();
-            listed.find(|address| *address != broker.address)
+            listed.find(|listed| listed == address)
         });
         Service { address, process }
     }
